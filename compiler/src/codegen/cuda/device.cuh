@@ -1,0 +1,48 @@
+// The few primitives that need PTX. Tests swap this file for a host version; all else is portable.
+
+// The 16-bit floats are for storage only: arithmetic on them is done in f32.
+struct f16 { unsigned short bits; };
+struct bf16 { unsigned short bits; };
+
+__device__ inline float widen(f16 x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+__device__ inline float widen(bf16 x) { return __uint_as_float((unsigned)x.bits << 16); }
+
+__device__ inline f16 to_f16(float x) {
+  f16 narrow;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
+  return narrow;
+}
+__device__ inline bf16 to_bf16(float x) {
+  bf16 narrow;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
+  return narrow;
+}
+
+// Unlike fmaxf and fminf, these pass NaN on. They hold -0.0 to be less than 0.0.
+__device__ inline float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+__device__ inline float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+// 1 / x, to one unit in the last place, with no slow path.
+__device__ inline float reciprocal(float x) {
+  asm("rcp.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// Until this returns a kernel may read constants, and touch nothing else in global memory.
+// Every block must call it: that is what makes the order of kernels transitive.
+__device__ inline void wait_for_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}

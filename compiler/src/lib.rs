@@ -1,0 +1,1 @@
+//! The compiler: from ONNX or text IR to a plan.

@@ -1,0 +1,99 @@
+//! Shorthands for adding nodes. Those for views and casts add nothing where nothing would change.
+
+use crate::{
+    Binary, Constant, DType, Element, Graph, Op, Reduction, Tensor, TypeError, Unary, Value,
+    with_element,
+};
+
+type Built = Result<Value, TypeError>;
+
+impl Graph {
+    pub fn constant(&mut self, tensor: Tensor) -> Value {
+        let op = Op::Constant(Constant { tensor, source: None });
+        self.add(op, &[]).expect("a tensor's type is within limits")
+    }
+
+    /// A constant of rank zero.
+    pub fn scalar(&mut self, dtype: DType, value: f64) -> Value {
+        self.constant(with_element!(dtype, T => Tensor::scalar(<T as Element>::from_f64(value))))
+    }
+
+    pub fn unary(&mut self, op: Unary, x: Value) -> Built {
+        self.add(Op::Unary(op), &[x])
+    }
+
+    pub fn binary(&mut self, op: Binary, a: Value, b: Value) -> Built {
+        self.add(Op::Binary(op), &[a, b])
+    }
+
+    /// `x op number`, with the number in the type of `x`.
+    pub fn binary_scalar(&mut self, op: Binary, x: Value, number: f64) -> Built {
+        let number = self.scalar(self.dtype(x), number);
+        self.binary(op, x, number)
+    }
+
+    pub fn select(&mut self, condition: Value, if_true: Value, if_false: Value) -> Built {
+        self.add(Op::Select, &[condition, if_true, if_false])
+    }
+
+    pub fn cast(&mut self, x: Value, dtype: DType) -> Built {
+        if self.dtype(x) == dtype { Ok(x) } else { self.add(Op::Cast(dtype), &[x]) }
+    }
+
+    pub fn reshape(&mut self, x: Value, shape: &[usize]) -> Built {
+        if self.shape(x) == shape {
+            Ok(x)
+        } else {
+            self.add(Op::Reshape { shape: shape.into() }, &[x])
+        }
+    }
+
+    pub fn transpose(&mut self, x: Value, order: &[usize]) -> Built {
+        let unchanged = order.iter().copied().eq(0..self.shape(x).len());
+        if unchanged { Ok(x) } else { self.add(Op::Transpose { order: order.into() }, &[x]) }
+    }
+
+    pub fn broadcast(&mut self, x: Value, shape: &[usize]) -> Built {
+        if self.shape(x) == shape {
+            Ok(x)
+        } else {
+            self.add(Op::Broadcast { shape: shape.into() }, &[x])
+        }
+    }
+
+    /// `length` elements of one axis, from `start` on in steps of `step`.
+    pub fn slice_axis(
+        &mut self,
+        x: Value,
+        axis: usize,
+        start: usize,
+        step: isize,
+        length: usize,
+    ) -> Built {
+        let mut shape = self.shape(x).to_vec();
+        if axis >= shape.len() {
+            return Err(TypeError::new("slice", &[self.ty(x)], format!("it has no axis {axis}")));
+        }
+        if (start, step, length) == (0, 1, shape[axis]) {
+            return Ok(x);
+        }
+        let (mut starts, mut steps) = (vec![0; shape.len()], vec![1; shape.len()]);
+        (starts[axis], steps[axis], shape[axis]) = (start, step, length);
+        self.add(Op::Slice { starts, steps, shape }, &[x])
+    }
+
+    /// The reduced axes, which may come in any order, stay with extent one.
+    pub fn reduce(&mut self, kind: Reduction, x: Value, axes: &[usize]) -> Built {
+        let mut axes = axes.to_vec();
+        axes.sort_unstable();
+        self.add(Op::Reduce { kind, axes }, &[x])
+    }
+
+    /// The i64 positions along `axis`, shaped to broadcast against a tensor of `shape`.
+    pub fn positions(&mut self, shape: &[usize], axis: usize) -> Built {
+        let iota = self.add(Op::Iota { length: shape[axis] }, &[])?;
+        let mut column = vec![1; shape.len()];
+        column[axis] = shape[axis];
+        self.reshape(iota, &column)
+    }
+}

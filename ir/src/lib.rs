@@ -1,0 +1,27 @@
+//! The tensor IR: typed SSA over tensors of fixed shape.
+
+mod tensor;
+mod types;
+
+pub use half::{bf16, f16};
+pub use tensor::{Element, Tensor, TensorError};
+pub use types::{DType, TensorType, broadcast_shapes, row_major_strides};
+
+#[cfg(feature = "graph")]
+mod build;
+#[cfg(feature = "graph")]
+mod composite;
+#[cfg(feature = "graph")]
+mod graph;
+#[cfg(feature = "graph")]
+mod infer;
+#[cfg(feature = "graph")]
+mod op;
+
+#[cfg(feature = "graph")]
+pub use {
+    composite::Composite,
+    graph::{Graph, Node, Origin, Port, Value},
+    infer::TypeError,
+    op::{Binary, Constant, Op, Reduction, Unary, WeightSource, Window},
+};

@@ -1,0 +1,6 @@
+//! Replays graphshot plans with nothing but the NVIDIA driver.
+
+mod plan;
+
+#[doc(hidden)]
+pub use plan::format;

@@ -1,0 +1,131 @@
+//! What a plan holds. The compiler fills these in; they are no part of the stable API.
+
+use graphshot_ir::{DType, TensorType};
+use serde::{Deserialize, Serialize};
+
+/// One way to run the model: a target and a set of shapes. All variants share the constants.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Variant {
+    /// `sm_90a`, `sm_80` and so on.
+    pub target: String,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    pub arena_bytes: u64,
+    /// A kernel reports bad data by writing `i + 1` to the status word, and the caller gets message `i`.
+    pub faults: Vec<String>,
+    pub graph: NodeGraph,
+}
+
+/// An input or output: dense, row-major, and in an allocation of its own, aligned to 256 bytes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Port {
+    pub name: String,
+    pub ty: TensorType,
+}
+
+/// Nodes, each listed after all that it depends on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeGraph {
+    pub nodes: Vec<Node>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Node {
+    /// What it does, for people: `conv+add+relu`.
+    pub label: String,
+    /// The user's names of the ops that it does the work of.
+    pub origins: Vec<String>,
+    pub work: Work,
+    pub after: Vec<Edge>,
+    pub reads: Vec<Region>,
+    pub writes: Vec<Region>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Edge {
+    pub node: usize,
+    /// The later kernel may start early, and waits for this one itself. Between kernels only.
+    pub programmatic: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    Kernel(Launch),
+    Copy { from: Address, to: Address, bytes: u64 },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    /// An index into the plan's modules, each of which has one entry point.
+    pub module: usize,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    /// The cluster's extent on x, which the kernel also declares. One means no cluster.
+    pub cluster: u32,
+    pub dynamic_shared_bytes: u32,
+    pub arguments: Vec<Argument>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Argument {
+    Pointer(Address),
+    /// Passed by value, as a `__grid_constant__` parameter.
+    TensorMap(TensorMap),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Space {
+    Constant,
+    Input(usize),
+    Output(usize),
+    Arena,
+    /// One u32 in mapped host memory. Any number of kernels may write it, in any order.
+    Status,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    pub space: Space,
+    pub offset: u64,
+}
+
+/// `rows` runs of `width` bytes, which start `pitch` bytes apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Region {
+    pub start: Address,
+    pub width: u64,
+    pub rows: u64,
+    pub pitch: u64,
+}
+
+/// The recipe of a tensor map with 128-byte swizzle, which reads zeros out of bounds.
+/// Axes are listed from the fastest.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TensorMap {
+    pub base: Address,
+    /// f16, bf16, or f32, which is rounded to TF32 as it is loaded.
+    pub dtype: DType,
+    pub extents: Vec<u64>,
+    /// In bytes, for every axis but the fastest.
+    pub strides: Vec<u64>,
+    pub mode: TensorMapMode,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TensorMapMode {
+    Tiled {
+        tile: Vec<u32>,
+    },
+    /// Corners and steps have one entry for each spatial axis.
+    Im2col {
+        lower: Vec<i32>,
+        upper: Vec<i32>,
+        steps: Vec<u32>,
+        channels: u32,
+        pixels: u32,
+    },
+}
