@@ -1,8 +1,9 @@
 //! Shorthands for adding nodes. Those for views and casts add nothing where nothing would change.
 
+use crate::infer::extent_of;
 use crate::{
     Binary, Constant, DType, Element, Graph, Op, Reduction, Tensor, TypeError, Unary, Value,
-    with_element,
+    row_major_strides, with_element,
 };
 
 type Built = Result<Value, TypeError>;
@@ -95,5 +96,32 @@ impl Graph {
         let mut column = vec![1; shape.len()];
         column[axis] = shape[axis];
         self.reshape(iota, &column)
+    }
+
+    /// For each index, the element of `data` at the index's own position, but for `axis`, where the
+    /// index says. Indices wrap as in [`Op::WrapIndex`].
+    pub fn gather_elements(&mut self, data: Value, indices: Value, axis: usize) -> Built {
+        let (extents, shape) = (self.shape(data).to_vec(), self.shape(indices).to_vec());
+        let types = [self.ty(data).clone(), self.ty(indices).clone()];
+        let refuse = |reason| TypeError::new("gather_elements", &types.each_ref(), reason);
+        let extent = extent_of(&types[0], axis).map_err(refuse)?;
+        let others = (0..extents.len()).filter(|&other| other != axis);
+        if shape.len() != extents.len() || others.clone().any(|a| shape[a] > extents[a]) {
+            return Err(refuse(format!("the indices must fit the data on every axis but {axis}")));
+        }
+        let strides = row_major_strides(&extents);
+        let wrapped = self.add(Op::WrapIndex { extent }, &[indices]);
+        let mut offsets = self.scaled(wrapped.map_err(|e| refuse(e.reason))?, strides[axis])?;
+        for other in others.filter(|&other| shape[other] != 1) {
+            let positions = self.positions(&shape, other)?;
+            let steps = self.scaled(positions, strides[other])?;
+            offsets = self.binary(Binary::Add, offsets, steps)?;
+        }
+        let flat = self.reshape(data, &[types[0].elements()])?;
+        self.add(Op::Gather { axis: 0 }, &[flat, offsets])
+    }
+
+    fn scaled(&mut self, x: Value, factor: usize) -> Built {
+        if factor == 1 { Ok(x) } else { self.binary_scalar(Binary::Mul, x, factor as f64) }
     }
 }

@@ -33,10 +33,11 @@ impl TypeError {
 macro_rules! require {
     ($condition:expr, $($reason:tt)+) => {
         if !$condition {
-            return Err(format!($($reason)+));
+            return Err(format!($($reason)+).into());
         }
     };
 }
+pub(crate) use require;
 
 impl Op {
     /// The types of this op's results on operands of the given types.
@@ -186,7 +187,7 @@ fn broadcast(a: &[usize], b: &[usize]) -> Inferred<Vec<usize>> {
     broadcast_shapes(a, b).ok_or_else(|| format!("the shapes {a:?} and {b:?} do not broadcast"))
 }
 
-fn extent_of(x: &TensorType, axis: usize) -> Inferred<usize> {
+pub(crate) fn extent_of(x: &TensorType, axis: usize) -> Inferred<usize> {
     x.shape.get(axis).copied().ok_or_else(|| format!("{x} has no axis {axis}"))
 }
 

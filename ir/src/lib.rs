@@ -8,6 +8,8 @@ pub use tensor::{Element, Tensor, TensorError};
 pub use types::{DType, TensorType, broadcast_shapes, row_major_strides};
 
 #[cfg(feature = "graph")]
+mod bindings;
+#[cfg(feature = "graph")]
 mod build;
 #[cfg(feature = "graph")]
 mod composite;
@@ -20,6 +22,7 @@ mod op;
 
 #[cfg(feature = "graph")]
 pub use {
+    bindings::{BindError, Bindings, BoundInputs, DeclaredInput, Dim},
     composite::Composite,
     graph::{Graph, Node, Origin, Port, Value},
     infer::TypeError,
