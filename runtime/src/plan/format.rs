@@ -3,6 +3,20 @@
 use graphshot_ir::{DType, TensorType};
 use serde::{Deserialize, Serialize};
 
+pub use super::ancestry::Ancestry;
+pub use super::target::Target;
+pub use super::validate::{Invalid, validate};
+
+/// Compiled code with one entry point.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Module {
+    pub target: String,
+    pub entry: String,
+    pub cubin: Vec<u8>,
+    /// For the driver to compile on a GPU that the cubin does not suit.
+    pub ptx: Option<String>,
+}
+
 /// One way to run the model: a target and a set of shapes. All variants share the constants.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Variant {
@@ -11,6 +25,8 @@ pub struct Variant {
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     pub arena_bytes: u64,
+    /// The most bytes of the arena that are in use at once, which no placement can do with less than.
+    pub peak_live_bytes: u64,
     /// A kernel reports bad data by writing `i + 1` to the status word, and the caller gets message `i`.
     pub faults: Vec<String>,
     pub graph: NodeGraph,

@@ -1,0 +1,143 @@
+//! The `.shot` file, which docs/plan-format.md describes.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use super::Contents;
+use super::format::{Module, Variant};
+
+/// The high bit and the line ending give away a transfer that treated the file as text.
+pub const MAGIC: &[u8] = b"\x89SHOT\r\n\0";
+const VERSION: u64 = 1;
+
+/// The magic, then as little-endian u64: version, file length, checksum.
+const PREAMBLE_BYTES: usize = 32;
+/// The header's length comes next, as the first thing under the checksum.
+const HEADER_START: usize = PREAMBLE_BYTES + 8;
+const ALIGNMENT: usize = 4096;
+
+/// Its ranges count from the start of the payload, which is the first aligned offset after it.
+#[derive(Serialize, Deserialize)]
+struct Header<'a> {
+    variants: Cow<'a, [Variant]>,
+    modules: Vec<ModuleEntry>,
+    constants: Range<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ModuleEntry {
+    target: String,
+    entry: String,
+    cubin: Range<usize>,
+    ptx: Option<Range<usize>>,
+}
+
+/// The file in parts, so that writing it makes no copy of the weights.
+pub fn encode(contents: &Contents) -> Vec<Cow<'_, [u8]>> {
+    let mut payload = Payload::default();
+    let constants = payload.push(&contents.constants);
+    let modules = contents.modules.iter().map(|module| ModuleEntry {
+        target: module.target.clone(),
+        entry: module.entry.clone(),
+        cubin: payload.push(&module.cubin),
+        ptx: module.ptx.as_ref().map(|ptx| payload.push(ptx.as_bytes())),
+    });
+    let header =
+        Header { variants: Cow::from(&contents.variants), modules: modules.collect(), constants };
+    let header = serde_json::to_vec(&header).expect("a header holds nothing that JSON cannot");
+
+    let mut head = [&(header.len() as u64).to_le_bytes(), header.as_slice()].concat();
+    let payload_start = (HEADER_START + header.len()).next_multiple_of(ALIGNMENT);
+    head.resize(payload_start - PREAMBLE_BYTES, 0);
+
+    let mut checksum = Xxh3::new();
+    checksum.update(&head);
+    payload.parts.iter().for_each(|part| checksum.update(part));
+    let words = [VERSION, (payload_start + payload.bytes) as u64, checksum.digest()];
+    let preamble = [MAGIC, words.map(u64::to_le_bytes).as_flattened()].concat();
+
+    [preamble.into(), head.into()]
+        .into_iter()
+        .chain(payload.parts.into_iter().map(Cow::from))
+        .collect()
+}
+
+#[derive(Default)]
+struct Payload<'a> {
+    parts: Vec<&'a [u8]>,
+    bytes: usize,
+}
+
+impl<'a> Payload<'a> {
+    fn push(&mut self, part: &'a [u8]) -> Range<usize> {
+        self.parts.push(part);
+        self.bytes += part.len();
+        self.bytes - part.len()..self.bytes
+    }
+}
+
+pub fn decode(file: Bytes) -> Result<Contents, String> {
+    check_integrity(&file)?;
+    parse(file).map_err(|why| format!("the plan is malformed ({why}); compile the model again"))
+}
+
+fn word(file: &[u8], index: usize) -> u64 {
+    u64::from_le_bytes(file.as_chunks().0[index])
+}
+
+fn check_integrity(file: &[u8]) -> Result<(), String> {
+    const AGAIN: &str = "copy it again, or compile the model again";
+    if !file.starts_with(MAGIC) && !MAGIC.starts_with(file) {
+        return Err("this is not a graphshot plan; make one with `graphshot compile MODEL`".into());
+    }
+    let found = file.len();
+    if found < HEADER_START {
+        return Err(format!("the plan is cut short, at {found} bytes; {AGAIN}"));
+    }
+    let (version, length, checksum) = (word(file, 1), word(file, 2), word(file, 3));
+    if version != VERSION {
+        let upgrade = if version > VERSION { "upgrade graphshot, or " } else { "" };
+        return Err(format!(
+            "the plan has format version {version}, and this graphshot reads version {VERSION}; \
+             {upgrade}compile the model again with this one"
+        ));
+    }
+    if (found as u64) < length {
+        return Err(format!("the plan is cut short, at {found} of {length} bytes; {AGAIN}"));
+    }
+    if found as u64 != length || xxh3_64(&file[PREAMBLE_BYTES..]) != checksum {
+        return Err(format!("the plan is damaged: its checksum does not match; {AGAIN}"));
+    }
+    Ok(())
+}
+
+fn parse(file: Bytes) -> Result<Contents, String> {
+    let section = |bytes: &Bytes, range: Range<usize>| match bytes.get(range.clone()) {
+        Some(_) => Ok(bytes.slice(range)),
+        None => Err("a section lies outside the file".to_owned()),
+    };
+    let header_end = HEADER_START.saturating_add(word(&file, 4) as usize);
+    let header = section(&file, HEADER_START..header_end)?;
+    let header: Header = serde_json::from_slice(&header).map_err(|error| error.to_string())?;
+    let payload = section(&file, header_end.next_multiple_of(ALIGNMENT)..file.len())?;
+
+    let text =
+        |range| String::from_utf8(section(&payload, range)?.to_vec()).map_err(|e| e.to_string());
+    let modules = header.modules.into_iter().map(|module| {
+        Ok(Module {
+            target: module.target,
+            entry: module.entry,
+            cubin: section(&payload, module.cubin)?.to_vec(),
+            ptx: module.ptx.map(text).transpose()?,
+        })
+    });
+    Ok(Contents {
+        variants: header.variants.into_owned(),
+        modules: modules.collect::<Result<_, String>>()?,
+        constants: section(&payload, header.constants)?,
+    })
+}
