@@ -18,7 +18,11 @@ mod graph;
 #[cfg(feature = "graph")]
 mod infer;
 #[cfg(feature = "graph")]
+pub mod interpret;
+#[cfg(feature = "graph")]
 mod op;
+#[cfg(feature = "graph")]
+mod widen;
 
 #[cfg(feature = "graph")]
 pub use {
