@@ -1,1 +1,4 @@
 //! The compiler: from ONNX or text IR to a plan.
+
+#[doc(hidden)]
+pub mod lower;
