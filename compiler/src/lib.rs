@@ -2,3 +2,5 @@
 
 #[doc(hidden)]
 pub mod lower;
+#[doc(hidden)]
+pub mod rewrite;

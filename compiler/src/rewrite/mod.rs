@@ -1,0 +1,25 @@
+//! Algebraic rewriting: rules fill an e-graph with equal programs, and the cheapest is extracted.
+
+mod algebra;
+mod cost;
+mod emit;
+mod extract;
+mod facts;
+mod magnitude;
+mod provenance;
+mod rules;
+mod term;
+
+use graphshot_ir::Graph;
+
+use algebra::Algebra;
+
+/// A cheaper program with the same inputs and outputs. `graph` must be lowered.
+///
+/// Arithmetic on weights stays symbolic: it is a subgraph that depends on no input.
+pub fn rewrite(graph: &Graph) -> Graph {
+    let (algebra, written) = Algebra::saturated(graph, rules::ALL);
+    let outputs: Vec<_> = graph.outputs().iter().map(|port| written[port.value.index()]).collect();
+    let choices = extract::extract(&algebra, &written, &outputs);
+    emit::emit(graph, &algebra, &written, &choices)
+}

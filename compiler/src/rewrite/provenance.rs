@@ -1,0 +1,54 @@
+//! Where each term came from. A term links to its sources, so a long derivation costs no copies.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::hash::Hash;
+
+use egg::Id;
+use graphshot_ir::Origin;
+
+#[derive(Default)]
+pub(super) struct Provenance(HashMap<Id, Record>);
+
+#[derive(Default)]
+struct Record {
+    own: Origin,
+    sources: Vec<Id>,
+}
+
+impl Provenance {
+    /// A node of the program is this term.
+    pub fn record_written(&mut self, term: Id, origin: &Origin) {
+        let own = &mut self.0.entry(term).or_default().own;
+        own.nodes.extend_from_slice(&origin.nodes);
+        own.rules.extend_from_slice(&origin.rules);
+    }
+
+    /// By `rule`, this term does the work of `sources`.
+    pub fn record_derived(&mut self, term: Id, rule: &'static str, sources: &[Id]) {
+        let record = self.0.entry(term).or_default();
+        record.own.rules.push(rule);
+        record.sources.extend_from_slice(sources);
+    }
+
+    /// The nodes and rules behind a term, each once, oldest first.
+    pub fn origin(&self, term: Id) -> Origin {
+        let (mut behind, mut pending) = (BTreeSet::new(), vec![term]);
+        while let Some(term) = pending.pop() {
+            if let Some(record) = self.0.get(&term)
+                && behind.insert(term)
+            {
+                pending.extend(&record.sources);
+            }
+        }
+        let origins = || behind.iter().map(|term| &self.0[term].own);
+        Origin {
+            nodes: distinct(origins().flat_map(|origin| &origin.nodes)),
+            rules: distinct(origins().flat_map(|origin| &origin.rules)),
+        }
+    }
+}
+
+fn distinct<'a, T: Clone + Eq + Hash + 'a>(items: impl Iterator<Item = &'a T>) -> Vec<T> {
+    let mut seen = HashSet::new();
+    items.filter(|&item| seen.insert(item)).cloned().collect()
+}
