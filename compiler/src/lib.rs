@@ -3,4 +3,6 @@
 #[doc(hidden)]
 pub mod lower;
 #[doc(hidden)]
+pub mod nvrtc;
+#[doc(hidden)]
 pub mod rewrite;
