@@ -34,6 +34,11 @@ impl Error {
         Self { kind, message: message.into() }
     }
 
+    /// Says what was being done when it happened.
+    pub(crate) fn within(self, context: &str) -> Self {
+        Self::new(self.kind, format!("{context}: {}", self.message))
+    }
+
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::{fmt, fs};
 
 use bytes::Bytes;
+use graphshot_ir::TensorType;
 
 use crate::{Error, ErrorKind, write_atomically};
 use format::{Module, Variant};
@@ -38,8 +39,7 @@ impl Plan {
         let bytes = fs::read(path).map_err(|error| {
             Error::new(ErrorKind::Io, format!("cannot read {}: {error}", path.display()))
         })?;
-        Self::decode(bytes.into())
-            .map_err(|error| Error::new(error.kind(), format!("{}: {error}", path.display())))
+        Self::decode(bytes.into()).map_err(|error| error.within(&path.display().to_string()))
     }
 
     /// Validates the contents of a `.shot` file.
@@ -59,6 +59,16 @@ impl Plan {
     /// The contents of the `.shot` file. Equal plans give equal bytes.
     pub fn to_bytes(&self) -> Vec<u8> {
         file::encode(&self.0).concat()
+    }
+
+    /// The inputs' names and types. In a family of shapes, they are the first member's.
+    pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
+        self.variants()[0].inputs.iter().map(|port| (port.name.as_str(), &port.ty))
+    }
+
+    /// The outputs' names and types. In a family of shapes, they are the first member's.
+    pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
+        self.variants()[0].outputs.iter().map(|port| (port.name.as_str(), &port.ty))
     }
 
     fn decode(bytes: Bytes) -> Result<Self, Error> {

@@ -1,0 +1,157 @@
+//! Finding the driver and its GPUs, and making a GPU's context current.
+
+use std::ffi::CStr;
+use std::ptr;
+use std::sync::OnceLock;
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+
+use super::{Result, call, written};
+use crate::{Error, ErrorKind};
+
+const OLDEST_CUDA: u32 = 13;
+const INSTALL: &str = "install NVIDIA driver 580 or newer";
+
+/// The CUDA version that the driver supports, as (major, minor).
+pub fn driver_version() -> Result<(u32, u32)> {
+    static DRIVER: OnceLock<Option<libloading::Library>> = OnceLock::new();
+    // SAFETY: loading the driver has no preconditions, and it stays loaded.
+    if DRIVER.get_or_init(|| unsafe { libloading::Library::new("libcuda.so.1") }.ok()).is_none() {
+        return Err(no_device(format!(
+            "no NVIDIA driver was found (libcuda.so.1); {INSTALL}, or give a container the GPU \
+             with `--gpus all`"
+        )));
+    }
+    // SAFETY: every driver has this function, which needs no initialisation.
+    let version =
+        unsafe { written(|version| call!(cuDriverGetVersion(version))) }.map_err(|error| {
+            no_device(format!("the NVIDIA driver does not work ({error}); {INSTALL}"))
+        })?;
+    Ok((version as u32 / 1000, version as u32 % 1000 / 10))
+}
+
+/// Starts the driver. Finding no GPU is an error.
+pub fn device_count() -> Result<usize> {
+    let (major, minor) = driver_version()?;
+    if major < OLDEST_CUDA {
+        return Err(no_device(format!(
+            "the NVIDIA driver supports CUDA {major}.{minor}, and graphshot needs {OLDEST_CUDA}.0; \
+             {INSTALL}"
+        )));
+    }
+    // SAFETY: the driver is loaded, and may be initialised any number of times.
+    let count = unsafe { call!(cuInit(0)).and_then(|()| written(|n| call!(cuDeviceGetCount(n)))) };
+    let detail = match count {
+        Ok(count @ 1..) => return Ok(count as usize),
+        Ok(_) => String::new(),
+        Err(error) => format!(" ({error})"),
+    };
+    Err(no_device(format!(
+        "the NVIDIA driver finds no GPU{detail}; check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
+    )))
+}
+
+fn no_device(message: String) -> Error {
+    Error::new(ErrorKind::NoDevice, message)
+}
+
+fn device(ordinal: usize) -> Result<sys::CUdevice> {
+    let count = device_count()?;
+    if ordinal >= count {
+        return Err(no_device(format!(
+            "there is no GPU {ordinal}: this machine has {count}, numbered from 0"
+        )));
+    }
+    // SAFETY: the driver is initialised.
+    unsafe { written(|device| call!(cuDeviceGet(device, ordinal as i32))) }
+}
+
+/// What a GPU is.
+#[derive(Clone, Debug)]
+pub struct Properties {
+    pub name: String,
+    /// The compute capability, as (major, minor).
+    pub capability: (u32, u32),
+    pub memory_bytes: usize,
+}
+
+impl Properties {
+    /// Creates no context, so it is quick and takes none of the GPU's memory.
+    pub fn of(ordinal: usize) -> Result<Self> {
+        let device = device(ordinal)?;
+        let mut name = [0u8; 256];
+        // SAFETY: the device is valid, and the name's buffer is longer than the driver is told.
+        unsafe {
+            let attribute = |which| written(|to| call!(cuDeviceGetAttribute(to, which, device)));
+            call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, device))?;
+            Ok(Self {
+                name: CStr::from_ptr(name.as_ptr().cast()).to_string_lossy().into(),
+                capability: (
+                    attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? as u32,
+                    attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)? as u32,
+                ),
+                memory_bytes: written(|bytes| call!(cuDeviceTotalMem_v2(bytes, device)))?,
+            })
+        }
+    }
+}
+
+/// A GPU's primary context, which every CUDA library in the process shares.
+///
+/// It is never released, as in NVIDIA's runtime: making one again takes a good part of a second.
+#[derive(Clone, Copy, Debug)]
+pub struct Context(pub(super) sys::CUcontext);
+
+// SAFETY: a context may be current on any number of threads at once.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+impl Context {
+    pub fn primary(ordinal: usize) -> Result<Self> {
+        let device = device(ordinal)?;
+        // SAFETY: the device is valid.
+        unsafe { written(|context| call!(cuDevicePrimaryCtxRetain(context, device))) }.map(Self)
+    }
+
+    /// Makes it current for `work`, and then restores whichever context the thread had.
+    pub(super) fn enter<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        // SAFETY: the context is never released.
+        unsafe { call!(cuCtxPushCurrent_v2(self.0)) }?;
+        let result = work();
+        // SAFETY: it pops what was pushed above.
+        let popped = unsafe { call!(cuCtxPopCurrent_v2(&mut ptr::null_mut())) };
+        result.and_then(|value| popped.map(|()| value))
+    }
+}
+
+/// A driver object, with the function that destroys it.
+pub(super) struct Owned<T: Copy> {
+    pub raw: T,
+    pub context: Context,
+    destroy: unsafe fn(T) -> sys::CUresult,
+}
+
+// SAFETY: the driver's objects belong to a context, and to no thread.
+unsafe impl<T: Copy> Send for Owned<T> {}
+
+impl<T: Copy> Owned<T> {
+    /// # Safety
+    /// If `create` succeeds it must have written a new object, which `destroy` destroys.
+    pub unsafe fn new(
+        context: Context,
+        create: impl FnOnce(*mut T) -> Result,
+        destroy: unsafe fn(T) -> sys::CUresult,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let raw = context.enter(|| unsafe { written(create) })?;
+        Ok(Self { raw, context, destroy })
+    }
+}
+
+impl<T: Copy> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: the object is not used again. This fails only once the context is lost.
+        let _ = self.context.enter(|| Ok(unsafe { (self.destroy)(self.raw) }));
+    }
+}

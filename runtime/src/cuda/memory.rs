@@ -1,0 +1,171 @@
+//! Device memory, and the page-locked host memory that transfers go through.
+
+use std::ffi::c_void;
+use std::slice;
+
+use cudarc::driver::sys;
+
+use super::context::Owned;
+use super::{Context, Result, Stream, call, written};
+use crate::Error;
+
+/// Device memory, aligned to 256 bytes. Even an empty buffer has an address.
+pub struct Buffer {
+    memory: Owned<sys::CUdeviceptr>,
+    bytes: usize,
+}
+
+// SAFETY: it is only an address, and the driver's calls on it are thread-safe.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    pub fn new(context: Context, bytes: usize) -> Result<Self> {
+        // SAFETY: the two functions are a pair.
+        let memory = unsafe {
+            Owned::new(context, |to| call!(cuMemAlloc_v2(to, bytes.max(1))), sys::cuMemFree_v2)
+        };
+        Ok(Self { memory: memory.map_err(cannot_allocate(bytes, "GPU"))?, bytes })
+    }
+
+    pub fn holding(context: Context, contents: &[u8]) -> Result<Self> {
+        let buffer = Self::new(context, contents.len())?;
+        let stream = Stream::new(context)?;
+        // SAFETY: the contents outlive the stream, which waits as it is dropped.
+        unsafe { buffer.start_upload(&stream, contents) }?;
+        stream.wait()?;
+        Ok(buffer)
+    }
+
+    pub fn address(&self) -> u64 {
+        self.memory.raw
+    }
+
+    pub fn fill(&self, stream: &Stream, byte: u8) -> Result {
+        let (to, bytes) = (self.address(), self.bytes.max(1));
+        // SAFETY: that is the allocation's size.
+        stream.with(|stream| unsafe { call!(cuMemsetD8Async(to, byte, bytes, stream)) })
+    }
+
+    pub fn read(&self, stream: &Stream, bytes: usize) -> Result<Vec<u8>> {
+        let mut contents = vec![0; bytes];
+        // SAFETY: the vector is left alone until the stream is idle.
+        unsafe { self.start_download(stream, contents.as_mut_ptr().cast(), bytes) }?;
+        stream.wait()?;
+        Ok(contents)
+    }
+
+    /// # Safety
+    /// `from` must stay as it is until the stream is idle.
+    unsafe fn start_upload(&self, stream: &Stream, from: &[u8]) -> Result {
+        assert!(from.len() <= self.bytes);
+        let (to, bytes, from) = (self.address(), from.len(), from.as_ptr().cast());
+        if bytes == 0 {
+            return Ok(());
+        }
+        // SAFETY: the size was checked, and the rest is the caller's promise.
+        stream.with(|stream| unsafe { call!(cuMemcpyHtoDAsync_v2(to, from, bytes, stream)) })
+    }
+
+    /// # Safety
+    /// `to` must have room, and be left alone until the stream is idle.
+    unsafe fn start_download(&self, stream: &Stream, to: *mut c_void, bytes: usize) -> Result {
+        assert!(bytes <= self.bytes);
+        if bytes == 0 {
+            return Ok(());
+        }
+        let from = self.address();
+        // SAFETY: the size was checked, and the rest is the caller's promise.
+        stream.with(|stream| unsafe { call!(cuMemcpyDtoHAsync_v2(to, from, bytes, stream)) })
+    }
+}
+
+fn cannot_allocate(bytes: usize, place: &str) -> impl FnOnce(Error) -> Error {
+    move |error| error.within(&format!("cannot allocate {bytes} bytes of {place} memory"))
+}
+
+/// Zeroed, page-locked host memory.
+fn pinned(context: Context, bytes: usize, flags: u32) -> Result<Owned<*mut c_void>> {
+    // SAFETY: the two functions are a pair.
+    let memory = unsafe {
+        Owned::new(context, |to| call!(cuMemHostAlloc(to, bytes.max(1), flags)), sys::cuMemFreeHost)
+    };
+    let memory = memory.map_err(cannot_allocate(bytes, "page-locked host"))?;
+    // SAFETY: it has at least that size.
+    unsafe { memory.raw.cast::<u8>().write_bytes(0, bytes) };
+    Ok(memory)
+}
+
+/// A device buffer with a twin on the host. It must be used with one stream only.
+pub struct Staged {
+    pub device: Buffer,
+    host: Owned<*mut c_void>,
+    /// The stream's count of waits when a transfer last began. While that stands, it may be going on.
+    busy_at: Option<u64>,
+}
+
+impl Staged {
+    pub fn new(context: Context, bytes: usize) -> Result<Self> {
+        let device = Buffer::new(context, bytes)?;
+        Ok(Self { device, host: pinned(context, bytes, 0)?, busy_at: None })
+    }
+
+    /// Takes a copy of `contents`, and starts moving it to the device.
+    pub fn upload(&mut self, stream: &Stream, contents: &[u8]) -> Result {
+        assert!(contents.len() <= self.device.bytes);
+        self.settle(stream)?;
+        self.busy_at = Some(stream.waits.get());
+        // SAFETY: the size was checked and no transfer is going on. `busy_at` guards the next use.
+        unsafe {
+            let host = slice::from_raw_parts_mut(self.host.raw.cast(), contents.len());
+            host.copy_from_slice(contents);
+            self.device.start_upload(stream, host)
+        }
+    }
+
+    /// Starts moving the first `bytes` to the host.
+    pub fn download(&mut self, stream: &Stream, bytes: usize) -> Result {
+        self.busy_at = Some(stream.waits.get());
+        // SAFETY: the twins have one size, and `busy_at` guards the next use.
+        unsafe { self.device.start_download(stream, self.host.raw, bytes) }
+    }
+
+    /// The host's twin, once any transfer has ended.
+    pub fn host(&self, stream: &Stream) -> Result<&[u8]> {
+        self.settle(stream)?;
+        // SAFETY: it is initialised, no transfer is going on, and starting one takes `&mut self`.
+        Ok(unsafe { slice::from_raw_parts(self.host.raw.cast(), self.device.bytes) })
+    }
+
+    fn settle(&self, stream: &Stream) -> Result {
+        if self.busy_at == Some(stream.waits.get()) { stream.wait() } else { Ok(()) }
+    }
+}
+
+/// A word of host memory that kernels can write, so that reading it costs no transfer.
+pub struct StatusWord {
+    host: Owned<*mut c_void>,
+    pub address: u64,
+}
+
+impl StatusWord {
+    pub fn new(context: Context) -> Result<Self> {
+        let host = pinned(context, size_of::<u32>(), sys::CU_MEMHOSTALLOC_DEVICEMAP)?;
+        // SAFETY: the memory is mapped.
+        let address = context.enter(|| unsafe {
+            written(|to| call!(cuMemHostGetDevicePointer_v2(to, host.raw, 0)))
+        })?;
+        Ok(Self { host, address })
+    }
+
+    /// Waits for the stream, then reads the word and clears it.
+    pub fn take(&mut self, stream: &Stream) -> Result<u32> {
+        stream.wait()?;
+        let word = self.host.raw.cast::<u32>();
+        // SAFETY: it is an aligned word, and no kernel that knows of it is running.
+        unsafe {
+            let status = word.read_volatile();
+            word.write_volatile(0);
+            Ok(status)
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Loading kernels.
+
+use std::ffi::CString;
+
+use cudarc::driver::sys::{self, CUfunction_attribute as Attribute};
+
+use super::context::Owned;
+use super::{Context, Result, call, written};
+use crate::{Error, ErrorKind};
+
+/// A loaded module's one entry point.
+pub struct Kernel {
+    pub(super) function: sys::CUfunction,
+    _module: Owned<sys::CUmodule>,
+}
+
+// SAFETY: a function belongs to a context, and to no thread.
+unsafe impl Send for Kernel {}
+// SAFETY: once it is loaded, it is only ever read.
+unsafe impl Sync for Kernel {}
+
+impl Kernel {
+    /// `image` is a cubin or PTX. No launch may ask for more than `dynamic_shared_bytes`.
+    pub fn load(
+        context: Context,
+        image: &[u8],
+        entry: &str,
+        dynamic_shared_bytes: u32,
+    ) -> Result<Self> {
+        let entry = CString::new(entry)
+            .map_err(|_| Error::new(ErrorKind::BadPlan, "its name holds a zero byte"))?;
+        // PTX must be terminated, and a cubin aligned.
+        let mut words = vec![0u64; image.len() / 8 + 1];
+        bytemuck::cast_slice_mut(&mut words)[..image.len()].copy_from_slice(image);
+        let image = words.as_ptr().cast();
+        // SAFETY: the two functions are a pair, and the driver keeps no pointer into the image.
+        let module = unsafe {
+            Owned::new(context, |to| call!(cuModuleLoadData(to, image)), sys::cuModuleUnload)
+        }?;
+
+        // SAFETY: the module is live, and the name is terminated.
+        let function = context.enter(|| unsafe {
+            let function =
+                written(|to| call!(cuModuleGetFunction(to, module.raw, entry.as_ptr())))?;
+            if dynamic_shared_bytes > 0 {
+                let limit = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+                call!(cuFuncSetAttribute(function, limit, dynamic_shared_bytes as i32))?;
+                // Leaves room for the next kernel's blocks to start beside this one's.
+                let percent = Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
+                call!(cuFuncSetAttribute(function, percent, 100))?;
+            }
+            Ok(function)
+        })?;
+        Ok(Self { function, _module: module })
+    }
+}

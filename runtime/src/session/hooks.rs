@@ -1,0 +1,100 @@
+//! What tests and the command need of a session, beyond its stable API.
+
+use std::time::Duration;
+
+use graphshot_ir::Tensor;
+
+use super::{Session, bad_call, to_tensor};
+use crate::Error;
+use crate::cuda::Executable;
+
+/// As any float it is NaN, and as a signed integer it is -1.
+const POISON: u8 = 0xff;
+
+#[doc(hidden)]
+impl Session {
+    /// Sets every input, runs, and copies out every output. Both are in the plan's order.
+    pub fn call(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>, Error> {
+        self.set_all(inputs)?;
+        self.run()?;
+        (0..self.memory.outputs.len()).map(|index| self.result(index).map(to_tensor)).collect()
+    }
+
+    /// Sets every input, in the plan's order, and waits until they are on the GPU.
+    pub fn set_all(&mut self, inputs: &[Tensor]) -> Result<(), Error> {
+        let (expected, found) = (self.given.len(), inputs.len());
+        if expected != found {
+            return Err(bad_call(format!("the plan takes {expected} inputs, not {found}")));
+        }
+        for (index, tensor) in inputs.iter().enumerate() {
+            self.set_tensor_at(index, tensor)?;
+        }
+        self.stream.wait()
+    }
+
+    /// Which of the plan's variants the inputs select.
+    pub fn variant(&mut self) -> Result<usize, Error> {
+        let member = self.member()?;
+        Ok(self.engine.0.variants[member])
+    }
+
+    /// Overwrites the arena and the outputs, so that a stale or missing value shows in the next run.
+    pub fn poison(&mut self) -> Result<(), Error> {
+        let outputs = self.memory.outputs.iter().map(|output| &output.device);
+        outputs.chain([&self.memory.arena]).try_for_each(|buffer| buffer.fill(&self.stream, POISON))
+    }
+
+    /// The arena, as the last run left it.
+    pub fn read_arena(&mut self) -> Result<Vec<u8>, Error> {
+        let member = self.member()?;
+        self.memory.arena.read(&self.stream, self.engine.member(member).arena_bytes as usize)
+    }
+
+    /// Launches the graph and waits for it. The outputs stay on the GPU.
+    pub fn replay(&mut self) -> Result<(), Error> {
+        let member = self.launch()?;
+        self.check_status(member)
+    }
+
+    /// Brings the outputs of the last [`replay`](Self::replay) to the host.
+    pub fn download(&mut self) -> Result<(), Error> {
+        let member = self.member()?;
+        self.start_downloads(member)?;
+        self.stream.wait()?;
+        self.finished = Some(member);
+        Ok(())
+    }
+
+    /// The GPU's time for `replays` back-to-back replays in all, by device events.
+    pub fn time_replays(&mut self, replays: u32) -> Result<Duration, Error> {
+        let member = self.member()?;
+        let time = self.time(self.graphs[member].as_ref(), replays)?;
+        self.check_status(member).map(|()| time)
+    }
+
+    /// For each node, the microseconds that a replay of the graph up to and including it takes:
+    /// the median of `rounds` rounds, of `replays` replays each.
+    ///
+    /// The step from one figure to the next is what a node adds. Events between the kernels would
+    /// instead stop them from overlapping, and so time another graph than the one that runs.
+    pub fn time_prefixes(&mut self, rounds: usize, replays: u32) -> Result<Vec<f64>, Error> {
+        let member = self.member()?;
+        let variant = self.engine.member(member);
+        let times = (1..=variant.graph.nodes.len()).map(|count| {
+            let graph = self.build(variant, count)?;
+            let rounds = (0..rounds.max(1)).map(|_| self.time(graph.as_ref(), replays));
+            let mut times: Vec<_> = rounds.collect::<Result<_, _>>()?;
+            times.sort();
+            Ok(times[times.len() / 2].as_secs_f64() * 1e6 / f64::from(replays.max(1)))
+        });
+        let times = times.collect::<Result<_, Error>>()?;
+        self.check_status(member).map(|()| times)
+    }
+
+    fn time(&self, graph: Option<&Executable>, replays: u32) -> Result<Duration, Error> {
+        let Some(graph) = graph else { return Ok(Duration::ZERO) };
+        // One replay goes first, so that the clock starts on a GPU that is already busy.
+        self.stream.launch(graph)?;
+        self.stream.time(|| (0..replays).try_for_each(|_| self.stream.launch(graph)))
+    }
+}
