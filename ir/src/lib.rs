@@ -1,8 +1,11 @@
 //! The tensor IR: typed SSA over tensors of fixed shape.
 
+mod atomic;
 mod tensor;
 mod types;
 
+#[doc(hidden)]
+pub use atomic::write_atomically;
 pub use half::{bf16, f16};
 pub use tensor::{Element, Tensor, TensorError};
 pub use types::{DType, TensorType, broadcast_shapes, row_major_strides};
@@ -14,6 +17,8 @@ mod build;
 #[cfg(feature = "graph")]
 mod composite;
 #[cfg(feature = "graph")]
+pub mod files;
+#[cfg(feature = "graph")]
 mod graph;
 #[cfg(feature = "graph")]
 mod infer;
@@ -21,6 +26,8 @@ mod infer;
 pub mod interpret;
 #[cfg(feature = "graph")]
 mod op;
+#[cfg(feature = "graph")]
+pub mod text;
 #[cfg(feature = "graph")]
 mod widen;
 

@@ -25,7 +25,6 @@
 
 #![deny(unsafe_code)]
 
-mod atomic;
 #[allow(unsafe_code)]
 mod cuda;
 mod device;
@@ -42,7 +41,7 @@ pub use plan::Plan;
 pub use session::Session;
 
 #[doc(hidden)]
-pub use {atomic::write_atomically, cuda::Properties, plan::format};
+pub use {graphshot_ir::write_atomically, cuda::Properties, plan::format};
 
 const _: () = {
     const fn shared<T: Send + Sync>() {}

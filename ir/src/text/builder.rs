@@ -1,0 +1,300 @@
+//! Running a program's statements to build its graph. Functions are inlined as they are called.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::arguments::Arguments;
+use super::builtins::{self, Emitter};
+use super::error::{Parsed, Span, suggestion};
+use super::item::{Item, Located};
+use super::names::{Distinct, Proposals};
+use super::number::Number;
+use super::syntax::{
+    Definition, Expr, ExprKind, Input, MAX_DEPTH, Name, Program, Statement, Variable, too_deep,
+};
+use super::weights::Weights;
+use crate::{Bindings, DeclaredInput, Dim, Graph, Op, Origin, TensorType};
+
+/// A few functions that each call the next twice could otherwise fill the memory.
+const MAX_INLINED_EXPRESSIONS: usize = 1 << 21;
+
+pub(super) fn build(program: &Program, bindings: &Bindings, weights: Weights) -> Parsed<Graph> {
+    let definition = &program.graph;
+    check_distinct(program.functions.iter().map(|function| &function.name), "function")?;
+    check_distinct(definition.parameters.iter().map(|input| &input.name), "input")?;
+    check_distinct(definition.outputs.iter().map(|output| &output.name), "output")?;
+    for function in &program.functions {
+        check_distinct(&function.parameters, "parameter")?;
+    }
+
+    let mut builder = Builder {
+        emitter: Emitter { graph: Graph::new(&*definition.name.text), weights },
+        functions: program.functions.iter().map(|f| (&*f.name.text, f)).collect(),
+        dims: HashMap::new(),
+        proposals: Proposals::default(),
+        prefixes: Distinct::default(),
+        calls: Vec::new(),
+        depth: 0,
+        inlined: 0,
+    };
+    let mut scope = Scope::default();
+    builder.add_inputs(definition, bindings, &mut scope)?;
+    let results = builder.run(definition, &mut scope)?;
+    for (output, result) in definition.outputs.iter().zip(results) {
+        builder.emitter.graph.set_origin(Origin::named(&output.name.text));
+        let value = builder.emitter.tensor(&result, None)?;
+        builder.emitter.graph.add_output(&output.name.text, value);
+    }
+    builder.proposals.apply(&mut builder.emitter.graph);
+    Ok(builder.emitter.graph)
+}
+
+fn check_distinct<'a>(names: impl IntoIterator<Item = &'a Name>, kind: &str) -> Parsed<()> {
+    let mut seen = HashSet::new();
+    match names.into_iter().find(|name| !seen.insert(&name.text)) {
+        Some(name) => Err(name.span.fault(format!("another {kind} is named `{}`", name.text))),
+        None => Ok(()),
+    }
+}
+
+/// The graph's body, or one call of a function.
+#[derive(Default)]
+struct Scope {
+    items: HashMap<Variable, Item>,
+    /// Goes before the names of its values, with a dot.
+    prefix: Option<Arc<str>>,
+    /// The full name that the running statement defines.
+    defining: Option<Arc<str>>,
+    origin: Origin,
+}
+
+impl Scope {
+    fn qualified(&self, name: &Arc<str>) -> Arc<str> {
+        self.prefix.as_ref().map_or(name.clone(), |prefix| format!("{prefix}.{name}").into())
+    }
+}
+
+struct Builder<'p, 'w> {
+    emitter: Emitter<'w>,
+    functions: HashMap<&'p str, &'p Definition<Name>>,
+    dims: HashMap<Variable, Item>,
+    proposals: Proposals,
+    prefixes: Distinct,
+    /// The functions that are being inlined.
+    calls: Vec<&'p str>,
+    depth: usize,
+    inlined: usize,
+}
+
+impl<'p> Builder<'p, '_> {
+    fn add_inputs(
+        &mut self,
+        graph: &Definition<Input>,
+        bindings: &Bindings,
+        scope: &mut Scope,
+    ) -> Parsed<()> {
+        let inputs = &graph.parameters;
+        let declared = inputs.iter().map(|input| DeclaredInput {
+            name: input.name.text.to_string(),
+            shape: Some(input.shape.clone()),
+        });
+        let bound = bindings.bind(&Vec::from_iter(declared)).map_err(|error| {
+            let is_open = |input: &&Input| input.shape.iter().any(|d| !matches!(d, Dim::Fixed(_)));
+            inputs.iter().find(is_open).map_or(&graph.name, |input| &input.name).span.fault(error)
+        })?;
+        for (name, extent) in bound.dims {
+            let extent = Item::Number(Number::Integer(extent as i128));
+            self.dims.insert(Variable::Named(name.into()), extent);
+        }
+        for (Input { name, dtype, .. }, shape) in inputs.iter().zip(bound.shapes) {
+            let added = self.emitter.graph.add_input(&name.text, TensorType::new(*dtype, shape));
+            let value = added.map_err(|error| name.span.fault(error))?;
+            scope.items.insert(Variable::Named(name.text.clone()), Item::Tensor(value));
+        }
+        Ok(())
+    }
+
+    /// Runs a body, and returns its outputs.
+    fn run<P>(&mut self, definition: &'p Definition<P>, scope: &mut Scope) -> Parsed<Vec<Located>> {
+        for statement in &definition.body {
+            self.statement(statement, scope)?;
+        }
+        let mut results = Vec::new();
+        for output in &definition.outputs {
+            self.begin(scope, Some(&output.name.text), None);
+            let result = self.evaluate(&output.value, scope)?;
+            results.push(self.annotated(result, output.ty.as_ref(), scope)?);
+        }
+        Ok(results)
+    }
+
+    /// Sets the origin of a statement's nodes: the name that it defines, unless it gives its own.
+    fn begin(&mut self, scope: &mut Scope, name: Option<&Arc<str>>, origin: Option<&[Name]>) {
+        scope.defining = name.map(|name| scope.qualified(name));
+        scope.origin.nodes = match origin {
+            Some(nodes) => nodes.iter().map(|node| scope.qualified(&node.text)).collect(),
+            None => Vec::from_iter(scope.defining.clone().or(scope.prefix.clone())),
+        };
+        self.emitter.graph.set_origin(scope.origin.clone());
+    }
+
+    fn statement(&mut self, statement: &'p Statement, scope: &mut Scope) -> Parsed<()> {
+        let Statement { targets, value, origin } = statement;
+        let first_name = targets.iter().find_map(|target| match &target.variable {
+            Some(Variable::Named(name)) => Some(name),
+            _ => None,
+        });
+        self.begin(scope, first_name, origin.as_deref());
+        let items = self.evaluate_all(value, scope)?;
+        if items.len() != targets.len() {
+            let (results, names) = (items.len(), targets.len());
+            let message =
+                format!("each result needs one name, but there are {results} and {names}");
+            return Err(value.span.fault(message));
+        }
+        for (target, item) in targets.iter().zip(items) {
+            let result = Located { item, span: value.span };
+            let Located { item, .. } = self.annotated(result, target.ty.as_ref(), scope)?;
+            let Some(variable) = &target.variable else { continue };
+            if let (Variable::Named(name), Item::Tensor(value)) = (variable, &item) {
+                self.proposals.add(self.calls.len(), *value, scope.qualified(name));
+            }
+            if scope.items.insert(variable.clone(), item).is_some() {
+                return Err(target
+                    .span
+                    .fault(format!("{variable} is defined twice; use a new name")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks a result against the type that is written for it, which a bare number takes on.
+    fn annotated(
+        &mut self,
+        result: Located,
+        ty: Option<&'p Expr>,
+        scope: &Scope,
+    ) -> Parsed<Located> {
+        let Some(annotation) = ty else { return Ok(result) };
+        let wanted = self.evaluate(annotation, scope)?.ty()?;
+        let value = self.emitter.tensor(&result, Some(wanted.dtype))?;
+        let found = self.emitter.graph.ty(value);
+        if *found != wanted {
+            return Err(annotation.span.fault(format!("the value is {found}, not {wanted}")));
+        }
+        Ok(Located { item: Item::Tensor(value), span: result.span })
+    }
+
+    fn evaluate(&mut self, expr: &'p Expr, scope: &Scope) -> Parsed<Located> {
+        match <[Item; 1]>::try_from(self.evaluate_all(expr, scope)?) {
+            Ok([item]) => Ok(Located { item, span: expr.span }),
+            Err(items) => Err(expr.span.fault(format!(
+                "this has {} results, where one is needed; name them first, as in `a, b = ...`",
+                items.len()
+            ))),
+        }
+    }
+
+    fn evaluate_all(&mut self, expr: &'p Expr, scope: &Scope) -> Parsed<Vec<Item>> {
+        self.depth += 1;
+        self.inlined += usize::from(!self.calls.is_empty());
+        if self.depth > MAX_DEPTH {
+            return Err(too_deep(expr.span));
+        }
+        if self.inlined > MAX_INLINED_EXPRESSIONS {
+            return Err(expr.span.fault("the program is too large with its functions inlined"));
+        }
+        let items = match &expr.kind {
+            ExprKind::Call(callee, arguments) => self.call(callee, arguments, expr.span, scope),
+            ExprKind::Literal(item) => Ok(vec![item.clone()]),
+            ExprKind::Variable(variable) => self.look_up(variable, expr.span, scope),
+            ExprKind::List(elements) => {
+                let numbers =
+                    elements.iter().map(|element| self.evaluate(element, scope)?.number());
+                Ok(vec![Item::List(numbers.collect::<Parsed<_>>()?)])
+            }
+            ExprKind::Subscript(base, subscripts) => {
+                let base = self.evaluate(base, scope)?;
+                let subscripts = subscripts.iter().map(|each| self.evaluate(each, scope));
+                Ok(vec![builtins::subscript(&base, &subscripts.collect::<Parsed<Vec<_>>>()?)?])
+            }
+            ExprKind::Prefix(op, operand) => {
+                let operand = self.evaluate(operand, scope)?;
+                self.emitter.apply(Op::Unary(*op), &[operand], expr.span)
+            }
+            ExprKind::Infix(first, rest) => {
+                let mut left = self.evaluate(first, scope)?;
+                for (op, right) in rest {
+                    let span = first.span.to(right.span);
+                    let operands = [left, self.evaluate(right, scope)?];
+                    let item = self.emitter.apply(Op::Binary(*op), &operands, span)?.remove(0);
+                    left = Located { item, span };
+                }
+                Ok(vec![left.item])
+            }
+        };
+        self.depth -= 1;
+        items
+    }
+
+    fn look_up(&self, variable: &Variable, span: Span, scope: &Scope) -> Parsed<Vec<Item>> {
+        if let Some(item) = scope.items.get(variable).or(self.dims.get(variable)) {
+            return Ok(vec![item.clone()]);
+        }
+        let known = scope.items.keys().chain(self.dims.keys()).filter_map(|known| match known {
+            Variable::Named(name) => Some(&**name),
+            Variable::Temporary(_) => None,
+        });
+        let (Variable::Named(name) | Variable::Temporary(name)) = variable;
+        Err(span.fault(format!("{variable} is not defined{}", suggestion(name, known))))
+    }
+
+    fn call(
+        &mut self,
+        callee: &'p Name,
+        arguments: &'p [(Option<Name>, Expr)],
+        span: Span,
+        scope: &Scope,
+    ) -> Parsed<Vec<Item>> {
+        let function = self.functions.get(&*callee.text).copied();
+        if function.is_none() && !builtins::names().any(|name| *name == *callee.text) {
+            let known =
+                builtins::names().map(|name| name as &str).chain(self.functions.keys().copied());
+            let (name, hint) = (&callee.text, suggestion(&callee.text, known));
+            return Err(callee.span.fault(format!("there is no op or function `{name}`{hint}")));
+        }
+        let mut given = Arguments::new(callee, span);
+        for (label, argument) in arguments {
+            given.push(label.as_ref(), self.evaluate(argument, scope)?)?;
+        }
+        match function {
+            Some(function) => self.inline(function, given, scope),
+            None => self.emitter.call(given),
+        }
+    }
+
+    fn inline(
+        &mut self,
+        function: &'p Definition<Name>,
+        mut given: Arguments<'p>,
+        caller: &Scope,
+    ) -> Parsed<Vec<Item>> {
+        let (name, call) = (&function.name.text, given.callee.span);
+        if self.calls.contains(&&**name) {
+            return Err(call.fault(format!("`{name}` calls itself, so it cannot be inlined")));
+        }
+        let prefix = caller.defining.clone().unwrap_or_else(|| caller.qualified(name));
+        let mut scope = Scope { prefix: Some(self.prefixes.claim(prefix)), ..Scope::default() };
+        for parameter in &function.parameters {
+            let argument = given.required(&parameter.text)?;
+            scope.items.insert(Variable::Named(parameter.text.clone()), argument.item);
+        }
+        given.finish()?;
+
+        self.calls.push(name);
+        let results = self.run(function, &mut scope).map_err(|fault| fault.called_from(call))?;
+        self.calls.pop();
+        self.emitter.graph.set_origin(caller.origin.clone());
+        Ok(results.into_iter().map(|result| result.item).collect())
+    }
+}

@@ -1,0 +1,100 @@
+//! Faults in a program's text, and how they are shown.
+
+use std::ops::Range;
+use std::path::Path;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+
+/// The most calls that are shown under a fault in a function.
+const MAX_CALLS_SHOWN: usize = 4;
+
+/// A range of bytes in the source.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Span {
+    pub start: usize,
+    pub end: usize,
+}
+
+impl Span {
+    pub fn to(self, last: Span) -> Span {
+        Span { start: self.start, end: last.end }
+    }
+
+    pub fn fault(self, message: impl ToString) -> Fault {
+        Fault { span: self, message: message.to_string(), calls: Vec::new() }
+    }
+
+    fn range(self) -> Range<usize> {
+        self.start..self.end
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Fault {
+    span: Span,
+    message: String,
+    /// The calls that led here, innermost first.
+    calls: Vec<Span>,
+}
+
+impl Fault {
+    pub fn called_from(mut self, call: Span) -> Self {
+        self.calls.push(call);
+        self
+    }
+}
+
+pub(super) type Parsed<T> = Result<T, Fault>;
+
+/// A fault in a program's text. It displays as the message, then the file, line, column and source line.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}\n{excerpt}")]
+pub struct ParseError {
+    message: String,
+    excerpt: String,
+    line: usize,
+    column: usize,
+}
+
+impl ParseError {
+    pub(super) fn new(fault: Fault, source: &str, path: &Path) -> Self {
+        let before = &source[..fault.span.start];
+        let line = before.matches('\n').count() + 1;
+        let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
+
+        let calls = fault.calls.iter().take(MAX_CALLS_SHOWN);
+        let snippet = Snippet::source(source)
+            .path(path.to_string_lossy())
+            .annotation(AnnotationKind::Primary.span(fault.span.range()))
+            .annotations(
+                calls.map(|call| AnnotationKind::Context.span(call.range()).label("in this call")),
+            );
+        let report = [Level::ERROR.primary_title("").element(snippet)];
+        // The title is left to the caller, who has its own way to say "error".
+        let rendered = Renderer::plain().render(&report);
+        let excerpt = rendered.split_once('\n').map_or("", |(_, excerpt)| excerpt).into();
+        Self { message: fault.message, excerpt, line, column }
+    }
+
+    /// What is wrong, without where.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The line and the column, both counted from one.
+    pub fn position(&self) -> (usize, usize) {
+        (self.line, self.column)
+    }
+}
+
+/// Ends a message about an unknown name with the known one that it is a slip of the finger from.
+pub(super) fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let allowed = (unknown.len() / 3).clamp(1, 3);
+    let similar = known.into_iter().filter(|name| name.len().abs_diff(unknown.len()) <= allowed);
+    match similar.map(|name| (strsim::osa_distance(unknown, name), name)).min() {
+        Some((distance, name)) if distance <= allowed && distance < unknown.len() => {
+            format!("; did you mean `{name}`?")
+        }
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,54 @@
+//! The text form of a graph. [`parse`] reads it, and a graph's `Display` writes it.
+//!
+//! ```
+//! use graphshot_ir::{Bindings, text};
+//!
+//! let source = "graph double(x: f32[3]) -> (y) { y = relu(2 * x) }";
+//! let graph = text::parse(source, "double.gsir".as_ref(), &Bindings::default())?;
+//! assert_eq!(graph.shape(graph.outputs()[0].value), [3]);
+//! # Ok::<(), text::ParseError>(())
+//! ```
+
+mod arguments;
+mod builder;
+mod builtins;
+mod error;
+mod item;
+mod names;
+mod number;
+mod ops;
+mod print;
+mod syntax;
+mod token;
+mod weights;
+
+use std::path::Path;
+
+pub use error::ParseError;
+
+use crate::{Bindings, Graph, Tensor, files};
+
+/// Reads a program. `path` names it in errors, and its weights are found beside it.
+pub fn parse(source: &str, path: &Path, bindings: &Bindings) -> Result<Graph, ParseError> {
+    parse_with(source, path, bindings, &|file| files::read(file).map_err(|e| e.to_string()))
+}
+
+/// Gives the named tensors of a file of weights, or says why it cannot.
+#[doc(hidden)]
+pub type ReadWeights<'a> = &'a dyn Fn(&Path) -> Result<Vec<(String, Tensor)>, String>;
+
+/// Like [`parse`], for a caller that knows more formats of weights than [`files`] does.
+#[doc(hidden)]
+pub fn parse_with(
+    source: &str,
+    path: &Path,
+    bindings: &Bindings,
+    read_weights: ReadWeights<'_>,
+) -> Result<Graph, ParseError> {
+    let source = source.strip_prefix('\u{feff}').unwrap_or(source);
+    let build = |program: syntax::Program| {
+        let weights = weights::Weights::new(path, program.weights.clone(), read_weights);
+        builder::build(&program, bindings, weights)
+    };
+    syntax::parse(source).and_then(build).map_err(|fault| ParseError::new(fault, source, path))
+}

@@ -1,0 +1,106 @@
+//! The tokens of the text form, and the quoting of names and strings.
+
+use std::fmt::{self, Write};
+
+use logos::Logos;
+
+use super::error::{Parsed, Span};
+use crate::DType;
+
+#[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
+#[logos(skip r"[ \t\r\n]+")]
+#[logos(skip(r"#[^\n]*", allow_greedy = true))]
+pub(super) enum Token {
+    #[regex(r"[A-Za-z_][A-Za-z0-9_.]*")]
+    Word,
+    #[regex(r"`([^`\\\n]|\\[^\n])*`")]
+    QuotedName,
+    #[regex(r"%[0-9]+")]
+    Temporary,
+    #[regex(r#""([^"\\\n]|\\[^\n])*""#)]
+    String,
+    #[regex(r"[0-9]+", priority = 3)]
+    Integer,
+    #[regex(r"([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?", priority = 2)]
+    Float,
+    #[regex(r"0x[0-9a-fA-F]+")]
+    Bits,
+    #[regex(r"[-+*/&|^!<>=(){}\[\],:?@]|->|[<>=!]=|\.\.\.")]
+    Symbol,
+    End,
+}
+
+/// Kept for control flow.
+pub(super) const KEYWORDS: [&str; 3] = ["while", "if", "else"];
+
+/// Whether a word can name a value only in backticks.
+pub(super) fn is_reserved(word: &str) -> bool {
+    ["true", "false", "nan", "inf", "_"].contains(&word)
+        || KEYWORDS.contains(&word)
+        || DType::from_name(word).is_some()
+}
+
+/// The tokens of `source`, the last of which is [`Token::End`].
+pub(super) fn tokenize(source: &str) -> Parsed<Vec<(Token, Span)>> {
+    let mut tokens = Vec::new();
+    for (token, range) in Token::lexer(source).spanned() {
+        let Ok(token) = token else {
+            let first = source[range.start..].chars().next().unwrap_or_default();
+            let span = Span { start: range.start, end: range.start + first.len_utf8() };
+            return Err(match first {
+                '"' | '`' => span.fault(format!("this {first} is not closed on its line")),
+                _ => span.fault(format!("unexpected character {first:?}")),
+            });
+        };
+        tokens.push((token, Span { start: range.start, end: range.end }));
+    }
+    let end = tokens.last().map_or(0, |(_, span)| span.end);
+    tokens.push((Token::End, Span { start: end, end }));
+    Ok(tokens)
+}
+
+/// The contents of a string or a quoted name.
+pub(super) fn unquote(quoted: &str, span: Span) -> Parsed<String> {
+    let (mut text, mut rest) = (String::new(), &quoted[1..quoted.len() - 1]);
+    while let Some((plain, escape)) = rest.split_once('\\') {
+        let (character, after) = unescape(escape)
+            .ok_or_else(|| span.fault(r#"unknown escape; there are \\, \", \` and \u{HEX}"#))?;
+        text.push_str(plain);
+        text.push(character);
+        rest = after;
+    }
+    Ok(text + rest)
+}
+
+fn unescape(escape: &str) -> Option<(char, &str)> {
+    if let Some(after) = escape.strip_prefix(['\\', '"', '`']) {
+        return Some((escape.chars().next()?, after));
+    }
+    let (digits, after) = escape.strip_prefix("u{")?.split_once('}')?;
+    Some((char::from_u32(u32::from_str_radix(digits, 16).ok()?)?, after))
+}
+
+/// Text between two of the given quotes.
+pub(super) struct Quoted<'a>(pub char, pub &'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(quote, text) = *self;
+        f.write_char(quote)?;
+        for c in text.chars() {
+            match c {
+                _ if c == quote || c == '\\' => write!(f, "\\{c}")?,
+                _ if c.is_control() => write!(f, "{}", c.escape_unicode())?,
+                _ => f.write_char(c)?,
+            }
+        }
+        f.write_char(quote)
+    }
+}
+
+/// A name as it is written: in backticks, unless it is a plain word.
+pub(super) fn spell(name: &str) -> String {
+    let mut lexer = Token::lexer(name);
+    let is_word = lexer.next() == Some(Ok(Token::Word)) && lexer.slice() == name;
+    if is_word && !is_reserved(name) { name.into() } else { Quoted('`', name).to_string() }
+}

@@ -1,0 +1,41 @@
+//! Finding weights by name. Each file is read once, and only when a weight in it is asked for.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::path::{self, Path, PathBuf};
+
+use super::ReadWeights;
+use super::error::suggestion;
+use crate::{Constant, Tensor, WeightSource};
+
+pub(super) struct Weights<'a> {
+    folder: &'a Path,
+    default_file: Option<String>,
+    read: ReadWeights<'a>,
+    files: HashMap<PathBuf, HashMap<String, Tensor>>,
+}
+
+impl<'a> Weights<'a> {
+    pub fn new(program: &'a Path, default_file: Option<String>, read: ReadWeights<'a>) -> Self {
+        let folder = program.parent().unwrap_or(Path::new(""));
+        Self { folder, default_file, read, files: HashMap::new() }
+    }
+
+    pub fn find(&mut self, name: &str, file: Option<&str>) -> Result<Constant, String> {
+        let file = file.or(self.default_file.as_deref()).ok_or(
+            "no file of weights is named; begin the program with `weights \"FILE.safetensors\"`",
+        )?;
+        let file = self.folder.join(file);
+        let tensors = match self.files.entry(file.clone()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert((self.read)(&file)?.into_iter().collect()),
+        };
+        let tensor = tensors.get(name).cloned().ok_or_else(|| {
+            let hint = suggestion(name, tensors.keys().map(String::as_str));
+            format!("{} has no tensor `{name}`{hint}", file.display())
+        })?;
+        // The printed graph may be saved in any folder.
+        let file = path::absolute(&file).unwrap_or(file);
+        Ok(Constant { tensor, source: Some(WeightSource { file, name: name.into() }) })
+    }
+}
