@@ -22,6 +22,18 @@ __device__ inline bf16 to_bf16(float x) {
   return narrow;
 }
 
+// Two numbers, rounded and packed into one word.
+__device__ inline unsigned to_f16_pair(float low, float high) {
+  unsigned pair;
+  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
+}
+__device__ inline unsigned to_bf16_pair(float low, float high) {
+  unsigned pair;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
+}
+
 // Unlike fmaxf and fminf, these pass NaN on. They hold -0.0 to be less than 0.0.
 __device__ inline float maximum(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
