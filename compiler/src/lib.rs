@@ -5,4 +5,6 @@ pub mod lower;
 #[doc(hidden)]
 pub mod nvrtc;
 #[doc(hidden)]
+pub mod onnx;
+#[doc(hidden)]
 pub mod rewrite;

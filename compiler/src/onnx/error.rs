@@ -1,0 +1,136 @@
+//! What can go wrong with an ONNX file.
+
+use std::path::PathBuf;
+use std::{fmt, io};
+
+use graphshot_ir::{BindError, TensorError, TypeError};
+
+use super::OPSETS;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ImportError {
+    #[error("cannot read {}: {error}", path.display())]
+    Read { path: PathBuf, error: io::Error },
+    #[error("{} is not a valid ONNX model: {reason}", path.display())]
+    Malformed { path: PathBuf, reason: String },
+    #[error(
+        "the model uses ONNX opset {0}, and graphshot reads {first} to {last}. Export it with one \
+         of those, or convert it with onnx.version_converter",
+        first = OPSETS.start(),
+        last = OPSETS.end()
+    )]
+    Opset(i64),
+    #[error(transparent)]
+    Bind(#[from] BindError),
+    #[error("--cut {name}: the model has no such tensor{}", suggest(similar))]
+    UnknownCut { name: String, similar: Vec<String> },
+    #[error(transparent)]
+    Nodes(Problems),
+}
+
+fn suggest(names: &[String]) -> String {
+    if names.is_empty() { String::new() } else { format!("; did you mean {}?", names.join(" or ")) }
+}
+
+/// Every node that cannot be imported, in the model's order.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Problems {
+    pub nodes: Vec<Problem>,
+    /// Tensors that the model could end at, so that it would need none of these nodes.
+    pub cuts: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Problem {
+    pub node: String,
+    /// The ONNX op, or "input" or "output".
+    pub op: String,
+    pub reason: String,
+    /// Whether this is valid ONNX that graphshot lacks, and not a fault in the file.
+    pub is_unsupported: bool,
+}
+
+impl std::error::Error for Problems {}
+
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = if self.nodes.len() == 1 { "" } else { "s" };
+        write!(f, "cannot import {} node{plural} of the model:", self.nodes.len())?;
+        for Problem { node, op, reason, is_unsupported } in &self.nodes {
+            let verdict = if *is_unsupported { "not supported" } else { "invalid" };
+            write!(f, "\n  {node} ({op}) is {verdict}: {reason}")?;
+        }
+        if !self.cuts.is_empty() {
+            let flags: Vec<_> = self.cuts.iter().map(|name| cut_flag(name)).collect();
+            write!(f, "\nTo compile the part of the model before that, add `{}`", flags.join(" "))?;
+        }
+        Ok(())
+    }
+}
+
+/// A flag that can be pasted into a shell.
+fn cut_flag(name: &str) -> String {
+    if name.chars().all(|c| c.is_alphanumeric() || "_./:".contains(c)) {
+        format!("--cut {name}")
+    } else {
+        format!("--cut='{}'", name.replace('\'', r"'\''"))
+    }
+}
+
+/// A problem, before it is known which node to blame.
+#[derive(Debug)]
+pub(super) enum Refusal {
+    Invalid(String),
+    Unsupported(String),
+}
+
+pub(super) type Lowered<T> = Result<T, Refusal>;
+
+impl Refusal {
+    pub fn at(self, node: &str, op: &str) -> Problem {
+        let is_unsupported = matches!(self, Self::Unsupported(_));
+        let (Self::Invalid(reason) | Self::Unsupported(reason)) = self;
+        Problem { node: node.into(), op: op.into(), reason, is_unsupported }
+    }
+
+    /// Says which part of the node is at fault.
+    pub fn within(mut self, part: &str) -> Self {
+        let (Self::Invalid(reason) | Self::Unsupported(reason)) = &mut self;
+        *reason = format!("{part}: {reason}");
+        self
+    }
+}
+
+impl From<TypeError> for Refusal {
+    fn from(error: TypeError) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl From<TensorError> for Refusal {
+    fn from(error: TensorError) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+macro_rules! invalid {
+    ($($reason:tt)+) => { $crate::onnx::error::Refusal::Invalid(format!($($reason)+)) };
+}
+
+macro_rules! unsupported {
+    ($($reason:tt)+) => { $crate::onnx::error::Refusal::Unsupported(format!($($reason)+)) };
+}
+
+/// Refuses the node as invalid, unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($reason:tt)+) => {
+        if !$condition {
+            return Err($crate::onnx::error::invalid!($($reason)+));
+        }
+    };
+}
+
+pub(super) use {invalid, require, unsupported};

@@ -1,0 +1,140 @@
+//! Attention and rotary embeddings, in plain ops.
+
+use graphshot_ir::{Binary, DType, Reduction, Unary};
+
+use super::Results;
+use super::activation::softmax;
+use crate::onnx::error::{Lowered, invalid, require};
+use crate::onnx::site::{Site, size};
+use crate::onnx::val::{Built, Val};
+
+/// From `[batch, tokens, hidden]` to `[batch, heads, tokens, size]`, unless it is that already.
+fn split_heads<'a>(s: Site<'a>, x: Val<'a>, attribute: &str) -> Built<'a> {
+    let Ok([_, _, hidden]) = x.dims() else { return x.dims::<4>().map(|_| x) };
+    let heads = s.count(attribute)?;
+    require!(hidden.is_multiple_of(heads), "{heads} heads do not divide {}", x.ty());
+    x.reshape_axes(2..3, &[heads, hidden / heads])?.swap_axes(1, 2)
+}
+
+/// Undoes `split_heads` of a value with the rank of `original`.
+fn merge_heads<'a>(x: Val<'a>, original: Val) -> Built<'a> {
+    let [batch, heads, tokens, size] = x.dims()?;
+    if original.rank() == 4 {
+        Ok(x)
+    } else {
+        x.swap_axes(1, 2)?.reshape(&[batch, tokens, heads * size])
+    }
+}
+
+pub fn attention(s: Site) -> Results {
+    let queries = split_heads(s, s.input(0)?, "q_num_heads")?;
+    let with_past = |new: usize, past: usize| {
+        let new = split_heads(s, s.input(new)?, "kv_num_heads")?;
+        s.optional(past).map_or(Ok(new), |past| past.concat(2, &[new]))
+    };
+    let (keys, values) = (with_past(1, 4)?, with_past(2, 5)?);
+    let ([_, heads, _, depth], [_, key_heads, _, _]) = (queries.dims()?, keys.dims()?);
+    require!(
+        key_heads > 0 && heads.is_multiple_of(key_heads),
+        "{key_heads} heads of keys do not divide {heads} heads of queries"
+    );
+
+    // Both factors take a share of the scale, which keeps a product of 16-bit floats in range.
+    let scale = s.optional_float("scale")?.unwrap_or(1.0 / (depth as f64).sqrt());
+    let share = scale.abs().sqrt();
+    let shared_keys = keys.scaled(share)?.stretch(1, heads / key_heads)?.swap_axes(2, 3)?;
+    let product = queries.scaled(share.copysign(scale))?.matmul(shared_keys)?.widen()?;
+    let capped = match s.float("softcap", 0.0)? {
+        cap if cap > 0.0 => product.over(cap)?.unary(Unary::Tanh)?.times(cap)?,
+        _ => product,
+    };
+    let bias = bias(s, product)?;
+    let biased = bias.map_or(Ok(capped), |bias| capped.plus(bias))?;
+    require!(biased.shape() == product.shape(), "the mask must broadcast to {}", product.ty());
+    let wants_f64 = s.dtype("softmax_precision")? == Some(DType::F64);
+    let mut weights = softmax(if wants_f64 { biased.cast(DType::F64)? } else { biased }, 3)?;
+    if let Some(bias) = bias {
+        // A query with no key to attend to gives zeros.
+        let best = bias.reduce(Reduction::Max, &[bias.rank() - 1])?;
+        weights = best.binary(Binary::Ne, f64::NEG_INFINITY)?.select(weights, 0.0)?;
+    }
+    let mixed = weights.cast(values.dtype())?.matmul(values.stretch(1, heads / key_heads)?)?;
+
+    let stages = [product, capped, biased, weights];
+    let shown = stages.get(size(s.int("qk_matmul_output_mode", 0)?)?);
+    let shown = shown.ok_or(invalid!("its qk_matmul_output_mode must be 0 to 3"))?;
+    let dtype = queries.dtype();
+    Ok(vec![merge_heads(mixed, s.input(0)?)?.cast(dtype)?, keys, values, shown.cast(dtype)?])
+}
+
+/// What is added to the scores: the mask, and -inf wherever a query may not look.
+fn bias<'a>(s: Site<'a>, scores: Val<'a>) -> Lowered<Option<Val<'a>>> {
+    let (mut bias, mut allowed) = (None, visibility(s, scores)?);
+    if let Some(mask) = s.optional(3) {
+        let last = mask.axis(-1)?;
+        let missing = [0, scores.shape()[3].saturating_sub(mask.shape()[last])];
+        if mask.dtype() == DType::Bool {
+            allowed.push(mask.pad_axis(last, missing, 0.0)?);
+        } else {
+            bias = Some(mask.cast(scores.dtype())?.pad_axis(last, missing, f64::NEG_INFINITY)?);
+        }
+    }
+    for condition in allowed {
+        bias = Some(condition.select(bias.unwrap_or(scores.like(0.0)), f64::NEG_INFINITY)?);
+    }
+    Ok(bias)
+}
+
+/// The conditions that causality, a sliding window and padded keys set.
+fn visibility<'a>(s: Site<'a>, scores: Val<'a>) -> Results<'a> {
+    let [batch, _, tokens, _] = scores.dims()?;
+    let (mut query, key, mut conditions) = (scores.positions(2)?, scores.positions(3)?, Vec::new());
+    if let Some(past) = s.optional(4) {
+        query = query.plus(past.dims::<4>()?[2] as f64)?;
+    } else if let Some(lengths) = s.optional(6) {
+        query = query.plus(lengths.reshape(&[batch, 1, 1, 1])?.minus(tokens as f64)?)?;
+    }
+    if let Some(lengths) = s.optional(6) {
+        conditions.push(key.binary(Binary::Lt, lengths.reshape(&[batch, 1, 1, 1])?)?);
+    }
+    let ahead = if s.flag("is_causal", false)? { 0 } else { s.int("right_window_size", -1)? };
+    for (distance, limit) in [([key, query], ahead), ([query, key], s.int("left_window_size", -1)?)]
+    {
+        if limit >= 0 {
+            conditions.push(distance[0].minus(distance[1])?.binary(Binary::Le, limit as f64)?);
+        }
+    }
+    Ok(conditions)
+}
+
+pub fn rotary_embedding<'a>(s: Site<'a>, input: Val<'a>) -> Built<'a> {
+    let x = split_heads(s, input, "num_heads")?;
+    let [_, _, _, depth] = x.dims()?;
+    let rotated = match size(s.int("rotary_embedding_dim", 0)?)? {
+        0 => depth,
+        rotated => rotated,
+    };
+    require!(rotated <= depth && rotated.is_multiple_of(2), "it cannot pair {rotated} of {depth}");
+    let half = rotated / 2;
+    let table = |index| {
+        let table = s.input(index)?;
+        let rows = s.optional(3).map_or(Ok(table), |positions| table.gather(0, positions))?;
+        let [batch, tokens, _] = rows.dims()?;
+        rows.reshape(&[batch, 1, tokens, half])?.widen()
+    };
+    let (cos, sin, interleaved) = (table(1)?, table(2)?, s.flag("interleaved", false)?);
+    let (second, step) = if interleaved { (1, 2) } else { (half, 1) };
+    let (a, b) = (x.slice(3, 0, step, half)?, x.slice(3, second, step, half)?);
+    let real = a.times(cos)?.minus(b.times(sin)?)?;
+    let imaginary = a.times(sin)?.plus(b.times(cos)?)?;
+    let mut result = if interleaved {
+        let [real, imaginary] = [real, imaginary].map(|part| part.reshape_axes(4..4, &[1]));
+        real?.concat(4, &[imaginary?])?.reshape_axes(3..5, &[rotated])?
+    } else {
+        real.concat(3, &[imaginary])?
+    };
+    if rotated < depth {
+        result = result.concat(3, &[x.slice(3, rotated, 1, depth - rotated)?])?;
+    }
+    merge_heads(result, input)
+}

@@ -1,0 +1,147 @@
+//! Ops that read or write at positions, which may be known only at run time.
+
+use graphshot_ir::{Binary, DType, Op, Reduction, row_major_strides};
+
+use crate::onnx::error::require;
+use crate::onnx::site::{Site, size};
+use crate::onnx::val::{Built, Val, axis_among};
+
+pub fn gather(s: Site) -> Built {
+    let (x, indices, axis) = (s.input(0)?, s.input(1)?, s.axis(0)?);
+    if indices.elements() != 1 || !indices.is_constant() {
+        return x.gather(axis, indices);
+    }
+    // One known index is a slice, which needs no check at run time.
+    let (index, extent) = (s.known_int(1)?, x.shape()[axis] as i64);
+    require!(
+        (-extent..extent).contains(&index),
+        "the index {index} leaves axis {axis} of {}",
+        x.ty()
+    );
+    let picked = x.slice(axis, index.rem_euclid(extent) as usize, 1, 1)?;
+    picked.reshape_axes(axis..axis + 1, &indices.shape())
+}
+
+/// The position that each tuple on the last axis of `tuples` has in a flattened array of `extents`.
+fn flat_positions<'a>(tuples: Val<'a>, extents: &[usize]) -> Built<'a> {
+    let last = tuples.rank() - 1;
+    let mut total = tuples.builder.scalar(DType::I64, 0.0).broadcast(&tuples.shape()[..last])?;
+    for (at, (&extent, stride)) in extents.iter().zip(row_major_strides(extents)).enumerate() {
+        let index = tuples.slice(last, at, 1, 1)?.squeeze(&[last])?;
+        let step = index.apply(Op::WrapIndex { extent }, &[])?.scaled(stride as f64)?;
+        total = if at == 0 { step } else { total.plus(step)? };
+    }
+    Ok(total)
+}
+
+pub fn gather_nd(s: Site) -> Built {
+    let (x, tuples, batch_rank) = (s.input(0)?, s.input(1)?, size(s.int("batch_dims", 0)?)?);
+    let (shape, tuples_shape) = (x.shape(), tuples.shape_from_rank(batch_rank + 1)?);
+    let end = batch_rank + tuples_shape[tuples_shape.len() - 1];
+    let fits = end <= shape.len() && shape[..batch_rank] == tuples_shape[..batch_rank];
+    require!(fits, "the indices {} do not fit {}", tuples.ty(), x.ty());
+    let mut rows = flat_positions(tuples, &shape[batch_rank..end])?;
+    for (axis, &stride) in row_major_strides(&shape[..end])[..batch_rank].iter().enumerate() {
+        rows = rows.plus(rows.positions(axis)?.scaled(stride as f64)?)?;
+    }
+    x.reshape_axes(0..end, &[shape[..end].iter().product()])?.gather(0, rows)
+}
+
+/// Scatters with the node's reduction.
+fn scatter<'a>(s: Site<'a>, x: Val<'a>, axis: usize, indices: Val<'a>, new: Val<'a>) -> Built<'a> {
+    let reductions = [
+        ("none", None),
+        ("add", Some(Reduction::Sum)),
+        ("mean", Some(Reduction::Sum)),
+        ("mul", Some(Reduction::Prod)),
+        ("max", Some(Reduction::Max)),
+        ("min", Some(Reduction::Min)),
+    ];
+    let combine = match s.choice("reduction", &reductions)? {
+        Some(Reduction::Sum) if x.dtype() == DType::Bool => Some(Reduction::Max),
+        Some(Reduction::Prod) if x.dtype() == DType::Bool => Some(Reduction::Min),
+        combine => combine,
+    };
+    let op = Op::Scatter { axis, combine };
+    if s.text("reduction")? != Some("mean") {
+        return x.apply(op, &[indices, new]);
+    }
+    let wide = if x.dtype().is_float() { x.dtype().arithmetic() } else { DType::I64 };
+    let sums = x.cast(wide)?.apply(op.clone(), &[indices, new.cast(wide)?])?;
+    let ones = |like: Val| sums.like(1.0).broadcast(&like.shape());
+    sums.over(ones(x)?.apply(op, &[indices, ones(new)?])?)?.cast(x.dtype())
+}
+
+pub fn scatter_elements(s: Site) -> Built {
+    scatter(s, s.input(0)?, s.axis(0)?, s.input(1)?, s.input(2)?)
+}
+
+pub fn scatter_nd(s: Site) -> Built {
+    let (x, tuples, updates) = (s.input(0)?, s.input(1)?, s.input(2)?);
+    let (shape, mut list) = (x.shape(), tuples.shape_from_rank(1)?);
+    let depth = list.remove(list.len() - 1);
+    let fits = depth <= shape.len() && updates.shape() == [&list, &shape[depth..]].concat();
+    require!(fits, "{} at {} does not fit {}", updates.ty(), tuples.ty(), x.ty());
+    let [count, rows, width] =
+        [&list, &shape[..depth], &shape[depth..]].map(|e| e.iter().product());
+    let targets = flat_positions(tuples, &shape[..depth])?.reshape(&[count, 1])?;
+    let (targets, updates) =
+        (targets.broadcast(&[count, width])?, updates.reshape(&[count, width])?);
+    scatter(s, x.reshape(&[rows, width])?, 0, targets, updates)?.reshape(&shape)
+}
+
+pub fn tensor_scatter(s: Site) -> Built {
+    let (cache, update, axis) = (s.input(0)?, s.input(1)?, s.axis(-2)?);
+    require!(update.rank() == cache.rank(), "{} does not fit {}", update.ty(), cache.ty());
+    let mut targets = update.positions(axis)?;
+    if let Some(starts) = s.optional(2) {
+        targets = targets.plus(starts.along(0, update)?)?;
+    }
+    if s.choice("mode", &[("linear", false), ("circular", true)])? {
+        targets = targets.binary(Binary::Rem, cache.shape()[axis] as f64)?;
+    }
+    cache.apply(Op::Scatter { axis, combine: None }, &[targets.broadcast(&update.shape())?, update])
+}
+
+pub fn reverse_sequence(s: Site) -> Built {
+    let x = s.input(0)?;
+    let (batch, time) = (x.axis(s.int("batch_axis", 1)?)?, x.axis(s.int("time_axis", 0)?)?);
+    let (lengths, step) = (s.input(1)?.along(batch, x)?, x.positions(time)?);
+    let mirrored = lengths.minus(1.0)?.minus(step)?;
+    let sources = step.binary(Binary::Lt, lengths)?.select(mirrored, step)?;
+    x.gather_elements(time, sources.broadcast(&x.shape())?)
+}
+
+pub fn one_hot(s: Site) -> Built {
+    let (indices, levels) = (s.input(0)?.cast(DType::I64)?, s.input(2)?.reshape(&[2])?);
+    let depth = size(s.known_float(1)? as i64)?;
+    let axis = axis_among(s.int("axis", -1)?, indices.rank() + 1)?;
+    let mut shape = indices.shape();
+    shape.insert(axis, depth);
+    let mut hot = indices.reshape_axes(axis..axis, &[1])?;
+    if s.opset >= 11 {
+        hot = hot.binary(Binary::Lt, 0.0)?.select(hot.plus(depth as f64)?, hot)?;
+    }
+    let level = |at| levels.slice(0, at, 1, 1)?.reshape(&[]);
+    s.builder.positions(&shape, axis)?.binary(Binary::Eq, hot)?.select(level(1)?, level(0)?)
+}
+
+/// Column minus row, over the last two axes.
+fn diagonals(x: Val) -> Built {
+    let rank = x.shape_from_rank(2)?.len();
+    x.positions(rank - 1)?.minus(x.positions(rank - 2)?)
+}
+
+pub fn triangle(s: Site) -> Built {
+    let x = s.input(0)?;
+    let edge = s.optional(1).unwrap_or(s.builder.scalar(DType::I64, 0.0)).reshape(&[])?;
+    let keeps = if s.flag("upper", true)? { Binary::Ge } else { Binary::Le };
+    diagonals(x)?.binary(keeps, edge)?.select(x, 0.0)
+}
+
+pub fn eye_like(s: Site) -> Built {
+    let x = s.input(0)?;
+    x.dims::<2>()?;
+    let ones = diagonals(x)?.binary(Binary::Eq, s.int("k", 0)? as f64)?;
+    ones.cast(s.dtype("dtype")?.unwrap_or(x.dtype()))
+}

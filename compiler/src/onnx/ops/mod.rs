@@ -1,0 +1,297 @@
+//! The table of ONNX ops. It drives the importer, and docs/onnx.md is generated from it.
+
+mod activation;
+mod attention;
+mod einsum;
+mod elementwise;
+mod index;
+mod loss;
+mod norm;
+mod product;
+mod reduce;
+mod resize;
+mod sample;
+mod shape;
+mod window;
+
+use graphshot_ir::{Binary as B, Reduction as R, Unary as U};
+
+use super::error::{Lowered, invalid, require, unsupported};
+use super::site::Site;
+use super::val::{Built, Val};
+use Lower::{Binary, Branch, Float, Many, One, Unary, Variadic};
+
+type Results<'a> = Lowered<Vec<Val<'a>>>;
+
+/// How an op becomes IR.
+#[derive(Clone, Copy)]
+pub enum Lower {
+    Unary(U),
+    Binary(B),
+    /// Combines any number of inputs.
+    Variadic(B),
+    /// A formula of the first input. 16-bit floats go through it in f32, and round once.
+    Float(for<'a> fn(Site<'a>, Val<'a>) -> Built<'a>),
+    One(fn(Site) -> Built),
+    Many(fn(Site) -> Results),
+    /// Inlines a subgraph, which only the walk can do.
+    Branch,
+}
+
+impl Lower {
+    pub fn apply(self, s: Site) -> Results {
+        let result = match self {
+            Unary(op) => s.input(0)?.unary(op),
+            Binary(op) => s.input(0)?.binary(op, s.input(1)?),
+            Variadic(op) => elementwise::fold(s, op),
+            Float(formula) => {
+                let x = s.input(0)?;
+                require!(x.dtype().is_float(), "it takes floats, not {}", x.ty());
+                x.widened(|x| formula(s, x))
+            }
+            One(lower) => lower(s),
+            Many(lower) => return lower(s),
+            Branch => Err(invalid!("it needs its branches")),
+        };
+        Ok(vec![result?])
+    }
+}
+
+pub fn find(op: &str) -> Lowered<Lower> {
+    let mut rows = SUPPORTED.iter().flat_map(|(_, rows)| rows.iter());
+    if let Some(&(_, lower)) = rows.find(|(name, _)| *name == op) {
+        return Ok(lower);
+    }
+    let known = REFUSED.iter().find(|(ops, _)| ops.contains(&op)).map(|&(_, reason)| reason);
+    Err(unsupported!("{}", known.unwrap_or(NOT_IMPLEMENTED)))
+}
+
+const NOT_IMPLEMENTED: &str =
+    "graphshot does not have this op. Export the model with it written in simpler ones";
+
+/// Ops by topic.
+pub const SUPPORTED: &[(&str, &[(&str, Lower)])] = &[
+    ("Arithmetic", ARITHMETIC),
+    ("Logic and bits", LOGIC),
+    ("Activations", ACTIVATIONS),
+    ("Products", PRODUCTS),
+    ("Convolution, pooling and sampling", WINDOWS),
+    ("Normalisation", NORMS),
+    ("Reductions and losses", REDUCTIONS),
+    ("Shapes and constants", SHAPES),
+    ("Indexing", INDEXING),
+    ("Control flow", &[("If", Branch)]),
+];
+
+/// Ops that are refused for a reason of their own, which ends with the way out.
+pub const REFUSED: &[(&[&str], &str)] = &[
+    (
+        &["Compress", "NonMaxSuppression", "NonZero", "Unique"],
+        "its result's shape depends on the data. End the model before it with --cut",
+    ),
+    (
+        &[
+            "ConvInteger",
+            "DequantizeLinear",
+            "DequantizePacked",
+            "DynamicQuantizeLinear",
+            "MatMulInteger",
+            "QLinearConv",
+            "QLinearMatMul",
+            "QuantizeLinear",
+        ],
+        "graphshot does not run quantized models. Use the float model, with --precision f16",
+    ),
+    (
+        &["GRU", "LSTM", "Loop", "RNN", "Scan"],
+        "graphshot does not import loops. Export one step, or unroll the loop",
+    ),
+    (
+        &[
+            "Bernoulli",
+            "Multinomial",
+            "RandomNormal",
+            "RandomNormalLike",
+            "RandomUniform",
+            "RandomUniformLike",
+        ],
+        "a plan gives the same result on every run. Pass the random numbers in as an input",
+    ),
+];
+
+const ARITHMETIC: &[(&str, Lower)] = &[
+    ("Abs", Unary(U::Abs)),
+    ("Acos", Unary(U::Acos)),
+    ("Acosh", Unary(U::Acosh)),
+    ("Add", Binary(B::Add)),
+    ("Asin", Unary(U::Asin)),
+    ("Asinh", Unary(U::Asinh)),
+    ("Atan", Unary(U::Atan)),
+    ("Atanh", Unary(U::Atanh)),
+    ("Cast", One(elementwise::cast)),
+    ("CastLike", One(|s| s.input(0)?.cast(s.input(1)?.dtype()))),
+    ("Ceil", Unary(U::Ceil)),
+    ("Cos", Unary(U::Cos)),
+    ("Cosh", Unary(U::Cosh)),
+    ("Div", Binary(B::Div)),
+    ("Erf", Unary(U::Erf)),
+    ("Exp", Unary(U::Exp)),
+    ("Expm1", Unary(U::Expm1)),
+    ("Floor", Unary(U::Floor)),
+    ("Log", Unary(U::Log)),
+    ("Log1p", Unary(U::Log1p)),
+    ("Max", Variadic(B::Max)),
+    ("Mean", One(elementwise::mean)),
+    ("Min", Variadic(B::Min)),
+    ("Mod", One(elementwise::modulo)),
+    ("Mul", Binary(B::Mul)),
+    ("Neg", Unary(U::Neg)),
+    ("Pow", One(elementwise::pow)),
+    ("Reciprocal", One(|s| s.input(0)?.reciprocal())),
+    ("Round", Unary(U::Round)),
+    ("Sign", Unary(U::Sign)),
+    ("Sin", Unary(U::Sin)),
+    ("Sinh", Unary(U::Sinh)),
+    ("Sqrt", Unary(U::Sqrt)),
+    ("Sub", Binary(B::Sub)),
+    ("Sum", Variadic(B::Add)),
+    ("Tan", Unary(U::Tan)),
+];
+
+const LOGIC: &[(&str, Lower)] = &[
+    ("And", Binary(B::And)),
+    ("BitShift", One(elementwise::shift)),
+    ("BitwiseAnd", Binary(B::And)),
+    ("BitwiseNot", Unary(U::Not)),
+    ("BitwiseOr", Binary(B::Or)),
+    ("BitwiseXor", Binary(B::Xor)),
+    ("Equal", Binary(B::Eq)),
+    ("Greater", Binary(B::Gt)),
+    ("GreaterOrEqual", Binary(B::Ge)),
+    ("IsInf", One(elementwise::is_infinite)),
+    ("IsNaN", One(|s| s.input(0)?.binary(B::Ne, s.input(0)?))),
+    ("Less", Binary(B::Lt)),
+    ("LessOrEqual", Binary(B::Le)),
+    ("Not", Unary(U::Not)),
+    ("Or", Binary(B::Or)),
+    ("Where", One(|s| s.input(0)?.select(s.input(1)?, s.input(2)?))),
+    ("Xor", Binary(B::Xor)),
+];
+
+const ACTIVATIONS: &[(&str, Lower)] = &[
+    ("Celu", Float(activation::celu)),
+    ("Clip", One(activation::clip)),
+    ("Dropout", Many(activation::dropout)),
+    ("Elu", Float(|s, x| activation::elu(x, s.float("alpha", 1.0)?))),
+    ("GeGLU", Float(|s, x| activation::gelu(s, x)?.times(s.input(1)?.widen()?))),
+    ("Gelu", One(|s| activation::gelu(s, s.input(0)?))),
+    ("HardSigmoid", Float(activation::hard_sigmoid)),
+    ("HardSwish", Float(|_, x| x.times(x.times(1.0 / 6.0)?.plus(0.5)?.clip(0.0, 1.0)?))),
+    ("Hardmax", One(|s| activation::over_classes(s, activation::hardmax))),
+    ("LeakyRelu", Float(|s, x| activation::leaky(x, x.like(s.float("alpha", 0.01)?)))),
+    ("LogSoftmax", One(|s| activation::over_classes(s, activation::log_softmax))),
+    ("Mish", Float(|_, x| x.times(activation::softplus(x)?.unary(U::Tanh)?))),
+    ("PRelu", One(|s| activation::leaky(s.input(0)?, s.input(1)?))),
+    ("Relu", Unary(U::Relu)),
+    ("Selu", Float(activation::selu)),
+    ("Shrink", One(activation::shrink)),
+    ("Sigmoid", Unary(U::Sigmoid)),
+    ("Softmax", One(|s| activation::over_classes(s, activation::softmax))),
+    ("Softplus", Float(|_, x| activation::softplus(x))),
+    ("Softsign", Float(|_, x| x.over(x.unary(U::Abs)?.plus(1.0)?))),
+    ("SwiGLU", Float(|s, x| activation::swish(s, x)?.times(s.input(1)?.widen()?))),
+    ("Swish", Float(activation::swish)),
+    ("Tanh", Unary(U::Tanh)),
+    ("ThresholdedRelu", Float(|s, x| x.binary(B::Gt, s.float("alpha", 1.0)?)?.select(x, 0.0))),
+];
+
+const PRODUCTS: &[(&str, Lower)] = &[
+    ("Attention", Many(attention::attention)),
+    ("Einsum", One(einsum::einsum)),
+    ("Gemm", One(product::gemm)),
+    ("MatMul", One(|s| product::matmul(s.input(0)?, s.input(1)?))),
+    ("RotaryEmbedding", Float(attention::rotary_embedding)),
+];
+
+const WINDOWS: &[(&str, Lower)] = &[
+    ("AveragePool", One(window::average_pool)),
+    ("Conv", One(window::conv)),
+    ("ConvTranspose", One(window::conv_transpose)),
+    ("GlobalAveragePool", One(|s| window::global(s.input(0)?, Val::mean))),
+    ("GlobalLpPool", Float(window::global_lp_pool)),
+    ("GlobalMaxPool", One(|s| window::global(s.input(0)?, |x, axes| x.reduce(R::Max, axes)))),
+    ("GridSample", Float(sample::grid_sample)),
+    ("LpPool", Float(window::lp_pool)),
+    ("MaxPool", Many(window::max_pool)),
+    ("MaxUnpool", One(window::max_unpool)),
+    ("Resize", One(resize::resize)),
+    ("Upsample", One(resize::resize)),
+];
+
+const NORMS: &[(&str, Lower)] = &[
+    ("BatchNormalization", One(norm::batch)),
+    ("GroupNormalization", Float(norm::group)),
+    ("InstanceNormalization", Float(norm::instance)),
+    ("LRN", Float(norm::local_response)),
+    ("LayerNormalization", Many(norm::layer)),
+    ("LpNormalization", Float(norm::lp)),
+    ("MeanVarianceNormalization", Float(norm::mean_variance)),
+    ("RMSNormalization", One(norm::root_mean_square)),
+];
+
+const REDUCTIONS: &[(&str, Lower)] = &[
+    ("ArgMax", One(|s| reduce::arg_extreme(s, true))),
+    ("ArgMin", One(|s| reduce::arg_extreme(s, false))),
+    ("CumProd", One(|s| reduce::scan(s, R::Prod))),
+    ("CumSum", One(|s| reduce::scan(s, R::Sum))),
+    ("NegativeLogLikelihoodLoss", Float(loss::negative_log_likelihood)),
+    ("ReduceL1", One(|s| reduce::composed(s, |x, axes| x.unary(U::Abs)?.sum(axes)))),
+    ("ReduceL2", One(|s| reduce::real(s, |x, axes| x.squared()?.sum(axes)?.unary(U::Sqrt)))),
+    ("ReduceLogSum", One(|s| reduce::real(s, |x, axes| x.sum(axes)?.unary(U::Log)))),
+    ("ReduceLogSumExp", One(|s| reduce::real(s, reduce::log_sum_exp))),
+    ("ReduceMax", One(|s| reduce::plain(s, R::Max))),
+    ("ReduceMean", One(|s| reduce::over_axes(s, Val::mean))),
+    ("ReduceMin", One(|s| reduce::plain(s, R::Min))),
+    ("ReduceProd", One(|s| reduce::plain(s, R::Prod))),
+    ("ReduceSum", One(|s| reduce::plain(s, R::Sum))),
+    ("ReduceSumSquare", One(|s| reduce::composed(s, |x, axes| x.squared()?.sum(axes)))),
+    ("SoftmaxCrossEntropyLoss", Many(loss::softmax_cross_entropy)),
+    ("TopK", Many(reduce::top_k)),
+];
+
+const SHAPES: &[(&str, Lower)] = &[
+    ("CenterCropPad", One(shape::center_crop_pad)),
+    ("Concat", One(shape::concat)),
+    ("Constant", One(shape::constant)),
+    ("ConstantOfShape", One(shape::constant_of_shape)),
+    ("DepthToSpace", One(shape::depth_to_space)),
+    ("Expand", One(shape::expand)),
+    ("EyeLike", One(index::eye_like)),
+    ("Flatten", One(shape::flatten)),
+    ("Identity", One(|s| s.input(0))),
+    ("Pad", One(shape::pad)),
+    ("Range", One(shape::range)),
+    ("Reshape", One(shape::reshape)),
+    ("Shape", One(shape::shape)),
+    ("Size", One(shape::element_count)),
+    ("Slice", One(shape::slice)),
+    ("SpaceToDepth", One(shape::space_to_depth)),
+    ("Split", Many(shape::split)),
+    ("Squeeze", One(shape::squeeze)),
+    ("Tile", One(shape::tile)),
+    ("Transpose", One(shape::transpose)),
+    ("Unsqueeze", One(shape::unsqueeze)),
+];
+
+const INDEXING: &[(&str, Lower)] = &[
+    ("Gather", One(index::gather)),
+    ("GatherElements", One(|s| s.input(0)?.gather_elements(s.axis(0)?, s.input(1)?))),
+    ("GatherND", One(index::gather_nd)),
+    ("OneHot", One(index::one_hot)),
+    ("ReverseSequence", One(index::reverse_sequence)),
+    ("Scatter", One(index::scatter_elements)),
+    ("ScatterElements", One(index::scatter_elements)),
+    ("ScatterND", One(index::scatter_nd)),
+    ("TensorScatter", One(index::tensor_scatter)),
+    ("Trilu", One(index::triangle)),
+];

@@ -1,0 +1,293 @@
+//! Importing nodes in order, with functions and constant branches inlined.
+//!
+//! A node that fails leaves its results unknown, and the walk goes on, so that one error can list
+//! every op that is not supported.
+
+use std::collections::{HashMap, HashSet};
+
+use graphshot_ir::{Constant, Op, Origin, Value, WeightSource};
+
+use super::OPSETS;
+use super::error::{Lowered, Problem, invalid, require, unsupported};
+use super::ops;
+use super::proto::{self, AttributeKind, is_standard, standard_version};
+use super::site::{NamedAttribute, Site};
+use super::val::{Builder, Val};
+use super::weights::Weights;
+
+const MAX_DEPTH: usize = 64;
+/// Functions that call each other twice over can stand for more nodes than memory holds.
+const MAX_NODES: usize = 1 << 20;
+/// Weights with more elements are printed by name.
+const MAX_PRINTED: usize = 8;
+
+/// What a name stands for.
+#[derive(Clone, Copy)]
+pub enum Slot<'m> {
+    Ready(Value),
+    /// An initializer that nothing has read yet.
+    Stored(&'m proto::Tensor),
+    /// An optional input of a function that its caller left out.
+    Absent,
+    /// A value that a problem has left unknown.
+    Unknown,
+}
+
+/// The names of the model's graph, or of one call of a function.
+#[derive(Default)]
+pub struct Scope<'m> {
+    pub slots: HashMap<&'m str, Slot<'m>>,
+    pub opset: i64,
+    /// Goes before the names of nodes and values.
+    prefix: String,
+    arguments: Vec<NamedAttribute<'m>>,
+    depth: usize,
+}
+
+impl<'m> Scope<'m> {
+    pub fn store(&mut self, initializers: &'m [proto::Tensor]) {
+        self.slots.extend(initializers.iter().map(|t| (t.name.as_str(), Slot::Stored(t))));
+    }
+
+    /// The node's attributes, with references to the caller's resolved.
+    fn attributes(&self, node: &'m proto::Node) -> Vec<NamedAttribute<'m>> {
+        let resolve = |attribute: &'m proto::Attribute| {
+            if attribute.reference.is_empty() {
+                return Some((attribute.name.as_str(), attribute));
+            }
+            let (_, given) =
+                self.arguments.iter().find(|(name, _)| *name == attribute.reference)?;
+            Some((attribute.name.as_str(), *given))
+        };
+        node.attributes.iter().filter_map(resolve).collect()
+    }
+}
+
+pub struct Walk<'m> {
+    pub builder: &'m Builder,
+    pub problems: Vec<Problem>,
+    /// The computed tensors of the model's graph that the nodes with unknown results read.
+    pub frontier: Vec<String>,
+    weights: &'m Weights<'m>,
+    functions: HashMap<[&'m str; 3], &'m proto::Function>,
+    value_names: HashSet<String>,
+    visited: usize,
+}
+
+impl<'m> Walk<'m> {
+    pub fn new(model: &'m proto::Model, builder: &'m Builder, weights: &'m Weights<'m>) -> Self {
+        let functions = model.functions.iter().map(|f| ([&*f.domain, &f.name, &f.overload], f));
+        let inputs = model.graph.iter().flat_map(|graph| &graph.inputs);
+        let stored = model.graph.iter().flat_map(|graph| &graph.initializers);
+        let stored: HashSet<_> = stored.map(|tensor| &tensor.name).collect();
+        let inputs = inputs.map(|input| &input.name).filter(|name| !stored.contains(name));
+        Self {
+            builder,
+            problems: Vec::new(),
+            frontier: Vec::new(),
+            weights,
+            functions: functions.collect(),
+            value_names: inputs.cloned().collect(),
+            visited: 0,
+        }
+    }
+
+    /// Imports the nodes, and returns what `outputs` stand for.
+    pub fn run(
+        &mut self,
+        scope: &mut Scope<'m>,
+        nodes: &'m [proto::Node],
+        outputs: &[&'m str],
+    ) -> Vec<Slot<'m>> {
+        for node in needed(nodes, outputs).0 {
+            let name = format!("{}{}", scope.prefix, label(node));
+            let results = self.node(scope, node, &name).unwrap_or_else(|refusal| {
+                self.report(refusal.at(&name, &qualified_op(node)));
+                Vec::new()
+            });
+            if scope.depth == 0 && !matches!(results.first(), Some(Slot::Ready(_))) {
+                self.extend_frontier(scope, node);
+            }
+            for (index, output) in node.outputs.iter().enumerate() {
+                let slot = results.get(index).copied().unwrap_or(Slot::Unknown);
+                if let (Slot::Ready(value), false) = (slot, output.is_empty()) {
+                    self.name(value, format!("{}{output}", scope.prefix));
+                }
+                scope.slots.insert(output, slot);
+            }
+        }
+        let mut output = |name: &'m str| {
+            self.read(scope, name).unwrap_or_else(|refusal| {
+                self.report(refusal.at(&format!("{}{name}", scope.prefix), "output"));
+                Slot::Unknown
+            })
+        };
+        outputs.iter().map(|&name| output(name)).collect()
+    }
+
+    fn report(&mut self, problem: Problem) {
+        // Past the limit every node fails for the same reason.
+        if self.visited <= MAX_NODES + 1 {
+            self.problems.push(problem);
+        }
+    }
+
+    fn name(&mut self, value: Value, name: String) {
+        if self.value_names.insert(name.clone()) {
+            self.builder.graph.borrow_mut().name_value(value, name);
+        }
+    }
+
+    fn extend_frontier(&mut self, scope: &Scope<'m>, node: &proto::Node) {
+        for name in &node.inputs {
+            let Some(&Slot::Ready(value)) = scope.slots.get(name.as_str()) else { continue };
+            let is_computed = self.builder.graph.borrow().producer(value).is_some();
+            if is_computed
+                && !self.builder.val(value).is_constant()
+                && !self.frontier.contains(name)
+            {
+                self.frontier.push(name.clone());
+            }
+        }
+    }
+
+    /// What a name stands for, which is never `Stored`.
+    fn read(&mut self, scope: &mut Scope<'m>, name: &'m str) -> Lowered<Slot<'m>> {
+        let stored = match scope.slots.get(name) {
+            _ if name.is_empty() => return Ok(Slot::Absent),
+            None => return Err(invalid!("nothing before it defines {name}")),
+            Some(&Slot::Stored(stored)) => stored,
+            Some(&slot) => return Ok(slot),
+        };
+        let tensor = self.weights.read(stored).map_err(|r| r.within(&format!("weight {name}")))?;
+        let source = (tensor.ty().elements() > MAX_PRINTED)
+            .then(|| WeightSource { file: self.weights.model.into(), name: name.into() });
+        let mut graph = self.builder.graph.borrow_mut();
+        graph.set_origin(Origin::default());
+        let value = graph.add(Op::Constant(Constant { tensor, source }), &[])?;
+        drop(graph);
+        self.name(value, name.into());
+        scope.slots.insert(name, Slot::Ready(value));
+        Ok(Slot::Ready(value))
+    }
+
+    /// The node's results. None at all means that they are unknown.
+    fn node(
+        &mut self,
+        scope: &mut Scope<'m>,
+        node: &'m proto::Node,
+        name: &str,
+    ) -> Lowered<Vec<Slot<'m>>> {
+        self.visited += 1;
+        require!(self.visited <= MAX_NODES, "the model unfolds to over {MAX_NODES} nodes");
+        require!(scope.depth <= MAX_DEPTH, "functions nest over {MAX_DEPTH} deep");
+        let function = self.functions.get(&[&*node.domain, &node.op, &node.overload]).copied();
+        let slots = node.inputs.iter().map(|input| self.read(scope, input));
+        let slots = slots.collect::<Lowered<Vec<_>>>();
+        let attributes = scope.attributes(node);
+        if let Some(function) = function {
+            return self.call(scope, function, name, slots?, attributes);
+        }
+        if !is_standard(&node.domain) {
+            return Err(unsupported!(
+                "graphshot does not know the domain {}. Export the model with standard ops only",
+                node.domain
+            ));
+        }
+        let (lower, slots) = (ops::find(&node.op)?, slots?);
+        if slots.iter().any(|slot| matches!(slot, Slot::Unknown)) {
+            return Ok(Vec::new());
+        }
+        let ready = |slot: &Slot| match *slot {
+            Slot::Ready(value) => Some(self.builder.val(value)),
+            _ => None,
+        };
+        let inputs: Vec<Option<Val>> = slots.iter().map(ready).collect();
+        let (builder, weights, opset) = (self.builder, self.weights, scope.opset);
+        let site = Site { builder, weights, opset, node, inputs: &inputs, attributes: &attributes };
+        builder.graph.borrow_mut().set_origin(Origin::named(name));
+        if matches!(lower, ops::Lower::Branch) {
+            let taken = if site.known_float(0)? != 0.0 { "then_branch" } else { "else_branch" };
+            site.attribute(taken, AttributeKind::Graph)?;
+            let branch = attributes.iter().find(|(name, _)| *name == taken);
+            let branch = branch.and_then(|(_, attribute)| attribute.graph.as_ref());
+            return self.branch(scope, node, branch.ok_or(invalid!("it has no {taken}"))?);
+        }
+        let results = lower.apply(site)?;
+        let extra = (results.len()..node.outputs.len()).find(|&index| site.wants_output(index));
+        require!(extra.is_none(), "it has only {} outputs here", results.len());
+        Ok(results.iter().map(|result| Slot::Ready(result.value)).collect())
+    }
+
+    fn call(
+        &mut self,
+        caller: &Scope<'m>,
+        function: &'m proto::Function,
+        name: &str,
+        inputs: Vec<Slot<'m>>,
+        mut arguments: Vec<NamedAttribute<'m>>,
+    ) -> Lowered<Vec<Slot<'m>>> {
+        let opset = standard_version(&function.opsets).unwrap_or(caller.opset);
+        if !OPSETS.contains(&opset) {
+            return Err(unsupported!("the function uses opset {opset}; export the model again"));
+        }
+        require!(inputs.len() <= function.inputs.len(), "it has more inputs than its function");
+        arguments.extend(function.defaults.iter().map(|default| (default.name.as_str(), default)));
+        let given = inputs.into_iter().chain(std::iter::repeat(Slot::Absent));
+        let slots = function.inputs.iter().map(String::as_str).zip(given).collect();
+        let (prefix, depth) = (format!("{name}/"), caller.depth + 1);
+        let mut scope = Scope { slots, opset, prefix, arguments, depth };
+        let outputs: Vec<_> = function.outputs.iter().map(String::as_str).collect();
+        Ok(self.run(&mut scope, &function.nodes, &outputs))
+    }
+
+    /// A branch sees the names around it, and may not define them again, so it needs no scope.
+    fn branch(
+        &mut self,
+        scope: &mut Scope<'m>,
+        node: &proto::Node,
+        branch: &'m proto::Graph,
+    ) -> Lowered<Vec<Slot<'m>>> {
+        let outputs: Vec<_> = branch.outputs.iter().map(|output| output.name.as_str()).collect();
+        require!(outputs.len() == node.outputs.len(), "its branch has another number of outputs");
+        scope.store(&branch.initializers);
+        scope.depth += 1;
+        let results = self.run(scope, &branch.nodes, &outputs);
+        scope.depth -= 1;
+        Ok(results)
+    }
+}
+
+/// The nodes that `outputs` depend on, in order, and every name that those read.
+pub fn needed<'m>(
+    nodes: &'m [proto::Node],
+    outputs: &[&'m str],
+) -> (Vec<&'m proto::Node>, HashSet<&'m str>) {
+    let (mut kept, mut read) = (Vec::new(), HashSet::from_iter(outputs.iter().copied()));
+    for node in nodes.iter().rev() {
+        if node.outputs.iter().any(|name| !name.is_empty() && read.contains(name.as_str())) {
+            collect_reads(node, &mut read);
+            kept.push(node);
+        }
+    }
+    kept.reverse();
+    (kept, read)
+}
+
+fn collect_reads<'m>(node: &'m proto::Node, read: &mut HashSet<&'m str>) {
+    read.extend(node.inputs.iter().map(String::as_str));
+    for graph in node.attributes.iter().filter_map(|attribute| attribute.graph.as_ref()) {
+        read.extend(graph.outputs.iter().map(|output| output.name.as_str()));
+        graph.nodes.iter().for_each(|inner| collect_reads(inner, read));
+    }
+}
+
+/// A node with no name goes by its first output's.
+fn label(node: &proto::Node) -> &str {
+    let mut names = [&node.name].into_iter().chain(&node.outputs);
+    names.find(|name| !name.is_empty()).unwrap_or(&node.op)
+}
+
+fn qualified_op(node: &proto::Node) -> String {
+    if is_standard(&node.domain) { node.op.clone() } else { format!("{}.{}", node.domain, node.op) }
+}

@@ -1,0 +1,116 @@
+//! Reading tensors, from the model's file or from the data files beside it.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use bytes::Bytes;
+use graphshot_ir::{DType, Tensor, TensorType, bf16, f16};
+
+use super::error::{Lowered, invalid, require, unsupported};
+use super::proto;
+
+/// Maps a file, so that its weights take no memory until they are read.
+pub fn map(path: &Path) -> io::Result<Bytes> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    // SAFETY: the map is only read. Like every reader of mapped weights, we rely on the file not
+    // being rewritten in place while the model is loaded.
+    Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&File::open(path)?) }?))
+}
+
+pub fn dtype(code: i64) -> Lowered<DType> {
+    let name = match code {
+        1 => return Ok(DType::F32),
+        2 => return Ok(DType::U8),
+        3 => return Ok(DType::I8),
+        6 => return Ok(DType::I32),
+        7 => return Ok(DType::I64),
+        9 => return Ok(DType::Bool),
+        10 => return Ok(DType::F16),
+        11 => return Ok(DType::F64),
+        16 => return Ok(DType::BF16),
+        4 => "uint16",
+        5 => "int16",
+        8 => "string",
+        12 => "uint32",
+        13 => "uint64",
+        14 | 15 => "complex",
+        17.. => "quantized",
+        _ => return Err(invalid!("{code} is not an element type")),
+    };
+    let known = DType::ALL.map(DType::name).join(", ");
+    Err(unsupported!("graphshot has no {name} elements; export the model with one of {known}"))
+}
+
+pub struct Weights<'m> {
+    pub model: &'m Path,
+    data_files: RefCell<HashMap<PathBuf, Bytes>>,
+}
+
+impl<'m> Weights<'m> {
+    pub fn new(model: &'m Path) -> Self {
+        Self { model, data_files: RefCell::default() }
+    }
+
+    pub fn read(&self, tensor: &proto::Tensor) -> Lowered<Tensor> {
+        let shape: Result<Vec<usize>, _> = tensor.dims.iter().map(|&n| n.try_into()).collect();
+        let shape = shape.map_err(|_| invalid!("{:?} is not a shape", tensor.dims))?;
+        let ty = TensorType::new(dtype(tensor.dtype.into())?, shape);
+        if tensor.is_external {
+            let bytes = self.external(tensor, ty.bytes())?;
+            return Ok(Tensor::from_bytes(ty, bytes)?);
+        }
+        if !tensor.raw.is_empty() {
+            return Ok(Tensor::from_bytes(ty, tensor.raw.clone())?);
+        }
+        let (shape, narrow) = (&ty.shape, tensor.int32s.iter().copied());
+        Ok(match ty.dtype {
+            DType::F64 => Tensor::new(shape, tensor.doubles.clone()),
+            DType::F32 => Tensor::new(shape, tensor.floats.clone()),
+            DType::F16 => Tensor::new(shape, narrow.map(|x| f16::from_bits(x as u16)).collect()),
+            DType::BF16 => Tensor::new(shape, narrow.map(|x| bf16::from_bits(x as u16)).collect()),
+            DType::I64 => Tensor::new(shape, tensor.int64s.clone()),
+            DType::I32 => Tensor::new(shape, narrow.collect()),
+            DType::I8 => Tensor::new(shape, narrow.map(|x| x as i8).collect()),
+            DType::U8 => Tensor::new(shape, narrow.map(|x| x as u8).collect()),
+            DType::Bool => Tensor::new(shape, narrow.map(|x| x != 0).collect()),
+        }?)
+    }
+
+    fn external(&self, tensor: &proto::Tensor, size: usize) -> Lowered<Bytes> {
+        let entry = |key| Some(&tensor.external.iter().find(|entry| entry.key == key)?.value);
+        let number = |key, default| match entry(key) {
+            Some(text) => text.parse().map_err(|_| invalid!("its {key} {text:?} is not a size")),
+            None => Ok(default),
+        };
+        let location = Path::new(entry("location").ok_or(invalid!("its data has no location"))?);
+        let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+        require!(
+            location.components().all(descends),
+            "its data at {} lies outside the model's folder",
+            location.display()
+        );
+        // Links are not resolved: a model hub's cache keeps the data beside the link.
+        let path = self.model.parent().unwrap_or(Path::new("")).join(location);
+        let mut files = self.data_files.borrow_mut();
+        if !files.contains_key(&path) {
+            let bytes = map(&path).map_err(|error| {
+                invalid!("cannot read {}: {error}. Keep that file with the model", path.display())
+            })?;
+            files.insert(path.clone(), bytes);
+        }
+        let (file, start): (_, usize) = (&files[&path], number("offset", 0)?);
+        let end = start.saturating_add(number("length", size)?);
+        require!(
+            end <= file.len(),
+            "its data ends at byte {end}, but {} has only {}. Copy that file again",
+            path.display(),
+            file.len()
+        );
+        Ok(file.slice(start..end))
+    }
+}
