@@ -1,0 +1,134 @@
+#!/usr/bin/env python3
+"""Writes the ONNX standard's node tests, which the `onnx` package generates, into a folder.
+
+Each case whose inputs and outputs are all numeric tensors gets NAME/model.onnx, NAME/input_N.bin
+and NAME/output_N.bin (raw, row-major). index.json lists them, with their types and tolerances.
+Inputs whose values decide a shape or a mode become initializers.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
+
+NUMERIC = {"bool", "bfloat16", "float16", "float32", "float64"} | {
+    f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
+}
+
+REDUCTIONS = ["Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "LogSum", "LogSumExp", "SumSquare"]
+
+# For each op, the inputs that a compiler of fixed shapes must know.
+COMPILE_TIME_INPUTS = {
+    "AffineGrid": [1],
+    "BlackmanWindow": [0],
+    "CenterCropPad": [1],
+    "Col2Im": [1, 2],
+    "ConstantOfShape": [0],
+    "CumProd": [1],
+    "CumSum": [1],
+    "DFT": [1, 2],
+    "Dropout": [1, 2],
+    "Expand": [1],
+    "HammingWindow": [0],
+    "HannWindow": [0],
+    "MaxUnpool": [2],
+    "MelWeightMatrix": [0, 1],
+    "OneHot": [1],
+    "Pad": [1, 3],
+    "Range": [0, 1, 2],
+    "Reshape": [1],
+    "Resize": [1, 2, 3],
+    "STFT": [1, 3],
+    "Slice": [1, 2, 3, 4],
+    "Split": [1],
+    "Squeeze": [1],
+    "Tile": [1],
+    "TopK": [1],
+    "Unsqueeze": [1],
+    "Upsample": [1],
+} | {f"Reduce{kind}": [1] for kind in REDUCTIONS}
+
+
+def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            if attribute.type == attribute.GRAPH:
+                yield from all_nodes(attribute.g)
+
+
+def compile_time_inputs(graph: GraphProto) -> set[str]:
+    """The graph's inputs whose values reach an operand in COMPILE_TIME_INPUTS."""
+    sources = {value.name: {value.name} for value in graph.input}
+    found: set[str] = set()
+    for node in all_nodes(graph):
+        for index in COMPILE_TIME_INPUTS.get(node.op_type, []):
+            if index < len(node.input):
+                found |= sources.get(node.input[index], set())
+        # These read only the shape or the type of their last input.
+        read = node.input[:-1] if node.op_type in ("Shape", "Size", "CastLike") else node.input
+        for output in filter(None, node.output):
+            sources[output] = {source for name in read for source in sources.get(name, ())}
+    return found
+
+
+def to_array(value: Any) -> np.ndarray:
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+
+
+def write_tensors(folder: Path, kind: str, arrays: list[np.ndarray]) -> list[dict[str, Any]]:
+    for index, array in enumerate(arrays):
+        (folder / f"{kind}_{index}.bin").write_bytes(array.tobytes())
+    return [{"dtype": array.dtype.name, "shape": array.shape} for array in arrays]
+
+
+def write_case(case: Any, folder: Path) -> dict[str, Any] | None:
+    model, graph = case.model, case.model.graph
+    if not all(value.type.HasField("tensor_type") for value in [*graph.input, *graph.output]):
+        return None
+    inputs, outputs = ([to_array(value) for value in values] for values in case.data_sets[0])
+    if any(array.dtype.name not in NUMERIC for array in inputs + outputs):
+        return None
+    fixed = compile_time_inputs(graph)
+    for index in reversed(range(len(inputs))):
+        if (name := graph.input[index].name) in fixed:
+            graph.initializer.append(numpy_helper.from_array(inputs.pop(index), name))
+            del graph.input[index]
+            # Before version 4, every initializer had to be an input too.
+            model.ir_version = max(model.ir_version, 4)
+    folder.mkdir(parents=True, exist_ok=True)
+    onnx.save(model, folder / "model.onnx")
+    return {
+        "name": case.name,
+        "rtol": case.rtol,
+        "atol": case.atol,
+        "inputs": write_tensors(folder, "input", inputs),
+        "outputs": write_tensors(folder, "output", outputs),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        from onnx.backend.test.case.node import collect_testcases
+
+        cases = sorted(collect_testcases(None), key=lambda case: case.name)  # type: ignore[arg-type]
+    index = [entry for case in cases if (entry := write_case(case, folder / case.name))]
+    # The index comes last, so that it is never there without its cases.
+    (folder / "index.json").write_text(json.dumps(index))
+    print(f"onnx {onnx.__version__}: wrote {len(index)} of {len(cases)} cases to {folder}")
+
+
+if __name__ == "__main__":
+    main()
