@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """The model zoo: PyTorch networks with seeded random weights, and their ONNX exports.
 
-A model is named NAME[:SIZE[:BATCH]], such as resnet34:192:2. The default is 224 and batch 1.
+A model is named NAME[:SIZE[:BATCH]], such as resnet34:192:2. SIZE is an image's side (224 by
+default) or a number of tokens (128). The default batch is 1.
 """
 
 from __future__ import annotations
@@ -14,88 +15,77 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+import torchvision.models as stock
 from torch import Tensor, nn
-from torch.nn import functional
-from torchvision import models as vision
+
+import vision
 
 EXPORTERS = ("legacy", "dynamo")
-INPUT, OUTPUT = "image", "output"
 
 
-class UNet(nn.Module):
-    """Four levels, with transposed convolutions on the way up."""
-
-    def __init__(self, widths: tuple[int, ...] = (32, 64, 128, 256, 512), classes: int = 2) -> None:
-        super().__init__()
-        self.down = nn.ModuleList(map(self.block, (3, *widths), widths))
-        steps = list(zip(widths[:0:-1], widths[-2::-1]))
-        self.widen = nn.ModuleList(nn.ConvTranspose2d(a, b, 2, stride=2) for a, b in steps)
-        self.up = nn.ModuleList(self.block(a, b) for a, b in steps)
-        self.head = nn.Conv2d(widths[0], classes, 1)
-
-    @staticmethod
-    def block(inputs: int, outputs: int) -> nn.Module:
-        layers: list[nn.Module] = []
-        for channels in (inputs, outputs):
-            convolution = nn.Conv2d(channels, outputs, 3, padding=1, bias=False)
-            layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
-        return nn.Sequential(*layers)
-
-    def forward(self, x: Tensor) -> Tensor:
-        skips: list[Tensor] = []
-        for block in self.down:
-            x = block(functional.max_pool2d(x, 2) if skips else x)
-            skips.append(x)
-        for widen, block, skip in zip(self.widen, self.up, skips[-2::-1]):
-            x = block(torch.cat([skip, widen(x)], dim=1))
-        return self.head(x)
+def image_inputs(batch: int, size: int, seed: int) -> dict[str, Tensor]:
+    return {"image": vision.images(batch, size, seed)}
 
 
-class DeepLabV3(nn.Module):
-    """torchvision's, on ResNet-50, returning a tensor in place of a dictionary."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.net = vision.segmentation.deeplabv3_resnet50(weights_backbone=None)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.net(x)["out"]
+@dataclass(frozen=True)
+class Entry:
+    network: Callable[[], nn.Module]
+    # From a batch, a size and a seed to the network's arguments, in order.
+    inputs: Callable[[int, int, int], dict[str, Tensor]] = image_inputs
+    outputs: tuple[str, ...] = ("output",)
+    size: int = 224
 
 
-ZOO: dict[str, Callable[[], nn.Module]] = {
-    "resnet18": vision.resnet18,
-    "resnet50": vision.resnet50,
-    "resnet34": vision.resnet34,
-    "mobilenet_v2": vision.mobilenet_v2,
-    "mobilenet_v3": vision.mobilenet_v3_large,
-    "efficientnet_b0": vision.efficientnet_b0,
-    "convnext_tiny": vision.convnext_tiny,
-    "densenet121": vision.densenet121,
-    "squeezenet": vision.squeezenet1_1,
-    "resnext50": vision.resnext50_32x4d,
-    "unet": UNet,
-    "deeplab_v3": DeepLabV3,
+ZOO = {
+    "resnet18": Entry(stock.resnet18),
+    "resnet50": Entry(stock.resnet50),
+    "resnet34": Entry(stock.resnet34),
+    "mobilenet_v2": Entry(stock.mobilenet_v2),
+    "mobilenet_v3": Entry(stock.mobilenet_v3_large),
+    "efficientnet_b0": Entry(stock.efficientnet_b0),
+    "convnext_tiny": Entry(stock.convnext_tiny),
+    "densenet121": Entry(stock.densenet121),
+    "squeezenet": Entry(stock.squeezenet1_1),
+    "resnext50": Entry(stock.resnext50_32x4d),
+    "unet": Entry(vision.UNet),
+    "deeplab_v3": Entry(vision.DeepLabV3),
+}
+
+GROUPS = {
+    "resnets": ["resnet18", "resnet50", "resnet34:192:2"],
+    "cnns": [
+        "mobilenet_v2",
+        "mobilenet_v3",
+        "efficientnet_b0",
+        "convnext_tiny",
+        "densenet121",
+        "squeezenet",
+        "resnext50",
+        "unet",
+        "deeplab_v3",
+    ],
 }
 
 
 @dataclass(frozen=True)
 class Spec:
     name: str
-    size: int = 224
+    size: int
     batch: int = 1
 
     @classmethod
     def parse(cls, text: str) -> Spec:
         name, *numbers = text.split(":")
         if name not in ZOO:
-            raise argparse.ArgumentTypeError(f"no model is named {name}; try {', '.join(ZOO)}")
+            known = ", ".join([*ZOO, *GROUPS])
+            raise argparse.ArgumentTypeError(f"no model is named {name}; try {known}")
         if len(numbers) > 2 or not all(n.isdecimal() and int(n) > 0 for n in numbers):
             raise argparse.ArgumentTypeError(f"{text} is not NAME[:SIZE[:BATCH]]")
-        return cls(name, *map(int, numbers))
+        return cls(name, *map(int, numbers or [str(ZOO[name].size)]))
 
     @property
     def stem(self) -> str:
@@ -103,21 +93,26 @@ class Spec:
         return str(self).replace(":", "-")
 
     def __str__(self) -> str:
-        return self.name if self == Spec(self.name) else f"{self.name}:{self.size}:{self.batch}"
+        is_default = self == Spec.parse(self.name)
+        return self.name if is_default else f"{self.name}:{self.size}:{self.batch}"
 
 
-def images(batch: int, size: int, seed: int) -> Tensor:
-    """Noise at several scales. White noise alone averages out: all images would pool alike."""
-    generator = torch.Generator().manual_seed(seed)
-    total = torch.zeros(batch, 3, size, size)
-    for cells in (2, 7, 28, size):
-        noise = torch.randn(batch, 3, cells, cells, generator=generator)
-        total += functional.interpolate(noise, size=(size, size), mode="bilinear")
-    return total * 0.6
+def add_models_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "models",
+        nargs="+",
+        type=lambda text: [Spec.parse(name) for name in GROUPS.get(text, [text])],
+        metavar="MODEL",
+        help=f"NAME[:SIZE[:BATCH]], or a group: {', '.join(GROUPS)}",
+    )
 
 
-def sample(spec: Spec, seed: int = 1) -> Tensor:
-    return images(spec.batch, spec.size, seed)
+def chosen_models(args: argparse.Namespace) -> list[Spec]:
+    return list(dict.fromkeys(spec for group in args.models for spec in group))
+
+
+def sample(spec: Spec, seed: int = 1) -> dict[str, Tensor]:
+    return ZOO[spec.name].inputs(spec.batch, spec.size, seed)
 
 
 @torch.no_grad()
@@ -129,14 +124,17 @@ def build(spec: Spec) -> nn.Module:
     their statistics from a few images.
     """
     torch.manual_seed(0)
-    model = ZOO[spec.name]().eval()
+    model = ZOO[spec.name].network().eval()
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     for module in model.modules():
         if isinstance(module, (nn.Conv2d, nn.ConvTranspose2d, nn.Linear)):
             nn.init.kaiming_normal_(module.weight)
             if module.bias is not None:
                 module.bias.normal_(0, 0.1)
-        elif isinstance(module, (nn.BatchNorm2d, nn.LayerNorm)):
+        elif isinstance(module, nn.LayerNorm):
+            module.weight.uniform_(0.5, 1.5)
+            module.bias.normal_(0, 0.1)
+        elif isinstance(module, nn.BatchNorm2d):
             # Shifts that lean positive keep a deep random network from amplifying its roundings.
             module.weight.uniform_(0.5, 1.0)
             module.bias.normal_(0.5, 0.3)
@@ -147,7 +145,7 @@ def build(spec: Spec) -> nn.Module:
         for norm in norms:
             norm.momentum = 1.0
             norm.train()
-        model(images(8, spec.size, seed=0))
+        model(*sample(replace(spec, batch=8), seed=0).values())
     return model.eval().requires_grad_(False)
 
 
@@ -171,12 +169,13 @@ def export(spec: Spec, exporter: str, folder: Path) -> Path:
         warnings.catch_warnings(action="ignore"),
         contextlib.redirect_stdout(io.StringIO()),
     ):
+        inputs = sample(spec)
         torch.onnx.export(
             build(spec),
-            (sample(spec),),
+            tuple(inputs.values()),
             str(Path(staging, path.name)),
-            input_names=[INPUT],
-            output_names=[OUTPUT],
+            input_names=list(inputs),
+            output_names=list(ZOO[spec.name].outputs),
             dynamo=exporter == "dynamo",
         )
         # The model comes last, so that it is never there without its external data.
@@ -188,10 +187,10 @@ def export(spec: Spec, exporter: str, folder: Path) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the ONNX files go")
-    parser.add_argument("models", nargs="*", type=Spec.parse, help="default: all")
+    add_models_argument(parser)
     parser.add_argument("--exporter", choices=EXPORTERS, help="default: both")
     args = parser.parse_args()
-    for spec in args.models or map(Spec, ZOO):
+    for spec in chosen_models(args):
         for exporter in [args.exporter] if args.exporter else EXPORTERS:
             print(unavailable(exporter) or export(spec, exporter, args.folder), flush=True)
 

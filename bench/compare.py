@@ -1,0 +1,140 @@
+#!/usr/bin/env python3
+"""Times graphshot and PyTorch on the same models, after checking their outputs."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+import models
+import peers
+from harness import Program, Report, Row, common_parser, progress
+from reference import SEEDS, TOLERANCES, Reference, zoo_folder
+from workers import CORES, Failure, Worker
+
+COLUMNS = [
+    ("model", ""),
+    ("error", ".1e"),
+    ("kernel_nodes", "d"),
+    ("arena_mb", ".1f"),
+    ("gpu_us", ".1f"),
+    ("compile_us", ".1f"),
+    ("script_us", ".1f"),
+    ("speedup", ".2f"),
+]
+
+
+class Contest:
+    """One model, for graphshot and for each peer. One that fails its check is not timed."""
+
+    def __init__(self, args: argparse.Namespace, spec: models.Spec, threads: int) -> None:
+        self.args = args
+        self.reference = Reference(spec, args.exporter, zoo_folder(args.work))
+        self.program: Program | None = Program(args, self.reference.model, args.precision)
+        self.row: Row = {"model": str(spec), "precision": args.precision, "problems": []}
+        settings = (spec, args.precision, args.device, SEEDS[0], args.work, threads)
+        self.peers = {peer: Worker(peers.steps, peer, *settings) for peer in args.peers}
+
+    def note(self, message: str) -> None:
+        progress(f"{self.row['model']}: {message}")
+
+    def fail(self, who: str, failure: Failure) -> None:
+        self.row["problems"].append(f"{who}: {failure}")
+        self.note(f"{who} failed: {failure}")
+
+    def require_agreement(self, who: str, error: float, deadline: float) -> None:
+        self.reference.require_agreement(error, self.args.precision, self.args.device, deadline)
+        self.note(f"{who} agrees with onnxruntime to {error:.1e}")
+
+    def check(self, deadline: float) -> None:
+        try:
+            self.reference.prepare(deadline)
+        except Failure as failure:
+            self.fail("the export", failure)
+            self.stop()
+            self.program, self.peers = None, {}
+        if self.program:
+            try:
+                self.check_graphshot(self.program, deadline)
+            except Failure as failure:
+                self.fail("graphshot", failure)
+                self.program = None
+        for peer, worker in list(self.peers.items()):
+            try:
+                error = self.reference.error(worker.result(deadline), SEEDS[0])
+                self.row[f"{peer}_error"] = error
+                self.require_agreement(peer, error, deadline)
+            except Failure as failure:
+                self.fail(peer, failure)
+                self.peers.pop(peer).stop()
+
+    def check_graphshot(self, program: Program, deadline: float) -> None:
+        self.row |= program.compile(deadline)
+        if "arena_bytes" in self.row:
+            self.row["arena_mb"] = self.row["arena_bytes"] / 1e6
+        outputs = program.run(deadline, self.reference.inputs(SEEDS[0]))
+        self.row["error"] = self.reference.error(outputs, SEEDS[0])
+        self.require_agreement("graphshot", self.row["error"], deadline)
+
+    def measure(self) -> None:
+        try:
+            self.row |= self.program.bench() if self.program else {}
+        except Failure as failure:
+            self.fail("graphshot", failure)
+        times = []
+        for peer, worker in self.peers.items():
+            try:
+                worker.resume()
+                times.append(worker.result(time.monotonic() + 60))
+                self.row[f"{peer}_us"] = times[-1]
+            except Failure as failure:
+                self.fail(peer, failure)
+        # Against the peers that are left, a speedup might flatter graphshot.
+        if times and not self.row["problems"]:
+            self.row["speedup"] = min(times) / self.row["gpu_us"]
+
+    def stop(self) -> None:
+        for worker in self.peers.values():
+            worker.stop()
+
+
+def main() -> None:
+    parser = common_parser(__doc__)
+    models.add_models_argument(parser)
+    add = parser.add_argument
+    add("--precision", choices=TOLERANCES, default="f16", help="for graphshot and the peers")
+    add("--exporter", choices=models.EXPORTERS, default="legacy", help="of graphshot's model")
+    add("--peers", nargs="+", choices=peers.PEERS, default=peers.PEERS, help="which to run")
+    add("--skip-peers", dest="peers", action="store_const", const=[], help="time graphshot alone")
+    args = parser.parse_args()
+    if reason := models.unavailable(args.exporter):
+        parser.error(reason)
+    if args.device != "cpu" and args.peers and not torch.cuda.is_available():
+        parser.error("PyTorch sees no GPU. Add --device cpu to check the outputs without one")
+    args.work = args.work.resolve()
+    args.work.mkdir(parents=True, exist_ok=True)
+    specs, deadline = models.chosen_models(args), time.monotonic() + args.limit
+    report, contests = Report(args.json, COLUMNS), []
+    try:
+        for spec in specs:
+            contests.append(Contest(args, spec, threads=max(3, CORES // len(specs))))
+        with ThreadPoolExecutor(len(contests)) as pool:
+            list(pool.map(lambda contest: contest.check(deadline), contests))
+        # Every worker now sleeps, so each measurement has the machine to itself.
+        if args.device != "cpu" and args.peers:
+            print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {args.precision}")
+        for contest in contests:
+            if args.device != "cpu":
+                contest.measure()
+            report.add(contest.row)
+    finally:
+        for contest in contests:
+            contest.stop()
+    report.finish()
+
+
+if __name__ == "__main__":
+    main()

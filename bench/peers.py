@@ -1,0 +1,168 @@
+"""PyTorch at its fastest: frozen, channels-last, autotuned by cuDNN, and inside a CUDA graph."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import statistics
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import models
+from harness import Tensors
+from models import Spec
+
+PEERS = ("compile", "script")
+DTYPES = {"f32": torch.float32, "tf32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+
+
+@contextlib.contextmanager
+def gpu_turn(work: Path) -> Iterator[None]:
+    """One process at a time. Autotuners choose badly on a GPU that others are using."""
+    with (work / "gpu.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def wait_for(device: str) -> None:
+    if device != "cpu":
+        torch.cuda.synchronize()
+
+
+def network(spec: Spec, precision: str, device: str) -> nn.Module:
+    torch.set_num_threads(2)
+    torch.set_grad_enabled(False)
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    model = models.build(spec).to(device, DTYPES[precision])
+    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def arguments(spec: Spec, precision: str, device: str, seed: int) -> list[Tensor]:
+    """The inputs, already in the type and layout that PyTorch likes best."""
+
+    def place(name: str, x: Tensor) -> Tensor:
+        x = x.to(device, DTYPES[precision] if x.is_floating_point() else x.dtype)
+        return x.contiguous(memory_format=torch.channels_last) if name == "image" else x
+
+    return [place(name, x) for name, x in models.sample(spec, seed).items()]
+
+
+def named(spec: Spec, result: Tensor | Sequence[Tensor]) -> Tensors:
+    results = [result] if isinstance(result, Tensor) else result
+    return {
+        name: y.float().cpu().numpy() for name, y in zip(models.ZOO[spec.name].outputs, results)
+    }
+
+
+def eager(spec: Spec, precision: str, device: str, seeds: Sequence[int]) -> list[Tensors]:
+    model = network(spec, precision, device)
+    return [named(spec, model(*arguments(spec, precision, device, seed))) for seed in seeds]
+
+
+def compiled(model: nn.Module, inputs: list[Tensor], device: str, work: Path) -> Callable[..., Any]:
+    """`torch.compile` with freezing. It compiles beside others, and takes its turn to run."""
+    from torch._inductor import config
+    from torch._inductor.compile_fx import compile_fx
+
+    config.freezing = True
+    is_tuned = False
+
+    def inductor_in_turn(graph: torch.fx.GraphModule, examples: list[Tensor]) -> Callable[..., Any]:
+        code: Any = compile_fx(graph, examples)
+
+        def run(*args: Any) -> Any:
+            if is_tuned:
+                return code(*args)
+            with gpu_turn(work):
+                results = code(*args)
+                wait_for(device)
+                return results
+
+        return run
+
+    function = torch.compile(model, backend=inductor_in_turn, dynamic=False)
+    function(*inputs)
+    is_tuned = True
+    return function
+
+
+def scripted(model: nn.Module, inputs: list[Tensor], device: str, work: Path) -> Callable[..., Any]:
+    with warnings.catch_warnings(action="ignore"):
+        with gpu_turn(work):
+            traced = torch.jit.trace(model, tuple(inputs), check_trace=False)
+            wait_for(device)
+        return torch.jit.optimize_for_inference(traced)
+
+
+def load_libraries(precision: str, device: str) -> None:
+    """cuDNN and cuBLAS take seconds to load, which need not be spent in anyone's turn."""
+    x = torch.ones(8, 8, 5, 5, dtype=DTYPES[precision], device=device)
+    x = x.contiguous(memory_format=torch.channels_last)
+    (torch.conv2d(x, x, padding=2) @ x).cpu()
+
+
+def captured(function: Callable[[], Any]) -> tuple[torch.cuda.CUDAGraph, Any]:
+    """A graph of `function`, and the result that each replay writes."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        # TorchScript goes on optimizing for the first few calls.
+        for _ in range(4):
+            function()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph):
+        result = function()
+    return graph, result
+
+
+def replay_time(graph: torch.cuda.CUDAGraph) -> float:
+    """Microseconds a replay, by device events over back-to-back replays: the median of 7 rounds."""
+
+    def mean_of(replays: int) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        for _ in range(replays):
+            graph.replay()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) * 1000 / replays
+
+    replays = max(10, round(40_000 / mean_of(20)))
+    mean_of(replays)
+    return statistics.median(mean_of(replays) for _ in range(7))
+
+
+def steps(
+    peer: str, spec: Spec, precision: str, device: str, seed: int, work: Path, threads: int
+) -> Iterator[Any]:
+    """Yields the peer's outputs for the seed's input, and then its time."""
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(work / "inductor")
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(threads)
+    from torch._inductor import config
+
+    config.compile_threads = threads
+    model = network(spec, precision, device)
+    # It is built on another input, so the check also shows that a replay reads the current one.
+    inputs = arguments(spec, precision, device, seed + 1)
+    # This comes before the first convolution, whose algorithm PyTorch keeps for good.
+    torch.backends.cudnn.benchmark = True
+    load_libraries(precision, device)
+    function = (compiled if peer == "compile" else scripted)(model, inputs, device, work)
+    fresh = arguments(spec, precision, device, seed)
+    if device == "cpu":
+        yield named(spec, function(*fresh))
+        return
+    with gpu_turn(work):
+        graph, result = captured(lambda: function(*inputs))
+        for old, new in zip(inputs, fresh):
+            old.copy_(new)
+        graph.replay()
+        outputs = named(spec, result)
+    yield outputs
+    yield replay_time(graph)
