@@ -338,10 +338,17 @@ impl<'g> Val<'g> {
 
     /// Picks the listed positions of an axis.
     pub fn take(self, axis: usize, positions: Vec<i64>) -> Built<'g> {
-        if positions.iter().copied().eq(0..self.shape()[axis] as i64) {
-            return Ok(self);
-        }
-        self.gather(axis, self.builder.constant(Tensor::vector(positions)))
+        let gather =
+            |positions| self.gather(axis, self.builder.constant(Tensor::vector(positions)));
+        self.evenly_spaced(axis, &positions).unwrap_or_else(|| gather(positions))
+    }
+
+    /// The listed positions as a slice, if they are one. A slice needs no table and no check.
+    pub fn evenly_spaced(self, axis: usize, positions: &[i64]) -> Option<Built<'g>> {
+        let start = *positions.first()?;
+        let step = positions.get(1).map_or(1, |second| second - start);
+        let is_slice = step != 0 && positions.windows(2).all(|pair| pair[1] - pair[0] == step);
+        is_slice.then(|| self.slice(axis, start as usize, step as isize, positions.len()))
     }
 
     /// The i64 positions along one of this value's axes, shaped to broadcast against it.

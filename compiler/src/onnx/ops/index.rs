@@ -2,24 +2,27 @@
 
 use graphshot_ir::{Binary, DType, Op, Reduction, row_major_strides};
 
-use crate::onnx::error::require;
+use crate::onnx::error::{invalid, require};
 use crate::onnx::site::{Site, size};
 use crate::onnx::val::{Built, Val, axis_among};
 
+/// Constant indices are read at compile time if there are at most this many.
+const MAX_INSPECTED: usize = 1 << 16;
+
 pub fn gather(s: Site) -> Built {
     let (x, indices, axis) = (s.input(0)?, s.input(1)?, s.axis(0)?);
-    if indices.elements() != 1 || !indices.is_constant() {
-        return x.gather(axis, indices);
+    let gathered = x.gather(axis, indices)?;
+    let known = (indices.elements() <= MAX_INSPECTED).then(|| indices.evaluate_ints());
+    let Some(Ok(known)) = known else { return Ok(gathered) };
+    let extent = x.shape()[axis] as i64;
+    if let Some(index) = known.iter().find(|index| !(-extent..extent).contains(index)) {
+        return Err(invalid!("the index {index} leaves axis {axis} of {}", x.ty()));
     }
-    // One known index is a slice, which needs no check at run time.
-    let (index, extent) = (s.known_int(1)?, x.shape()[axis] as i64);
-    require!(
-        (-extent..extent).contains(&index),
-        "the index {index} leaves axis {axis} of {}",
-        x.ty()
-    );
-    let picked = x.slice(axis, index.rem_euclid(extent) as usize, 1, 1)?;
-    picked.reshape_axes(axis..axis + 1, &indices.shape())
+    let positions = Vec::from_iter(known.iter().map(|index| index.rem_euclid(extent)));
+    match x.evenly_spaced(axis, &positions) {
+        Some(slice) => slice?.reshape(&gathered.shape()),
+        None => Ok(gathered),
+    }
 }
 
 /// The position that each tuple on the last axis of `tuples` has in a flattened array of `extents`.
