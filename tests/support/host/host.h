@@ -1,0 +1,25 @@
+// Stands in for the compiler's device.cuh, function for function. It is included in each kernel's
+// namespace, so that the kernel's own overloads join these and do not hide them.
+
+struct f16 { unsigned short bits; };
+struct bf16 { unsigned short bits; };
+
+inline float widen(f16 x) { return shim::widen_f16(x.bits); }
+inline float widen(bf16 x) { return __uint_as_float((unsigned)x.bits << 16); }
+
+inline f16 to_f16(float x) { return {shim::round_to_f16(x)}; }
+inline bf16 to_bf16(float x) { return {shim::round_to_bf16(x)}; }
+
+inline unsigned to_f16_pair(float low, float high) {
+  return shim::round_to_f16(low) | (unsigned)shim::round_to_f16(high) << 16;
+}
+inline unsigned to_bf16_pair(float low, float high) {
+  return shim::round_to_bf16(low) | (unsigned)shim::round_to_bf16(high) << 16;
+}
+
+inline float maximum(float a, float b) { return a != a || a > b || (a == b && signbit(b)) ? a : b; }
+inline float minimum(float a, float b) { return a != a || a < b || (a == b && signbit(a)) ? a : b; }
+
+inline float reciprocal(float x) { return 1.0f / x; }
+
+inline void wait_for_earlier_kernels() { shim::wait_for_earlier_kernels(); }

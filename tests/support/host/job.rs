@@ -1,0 +1,184 @@
+//! Writes the commands that make the runner replay a variant.
+
+use graphshot_ir::Tensor;
+use graphshot_runtime::format::{Address, Argument, Launch, Node, Region, Space, Variant, Work};
+
+use super::build::Symbol;
+use crate::support::rng::Rng;
+
+/// A command is its number and then its fields, in 64-bit words. `main.cpp` has the same list.
+enum Command {
+    /// The number of spaces, and the size of each.
+    Allocate,
+    /// An address, a count, and that many bytes.
+    Store,
+    /// An address, a count, and the byte to repeat.
+    Fill,
+    /// A region, and what kernels may do with it from now on.
+    Permit,
+    /// A region.
+    Forbid,
+    /// The destination, a count, and the source.
+    Copy,
+    /// A label, a library, a symbol, the grid, the block, the arguments, and whether to go backwards.
+    Launch,
+    /// An address, and how many bytes to send to standard output.
+    Print,
+}
+
+const READ: u64 = 1;
+const WRITE: u64 = 2;
+const BEFORE_WAIT: u64 = 4;
+
+pub const STATUS_BYTES: usize = 4;
+
+pub struct Job<'a> {
+    variant: &'a Variant,
+    /// In the order of their numbers, with their sizes.
+    spaces: Vec<(Space, u64)>,
+    pub commands: Vec<u8>,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(variant: &'a Variant, constants: &[u8], inputs: &[Tensor]) -> Self {
+        let mut spaces = vec![
+            (Space::Constant, constants.len() as u64),
+            (Space::Arena, variant.arena_bytes),
+            (Space::Status, STATUS_BYTES as u64),
+        ];
+        let ports =
+            [(&variant.inputs, Space::Input as fn(_) -> _), (&variant.outputs, Space::Output)];
+        for (ports, space) in ports {
+            spaces.extend(ports.iter().enumerate().map(|(i, p)| (space(i), p.ty.bytes() as u64)));
+        }
+        let sizes = Vec::from_iter(spaces.iter().map(|&(_, size)| size));
+        let mut job = Self { variant, spaces, commands: Vec::new() };
+        job.command(Command::Allocate).words(&[sizes.len() as u64]).words(&sizes);
+        job.store(Space::Constant, constants, READ | BEFORE_WAIT);
+        for (index, input) in inputs.iter().enumerate() {
+            job.store(Space::Input(index), &input.to_bytes(), READ);
+        }
+        job.store(Space::Status, &[0; STATUS_BYTES], WRITE);
+        job
+    }
+
+    /// The spaces' names by their numbers, which are all that the runner's messages have.
+    pub fn legend(&self) -> String {
+        let names = self.spaces.iter().enumerate().map(|(i, (space, _))| format!("{i} {space:?}"));
+        format!("spaces: {}", Vec::from_iter(names).join(", "))
+    }
+
+    /// Poisons the arena and the outputs, runs every node, and prints the status and the outputs.
+    pub fn replay<'s>(
+        &mut self,
+        poison: u8,
+        backwards: bool,
+        symbol: impl Fn(&Launch) -> &'s Symbol,
+    ) {
+        let outputs = (0..self.variant.outputs.len()).map(Space::Output);
+        for space in outputs.clone().chain([Space::Arena]) {
+            self.command(Command::Fill).whole(space).words(&[poison.into()]);
+        }
+        let nodes = &self.variant.graph.nodes;
+        for index in random_order(nodes, &mut Rng::new(poison.into())) {
+            let node = &nodes[index];
+            match node.work {
+                Work::Kernel(ref launch) => self.launch(index, launch, symbol(launch), backwards),
+                Work::Copy { from, to, bytes } => {
+                    self.command(Command::Copy).address(to).words(&[bytes]).address(from);
+                }
+            }
+        }
+        for space in [Space::Status].into_iter().chain(outputs) {
+            self.command(Command::Print).whole(space);
+        }
+    }
+
+    fn launch(&mut self, index: usize, launch: &Launch, symbol: &Symbol, backwards: bool) {
+        let node = &self.variant.graph.nodes[index];
+        let reads = node.reads.iter().map(|region| (region, READ));
+        let declared = reads.chain(node.writes.iter().map(|region| (region, READ | WRITE)));
+        // What may be done with the other spaces never changes.
+        let declared = declared
+            .filter(|(region, _)| matches!(region.start.space, Space::Arena | Space::Output(_)));
+        for (region, access) in declared.clone() {
+            self.command(Command::Permit).region(region).words(&[access]);
+        }
+
+        self.command(Command::Launch).counted(format!("node {index} ({})", node.label).as_bytes());
+        self.counted(symbol.library.as_os_str().as_encoded_bytes()).counted(symbol.name.as_bytes());
+        self.words(&launch.grid.map(u64::from)).words(&launch.block.map(u64::from));
+        self.words(&[launch.arguments.len() as u64]);
+        for argument in &launch.arguments {
+            let Argument::Pointer(address) = argument else {
+                panic!("a plain kernel takes pointers")
+            };
+            self.address(*address);
+        }
+        self.words(&[backwards.into()]);
+
+        for (region, _) in declared {
+            self.command(Command::Forbid).region(region);
+        }
+    }
+
+    fn store(&mut self, space: Space, bytes: &[u8], access: u64) {
+        let start = Address { space, offset: 0 };
+        self.command(Command::Store).address(start).counted(bytes);
+        let region = Region::contiguous(start, bytes.len() as u64);
+        self.command(Command::Permit).region(&region).words(&[access]);
+    }
+
+    fn command(&mut self, command: Command) -> &mut Self {
+        self.words(&[command as u64])
+    }
+
+    fn words(&mut self, words: &[u64]) -> &mut Self {
+        self.commands.extend(words.iter().flat_map(|word| word.to_ne_bytes()));
+        self
+    }
+
+    fn counted(&mut self, bytes: &[u8]) -> &mut Self {
+        self.words(&[bytes.len() as u64]).commands.extend(bytes);
+        self
+    }
+
+    fn number(&self, space: Space) -> usize {
+        self.spaces.iter().position(|&(other, _)| other == space).expect("the variant is valid")
+    }
+
+    fn address(&mut self, Address { space, offset }: Address) -> &mut Self {
+        self.words(&[self.number(space) as u64, offset])
+    }
+
+    fn whole(&mut self, space: Space) -> &mut Self {
+        let number = self.number(space);
+        self.words(&[number as u64, 0, self.spaces[number].1])
+    }
+
+    fn region(&mut self, region: &Region) -> &mut Self {
+        self.address(region.start).words(&[region.width, region.rows, region.pitch])
+    }
+}
+
+/// One of the orders that the edges allow.
+fn random_order(nodes: &[Node], rng: &mut Rng) -> Vec<usize> {
+    let mut children = vec![Vec::new(); nodes.len()];
+    for (index, node) in nodes.iter().enumerate() {
+        node.after.iter().for_each(|edge| children[edge.node].push(index));
+    }
+    let mut parents_left = Vec::from_iter(nodes.iter().map(|node| node.after.len()));
+    let mut ready = Vec::from_iter((0..nodes.len()).filter(|&index| parents_left[index] == 0));
+    let mut order = Vec::new();
+    while !ready.is_empty() {
+        let next = ready.swap_remove(rng.below(ready.len()));
+        order.push(next);
+        for &child in &children[next] {
+            parents_left[child] -= 1;
+            if parents_left[child] == 0 {
+                ready.push(child);
+            }
+        }
+    }
+    order
+}

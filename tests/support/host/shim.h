@@ -1,0 +1,26 @@
+// What the runner offers to kernels.
+#pragma once
+
+struct dim3 { unsigned x, y, z; };
+extern dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+namespace shim {
+
+// A kernel's argument, which becomes whatever pointer the kernel asks for.
+struct Pointer {
+  void* address;
+  template <class T> operator T*() const { return static_cast<T*>(address); }
+};
+using Entry = void (*)(const Pointer*);
+
+void barrier(int line);
+// Gives `bits` to the lanes in `mask`, and returns those of the lane `source`.
+unsigned long long shuffle(unsigned mask, unsigned long long bits, unsigned source);
+unsigned lane();
+void wait_for_earlier_kernels();
+
+float widen_f16(unsigned short bits);
+unsigned short round_to_f16(float x);
+unsigned short round_to_bf16(float x);
+
+}  // namespace shim

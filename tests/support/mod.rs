@@ -1,0 +1,7 @@
+//! What the end-to-end tests share.
+
+// Each test binary uses a part of it.
+#![allow(dead_code)]
+
+pub mod host;
+pub mod rng;
