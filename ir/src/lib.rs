@@ -29,6 +29,8 @@ mod op;
 #[cfg(feature = "graph")]
 pub mod text;
 #[cfg(feature = "graph")]
+mod verify;
+#[cfg(feature = "graph")]
 mod widen;
 
 #[cfg(feature = "graph")]
@@ -38,4 +40,5 @@ pub use {
     graph::{Graph, Node, Origin, Port, Value},
     infer::TypeError,
     op::{Binary, Constant, Op, Reduction, Unary, WeightSource, Window},
+    verify::VerifyError,
 };

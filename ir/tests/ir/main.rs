@@ -1,0 +1,17 @@
+mod files;
+mod graph;
+mod interpreter;
+mod text;
+mod text_errors;
+
+use graphshot_ir::text::ParseError;
+use graphshot_ir::{Bindings, Graph};
+
+fn try_parse(source: &str) -> Result<Graph, ParseError> {
+    graphshot_ir::text::parse(source, "test.gsir".as_ref(), &Bindings::default())
+}
+
+#[track_caller]
+fn parse(source: &str) -> Graph {
+    try_parse(source).unwrap_or_else(|error| panic!("{error}"))
+}

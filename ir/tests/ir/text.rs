@@ -1,0 +1,96 @@
+//! What programs mean, and that printing one loses nothing.
+
+use std::fs;
+
+use graphshot_ir::interpret::run;
+use graphshot_ir::{Bindings, DType, Graph, Op, Tensor, TensorType, files, text};
+
+use crate::parse;
+
+fn names(graph: &Graph) -> Vec<&str> {
+    graph.values().filter_map(|value| graph.value_name(value)).map(|name| &**name).collect()
+}
+
+#[test]
+fn a_dimension_is_bound_and_can_be_computed_with() {
+    let bindings = Bindings { dims: [("N".into(), 3)].into(), ..Bindings::default() };
+    let source = "graph g(x: f32[N, 4]) -> (y) { y = reshape(x, [2 * N, -1]) }";
+    let graph = text::parse(source, "g.gsir".as_ref(), &bindings).unwrap();
+    assert_eq!(graph.shape(graph.outputs()[0].value), [6, 2]);
+
+    let block = include_str!("../../../examples/block.gsir");
+    let graph = text::parse(block, "block.gsir".as_ref(), &bindings).unwrap();
+    assert_eq!(graph.shape(graph.outputs()[0].value), [3, 64, 56, 56]);
+}
+
+#[test]
+fn the_manuals_programs_parse() {
+    let manual = include_str!("../../../docs/ir.md");
+    let blocks = manual.split("```").skip(1).step_by(2);
+    let programs = Vec::from_iter(blocks.filter_map(|block| block.strip_prefix("gsir")));
+    assert!(!programs.is_empty());
+    let bindings = Bindings { dims: [("N".into(), 2)].into(), ..Bindings::default() };
+    for program in programs {
+        text::parse(program, "ir.md".as_ref(), &bindings).unwrap_or_else(|e| panic!("{e}"));
+    }
+}
+
+#[test]
+fn each_call_of_a_function_gets_its_own_names() {
+    let graph = parse(
+        "fn twice(a) -> (b) { half = a + a  b = half + half }
+         graph g(x: f32[]) -> (y) { first = twice(x)  y = twice(first) }",
+    );
+    assert_eq!(names(&graph), ["x", "first.half", "first", "y.half", "y"]);
+    assert_eq!(graph.verify(), Ok(()));
+    assert_eq!(run(&graph, &[Tensor::scalar(1f32)]).unwrap(), [Tensor::scalar(16f32)]);
+}
+
+#[test]
+fn weights_are_found_beside_the_program() {
+    let folder = tempfile::tempdir().unwrap();
+    let weights = [("fc.bias".into(), Tensor::vector(vec![1f32, 2.0]))];
+    files::write(&folder.path().join("w.safetensors"), &weights).unwrap();
+    let load = |name: &str| {
+        let source = format!(r#"weights "w.safetensors" graph g() -> (y = weight({name})) {{}}"#);
+        text::parse(&source, &folder.path().join("g.gsir"), &Bindings::default())
+    };
+    let graph = load(r#""fc" + ".bias""#).unwrap();
+    assert_eq!(run(&graph, &[]).unwrap()[0], weights[0].1);
+    assert_eq!(parse(&graph.to_string()).nodes()[0].op, graph.nodes()[0].op);
+    assert!(load(r#""fc.bais""#).unwrap_err().message().ends_with("did you mean `fc.bias`?"));
+
+    fs::remove_file(folder.path().join("w.safetensors")).unwrap();
+    assert!(load(r#""fc.bias""#).unwrap_err().message().contains("w.safetensors"));
+}
+
+#[test]
+fn printed_constants_keep_their_bits() {
+    let every_half = Vec::from_iter((0..=u16::MAX).flat_map(u16::to_le_bytes));
+    let edges = [0, 1, 1 << 63, u64::MAX, i64::MAX as u64, 0x7ff0 << 48, 0x7f80_0000_ff7f_ffff];
+    let hashes = (1..2000u64).map(|n| n.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let words = Vec::from_iter(edges.into_iter().chain(hashes).flat_map(u64::to_le_bytes));
+    for dtype in DType::ALL {
+        let bytes = if dtype.size() == 2 { &every_half } else { &words };
+        let ty = TensorType::new(dtype, [bytes.len() / dtype.size()]);
+        let tensor = Tensor::from_bytes(ty, bytes.clone()).unwrap();
+        let mut graph = Graph::new("g");
+        let constant = graph.constant(tensor.clone());
+        graph.add_output("y", constant);
+        let again = parse(&graph.to_string());
+        assert!(matches!(&again.nodes()[0].op, Op::Constant(c) if c.tensor == tensor), "{dtype}");
+    }
+}
+
+#[test]
+fn any_name_survives_printing() {
+    let awkward = ["/conv/Conv:0", "", "f32", "while", "nan", "_", "%1", "a`b\\", "é\n", "3"];
+    let mut graph = Graph::new("a graph");
+    for name in awkward {
+        let input = graph.add_input(name, TensorType::new(DType::U8, [1])).unwrap();
+        graph.add_output(&format!("{name}'"), input);
+    }
+    let again = parse(&graph.to_string());
+    assert_eq!(again.name(), "a graph");
+    assert_eq!((again.inputs(), again.outputs()), (graph.inputs(), graph.outputs()));
+}
