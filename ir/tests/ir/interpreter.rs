@@ -108,12 +108,12 @@ fn integers_wrap_and_never_trap() {
 
 #[test]
 fn casts() {
-    check("cast(cast([-0.2, 0.9, 1.5], i32), bool)", [0, 0, 1]);
-    check("cast(cast([2049, 2051, 123456], f16), f32)", [2048.0, 2052.0, INF]);
-    check("cast([257, 259], bf16)", [256, 260]);
-    check("cast([nan, 300, -300, -1.9], i8)", [0, 127, -128, -1]);
+    check("cast(cast(row([-0.2, 0.9, 1.5]), i32), bool)", [0, 0, 1]);
+    check("cast(cast(row([2049, 2051, 123456]), f16), f32)", [2048.0, 2052.0, INF]);
+    check("cast(row([257, 259]), bf16)", [256, 260]);
+    check("cast(row([nan, 300, -300, -1.9]), i8)", [0, 127, -128, -1]);
     check("cast(constant(i32[2], [257, -1]), u8)", [1, 255]);
-    check("cast([nan, -0.0], bool)", [1, 0]);
+    check("cast(row([nan, -0.0]), bool)", [1, 0]);
 }
 
 #[test]
