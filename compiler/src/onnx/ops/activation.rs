@@ -1,9 +1,9 @@
 //! Activations.
 
-use graphshot_ir::{Binary, Composite, DType, Unary};
+use graphshot_ir::{Binary, Composite, DType, Reduction, Unary};
 
 use super::Results;
-use crate::onnx::error::unsupported;
+use crate::onnx::error::{require, unsupported};
 use crate::onnx::site::Site;
 use crate::onnx::val::{Built, Val};
 
@@ -89,8 +89,16 @@ pub fn softmax(x: Val, axis: usize) -> Built {
     x.composite(Composite::Softmax { axis }, &[])
 }
 
+/// A peak's term is exactly one. Summed apart from the others, it cannot round them away.
 pub fn log_softmax(x: Val, axis: usize) -> Built {
-    x.composite(Composite::LogSoftmax { axis }, &[])
+    require!(x.dtype().is_float(), "it takes floats, not {}", x.ty());
+    x.widened(|x| {
+        let shifted = x.minus(x.reduce(Reduction::Max, &[axis])?)?;
+        let is_peak = shifted.binary(Binary::Eq, 0.0)?;
+        let others = is_peak.select(x.like(0.0), shifted.unary(Unary::Exp)?)?.sum(&[axis])?;
+        let ties = is_peak.cast(x.dtype())?.sum(&[axis])?.minus(1.0)?;
+        shifted.minus(others.plus(ties)?.unary(Unary::Log1p)?)
+    })
 }
 
 pub fn hardmax(x: Val, axis: usize) -> Built {

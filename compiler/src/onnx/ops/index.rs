@@ -72,7 +72,14 @@ fn scatter<'a>(s: Site<'a>, x: Val<'a>, axis: usize, indices: Val<'a>, new: Val<
     let wide = if x.dtype().is_float() { x.dtype().arithmetic() } else { DType::I64 };
     let sums = x.cast(wide)?.apply(op.clone(), &[indices, new.cast(wide)?])?;
     let ones = |like: Val| sums.like(1.0).broadcast(&like.shape());
-    sums.over(ones(x)?.apply(op, &[indices, ones(new)?])?)?.cast(x.dtype())
+    let counts = ones(x)?.apply(op, &[indices, ones(new)?])?;
+    let mut means = sums.over(counts)?;
+    if !wide.is_float() {
+        // They round down, where division truncates.
+        let was_raised = sums.binary(Binary::Rem, counts)?.binary(Binary::Lt, 0.0)?;
+        means = means.minus(was_raised.cast(wide)?)?;
+    }
+    means.cast(x.dtype())
 }
 
 pub fn scatter_elements(s: Site) -> Built {

@@ -41,6 +41,6 @@ pub fn negative_log_likelihood<'a>(s: Site<'a>, x: Val<'a>) -> Built<'a> {
 
 pub fn softmax_cross_entropy(s: Site) -> Results {
     let scores = s.input(0)?;
-    let logs = log_softmax(scores.widen()?, 1)?;
+    let logs = log_softmax(scores.widen()?, scores.axis(1)?)?;
     [negative_log_likelihood(s, logs)?, logs].iter().map(|x| x.cast(scores.dtype())).collect()
 }

@@ -214,6 +214,7 @@ const PRODUCTS: &[(&str, Lower)] = &[
 ];
 
 const WINDOWS: &[(&str, Lower)] = &[
+    ("AffineGrid", Float(sample::affine_grid)),
     ("AveragePool", One(window::average_pool)),
     ("Conv", One(window::conv)),
     ("ConvTranspose", One(window::conv_transpose)),

@@ -183,9 +183,16 @@ fn by_scales(s: Site, extents: &[usize]) -> Lowered<Vec<Target>> {
         // 10 times the f32 nearest to 0.7 is 7 only in f32.
         let exact = extent as f64 * scale;
         let product = if scale.fract() == 0.0 { exact } else { (exact as f32).into() };
-        Ok((size(product as i64)?, [scale, 1.0]))
+        Ok((size(product as i64)?, fraction(scale)))
     };
     extents.iter().zip(scales).map(target).collect()
+}
+
+/// The simple fraction that an f32 stands for. Taken exactly, 0.6 would put position 3 just short
+/// of 5, and `floor` would pick the wrong element.
+fn fraction(scale: f64) -> [f64; 2] {
+    let mut candidates = (1..=1000).map(f64::from).map(|below| [(scale * below).round(), below]);
+    candidates.find(|[above, below]| (above / below) as f32 == scale as f32).unwrap_or([scale, 1.0])
 }
 
 fn by_sizes(s: Site, extents: &[usize]) -> Lowered<Vec<Target>> {

@@ -1,10 +1,10 @@
-//! GridSample: interpolation at positions that are known only at run time.
+//! Interpolation at positions that are known only at run time, and grids of such positions.
 
 use graphshot_ir::{Binary, DType, Unary, row_major_strides};
 
 use super::resize::cubic_polynomials;
 use crate::onnx::error::{Lowered, require, unsupported};
-use crate::onnx::site::Site;
+use crate::onnx::site::{Site, sizes};
 use crate::onnx::val::{Built, Val};
 
 const MAX_SPATIAL_RANK: usize = 3;
@@ -30,6 +30,25 @@ struct Tap<'a> {
     weight: Val<'a>,
     /// Where padding is zero: whether it lies in the image.
     inside: Option<Val<'a>>,
+}
+
+pub fn affine_grid<'a>(s: Site<'a>, matrices: Val<'a>) -> Built<'a> {
+    let (image, [batch, rank, columns]) = (sizes(&s.known_ints(1)?)?, matrices.dims()?);
+    let fits = image.len() == rank + 2 && image[0] == batch && columns == rank + 1;
+    require!(fits, "{} does not fit an image of {image:?}", matrices.ty());
+    let shape = [&[batch], &image[2..], &[rank]].concat();
+    let column =
+        |at| matrices.slice(2, at, 1, 1)?.squeeze(&[2])?.reshape_axes(1..1, &vec![1; rank]);
+    let margin = if s.flag("align_corners", false)? { 0.0 } else { 0.5 };
+    let mut grid = column(rank)?;
+    for axis in 1..=rank {
+        let span = (shape[axis] as f64 - 1.0 + 2.0 * margin).max(1.0);
+        let pixels = s.builder.positions(&shape, axis)?.cast(matrices.dtype())?;
+        let unit = pixels.plus(margin)?.times(2.0)?.over(span)?.minus(1.0)?;
+        // The matrices list the fastest axis first.
+        grid = grid.plus(unit.times(column(rank - axis)?)?)?;
+    }
+    Ok(grid)
 }
 
 pub fn grid_sample<'a>(s: Site<'a>, x: Val<'a>) -> Built<'a> {

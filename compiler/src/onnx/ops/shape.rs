@@ -218,11 +218,14 @@ fn crop<'a>(
 ) -> Lowered<(Val<'a>, Vec<usize>, Vec<usize>)> {
     let (mut before, mut after) = (vec![0; x.rank()], vec![0; x.rank()]);
     for &(axis, [head, tail]) in sides {
-        let cut = |width: i64| size(width.saturating_neg().max(0));
-        let left = x.shape()[axis].checked_sub(cut(head)? + cut(tail)?);
-        let left = left.ok_or_else(|| invalid!("it cuts off more than axis {axis} has"))?;
-        x = x.slice(axis, cut(head)?, 1, left)?;
-        (before[axis], after[axis]) = (size(head.max(0))?, size(tail.max(0))?);
+        // The result is the positions `start..end`, of which `first..last` hold elements.
+        let extent = x.shape()[axis] as i64;
+        let (start, end) = (head.saturating_neg(), extent.saturating_add(tail));
+        require!(start <= end, "it cuts off more than axis {axis} has");
+        let (first, last) = (0.clamp(start, end), extent.clamp(start, end));
+        x = x.slice(axis, if first < last { first as usize } else { 0 }, 1, size(last - first)?)?;
+        before[axis] = size(first.saturating_sub(start))?;
+        after[axis] = size(end.saturating_sub(last))?;
     }
     Ok((x, before, after))
 }

@@ -154,6 +154,12 @@ pub fn average_pool(s: Site) -> Built {
     let (mut window, given) = (geometry.pool_window(s)?, &geometry.window);
     let mut count_padding = s.flag("count_include_pad", false)?;
     if count_padding && window != *given {
+        if window.dilations.iter().any(|&dilation| dilation > 1) {
+            return Err(unsupported!(
+                "runtimes disagree on the divisor of a dilated window that ceil_mode lets overhang. \
+                 Pad the input, and turn ceil_mode off"
+            ));
+        }
         // The padding that was asked for counts, and that which ceil_mode adds does not.
         let counted: Vec<_> =
             window.after.iter().zip(&given.after).map(|(a, b)| *a.min(b)).collect();
