@@ -1,0 +1,38 @@
+//! Keeps the op tables in docs/onnx.md in step with the code.
+
+use std::{env, fs};
+
+use crate::onnx::OPSETS;
+use crate::onnx::ops::{REFUSED, SUPPORTED};
+
+const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/onnx.md");
+const START: &str = "<!-- Generated: UPDATE_DOCS=1 cargo test -p graphshot-compiler manual -->\n";
+const END: &str = "<!-- End of the generated part. -->\n";
+
+fn tables() -> String {
+    let count: usize = SUPPORTED.iter().map(|(_, ops)| ops.len()).sum();
+    let (first, last) = OPSETS.into_inner();
+    let mut text = format!("graphshot imports these {count} ops, in opsets {first} to {last}.\n\n");
+    text += "| Topic | Ops |\n|---|---|\n";
+    for (topic, ops) in SUPPORTED {
+        text +=
+            &format!("| {topic} | {} |\n", Vec::from_iter(ops.iter().map(|op| op.0)).join(", "));
+    }
+    text += "\nIt refuses all others. These have a reason of their own:\n\n";
+    text += "| Ops | Why, and what to do |\n|---|---|\n";
+    for (ops, reason) in REFUSED {
+        text += &format!("| {} | {reason}. |\n", ops.join(", "));
+    }
+    text
+}
+
+#[test]
+fn the_manual_lists_the_ops() {
+    let manual = fs::read_to_string(MANUAL).unwrap();
+    let (head, rest) = manual.split_once(START).unwrap();
+    let (listed, tail) = rest.split_once(END).unwrap();
+    if env::var_os("UPDATE_DOCS").is_some() {
+        return fs::write(MANUAL, [head, START, &tables(), END, tail].concat()).unwrap();
+    }
+    assert_eq!(listed, tables(), "docs/onnx.md is out of date. Run this test with UPDATE_DOCS=1");
+}

@@ -1,0 +1,39 @@
+//! Faults of other compilers that are no node test: huge values, and errors at run time.
+
+use super::*;
+use crate::{lower::lower, rewrite::rewrite};
+
+fn optimized(model: Model) -> Graph {
+    rewrite(&lower(&model.import().unwrap()))
+}
+
+#[test]
+fn a_huge_fill_is_never_written_out() {
+    let lines = ["ones = ConstantOfShape(huge)", "sum = Add(ones, x)", "y = Slice(sum, from, to)"];
+    let one = Some(floats("", &[1], &[1.0]));
+    let value = Attribute { tensor: one, ..attribute("value", AttributeKind::Tensor) };
+    // Four terabytes, so that writing it out cannot go unnoticed.
+    let model = Model::new("y", &lines).attribute(0, value).weight(ints("huge", &[1 << 20; 2]));
+    let model = model.weight(ints("from", &[0, 0])).weight(ints("to", &[2, 2]));
+    assert_eq!(run(&optimized(model.input("x", F32, &[])), &[2.0]), [3.0; 4]);
+}
+
+#[test]
+fn a_sum_counts_past_32_bits() {
+    let model = Model::new("y", &["many = Expand(x, shape)", "y = ReduceSum(many)"]);
+    let graph = optimized(model.input("x", I64, &[]).weight(ints("shape", &[50_000, 100_000])));
+    assert_eq!(interpret::run(&graph, &[Tensor::scalar(1i64)]).unwrap()[0].to_f64(), [5e9]);
+}
+
+#[test]
+fn an_index_out_of_range_is_an_error_that_names_its_node() {
+    for op in ["Gather", "GatherElements", "GatherND"] {
+        let model = Model::new("y", &[&format!("y = {op}(table, at)")]).input("at", I64, &["1"]);
+        let graph = optimized(model.weight(floats("table", &[5], &[1.0, 2.0, 3.0, 4.0, 5.0])));
+        let pick = |at: i64| interpret::run(&graph, &[Tensor::vector(vec![at])]);
+        for at in [5, -6] {
+            assert_says(&pick(at).unwrap_err().to_string(), &["make_y", "out of range"]);
+        }
+        assert_eq!(pick(-1).unwrap()[0].to_f64(), [5.0]);
+    }
+}
