@@ -3,13 +3,14 @@
 
 Each case whose inputs and outputs are all numeric tensors gets NAME/model.onnx, NAME/input_N.bin
 and NAME/output_N.bin (raw, row-major). index.json lists them, with their types and tolerances.
-Inputs whose values decide a shape or a mode become initializers.
+Inputs whose values decide a shape or a mode become initializers. Our own cases go there too.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +19,15 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
+
+from onnx_own_cases import own_cases
+
+# These expect LogSoftmax's tiny results from a graph that spells out log(1 + tiny), which rounds to
+# zero. The standard's own reference evaluator fails them.
+UNSOUND = [r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?"]
+if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):
+    # Version 1.24 corrected what these two expect.
+    UNSOUND.append(r"test_resize_downsample_scales_(cubic|linear)_align_corners")
 
 NUMERIC = {"bool", "bfloat16", "float16", "float32", "float64"} | {
     f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
@@ -124,10 +134,16 @@ def main() -> None:
         from onnx.backend.test.case.node import collect_testcases
 
         cases = sorted(collect_testcases(None), key=lambda case: case.name)  # type: ignore[arg-type]
-    index = [entry for case in cases if (entry := write_case(case, folder / case.name))]
+    sound = [case for case in cases if not re.fullmatch("|".join(UNSOUND), case.name)]
+    standard = [entry for case in sound if (entry := write_case(case, folder / case.name))]
+    own = [write_case(case, folder / case.name) for case in own_cases()]
     # The index comes last, so that it is never there without its cases.
-    (folder / "index.json").write_text(json.dumps(index))
-    print(f"onnx {onnx.__version__}: wrote {len(index)} of {len(cases)} cases to {folder}")
+    (folder / "index.json").write_text(json.dumps(standard + own))
+    print(
+        f"{folder}: {len(standard)} of onnx {onnx.__version__}'s {len(cases)} cases, and {len(own)}"
+        f" of our own. Left out: {len(sound) - len(standard)} that are not of numeric tensors, and"
+        f" {len(cases) - len(sound)} unsound"
+    )
 
 
 if __name__ == "__main__":
