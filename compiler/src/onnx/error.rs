@@ -127,7 +127,8 @@ macro_rules! unsupported {
 /// Refuses the node as invalid, unless the condition holds.
 macro_rules! require {
     ($condition:expr, $($reason:tt)+) => {
-        if !$condition {
+        let holds: bool = $condition;
+        if !holds {
             return Err($crate::onnx::error::invalid!($($reason)+));
         }
     };
