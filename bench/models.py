@@ -2,7 +2,7 @@
 """The model zoo: PyTorch networks with seeded random weights, and their ONNX exports.
 
 A model is named NAME[:SIZE[:BATCH]], such as resnet34:192:2. SIZE is an image's side (224 by
-default) or a number of tokens (128). The default batch is 1.
+default, and 512 for DETR) or a number of tokens (128). The default batch is 1.
 """
 
 from __future__ import annotations
@@ -17,11 +17,13 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 import torchvision.models as stock
 from torch import Tensor, nn
 
+import attention
 import vision
 
 EXPORTERS = ("legacy", "dynamo")
@@ -40,6 +42,8 @@ class Entry:
     size: int = 224
 
 
+GPT2_OUTPUTS = ("logits", *attention.cache_names("present"))
+
 ZOO = {
     "resnet18": Entry(stock.resnet18),
     "resnet50": Entry(stock.resnet50),
@@ -53,6 +57,12 @@ ZOO = {
     "resnext50": Entry(stock.resnext50_32x4d),
     "unet": Entry(vision.UNet),
     "deeplab_v3": Entry(vision.DeepLabV3),
+    "minilm": Entry(lambda: attention.Bert(384, 6), attention.sentence_pairs, size=128),
+    "bert": Entry(attention.Bert, attention.sentence_pairs, size=128),
+    "vit": Entry(attention.Vit),
+    "detr": Entry(attention.Detr, attention.padded_images, ("logits", "boxes"), size=512),
+    "gpt2_prefill": Entry(attention.Gpt2, attention.tokens, GPT2_OUTPUTS, size=128),
+    "gpt2_step": Entry(attention.Gpt2, attention.next_token, GPT2_OUTPUTS, size=128),
 }
 
 GROUPS = {
@@ -68,6 +78,7 @@ GROUPS = {
         "unet",
         "deeplab_v3",
     ],
+    "transformers": ["minilm", "bert", "vit", "detr", "gpt2_prefill", "gpt2_step"],
 }
 
 
@@ -115,38 +126,60 @@ def sample(spec: Spec, seed: int = 1) -> dict[str, Tensor]:
     return ZOO[spec.name].inputs(spec.batch, spec.size, seed)
 
 
+def is_batch_norm(module: nn.Module) -> bool:
+    """By what it holds, since DETR has a class of its own."""
+    return hasattr(module, "running_var")
+
+
+def learn_statistics(norm: Any, inputs: tuple[Tensor]) -> None:
+    norm.running_var[:], norm.running_mean[:] = torch.var_mean(inputs[0], (0, 2, 3))
+
+
+def perturb(module: Any) -> None:
+    if isinstance(module, (nn.Conv2d, nn.ConvTranspose2d, nn.Linear)):
+        follows = "linear" if isinstance(module, nn.Linear) else "relu"
+        nn.init.kaiming_normal_(module.weight, nonlinearity=follows)
+        if module.bias is not None:
+            module.bias.normal_(0, 0.1)
+    elif type(module).__name__ == "Conv1D":
+        # GPT-2's linear layer, which keeps its weight transposed.
+        nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="linear")
+        module.bias.normal_(0, 0.1)
+    elif isinstance(module, nn.Embedding):
+        module.weight.normal_()
+    elif isinstance(module, nn.LayerNorm):
+        module.weight.uniform_(0.5, 1.5)
+        module.bias.normal_(0, 0.1)
+    elif is_batch_norm(module):
+        # Shifts that lean positive keep a deep random network from amplifying its roundings.
+        module.weight.uniform_(0.5, 1.0)
+        module.bias.normal_(0.5, 0.3)
+    elif hasattr(module, "layer_scale"):
+        module.layer_scale.uniform_(0.1, 0.4)
+
+
 @torch.no_grad()
 def build(spec: Spec) -> nn.Module:
     """The model in f32, ready for inference.
 
     A freshly initialised network proves little: its biases are zero, its layer scales 1e-6, and
-    its signal dies out on the way. So every parameter is perturbed, and the batch norms learn
-    their statistics from a few images.
+    its signal dies out on the way. So every layer is perturbed, and the batch norms learn their
+    statistics from a few images.
     """
     torch.manual_seed(0)
     model = ZOO[spec.name].network().eval()
-    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
-    for module in model.modules():
-        if isinstance(module, (nn.Conv2d, nn.ConvTranspose2d, nn.Linear)):
-            nn.init.kaiming_normal_(module.weight)
-            if module.bias is not None:
-                module.bias.normal_(0, 0.1)
-        elif isinstance(module, nn.LayerNorm):
-            module.weight.uniform_(0.5, 1.5)
-            module.bias.normal_(0, 0.1)
-        elif isinstance(module, nn.BatchNorm2d):
-            # Shifts that lean positive keep a deep random network from amplifying its roundings.
-            module.weight.uniform_(0.5, 1.0)
-            module.bias.normal_(0.5, 0.3)
-    for name, parameter in model.named_parameters():
-        if name.endswith("layer_scale"):
-            parameter.uniform_(0.1, 0.4)
-    if norms:
-        for norm in norms:
-            norm.momentum = 1.0
-            norm.train()
-        model(*sample(replace(spec, batch=8), seed=0).values())
-    return model.eval().requires_grad_(False)
+    torch.manual_seed(0)
+    # Backwards, so that an embedding that is tied to the last layer ends up as an embedding.
+    for module in reversed(list(model.modules())):
+        perturb(module)
+    if isinstance(model, attention.Detr):
+        model.sharpen()
+    norms = filter(is_batch_norm, model.modules())
+    if hooks := [norm.register_forward_pre_hook(learn_statistics) for norm in norms]:
+        model(*sample(replace(spec, size=min(spec.size, 256), batch=8), seed=0).values())
+        for hook in hooks:
+            hook.remove()
+    return model.requires_grad_(False)
 
 
 def unavailable(exporter: str) -> str | None:

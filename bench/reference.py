@@ -16,7 +16,7 @@ from models import Spec
 from workers import Failure, isolated
 
 TOLERANCES = {"f32": 1e-4, "tf32": 2e-2, "f16": 2e-2, "bf16": 2e-2}
-ZOO_SOURCES = ("models.py", "vision.py")
+ZOO_SOURCES = ("models.py", "vision.py", "attention.py")
 SEEDS = (1, 2)
 # An answer that ignored the input must be several tolerances away from the right one.
 LEAST_LIVELINESS = 0.1

@@ -16,7 +16,8 @@ def images(batch: int, size: int, seed: int) -> Tensor:
         noise = torch.randn(batch, 3, cells, cells, generator=generator)
         strength = 0.2 + torch.rand(batch, 1, 1, 1, generator=generator)
         total += strength * functional.interpolate(noise, size=(size, size), mode="bilinear")
-    return total * 0.7
+    # Neighbouring seeds differ in contrast too, which even a network with no norms responds to.
+    return total * (0.55 if seed % 2 else 0.8)
 
 
 class UNet(nn.Module):
