@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::cuda::{Buffer, Kernel};
 use crate::format::{Launch, Target, Variant, Work};
+use crate::session::Mode;
 use crate::{Device, Error, ErrorKind, Plan, Session};
 
 /// A plan's kernels and weights on one GPU. Threads share it, and cloning it is cheap.
@@ -69,13 +70,20 @@ impl Engine {
 
     /// Allocates one caller's memory and builds its graph. The session keeps the engine alive.
     pub fn session(&self) -> Result<Session, Error> {
-        Session::new(self.clone(), true)
+        Session::new(self.clone(), Mode::Normal)
     }
 
     /// A session in which no kernel starts before those that it depends on have ended.
     #[doc(hidden)]
     pub fn session_with_plain_edges(&self) -> Result<Session, Error> {
-        Session::new(self.clone(), false)
+        Session::new(self.clone(), Mode::PlainEdges)
+    }
+
+    /// A session with an allocation for each buffer, so that compute-sanitizer sees an overrun.
+    /// Buffers that the plan lets share bytes share an allocation.
+    #[doc(hidden)]
+    pub fn session_with_separate_buffers(&self) -> Result<Session, Error> {
+        Session::new(self.clone(), Mode::SeparateBuffers)
     }
 
     pub fn device(&self) -> &Device {

@@ -41,7 +41,7 @@ pub use plan::Plan;
 pub use session::Session;
 
 #[doc(hidden)]
-pub use {graphshot_ir::write_atomically, cuda::Properties, plan::format};
+pub use {cuda::Properties, graphshot_ir::write_atomically, plan::format};
 
 const _: () = {
     const fn shared<T: Send + Sync>() {}

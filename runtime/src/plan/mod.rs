@@ -19,6 +19,7 @@ use graphshot_ir::TensorType;
 
 use crate::{Error, ErrorKind, write_atomically};
 use format::{Module, Variant};
+pub use races::accesses;
 
 /// A compiled model: kernels, weights, and the graphs that run them. Cloning it is cheap.
 ///

@@ -41,13 +41,15 @@ impl Session {
     /// Overwrites the arena and the outputs, so that a stale or missing value shows in the next run.
     pub fn poison(&mut self) -> Result<(), Error> {
         let outputs = self.memory.outputs.iter().map(|output| &output.device);
-        outputs.chain([&self.memory.arena]).try_for_each(|buffer| buffer.fill(&self.stream, POISON))
+        outputs
+            .chain(self.memory.arena.buffers())
+            .try_for_each(|buffer| buffer.fill(&self.stream, POISON))
     }
 
     /// The arena, as the last run left it.
     pub fn read_arena(&mut self) -> Result<Vec<u8>, Error> {
         let member = self.member()?;
-        self.memory.arena.read(&self.stream, self.engine.member(member).arena_bytes as usize)
+        self.memory.arena.read(&self.stream, self.engine.member(member).arena_bytes)
     }
 
     /// Launches the graph and waits for it. The outputs stay on the GPU.
@@ -77,7 +79,7 @@ impl Session {
     ///
     /// The step from one figure to the next is what a node adds. Events between the kernels would
     /// instead stop them from overlapping, and so time another graph than the one that runs.
-    pub fn time_prefixes(&mut self, rounds: usize, replays: u32) -> Result<Vec<f64>, Error> {
+    pub fn time_prefixes(&mut self, rounds: u32, replays: u32) -> Result<Vec<f64>, Error> {
         let member = self.member()?;
         let variant = self.engine.member(member);
         let times = (1..=variant.graph.nodes.len()).map(|count| {

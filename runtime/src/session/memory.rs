@@ -1,6 +1,7 @@
 //! A session's memory, and the graphs over it.
 
-use crate::cuda::{Buffer, Executable, Graph, Parameter, Staged, StatusWord, encode_tensor_map};
+use super::arena::Arena;
+use crate::cuda::{Executable, Graph, Parameter, Staged, StatusWord, encode_tensor_map};
 use crate::format::{Address, Argument, Node, Port, Space, Variant, Work};
 use crate::{Engine, Error};
 
@@ -8,24 +9,23 @@ use crate::{Engine, Error};
 pub struct Memory {
     pub inputs: Vec<Staged>,
     pub outputs: Vec<Staged>,
-    pub arena: Buffer,
+    pub arena: Arena,
     pub status: StatusWord,
 }
 
 impl Memory {
-    pub fn new(engine: &Engine) -> Result<Self, Error> {
+    pub fn new(engine: &Engine, separate_buffers: bool) -> Result<Self, Error> {
         let context = engine.device().context;
-        let largest =
-            |size: &dyn Fn(&Variant) -> usize| engine.family().map(size).fold(0, usize::max);
         let staged = |ports: fn(&Variant) -> &[Port]| {
-            let sizes = (0..ports(engine.member(0)).len())
-                .map(|index| largest(&|variant| ports(variant)[index].ty.bytes()));
+            let sizes = (0..ports(engine.member(0)).len()).map(|index| {
+                engine.family().map(|variant| ports(variant)[index].ty.bytes()).fold(0, usize::max)
+            });
             sizes.map(|bytes| Staged::new(context, bytes)).collect::<Result<_, _>>()
         };
         Ok(Self {
             inputs: staged(|variant| &variant.inputs)?,
             outputs: staged(|variant| &variant.outputs)?,
-            arena: Buffer::new(context, largest(&|variant| variant.arena_bytes as usize))?,
+            arena: Arena::new(engine, separate_buffers)?,
             status: StatusWord::new(context)?,
         })
     }
@@ -74,7 +74,7 @@ impl Memory {
             Space::Constant => engine.0.constants.address(),
             Space::Input(index) => self.inputs[index].device.address(),
             Space::Output(index) => self.outputs[index].device.address(),
-            Space::Arena => self.arena.address(),
+            Space::Arena => return self.arena.address(offset),
             Space::Status => self.status.address,
         };
         base + offset

@@ -1,5 +1,6 @@
 //! One caller's memory and graphs.
 
+mod arena;
 mod family;
 mod hooks;
 mod memory;
@@ -13,6 +14,14 @@ use crate::format::{Port, Variant};
 use crate::{Engine, Error, ErrorKind};
 use family::Given;
 use memory::Memory;
+
+/// How a session is laid out. All but the first are for finding faults.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Normal,
+    PlainEdges,
+    SeparateBuffers,
+}
 
 /// One caller's inputs, outputs, arena and graph. It can move between threads.
 ///
@@ -34,14 +43,14 @@ pub struct Session {
 }
 
 impl Session {
-    pub(crate) fn new(engine: Engine, programmatic: bool) -> Result<Self, Error> {
+    pub(crate) fn new(engine: Engine, mode: Mode) -> Result<Self, Error> {
         let mut session = Self {
             stream: Stream::new(engine.device().context)?,
             graphs: Vec::new(),
-            memory: Memory::new(&engine)?,
+            memory: Memory::new(&engine, mode == Mode::SeparateBuffers)?,
             given: vec![None; engine.member(0).inputs.len()],
             engine: engine.clone(),
-            programmatic,
+            programmatic: mode != Mode::PlainEdges,
             chosen: None,
             finished: None,
         };
