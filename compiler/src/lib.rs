@@ -1,10 +1,41 @@
 //! The compiler: from ONNX or text IR to a plan.
+//!
+//! ```no_run
+//! use graphshot_compiler::{Model, Options, Precision};
+//!
+//! let options = Options::new().dim("N", &[1]).precision(Precision::F16);
+//! Model::load("resnet50.onnx", &options)?.compile()?.save("resnet50.shot")?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod codegen;
+mod constants;
+mod error;
+mod fuse;
+mod index;
+mod layout;
 #[doc(hidden)]
 pub mod lower;
+mod model;
 #[doc(hidden)]
 pub mod nvrtc;
 #[doc(hidden)]
 pub mod onnx;
+mod options;
+mod product;
+mod program;
 #[doc(hidden)]
 pub mod rewrite;
+mod schedule;
+
+pub use error::Error;
+pub use model::Model;
+pub use options::{Arch, Options, Precision};
+#[doc(hidden)]
+pub use {
+    codegen::{DEVICE_PRELUDE, MATH_PRELUDE},
+    program::{Program, Source, StoredValue},
+};
+
+/// The multiprocessors of the GPU that the cost models assume, which is an H100 or an H200.
+const MULTIPROCESSORS: usize = 132;

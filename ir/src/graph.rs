@@ -138,6 +138,10 @@ impl Graph {
         self.outputs.push(Port { name: name.into(), value });
     }
 
+    pub fn clear_outputs(&mut self) {
+        self.outputs.clear();
+    }
+
     /// Adds a node, and returns all its results.
     pub fn add_node(&mut self, op: Op, operands: &[Value]) -> Result<Vec<Value>, TypeError> {
         let types: Vec<_> = operands.iter().map(|&value| self.ty(value)).collect();

@@ -30,7 +30,7 @@ pub fn constant_values(graph: &Graph) -> Vec<bool> {
 }
 
 /// Copies a graph, with whatever `replace` adds in place of each node that an output needs.
-fn translate(
+pub(crate) fn translate(
     old: &Graph,
     replace: impl Fn(&mut Graph, &Node, &[Value]) -> Result<Vec<Value>, TypeError>,
 ) -> Graph {

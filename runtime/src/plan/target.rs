@@ -1,7 +1,7 @@
 //! What each GPU architecture allows.
 
 /// A parsed target name, such as `sm_80` or `sm_90a`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Target {
     /// The compute capability, as (major, minor).
     pub capability: (u32, u32),

@@ -1,0 +1,75 @@
+// Barriers in shared memory, which count both arrivals and the bytes of asynchronous copies.
+struct Barrier {
+  unsigned address;
+
+  __device__ void initialize(unsigned arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(address), "r"(arrivals));
+  }
+  __device__ void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(address) : "memory");
+  }
+  __device__ void arrive_and_expect(unsigned bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                 :: "r"(address), "r"(bytes) : "memory");
+  }
+
+  template <bool FROM_CLUSTER> __device__ bool has_passed(unsigned round) const {
+    unsigned passed;
+    if constexpr (FROM_CLUSTER) {
+      asm volatile("{ .reg .pred p;"
+                   "  mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], %2;"
+                   "  selp.u32 %0, 1, 0, p; }"
+                   : "=r"(passed) : "r"(address), "r"(round & 1) : "memory");
+    } else {
+      asm volatile("{ .reg .pred p;"
+                   "  mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
+                   "  selp.u32 %0, 1, 0, p; }"
+                   : "=r"(passed) : "r"(address), "r"(round & 1) : "memory");
+    }
+    return passed;
+  }
+
+  // After seconds it reports a stall and ends the thread, so that a bug cannot hang the GPU.
+  template <bool FROM_CLUSTER = false>
+  __device__ void await(unsigned round, unsigned* status) const {
+    if (has_passed<FROM_CLUSTER>(round)) return;
+    const i64 start = clock64();
+    while (!has_passed<FROM_CLUSTER>(round)) {
+      if (clock64() - start > (1ll << 33)) {
+        *status = STALLED;
+        asm volatile("exit;");
+      }
+    }
+  }
+};
+
+// Copies by the tensor memory accelerator. Each adds its bytes to a barrier as they land.
+struct alignas(64) TensorMap { u64 opaque[16]; };
+
+__device__ inline void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory");
+}
+
+__device__ inline void copy_bytes(unsigned to, Barrier full, const char* from, unsigned bytes) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%1], %2, [%3];"
+               :: "r"(to), "l"(from), "r"(bytes), "r"(full.address) : "memory");
+}
+
+__device__ inline void copy_lines(unsigned to, Barrier full, const TensorMap& map, int depth,
+                                  int line, int batch) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%3, %4, %5}], [%2];"
+               :: "r"(to), "l"(&map), "r"(full.address), "r"(depth), "r"(line), "r"(batch)
+               : "memory");
+}
+
+// One tap of a filter, at (x, y) and at the window positions that follow it.
+__device__ inline void copy_pixels(unsigned to, Barrier full, const TensorMap& map, int channel,
+                                   int x, int y, int image, short tap_x, short tap_y) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};"
+               :: "r"(to), "l"(&map), "r"(full.address), "r"(channel), "r"(x), "r"(y), "r"(image),
+                  "h"(tap_x), "h"(tap_y)
+               : "memory");
+}

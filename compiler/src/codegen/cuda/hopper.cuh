@@ -1,0 +1,155 @@
+// The pipeline of a product on Hopper. A block computes a tile of ROWS x COLUMNS, in STEPS along
+// the depth. The SPLIT blocks of a cluster share a tile's steps, and then its rows.
+//
+// A block's threads are, in order: the consumers, which multiply and run the epilogue; LOADERS,
+// which compute the operands that cannot be copied; and a warp whose first thread starts copies.
+
+constexpr int CONSUMERS = 2 * ROWS, SUMS = COLUMNS / 2;
+constexpr int LEFT_BYTES = ROWS * LINE_BYTES, STAGE_BYTES = (ROWS + COLUMNS) * LINE_BYTES;
+constexpr int MOST_STEPS = (STEPS + SPLIT - 1) / SPLIT;
+// A block finishes its own rows in runs of eight columns.
+constexpr int OWN_ROWS = ROWS / SPLIT, OWN_RUNS = OWN_ROWS * COLUMNS / 8;
+constexpr int TOTALS = (OWN_RUNS + CONSUMERS - 1) / CONSUMERS * 8;
+constexpr int PARTIAL_BYTES = SPLIT > 1 ? ROWS * COLUMNS * 4 : 0;
+
+// Keeps the compiler from moving an access to the sums past a wgmma's fence or wait.
+__device__ inline void pin(float (&sums)[SUMS]) {
+#pragma unroll
+  for (int i = 0; i < SUMS; i++) asm volatile("" : "+f"(sums[i]) :: "memory");
+}
+
+// Describes swizzled lines to wgmma: eight of them take 1,024 bytes.
+__device__ inline u64 describe(unsigned address) {
+  return (address & 0x3ffff) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
+}
+
+struct Pipeline {
+  unsigned* status;
+  unsigned memory;
+  int rank, first_step, steps;
+
+  __device__ unsigned left(int i) const { return memory + i % STAGES * STAGE_BYTES; }
+  __device__ unsigned right(int i) const { return left(i) + LEFT_BYTES; }
+  __device__ unsigned partials() const { return memory + STAGES * STAGE_BYTES; }
+  __device__ Barrier barrier(int i) const { return {partials() + PARTIAL_BYTES + 8 * i}; }
+  __device__ Barrier full(int i) const { return barrier(i % STAGES); }
+  __device__ Barrier empty(int i) const { return barrier(STAGES + i % STAGES); }
+  __device__ Barrier summed() const { return barrier(2 * STAGES); }
+
+  __device__ explicit Pipeline(unsigned* status) : status(status) {
+    extern __shared__ char dynamic_shared[];
+    memory = (unsigned(__cvta_generic_to_shared(dynamic_shared)) + 1023) & ~1023;
+    rank = blockIdx.x % SPLIT;
+    first_step = rank * STEPS / SPLIT;
+    steps = STEPS % SPLIT == 0 ? MOST_STEPS : (rank + 1) * STEPS / SPLIT - first_step;
+    if (threadIdx.x == CONSUMERS + LOADERS) {
+      for (int i = 0; i < STAGES; i++) {
+        full(i).initialize(1 + LOADERS / 32);
+        if (MOST_STEPS > STAGES) empty(i).initialize(CONSUMERS / 32);
+      }
+      summed().initialize(1);
+      asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+      if (SPLIT > 1) summed().arrive_and_expect(PARTIAL_BYTES);
+    }
+    __syncthreads();
+    if (SPLIT > 1) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+  }
+
+  // Waits until the stage of this block's step `i` may be filled.
+  __device__ void acquire(int i) const {
+    if (MOST_STEPS > STAGES && i >= STAGES) empty(i).await(i / STAGES - 1, status);
+  }
+
+  // For the loaders, once they have filled it.
+  __device__ void publish(int i) const {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) full(i).arrive();
+  }
+
+  // Each step copies `bytes`. The first stages get their weights while earlier kernels still run.
+  template <class Weights, class Activations>
+  __device__ void copy(unsigned bytes, Weights weights, Activations activations) const {
+    const auto start = [&](int i) {
+      full(i).arrive_and_expect(bytes);
+      weights(first_step + i, right(i), full(i));
+    };
+    for (int i = 0; i < STAGES && i < steps; i++) start(i);
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("fence.proxy.async.global;" ::: "memory");
+#pragma unroll(STAGES)
+    for (int i = 0; i < steps; i++) {
+      acquire(i);
+      if (i >= STAGES) start(i);
+      activations(first_step + i, left(i), full(i));
+    }
+  }
+
+  // For the consumers, before their wait. Then every block of the cluster can take partial sums.
+  __device__ void join_cluster() const {
+    if (SPLIT > 1) asm volatile("barrier.cluster.wait;" ::: "memory");
+  }
+
+  __device__ void multiply(float (&sums)[SUMS]) const {
+    const unsigned own_lines = threadIdx.x / 128 * 64 * LINE_BYTES;
+    pin(sums);
+    for (int i = 0; i < steps; i++) {
+      full(i).await(i / STAGES, status);
+      asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+      // A slice is 32 bytes of each line, which is two of a descriptor's units.
+#pragma unroll
+      for (int slice = 0; slice < SLICES; slice++) {
+        wgmma(sums, describe(left(i) + own_lines) + 2 * slice, describe(right(i)) + 2 * slice);
+      }
+      asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+      if (MOST_STEPS > STAGES) {
+        asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
+        if (i > 0 && threadIdx.x % 32 == 0) empty(i - 1).arrive();
+      }
+    }
+    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    pin(sums);
+  }
+
+  __device__ unsigned partial(int from, int half, int run) const {
+    return partials() + ((from * 2 + half) * OWN_RUNS + run) * 16;
+  }
+
+  // Sends each sum to the block that owns its row, which adds them in the order of their ranks.
+  __device__ void exchange(const float (&sums)[SUMS], float (&totals)[TOTALS]) const {
+    const int thread = threadIdx.x;
+#pragma unroll
+    for (int lower = 0; lower < 2; lower++) {
+      const int row = thread / 32 * 16 + lower * 8 + thread % 32 / 4;
+#pragma unroll
+      for (int half = 0; half < COLUMNS / 16; half++) {
+        const int run = row % OWN_ROWS * (COLUMNS / 8) + half / 2 * 4 + thread % 4;
+        const float* own = sums + half * 8 + lower * 2;
+        asm volatile("{ .reg .u32 to, barrier;"
+                     "  mapa.shared::cluster.u32 to, %0, %2;"
+                     "  mapa.shared::cluster.u32 barrier, %1, %2;"
+                     "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+                     "    [to], {%3, %4, %5, %6}, [barrier]; }"
+                     :: "r"(partial(rank, half % 2, run)), "r"(summed().address),
+                        "r"(row / OWN_ROWS), "f"(own[0]), "f"(own[1]), "f"(own[4]), "f"(own[5])
+                     : "memory");
+      }
+    }
+    summed().await<true>(0, status);
+#pragma unroll
+    for (int half = 0; half < TOTALS / 4; half++) {
+      const int run = minimum(half / 2 * CONSUMERS + thread, OWN_RUNS - 1);
+#pragma unroll
+      for (int from = 0; from < SPLIT; from++) {
+        float part[4];
+        asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+                     : "=f"(part[0]), "=f"(part[1]), "=f"(part[2]), "=f"(part[3])
+                     : "r"(partial(from, half % 2, run)));
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+          totals[4 * half + i] = from == 0 ? part[i] : totals[4 * half + i] + part[i];
+        }
+      }
+    }
+  }
+};

@@ -1,0 +1,79 @@
+// Vector accesses, and the scalar ops that C++ lacks or leaves undefined.
+
+using i8 = signed char;
+using u8 = unsigned char;
+using i64 = long long;
+using u64 = unsigned long long;
+
+template <int N> struct alignas(4 * N) Words { unsigned word[N]; };
+template <int BYTES> struct BitsOf { using Type = Words<BYTES / 4>; };
+template <> struct BitsOf<2> { using Type = unsigned short; };
+
+// N neighbouring elements, which move to and from memory in one access.
+template <class T, int N> union Vector {
+  using Bits = typename BitsOf<sizeof(T) * N>::Type;
+  T lane[N];
+  Bits bits;
+};
+
+template <int N, class T> __device__ inline Vector<T, N> load(const T* from, bool wanted = true) {
+  using Bits = typename Vector<T, N>::Bits;
+  Vector<T, N> vector;
+  vector.bits = Bits{};
+  if (wanted) vector.bits = *reinterpret_cast<const Bits*>(from);
+  return vector;
+}
+template <class Bits, class T> __device__ inline void store(T* to, Bits bits) {
+  *reinterpret_cast<Bits*>(to) = bits;
+}
+
+__device__ inline double maximum(double a, double b) {
+  return a != a || a > b || (a == b && __double_as_longlong(a) >= 0) ? a : b;
+}
+__device__ inline double minimum(double a, double b) { return -maximum(-a, -b); }
+template <class T> __device__ inline T maximum(T a, T b) { return a > b ? a : b; }
+template <class T> __device__ inline T minimum(T a, T b) { return a < b ? a : b; }
+template <class T> __device__ inline T sign(T x) { return x > 0 ? T(1) : x < T(0) ? T(-1) : x; }
+__device__ inline float sigmoid(float x) { return reciprocal(1.0f + expf(-x)); }
+__device__ inline double sigmoid(double x) { return 1.0 / (1.0 + exp(-x)); }
+
+template <class T> __device__ inline T wrapping_add(T a, T b) { return T(u64(a) + u64(b)); }
+template <class T> __device__ inline T wrapping_sub(T a, T b) { return T(u64(a) - u64(b)); }
+template <class T> __device__ inline T wrapping_mul(T a, T b) { return T(u64(a) * u64(b)); }
+template <class T> __device__ inline T wrapping_abs(T x) { return wrapping_mul(x, sign(x)); }
+template <class T> __device__ inline T wrapping_div(T a, T b) {
+  return b == 0 || i64(b) == -1 ? wrapping_mul(a, b) : T(a / b);
+}
+template <class T> __device__ inline T wrapping_rem(T a, T b) {
+  return b == 0 || i64(b) == -1 ? T(0) : T(a % b);
+}
+template <class T> __device__ inline T wrapping_pow(T base, T exponent) {
+  const bool inverse = i64(exponent) < 0;
+  if (inverse && base != 1 && i64(base) != -1) return 0;
+  T power = 1;
+  for (u64 bits = inverse ? exponent & 1 : exponent; bits != 0; bits >>= 1) {
+    if (bits & 1) power = wrapping_mul(power, base);
+    base = wrapping_mul(base, base);
+  }
+  return power;
+}
+template <class T> __device__ inline T shift_left(T x, T count) {
+  return u64(count) < 64 ? T(u64(x) << count) : T(0);
+}
+template <class T> __device__ inline T shift_right(T x, T count) {
+  return T(i64(x) >> minimum(u64(count), 63ull));
+}
+
+template <class T, class Float> __device__ inline T saturate_to(Float x) {
+  constexpr bool SIGNED = T(-1) < T(1);
+  constexpr T GREATEST = T(~0ull >> (64 - 8 * sizeof(T) + SIGNED)), LEAST = T(~GREATEST);
+  return x != x ? T(0) : x >= Float(GREATEST) ? GREATEST : x <= Float(LEAST) ? LEAST : T(x);
+}
+
+// A trap would end the host's CUDA context, so a bad index is reported, and reads element zero.
+__device__ inline i64 checked_index(i64 index, i64 extent, unsigned* status, unsigned fault) {
+  if (index < 0) index += extent;
+  if (u64(index) < u64(extent)) return index;
+  *status = fault;
+  return 0;
+}

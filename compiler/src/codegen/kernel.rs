@@ -1,0 +1,116 @@
+//! A finished kernel: its text, its launch and the memory that it touches.
+
+use std::collections::HashSet;
+
+use graphshot_ir::{DType, Op};
+
+use super::print::Printer;
+use super::scalar::Source;
+use super::signature::{Binding, Parameter};
+use super::{Context, DEVICE_PRELUDE, MATH_PRELUDE};
+use crate::constants::without_repeats;
+use crate::fuse::Anchor;
+use crate::layout::{Pool, View, narrow_bits};
+
+const OPS_IN_A_LABEL: usize = 8;
+
+pub struct Kernel {
+    pub label: String,
+    pub origins: Vec<String>,
+    pub entry: String,
+    pub text: String,
+    pub launch: Launch,
+    pub parameters: Vec<Parameter>,
+    pub reads: Vec<View>,
+    pub writes: Vec<View>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Launch {
+    pub blocks: usize,
+    pub threads: usize,
+    pub cluster: usize,
+    pub shared_bytes: usize,
+}
+
+impl Launch {
+    pub fn new(blocks: usize, threads: usize) -> Self {
+        Self { blocks, threads, cluster: 1, shared_bytes: 0 }
+    }
+}
+
+/// What goes around a kernel's body.
+pub struct Frame {
+    /// The first words of the label, if any.
+    pub kind: &'static str,
+    /// Definitions that the body needs, besides the preludes.
+    pub support: String,
+    pub launch: Launch,
+}
+
+impl Kernel {
+    pub fn new(cx: Context, frame: Frame, body: Printer, pool: &mut Pool) -> Self {
+        let Printer { signature, text: body, .. } = body;
+        let label = format!("{} {}", frame.kind, ops(cx)).trim_start().to_string();
+        let words = label.split(|c: char| !c.is_ascii_alphanumeric()).filter(|w| !w.is_empty());
+        let entry = words.chain(["kernel"]).collect::<Vec<_>>().join("_");
+
+        let mut text = format!("{DEVICE_PRELUDE}\n{MATH_PRELUDE}\n{}\n", frame.support);
+        if let Anchor::Map { reason } = cx.group().anchor {
+            text += &format!("// Not fused into a neighbour: {reason}.\n");
+        }
+        text +=
+            &format!("extern \"C\" __global__ void __launch_bounds__({})", frame.launch.threads);
+        if frame.launch.cluster > 1 {
+            text += &format!(" __cluster_dims__({}, 1, 1)", frame.launch.cluster);
+        }
+        text += &format!("\n{entry}({}) {{\n", signature.declarations());
+        text += &format!("  const int block = blockIdx.x, thread = threadIdx.x;\n{body}}}\n");
+
+        let bind = |binding| match binding {
+            Binding::Ready(parameter) => parameter,
+            Binding::Pending(source) => Parameter::Constant(add_constant(cx, &source, pool)),
+        };
+        Self {
+            label,
+            origins: origins(cx),
+            entry,
+            text,
+            launch: frame.launch,
+            parameters: signature.bindings.into_iter().map(bind).collect(),
+            reads: signature.reads,
+            writes: signature.writes,
+        }
+    }
+}
+
+fn add_constant(cx: Context, source: &Source, pool: &mut Pool) -> u64 {
+    let Source::Constant { value, order, dtype } = source else {
+        unreachable!("only constants are pending")
+    };
+    let tensor = without_repeats(cx.constants.get(*value)).transposed(order);
+    match tensor.values::<f32>() {
+        Ok(numbers) if *dtype != DType::F32 => {
+            let bits: Vec<_> = numbers.iter().map(|&number| narrow_bits(number, *dtype)).collect();
+            pool.add(bytemuck::cast_slice(&bits))
+        }
+        _ => pool.add(&tensor.to_bytes()),
+    }
+}
+
+fn ops(cx: Context) -> String {
+    let nodes = cx.group().computes.iter().filter_map(|&value| cx.graph.producer(value));
+    let is_view = |op: &Op| matches!(op, Op::Reshape { .. } | Op::Broadcast { .. });
+    let mut names: Vec<_> = nodes.filter(|n| !is_view(&n.op)).map(|node| node.op.name()).collect();
+    if names.len() > OPS_IN_A_LABEL {
+        names.splice(OPS_IN_A_LABEL - 2..names.len() - 1, [".."]);
+    }
+    if names.is_empty() { "copy".into() } else { names.join("+") }
+}
+
+fn origins(cx: Context) -> Vec<String> {
+    let nodes = cx.group().computes.iter().filter_map(|&value| cx.graph.producer(value));
+    let mut seen = HashSet::new();
+    let names = nodes.flat_map(|node| &node.origin.nodes).filter(|&name| seen.insert(name));
+    names.map(|name| name.to_string()).collect()
+}

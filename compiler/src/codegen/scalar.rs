@@ -1,0 +1,298 @@
+//! The scalar expressions of one kernel, as a DAG in which equal expressions are one node.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use graphshot_ir::{Binary, DType, Element, Unary, Value, with_element};
+
+use crate::index::{Atom, AtomKind, Condition, Index, Variable};
+use crate::layout::View;
+
+/// The variable of whichever loop is open. All others are set once, as a kernel starts.
+pub const STEP: &str = "step";
+
+/// Scalars are numbered so that each comes after those that it reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Scalar(pub usize);
+
+/// The earliest that a scalar can be computed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Start,
+    /// Once the earlier kernels have finished.
+    AfterWait,
+    /// Only where it is used: it needs a loop's variable, or a sum.
+    InPlace,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    Stored(View),
+    /// A constant without its repeats, with its axes in `order`.
+    Constant {
+        value: Value,
+        order: Vec<usize>,
+        dtype: DType,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Load {
+    /// An index into [`Dag::sources`].
+    pub source: usize,
+    pub at: Index,
+    /// Where this does not hold, nothing is read and the result is zero.
+    pub mask: Condition,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Expr {
+    /// The bits of a float, or an integer as an i64.
+    Literal(u64),
+    /// A variable that the kernel's own text defines.
+    Named(String),
+    Position(Index),
+    Holds(Condition),
+    Load(Load),
+    Unary(Unary, Scalar),
+    Binary(Binary, Scalar, Scalar),
+    Select(Scalar, Scalar, Scalar),
+    /// Only f32 converts to and from the 16-bit floats.
+    Convert(Scalar),
+    Call(&'static str, Scalar),
+    /// An index from the data, wrapped into `0..extent`. A bad one reports `fault` and gives zero.
+    Checked {
+        index: Scalar,
+        extent: usize,
+        fault: usize,
+    },
+}
+
+struct Definition {
+    expr: Expr,
+    dtype: DType,
+    phase: Phase,
+}
+
+#[derive(Default)]
+pub struct Dag {
+    pub sources: Vec<Source>,
+    definitions: Vec<Definition>,
+    known: HashMap<(Expr, DType), Scalar>,
+    atom_phases: HashMap<Atom, Phase>,
+}
+
+impl Expr {
+    fn operands(&self) -> Vec<Scalar> {
+        match *self {
+            Self::Unary(_, x) | Self::Convert(x) | Self::Call(_, x) => vec![x],
+            Self::Checked { index, .. } => vec![index],
+            Self::Binary(_, a, b) => vec![a, b],
+            Self::Select(condition, a, b) => vec![condition, a, b],
+            _ => Vec::new(),
+        }
+    }
+
+    fn indices(&self) -> Vec<&Index> {
+        match self {
+            Self::Position(index) => vec![index],
+            Self::Holds(condition) => condition.indices().iter().collect(),
+            Self::Load(load) => load.mask.indices().iter().chain([&load.at]).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Dag {
+    pub fn expr(&self, scalar: Scalar) -> &Expr {
+        &self.definitions[scalar.0].expr
+    }
+
+    pub fn dtype(&self, scalar: Scalar) -> DType {
+        self.definitions[scalar.0].dtype
+    }
+
+    pub fn phase(&self, scalar: Scalar) -> Phase {
+        self.definitions[scalar.0].phase
+    }
+
+    pub fn add(&mut self, expr: Expr, dtype: DType) -> Scalar {
+        let key = (expr, dtype);
+        if let Some(&scalar) = self.known.get(&key) {
+            return scalar;
+        }
+        let mut phase = match &key.0 {
+            Expr::Named(_) => Phase::InPlace,
+            Expr::Checked { .. } => Phase::AfterWait,
+            Expr::Load(load) if matches!(self.sources[load.source], Source::Stored(_)) => {
+                Phase::AfterWait
+            }
+            _ => Phase::Start,
+        };
+        phase = key.0.operands().into_iter().map(|x| self.phase(x)).fold(phase, Phase::max);
+        phase = key.0.indices().into_iter().map(|x| self.index_phase(x)).fold(phase, Phase::max);
+        let scalar = Scalar(self.definitions.len());
+        self.definitions.push(Definition { expr: key.0.clone(), dtype, phase });
+        self.known.insert(key, scalar);
+        scalar
+    }
+
+    fn index_phase(&mut self, index: &Index) -> Phase {
+        let mut latest = Phase::Start;
+        for (atom, _) in index.terms() {
+            if !self.atom_phases.contains_key(atom) {
+                let phase = match atom.kind() {
+                    AtomKind::Variable(Variable::Named(STEP)) => Phase::InPlace,
+                    AtomKind::Variable(_) => Phase::Start,
+                    AtomKind::Quotient(x, _) | AtomKind::Remainder(x, _) | AtomKind::Clamped(x) => {
+                        self.index_phase(x)
+                    }
+                    AtomKind::Data { scalar, .. } => self.phase(Scalar(*scalar)),
+                };
+                self.atom_phases.insert(atom.clone(), phase);
+            }
+            latest = latest.max(self.atom_phases[atom]);
+        }
+        latest
+    }
+
+    /// The nearest number of `dtype`, as a scalar of its arithmetic type.
+    pub fn number(&mut self, dtype: DType, number: f64) -> Scalar {
+        let bits = match dtype {
+            DType::I64 => number as i64 as u64,
+            _ => {
+                literal_bits(dtype, with_element!(dtype, T => Element::to_f64(T::from_f64(number))))
+            }
+        };
+        self.add(Expr::Literal(bits), dtype.arithmetic())
+    }
+
+    pub fn named(&mut self, name: String, dtype: DType) -> Scalar {
+        self.add(Expr::Named(name), dtype)
+    }
+
+    pub fn binary(&mut self, op: Binary, a: Scalar, b: Scalar) -> Scalar {
+        let dtype = if op.is_comparison() { DType::Bool } else { self.dtype(a) };
+        self.add(Expr::Binary(op, a, b), dtype)
+    }
+
+    /// `a` where the condition holds, and `b` elsewhere.
+    pub fn select_where(&mut self, condition: &Condition, a: Scalar, b: Scalar) -> Scalar {
+        if let Some(holds) = condition.as_constant() {
+            return if holds { a } else { b };
+        }
+        let holds = self.add(Expr::Holds(condition.clone()), DType::Bool);
+        self.add(Expr::Select(holds, a, b), self.dtype(a))
+    }
+
+    /// Like [`select_where`](Self::select_where), but a choice of a load or zero is a masked load.
+    pub fn where_holds(&mut self, condition: &Condition, a: Scalar, b: Scalar) -> Scalar {
+        match (self.as_load(a), self.expr(b), condition.as_constant()) {
+            (Some((load, stored)), Expr::Literal(0), None) => {
+                let masked = Load { mask: load.mask.clone().and(condition), ..load.clone() };
+                let masked = self.add(Expr::Load(masked), stored);
+                self.convert(masked, self.dtype(a))
+            }
+            _ => self.select_where(condition, a, b),
+        }
+    }
+
+    /// The load that a scalar is the value of, and the type that it reads.
+    pub fn as_load(&self, scalar: Scalar) -> Option<(&Load, DType)> {
+        let raw = self.unwidened(scalar);
+        match self.expr(raw) {
+            Expr::Load(load) => Some((load, self.dtype(raw))),
+            _ => None,
+        }
+    }
+
+    fn unwidened(&self, scalar: Scalar) -> Scalar {
+        match *self.expr(scalar) {
+            Expr::Convert(raw) if self.dtype(raw) != self.dtype(raw).arithmetic() => raw,
+            _ => scalar,
+        }
+    }
+
+    pub fn convert(&mut self, x: Scalar, to: DType) -> Scalar {
+        let from = self.dtype(x);
+        if from == to {
+            return x;
+        }
+        if self.dtype(self.unwidened(x)) == to {
+            return self.unwidened(x);
+        }
+        let has_16_bits = from != from.arithmetic() || to != to.arithmetic();
+        let is_direct = !has_16_bits || from == DType::F32 || to == DType::F32;
+        let x = if is_direct { x } else { self.convert(x, DType::F32) };
+        self.add(Expr::Convert(x), to)
+    }
+
+    /// `x`, as near as `dtype` comes, in its arithmetic type.
+    pub fn round(&mut self, x: Scalar, dtype: DType) -> Scalar {
+        let rounded = self.convert(x, dtype);
+        self.convert(rounded, dtype.arithmetic())
+    }
+
+    /// Reads an element, into its arithmetic type.
+    pub fn load(&mut self, source: Source, at: Index, mask: Condition) -> Scalar {
+        let dtype = source.dtype();
+        let place = self.sources.iter().position(|known| *known == source).unwrap_or_else(|| {
+            self.sources.push(source);
+            self.sources.len() - 1
+        });
+        let raw = self.add(Expr::Load(Load { source: place, at, mask }), dtype);
+        self.convert(raw, dtype.arithmetic())
+    }
+
+    /// The roots and all that they read, in order, not looking past those that `is_known`.
+    pub fn reached(&self, roots: &[Scalar], is_known: impl Fn(Scalar) -> bool) -> BTreeSet<Scalar> {
+        let (mut reached, mut atoms) = (BTreeSet::new(), HashSet::new());
+        let mut pending = roots.to_vec();
+        while let Some(scalar) = pending.pop() {
+            if is_known(scalar) || !reached.insert(scalar) {
+                continue;
+            }
+            pending.extend(self.expr(scalar).operands());
+            let mut indices = self.expr(scalar).indices();
+            while let Some(index) = indices.pop() {
+                for (atom, _) in index.terms().iter().filter(|term| atoms.insert(term.0.clone())) {
+                    match atom.kind() {
+                        AtomKind::Variable(_) => {}
+                        AtomKind::Data { scalar, .. } => pending.push(Scalar(*scalar)),
+                        AtomKind::Quotient(x, _)
+                        | AtomKind::Remainder(x, _)
+                        | AtomKind::Clamped(x) => indices.push(x),
+                    }
+                }
+            }
+        }
+        reached
+    }
+
+    /// The address of the roots' first load from the largest stored value, and its view.
+    pub fn largest_load(&self, roots: &[Scalar]) -> Option<(&Index, &View)> {
+        let loads = self.reached(roots, |_| false).into_iter().filter_map(|x| match self.expr(x) {
+            Expr::Load(load) if let Source::Stored(view) = &self.sources[load.source] => {
+                Some((&load.at, view))
+            }
+            _ => None,
+        });
+        loads.rev().max_by_key(|(_, view)| view.elements())
+    }
+}
+
+impl Source {
+    pub fn dtype(&self) -> DType {
+        match self {
+            Self::Stored(view) => view.dtype,
+            Self::Constant { dtype, .. } => *dtype,
+        }
+    }
+}
+
+fn literal_bits(dtype: DType, number: f64) -> u64 {
+    match dtype.arithmetic() {
+        DType::F64 => number.to_bits(),
+        DType::F32 => (number as f32).to_bits().into(),
+        _ => number as i64 as u64,
+    }
+}

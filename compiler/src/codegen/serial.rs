@@ -1,0 +1,181 @@
+//! Scans, sorts and scatters, in which a thread goes along one axis in order.
+
+use graphshot_ir::{Binary, DType, Node, Op, Reduction};
+
+use super::Context;
+use super::evaluate::{BLOCK, Evaluator, Stored, THREAD};
+use super::kernel::{Frame, Kernel, Launch};
+use super::operators::type_name;
+use super::print::Printer;
+use super::scalar::{Expr, STEP, Scalar};
+use crate::index::{Condition, Index, maps};
+use crate::layout::{Pool, Write};
+
+const THREADS: usize = 128;
+
+/// A kernel with a thread for each point of a shape, and a loop in it.
+struct Sweep<'c> {
+    eval: Evaluator<'c>,
+    point: Vec<Index>,
+    is_inside: Condition,
+    blocks: usize,
+    steps: usize,
+    /// The first and the next value of `carried`, which goes from step to step.
+    carried: Option<(Scalar, Scalar)>,
+    each_step: Vec<Stored>,
+    at_end: Vec<Stored>,
+}
+
+pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Vec<Kernel> {
+    let node = cx.graph.producer(cx.group().root()).expect("an anchor is no input");
+    let sweeps = match node.op {
+        Op::Scan { kind, axis } => vec![scan(cx, node, kind, axis, writes)],
+        Op::ArgSort { axis, descending } => vec![sort(cx, node, axis, descending, writes)],
+        Op::Scatter { axis, combine } => {
+            vec![copy(cx, node, writes), scatter(cx, node, axis, combine, writes)]
+        }
+        _ => unreachable!("{} is not serial", node.op.name()),
+    };
+    sweeps.into_iter().map(|sweep| sweep.finish(pool)).collect()
+}
+
+impl<'c> Sweep<'c> {
+    fn new(cx: Context<'c>, shape: &[usize]) -> Self {
+        let count: usize = shape.iter().product();
+        let blocks = count.div_ceil(THREADS);
+        let item = Index::named(BLOCK, blocks) * THREADS + Index::named(THREAD, THREADS);
+        Self {
+            eval: Evaluator::new(cx),
+            point: maps::unravel(&item.clamped(count), shape),
+            is_inside: Condition::below(&item, count),
+            blocks,
+            steps: 0,
+            carried: None,
+            each_step: Vec::new(),
+            at_end: Vec::new(),
+        }
+    }
+
+    /// A thread for each line along an axis. The point moves along it.
+    fn along(cx: Context<'c>, shape: &[usize], axis: usize) -> Self {
+        let mut lines = shape.to_vec();
+        lines[axis] = 1;
+        let mut sweep = Self { steps: shape[axis], ..Self::new(cx, &lines) };
+        sweep.point[axis] = Index::named(STEP, shape[axis]);
+        sweep
+    }
+
+    fn stored(&mut self, writes: &[Write], point: &[Index], scalar: Scalar) -> Vec<Stored> {
+        let each = |write: &Write| self.eval.stored_at(&write.view, point, scalar, &self.is_inside);
+        writes.iter().map(each).collect()
+    }
+
+    fn finish(self, pool: &mut Pool) -> Kernel {
+        let mut out = Printer::new(&self.eval.dag);
+        out.wait(&[], 0);
+        let is_inside = out.condition(&self.is_inside);
+        out.line(format!("if (!({is_inside})) return;"));
+        if let Some((first, _)) = self.carried {
+            let (ty, first) = (type_name(self.eval.dag.dtype(first)), out.name(first));
+            out.line(format!("{ty} carried = {first};"));
+        }
+        if self.steps > 0 {
+            out.open_loop(self.steps, 4);
+            out.store(&self.each_step);
+            if let Some((_, next)) = self.carried {
+                let next = out.name(next);
+                out.line(format!("carried = {next};"));
+            }
+            out.close("");
+        }
+        out.store(&self.at_end);
+        let launch = Launch::new(self.blocks, THREADS);
+        Kernel::new(self.eval.cx, Frame { kind: "", support: String::new(), launch }, out, pool)
+    }
+}
+
+fn scan<'c>(
+    cx: Context<'c>,
+    node: &Node,
+    kind: Reduction,
+    axis: usize,
+    writes: &[Write],
+) -> Sweep<'c> {
+    let (x, dtype) = (node.operands[0], cx.graph.dtype(node.operands[0]));
+    let mut sweep = Sweep::along(cx, cx.graph.shape(x), axis);
+    let so_far = sweep.eval.dag.named("carried".into(), dtype.arithmetic());
+    let term = sweep.eval.element(x, &sweep.point);
+    let total = sweep.eval.dag.binary(kind.binary(), so_far, term);
+    sweep.carried = Some((sweep.eval.identity(kind, dtype), total));
+    sweep.each_step = sweep.stored(writes, &sweep.point.clone(), total);
+    sweep
+}
+
+/// Each element counts those that come before it, which is where its own position belongs.
+fn sort<'c>(
+    cx: Context<'c>,
+    node: &Node,
+    axis: usize,
+    descending: bool,
+    writes: &[Write],
+) -> Sweep<'c> {
+    let (x, shape) = (node.operands[0], cx.graph.shape(node.operands[0]));
+    let mut sweep = Sweep { steps: shape[axis], ..Sweep::new(cx, shape) };
+    let (own, mut rival) = (sweep.point.clone(), sweep.point.clone());
+    rival[axis] = Index::named(STEP, shape[axis]);
+    let mut keys = [&rival, &own].map(|point| sweep.eval.exact_element(x, point));
+    if descending {
+        keys.reverse();
+    }
+
+    let dag = &mut sweep.eval.dag;
+    let mut is_less = |a: Scalar, b: Scalar| {
+        let (is_number, is_nan) = (dag.binary(Binary::Eq, a, a), dag.binary(Binary::Ne, b, b));
+        let (by_nan, by_size) =
+            (dag.binary(Binary::And, is_number, is_nan), dag.binary(Binary::Lt, a, b));
+        dag.binary(Binary::Or, by_nan, by_size)
+    };
+    let (leads, trails) = (is_less(keys[0], keys[1]), is_less(keys[1], keys[0]));
+    let does_not_trail = dag.add(Expr::Unary(graphshot_ir::Unary::Not, trails), DType::Bool);
+    let is_earlier = Condition::below(&(rival[axis].clone() - &own[axis]), 0);
+    let comes_first = dag.select_where(&is_earlier, does_not_trail, leads);
+    let (rank, one) =
+        (dag.named("carried".into(), DType::I64), dag.convert(comes_first, DType::I64));
+    sweep.carried = Some((dag.number(DType::I64, 0.0), dag.binary(Binary::Add, rank, one)));
+
+    let position = dag.add(Expr::Position(own[axis].clone()), DType::I64);
+    let mut sorted = own;
+    sorted[axis] = Index::data(rank.0, Index::ZERO, shape[axis]);
+    sweep.at_end = sweep.stored(writes, &sorted, position);
+    sweep
+}
+
+fn copy<'c>(cx: Context<'c>, node: &Node, writes: &[Write]) -> Sweep<'c> {
+    let mut sweep = Sweep::new(cx, cx.graph.shape(node.operands[0]));
+    let element = sweep.eval.element(node.operands[0], &sweep.point);
+    sweep.at_end = sweep.stored(writes, &sweep.point.clone(), element);
+    sweep
+}
+
+/// Only the updates of one line can meet, and its thread applies them in order.
+fn scatter<'c>(
+    cx: Context<'c>,
+    node: &Node,
+    axis: usize,
+    combine: Option<Reduction>,
+    writes: &[Write],
+) -> Sweep<'c> {
+    let (result, indices, updates) = (node.results[0], node.operands[1], node.operands[2]);
+    let mut sweep = Sweep::along(cx, cx.graph.shape(updates), axis);
+    let (eval, mut target) = (&mut sweep.eval, sweep.point.clone());
+    target[axis] = eval.data_index(result, indices, &sweep.point, cx.graph.shape(result)[axis]);
+    let update = eval.element(updates, &sweep.point);
+    for Write { view, .. } in writes {
+        let new = combine.map_or(update, |kind| {
+            let old = eval.load(view.clone(), &target, Condition::ALWAYS);
+            eval.dag.binary(kind.binary(), old, update)
+        });
+        sweep.each_step.push(eval.stored_at(view, &target, new, &Condition::ALWAYS));
+    }
+    sweep
+}

@@ -1,0 +1,104 @@
+//! A kernel's parameters, gathered as its body is printed.
+//!
+//! Their names say nothing of the model, so that equal layers have equal text and compile once.
+
+use graphshot_ir::DType;
+use graphshot_runtime::format::TensorMap;
+
+use super::operators::type_name;
+use super::scalar::Source;
+use crate::layout::{Buffer, View};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Parameter {
+    Buffer(Buffer),
+    /// An offset into the plan's constants.
+    Constant(u64),
+    Status,
+    /// Its base counts from the start of the buffer.
+    TensorMap(Buffer, TensorMap),
+}
+
+/// What a parameter will be bound to.
+#[derive(PartialEq)]
+pub enum Binding {
+    Ready(Parameter),
+    /// A constant that is not yet among the plan's.
+    Pending(Source),
+}
+
+#[derive(Default)]
+pub struct Signature {
+    pub bindings: Vec<Binding>,
+    names: Vec<String>,
+    types: Vec<String>,
+    pub reads: Vec<View>,
+    pub writes: Vec<View>,
+}
+
+impl Signature {
+    /// The name of the parameter with this binding, which is added if it is new.
+    fn parameter(&mut self, binding: Binding, stem: &str, ty: String) -> String {
+        if let Some(place) = self.bindings.iter().position(|known| *known == binding) {
+            return self.names[place].clone();
+        }
+        let name = format!("{stem}{}", self.names.len());
+        self.bindings.push(binding);
+        self.names.push(name.clone());
+        self.types.push(ty);
+        name
+    }
+
+    fn buffer(&mut self, view: &View, stem: &str) -> String {
+        self.parameter(Binding::Ready(Parameter::Buffer(view.buffer)), stem, pointer(view.dtype))
+    }
+
+    pub fn read(&mut self, source: &Source) -> String {
+        match source {
+            Source::Stored(view) => {
+                note(&mut self.reads, view);
+                self.buffer(view, "in")
+            }
+            Source::Constant { dtype, .. } => {
+                let ty = format!("const {}", pointer(*dtype));
+                self.parameter(Binding::Pending(source.clone()), "constant", ty)
+            }
+        }
+    }
+
+    pub fn write(&mut self, view: &View) -> String {
+        note(&mut self.writes, view);
+        self.buffer(view, "out")
+    }
+
+    pub fn status(&mut self) -> String {
+        self.parameter(Binding::Ready(Parameter::Status), "status", "unsigned*".into())
+    }
+
+    /// Bytes of the plan's constants.
+    pub fn packed(&mut self, offset: u64) -> String {
+        self.parameter(Binding::Ready(Parameter::Constant(offset)), "weights", "const char*".into())
+    }
+
+    pub fn tensor_map(&mut self, view: &View, map: TensorMap) -> String {
+        note(&mut self.reads, view);
+        let binding = Binding::Ready(Parameter::TensorMap(view.buffer, map));
+        self.parameter(binding, "map", "const __grid_constant__ TensorMap".into())
+    }
+
+    pub fn declarations(&self) -> String {
+        let each = self.types.iter().zip(&self.names).map(|(ty, name)| format!("{ty} {name}"));
+        each.collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// Never `__restrict__`: that would let a load move above the wait for the earlier kernels.
+fn pointer(dtype: DType) -> String {
+    format!("{}*", type_name(dtype))
+}
+
+fn note(views: &mut Vec<View>, view: &View) {
+    if !views.contains(view) {
+        views.push(view.clone());
+    }
+}

@@ -1,0 +1,250 @@
+//! The kernel of a product on Hopper, around the pipeline in `cuda/hopper.cuh`.
+
+use graphshot_ir::DType;
+
+use super::loader::{Chunk, Loader};
+use super::tile::{LOADERS, Problem, Tile};
+use super::tma::Copied;
+use super::{CHUNK_BYTES, LINE_BYTES, SLICE_BYTES, SWIZZLE, weights};
+use crate::codegen::Context;
+use crate::codegen::evaluate::{BLOCK, Evaluator, LOADER, Stored, THREAD};
+use crate::codegen::faults::STALLED;
+use crate::codegen::kernel::{Frame, Kernel, Launch};
+use crate::codegen::print::Printer;
+use crate::codegen::scalar::{Phase, STEP};
+use crate::codegen::tiles::{Corner, Depth, Side, lies_along_depth};
+use crate::index::{Condition, Index};
+use crate::layout::{Pool, Write};
+use crate::product::DepthOrder;
+
+const BARRIER: &str = include_str!("../cuda/barrier.cuh");
+const PIPELINE: &str = include_str!("../cuda/hopper.cuh");
+
+struct Design<'c> {
+    dtype: DType,
+    depth: Depth<'c>,
+    /// Each segment's left operand, if all can be copied.
+    copied: Option<Vec<Copied>>,
+    /// The operands that the loaders compute.
+    computed: Vec<Side>,
+    tile: Tile,
+    blocks: usize,
+    steps_at_once: usize,
+    corner: Corner,
+    rank: Index,
+}
+
+pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Kernel {
+    let design = Design::new(cx);
+    let mut eval = Evaluator::new(cx);
+    let chunks = design.chunks(&mut eval);
+    let stored = design.epilogue(&mut eval, writes);
+    let is_packed = !design.computed.contains(&Side::Right);
+    let packed = is_packed.then(|| pool.add(&weights::pack(cx, &design.depth, design.dtype)));
+
+    let mut out = Printer::new(&eval.dag);
+    let status = out.signature.status();
+    out.line(format!("const Pipeline pipeline({status});"));
+    design.print_copier(&mut out, packed);
+    if !design.computed.is_empty() {
+        design.print_loaders(&mut out, &chunks);
+    }
+    design.print_consumers(&mut out, &stored);
+
+    let Design { tile, blocks, .. } = design;
+    let threads = 2 * tile.rows + design.loaders() + 32;
+    let launch = Launch { blocks, threads, cluster: tile.split, shared_bytes: tile.shared_bytes() };
+    Kernel::new(cx, Frame { kind: "tensor-core", support: design.support(), launch }, out, pool)
+}
+
+impl<'c> Design<'c> {
+    fn new(cx: Context<'c>) -> Self {
+        let (dtype, products) = (super::operand_type(cx), cx.products());
+        let copied: Option<Vec<_>> = products.iter().map(|p| Copied::find(cx, p, dtype)).collect();
+        let step = LINE_BYTES / dtype.size();
+        let depth = Depth::new(cx, step, |product| match copied {
+            Some(_) => DepthOrder::Channels { pitch: product.channels.next_multiple_of(step) },
+            None => super::loaded_order(product, CHUNK_BYTES / dtype.size()),
+        });
+        let is_packed = products.iter().all(|product| cx.constants.contains(product.right));
+        let sides = [(Side::Left, copied.is_none()), (Side::Right, !is_packed)];
+        let cost = |side| if lies_along_depth(cx, &products[0], side) { 4 } else { 10 };
+        let computed = sides.map(|(side, is_computed)| is_computed.then(|| cost(side)));
+        let problem = Problem { product: &products[0], steps: depth.steps(), computed };
+        let tile = problem.best_tile();
+        let blocks = problem.blocks(&tile);
+        let (place, rank) = Index::named(BLOCK, blocks).div_rem(tile.split);
+        Self {
+            dtype,
+            computed: sides.iter().filter(|side| side.1).map(|side| side.0).collect(),
+            steps_at_once: problem.steps_at_once(&tile),
+            corner: Corner::of(&products[0], [tile.rows, tile.columns], &place),
+            depth,
+            copied,
+            tile,
+            blocks,
+            rank,
+        }
+    }
+
+    fn loaders(&self) -> usize {
+        if self.computed.is_empty() { 0 } else { LOADERS }
+    }
+
+    fn loads_in_one_go(&self) -> bool {
+        self.steps_at_once * self.tile.split >= self.depth.steps()
+    }
+
+    /// A loader's chunks, for each of the steps that it takes at once.
+    fn chunks(&self, eval: &mut Evaluator) -> Vec<Vec<Chunk>> {
+        let first = match self.loads_in_one_go() {
+            true => (self.rank.clone() * self.depth.steps()).div_rem(self.tile.split).0,
+            false => Index::named(STEP, self.depth.steps()),
+        };
+        let loader = |&side: &Side| Loader {
+            side,
+            depth: &self.depth,
+            corner: &self.corner,
+            dtype: self.dtype,
+            lines: if side == Side::Left { self.tile.rows } else { self.tile.columns },
+            thread: Index::named(LOADER, LOADERS),
+        };
+        let loaders: Vec<_> = self.computed.iter().map(loader).collect();
+        let step =
+            |i: usize| loaders.iter().flat_map(|l| l.chunks(eval, &(first.clone() + i))).collect();
+        (0..self.steps_at_once).map(step).collect()
+    }
+
+    fn epilogue(&self, eval: &mut Evaluator, writes: &[Write]) -> Vec<Stored> {
+        let Tile { rows, columns, split, .. } = self.tile;
+        if split == 1 {
+            return super::store_sums(eval, &self.corner, writes, [rows, columns]);
+        }
+        let (consumers, runs) = (2 * rows, rows / split * columns / 8);
+        let mut stored = Vec::new();
+        for total in 0..runs.div_ceil(consumers) * 8 {
+            let run = Index::named(THREAD, consumers) + total / 8 * consumers;
+            let (row, column) = run.clamped(runs).div_rem(columns / 8);
+            let at = [&(self.rank.clone() * (rows / split) + row), &(column * 8usize + total % 8)];
+            let (sum, mask) = (format!("totals[{total}]"), Condition::below(&run, runs));
+            stored.extend(self.corner.stored(eval, writes, at, sum, &mask));
+        }
+        stored
+    }
+
+    fn print_copier(&self, out: &mut Printer, packed: Option<u64>) {
+        let (product, step) =
+            (&self.depth.segments[0].product, Index::named(STEP, self.depth.steps()));
+        out.open("if (thread >= CONSUMERS + LOADERS)");
+        out.line("if (thread > CONSUMERS + LOADERS) return;");
+        let copied = self.copied.as_deref().unwrap_or_default();
+        let map =
+            |copied: &Copied| out.signature.tensor_map(&copied.view, copied.recipe(self.tile.rows));
+        let maps: Vec<_> = copied.iter().map(map).collect();
+        maps.iter().for_each(|map| out.line(format!("prefetch_map({map});")));
+
+        // The last tile may be wider than the weights that are left.
+        let padded = weights::padded_columns(product);
+        let columns = (Index::from(padded) - &self.corner.column).clamped(self.tile.columns + 1);
+        let weight_bytes = out.index(&(columns * packed.map_or(0, |_| LINE_BYTES)));
+        out.open("const auto weights = [&](int step, unsigned to, Barrier full)");
+        if let Some(offset) = packed {
+            let first = (self.corner.batch.clone() * self.depth.steps() + &step) * padded;
+            let from = out.index(&((first + &self.corner.column) * LINE_BYTES));
+            let weights = out.signature.packed(offset);
+            out.line(format!("copy_bytes(to, full, {weights} + ({from}), {weight_bytes});"));
+        }
+        out.close(";");
+
+        out.open("const auto activations = [&](int step, unsigned to, Barrier full)");
+        for ((copied, map), segment) in copied.iter().zip(&maps).zip(&self.depth.segments) {
+            let own = step.clone() - segment.first_step;
+            let is_here = out.condition(&Condition::within(&own, segment.steps));
+            let position = own.clamped(segment.steps) * self.depth.step;
+            out.open(format!("if ({is_here})"));
+            copied.print_copy(out, map, &copied.coordinates(segment, &self.corner, &position));
+            out.close("");
+        }
+        out.close(";");
+        let left_bytes = if copied.is_empty() { "" } else { "LEFT_BYTES + " };
+        out.line(format!("pipeline.copy({left_bytes}{weight_bytes}, weights, activations);"));
+        out.line("return;");
+        out.close("");
+    }
+
+    fn print_loaders(&self, out: &mut Printer, steps: &[Vec<Chunk>]) {
+        let runs: Vec<_> = steps.iter().flatten().map(|chunk| chunk.lanes.clone()).collect();
+        out.open("if (thread >= CONSUMERS)");
+        out.line("const int loader = thread - CONSUMERS;");
+        out.wait(&runs.concat(), 48);
+        let end = if self.loads_in_one_go() { "1" } else { "pipeline.steps" };
+        out.open(format!("for (int done = 0; done < {end}; done += {})", steps.len()));
+        out.line("const int step = pipeline.first_step + done;");
+        out.define_runs(&runs);
+        for (ahead, chunks) in steps.iter().enumerate() {
+            out.open(format!("if (const int i = done + {ahead}; i < pipeline.steps)"));
+            out.line("pipeline.acquire(i);");
+            chunks.iter().for_each(|c| c.print_put(out, ["pipeline.left(i)", "pipeline.right(i)"]));
+            out.line("pipeline.publish(i);");
+            out.close("");
+        }
+        out.close("");
+        out.line("return;");
+        out.close("");
+    }
+
+    fn print_consumers(&self, out: &mut Printer, stored: &[Stored]) {
+        let roots: Vec<_> = stored.iter().map(|stored| stored.scalar).collect();
+        out.line("float sums[SUMS] = {};");
+        out.prefetch(&roots, Phase::Start, 32);
+        out.line("pipeline.join_cluster();");
+        out.wait(&[], 0);
+        out.prefetch(&roots, Phase::AfterWait, 32);
+        out.line("pipeline.multiply(sums);");
+        if self.tile.split > 1 {
+            out.line("float totals[TOTALS];");
+            out.line("pipeline.exchange(sums, totals);");
+        }
+        out.store(stored);
+    }
+
+    fn support(&self) -> String {
+        let Tile { rows, columns, split, stages } = self.tile;
+        let (steps, loaders) = (self.depth.steps(), self.loaders());
+        // Lines that are mostly padding need not all be multiplied.
+        let filled = self.depth.segments.iter().map(|segment| match self.copied {
+            Some(_) => segment.product.channels,
+            None => segment.product.padded_depth(segment.order),
+        });
+        let filled = filled.max().unwrap_or(0).min(self.depth.step) * self.dtype.size();
+        let slices = filled.div_ceil(SLICE_BYTES);
+        format!(
+            "constexpr int ROWS = {rows}, COLUMNS = {columns}, SPLIT = {split}, STAGES = {stages};\n\
+             constexpr int STEPS = {steps}, SLICES = {slices}, LOADERS = {loaders}, STALLED = {STALLED};\n\n\
+             {}\n{SWIZZLE}\n{BARRIER}\n{PIPELINE}",
+            wgmma(self.dtype, columns)
+        )
+    }
+}
+
+/// The instruction names each register, so it is written for each width.
+fn wgmma(dtype: DType, columns: usize) -> String {
+    let sums = columns / 2;
+    let list = |item: fn(usize) -> String, between: &str| {
+        let items: Vec<_> = (0..sums).map(item).collect();
+        items.chunks(8).map(|line| line.join(", ")).collect::<Vec<_>>().join(between)
+    };
+    let registers = list(|i| format!("%{i}"), ", \"\n      \"");
+    let operands = list(|i| format!("\"+f\"(d[{i}])"), ",\n        ");
+    let (types, transposes) = match dtype {
+        DType::F32 => ("k8.f32.tf32.tf32".into(), ""),
+        _ => (format!("k16.f32.{dtype}.{dtype}"), ", 0, 0"),
+    };
+    format!(
+        "__device__ inline void wgmma(float (&d)[{sums}], u64 left, u64 right) {{\n  \
+         asm volatile(\n      \"wgmma.mma_async.sync.aligned.m64n{columns}{types} {{\"\n      \
+         \"{registers}}}, %{sums}, %{}, 1, 1, 1{transposes};\"\n      \
+         : {operands}\n      : \"l\"(left), \"l\"(right));\n}}\n",
+        sums + 1
+    )
+}

@@ -1,0 +1,77 @@
+//! Operands that threads compute, and put in shared memory chunk by chunk.
+
+use graphshot_ir::DType;
+
+use super::{CHUNK_BYTES, LINE_BYTES};
+use crate::codegen::evaluate::Evaluator;
+use crate::codegen::print::Printer;
+use crate::codegen::scalar::{Expr, Scalar};
+use crate::codegen::tiles::{Corner, Depth, Side, lies_along_depth};
+use crate::index::Index;
+
+const CHUNKS: usize = LINE_BYTES / CHUNK_BYTES;
+
+/// One operand of a tile, and the threads that load it.
+pub struct Loader<'a> {
+    pub side: Side,
+    pub depth: &'a Depth<'a>,
+    pub corner: &'a Corner,
+    pub dtype: DType,
+    /// The rows or the columns of the tile.
+    pub lines: usize,
+    /// Which of the loading threads this is.
+    pub thread: Index,
+}
+
+pub struct Chunk {
+    side: Side,
+    line: Index,
+    place: Index,
+    pub lanes: Vec<Scalar>,
+}
+
+impl Loader<'_> {
+    /// What the thread loads in one step.
+    pub fn chunks(&self, eval: &mut Evaluator, step: &Index) -> Vec<Chunk> {
+        let at_once = (self.thread.bounds().1 as usize + 1) / CHUNKS;
+        let (line, place) = if lies_along_depth(eval.cx, &self.depth.segments[0].product, self.side)
+        {
+            self.thread.div_rem(CHUNKS)
+        } else {
+            let (place, line) = self.thread.div_rem(at_once);
+            (line, place)
+        };
+        let width = self.depth.step / CHUNKS;
+        let start = step.clone() * self.depth.step + place.clone() * width;
+        let chunk = |first: usize| {
+            let line = line.clone() + first;
+            let lane = |lane: usize| {
+                let factor =
+                    self.depth.factor(eval, self.side, self.corner, &line, &(start.clone() + lane));
+                match self.dtype {
+                    DType::F32 => eval.dag.add(Expr::Call("to_tf32", factor), DType::F32),
+                    narrow => eval.dag.convert(factor, narrow),
+                }
+            };
+            let lanes = (0..width).map(lane).collect();
+            Chunk { side: self.side, line, place: place.clone(), lanes }
+        };
+        (0..self.lines).step_by(at_once).map(chunk).collect()
+    }
+}
+
+impl Chunk {
+    /// Where it goes, given the addresses of the stage's two operands.
+    pub fn address(&self, out: &mut Printer, [left, right]: [&str; 2]) -> String {
+        let (line, place) = (out.index(&self.line), out.index(&self.place));
+        match self.side {
+            Side::Left => format!("{left} + chunk_offset({line}, {place})"),
+            Side::Right => format!("{right} + chunk_offset(line_of_column({line}), {place})"),
+        }
+    }
+
+    pub fn print_put(&self, out: &mut Printer, operands: [&str; 2]) {
+        let (address, bits) = (self.address(out, operands), out.bits(&self.lanes));
+        out.line(format!("put_chunk({address}, {bits});"));
+    }
+}

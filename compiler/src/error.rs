@@ -1,0 +1,28 @@
+//! The compiler's error.
+
+use std::fmt::Display;
+
+/// Why a model could not be compiled. Its text says what to do.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    message: String,
+    environment: bool,
+}
+
+impl Error {
+    pub(crate) fn input(message: impl Display) -> Self {
+        Self { message: message.to_string(), environment: false }
+    }
+
+    /// Whether the machine lacks something. If not, the fault is in the model or the options.
+    pub fn is_environment(&self) -> bool {
+        self.environment
+    }
+}
+
+impl From<crate::nvrtc::NvrtcError> for Error {
+    fn from(error: crate::nvrtc::NvrtcError) -> Self {
+        Self { message: error.to_string(), environment: error.is_environment() }
+    }
+}

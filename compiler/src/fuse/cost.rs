@@ -1,0 +1,31 @@
+//! What it costs to compute a floating value again, against storing it. The unit is an instruction.
+
+use graphshot_ir::{Binary, Op, Unary};
+
+/// The dearest element that a loader may compute. It bounds a kernel's size, and our recursion.
+pub const MAX_CONE: usize = 256;
+pub const LOAD: usize = 1;
+/// What each element costs more when it reaches a tile through registers.
+pub const THROUGH_REGISTERS: usize = 3;
+
+/// The instructions that a GPU runs in the time that one more kernel adds, with a wide margin.
+const KERNEL: usize = 8_000_000;
+/// To write an element and read it back.
+const ROUND_TRIP: usize = 16;
+
+pub fn of(op: &Op, operands: usize) -> usize {
+    match op {
+        Op::Unary(Unary::Neg | Unary::Abs | Unary::Relu | Unary::Not) => 1,
+        Op::Unary(Unary::Sign | Unary::Floor | Unary::Ceil | Unary::Round) => 2,
+        Op::Unary(_) | Op::Binary(Binary::Pow | Binary::Rem) => 12,
+        Op::Binary(Binary::Div) => 6,
+        Op::Concat { .. } => operands,
+        _ => 1,
+    }
+}
+
+/// Whether to store a value of so many elements, each of that cost, if `reads` are read in all.
+pub fn is_better_stored(elements: usize, cost: usize, reads: usize) -> bool {
+    let repeated = reads.saturating_sub(elements).saturating_mul(cost);
+    repeated > KERNEL.saturating_add(elements.saturating_mul(ROUND_TRIP))
+}

@@ -1,0 +1,356 @@
+//! Puts each value in a group or lets it float, in one pass over the graph.
+//!
+//! A value may only join the latest group that it depends on, so groups stay in an order that runs.
+
+use std::collections::{HashMap, HashSet};
+
+use graphshot_ir::{Binary, Graph, Node, Op, Value};
+
+use super::{Anchor, Group, Member, cost};
+use crate::constants::Constants;
+use crate::index::{Index, maps};
+use crate::product::Product;
+
+/// It bounds the size of a kernel.
+const MAX_MEMBERS: usize = 512;
+/// It bounds the places that a concatenation is written in place from.
+const MAX_PARTS: usize = 4096;
+/// About how many columns of a product share one load of its left operand, or rows of its right.
+const TILE_SIDE: usize = 128;
+
+pub struct Grouping<'g> {
+    graph: &'g Graph,
+    constants: &'g Constants<'g>,
+    enabled: bool,
+    /// By value: how often it is an operand or an output.
+    readers: Vec<usize>,
+    /// By value: the latest group that it depends on.
+    latest: Vec<Option<usize>>,
+    pub groups: Vec<Group>,
+    pub owners: Vec<Option<usize>>,
+    /// The concatenations to write in place, with the number of parts that they come down to.
+    pub in_place: HashMap<Value, usize>,
+    /// The groups that copy inputs, constants and concatenations to where they are wanted.
+    pub copies: HashMap<Value, usize>,
+}
+
+pub fn group<'g>(graph: &'g Graph, constants: &'g Constants, enabled: bool) -> Grouping<'g> {
+    let count = graph.values().len();
+    let mut readers = vec![0; count];
+    let outputs: Vec<_> = graph.outputs().iter().map(|port| port.value).collect();
+    let operands = graph.nodes().iter().flat_map(|node| &node.operands);
+    operands.chain(&outputs).for_each(|value| readers[value.index()] += 1);
+    let mut grouping = Grouping {
+        graph,
+        constants,
+        enabled,
+        readers,
+        latest: vec![None; count],
+        groups: Vec::new(),
+        owners: vec![None; count],
+        in_place: HashMap::new(),
+        copies: HashMap::new(),
+    };
+    let is_output: HashSet<_> = outputs.iter().collect();
+    for node in graph.nodes().iter().filter(|node| !constants.contains(node.results[0])) {
+        grouping.place(node);
+        if is_output.contains(&node.results[0]) {
+            grouping.store_output(node.results[0]);
+        }
+    }
+    let mut seen = HashSet::new();
+    for &value in outputs.iter().filter(|&&value| graph.ty(value).elements() > 0) {
+        // A concatenation is written straight to the first output that it is.
+        if !(seen.insert(value) && grouping.in_place.contains_key(&value)) {
+            grouping.give_writer(value, "it is an output");
+        }
+    }
+    grouping
+}
+
+impl Grouping<'_> {
+    fn place(&mut self, node: &Node) {
+        let (graph, value) = (self.graph, node.results[0]);
+        match &node.op {
+            Op::Conv { .. } | Op::MatMul => self.place_product(value),
+            Op::Reduce { axes, .. } => self.place_reduction(value, node.operands[0], axes),
+            Op::Pool { size, .. } => {
+                let taps = size.iter().fold(1usize, |taps, &side| taps.saturating_mul(side));
+                self.read(node.operands[0], self.elements(value).saturating_mul(taps), 0);
+                self.open(Anchor::Pool, value);
+            }
+            Op::ArgSort { axis, .. } => {
+                let reads = self.elements(value).saturating_mul(graph.shape(value)[*axis]);
+                self.read(node.operands[0], reads, 0);
+                self.open(Anchor::Serial, value);
+            }
+            Op::Scan { .. } | Op::Scatter { .. } => _ = self.open(Anchor::Serial, value),
+            Op::Concat { .. } if self.suits_writing_in_place(node) => self.place_concat(node),
+            _ if !self.enabled => self.materialize(value, "fusion is off"),
+            _ if self.share_sums(node) || self.join(node) => {}
+            _ => self.float(node),
+        }
+    }
+
+    fn elements(&self, value: Value) -> usize {
+        self.graph.ty(value).elements()
+    }
+
+    fn is_floating(&self, value: Value) -> bool {
+        self.owners[value.index()].is_none()
+            && self.graph.producer(value).is_some()
+            && !self.constants.contains(value)
+            && !self.in_place.contains_key(&value)
+    }
+
+    fn latest_of(&self, values: &[Value]) -> Option<usize> {
+        values.iter().filter_map(|value| self.latest[value.index()]).max()
+    }
+
+    /// Starts a group over a value's own shape.
+    fn open(&mut self, anchor: Anchor, value: Value) -> usize {
+        let group = self.open_empty(anchor, self.graph.shape(value));
+        self.adopt(group, value);
+        group
+    }
+
+    fn open_empty(&mut self, anchor: Anchor, domain: &[usize]) -> usize {
+        self.groups.push(Group {
+            anchor,
+            domain: domain.to_vec(),
+            members: Vec::new(),
+            stores: Vec::new(),
+            reads: Vec::new(),
+            computes: Vec::new(),
+        });
+        self.groups.len() - 1
+    }
+
+    /// Adds a value of the domain's shape that reads no member.
+    fn adopt(&mut self, group: usize, value: Value) {
+        let point = maps::axis_variables(self.graph.shape(value));
+        let per_term = matches!(self.groups[group].anchor, Anchor::Reduce { .. });
+        self.add_member(group, Member { value, point, per_term, joined: false });
+    }
+
+    fn add_member(&mut self, group: usize, member: Member) {
+        if self.is_floating(member.value) {
+            self.owners[member.value.index()] = Some(group);
+            self.latest[member.value.index()] = Some(group);
+        } else {
+            self.copies.insert(member.value, group);
+        }
+        self.groups[group].members.push(member);
+    }
+
+    fn materialize(&mut self, value: Value, reason: &'static str) {
+        self.open(Anchor::Map { reason }, value);
+    }
+
+    /// Sees that some group can store the value.
+    fn give_writer(&mut self, value: Value, reason: &'static str) {
+        if self.owners[value.index()].is_none() && !self.copies.contains_key(&value) {
+            self.materialize(value, reason);
+        }
+    }
+
+    /// Outputs of one shape that follow each other share a kernel, and so their loads.
+    fn store_output(&mut self, value: Value) {
+        if !self.is_floating(value) {
+            return;
+        }
+        match self.last_group_over(self.graph.shape(value), value) {
+            Some(last) if matches!(self.groups[last].anchor, Anchor::Map { .. }) => {
+                self.adopt(last, value);
+            }
+            _ => self.materialize(value, "it is an output"),
+        }
+    }
+
+    /// The last group, if it has this domain and room, and `value` is independent of it.
+    fn last_group_over(&self, domain: &[usize], value: Value) -> Option<usize> {
+        let last = self.groups.len().checked_sub(1)?;
+        let fits = self.groups[last].domain == domain && self.has_room(last);
+        (fits && self.latest[value.index()] < Some(last)).then_some(last)
+    }
+
+    fn has_room(&self, group: usize) -> bool {
+        let Group { anchor, members, .. } = &self.groups[group];
+        self.enabled && *anchor != Anchor::Serial && members.len() < MAX_MEMBERS
+    }
+
+    /// Notes that so many elements of a value are read, at an extra cost each if it floats.
+    fn read(&mut self, value: Value, reads: usize, extra_cost: usize) {
+        if self.is_floating(value)
+            && cost::is_better_stored(self.elements(value), self.cone(value) + extra_cost, reads)
+        {
+            self.materialize(value, "its readers would compute it too often");
+        }
+    }
+
+    /// The cost of one element of a floating value, as far as the limit.
+    fn cone(&self, value: Value) -> usize {
+        // A value that is reached through different index maps is computed once for each.
+        let (mut seen, mut pending) = (HashSet::new(), vec![(value, 0)]);
+        let (mut total, mut paths) = (0, 0);
+        while let Some((next, path)) = pending.pop().filter(|_| total <= cost::MAX_CONE) {
+            if !seen.insert((next, path)) {
+                continue;
+            }
+            let Some(node) = self.graph.producer(next).filter(|_| self.is_floating(next)) else {
+                total += cost::LOAD * usize::from(self.elements(next) > 1);
+                continue;
+            };
+            total += cost::of(&node.op, node.operands.len());
+            paths += 1;
+            let path = if node.op.is_elementwise() { path } else { paths };
+            pending.extend(node.operands.iter().map(|&operand| (operand, path)));
+        }
+        total
+    }
+
+    fn float(&mut self, node: &Node) {
+        let (value, elements) = (node.results[0], self.elements(node.results[0]));
+        node.operands.iter().for_each(|&operand| self.read(operand, elements, 0));
+        self.latest[value.index()] = self.latest_of(&node.operands);
+        if self.cone(value) > cost::MAX_CONE {
+            self.materialize(value, "it is too long a computation for a loader");
+        }
+        self.read(value, elements.saturating_mul(self.readers[value.index()]), 0);
+    }
+
+    fn place_product(&mut self, value: Value) {
+        let product = Product::of(self.graph, value).expect("the op is a product");
+        let terms = product.batch.saturating_mul(product.depth());
+        let (shared_by, extra_cost) =
+            if product.is_thin() { (8, 0) } else { (TILE_SIDE, cost::THROUGH_REGISTERS) };
+        let reads = |own: usize, other: usize| {
+            terms.saturating_mul(own).saturating_mul(other.div_ceil(shared_by))
+        };
+        self.read(product.left, reads(product.rows, product.columns), extra_cost);
+        self.read(product.right, reads(product.columns, product.rows), extra_cost);
+        self.open(Anchor::Product { segments: vec![value] }, value);
+    }
+
+    /// Makes the sum of two products one product, with both their depths.
+    fn share_sums(&mut self, node: &Node) -> bool {
+        let (Op::Binary(Binary::Add), &[a, b]) = (&node.op, &node.operands[..]) else {
+            return false;
+        };
+        let alone = |value: Value| {
+            let group = self.owners[value.index()]?;
+            let Anchor::Product { segments } = &self.groups[group].anchor else { return None };
+            let is_alone = self.readers[value.index()] == 1 && self.groups[group].root() == value;
+            let first = Product::of(self.graph, segments[0])?;
+            (is_alone && segments.len() < 4).then(|| (group, first, segments.clone()))
+        };
+        let (Some(a), Some(b)) = (alone(a), alone(b)) else { return false };
+        if !a.1.can_share_sums_with(&b.1) {
+            return false;
+        }
+        let (earlier, later) = (a.0.min(b.0), a.0.max(b.0));
+        node.operands.iter().for_each(|operand| self.owners[operand.index()] = None);
+        self.groups[earlier].members.clear();
+        self.groups[later].members.clear();
+        self.groups[later].anchor = Anchor::Product { segments: [a.2, b.2].concat() };
+        self.adopt(later, node.results[0]);
+        true
+    }
+
+    fn place_reduction(&mut self, value: Value, operand: Value, axes: &[usize]) {
+        let (anchor, domain) = (Anchor::Reduce { axes: axes.to_vec() }, self.graph.shape(operand));
+        let reads_in_step = |&group: &usize| {
+            let member = self.groups[group].member(operand);
+            self.has_room(group)
+                && self.groups[group].domain == domain
+                && member.is_some_and(|member| member.point == maps::axis_variables(domain))
+        };
+        let own = self.owners[operand.index()].filter(reads_in_step);
+        let existing = own.or_else(|| self.last_group_over(domain, operand));
+        let group = match existing.filter(|&group| self.groups[group].anchor == anchor) {
+            Some(group) => group,
+            None => self.open_empty(anchor, domain),
+        };
+        if self.is_floating(operand) && self.graph.producer(operand).is_some_and(computes) {
+            self.adopt(group, operand);
+        }
+        let joined = self.owners[operand.index()] == Some(group);
+        let point = maps::axis_variables(self.graph.shape(value));
+        self.add_member(group, Member { value, point, per_term: false, joined });
+    }
+
+    /// Makes an op part of the epilogue of the latest group that it depends on, if it can be.
+    fn join(&mut self, node: &Node) -> bool {
+        let Some(group) = self.latest_of(&node.operands).filter(|&group| self.has_room(group))
+        else {
+            return false;
+        };
+        let Some(member) = self.member_for(node, group) else { return false };
+        self.add_member(group, member);
+        true
+    }
+
+    fn member_for(&self, node: &Node, group: usize) -> Option<Member> {
+        let (graph, value) = (self.graph, node.results[0]);
+        let (shape, domain) = (graph.shape(value), &self.groups[group].domain);
+        let inside = node.operands.iter().filter(|x| self.latest[x.index()] == Some(group));
+        let inside: Vec<_> =
+            inside.map(|&x| self.groups[group].member(x)).collect::<Option<_>>()?;
+        let first = inside[0];
+        let (point, per_term): (Vec<Index>, _) = match &node.op {
+            Op::Reshape { .. } => {
+                (maps::reshape(&first.point, graph.shape(first.value), shape), first.per_term)
+            }
+            Op::Transpose { order } => {
+                (order.iter().map(|&axis| first.point[axis].clone()).collect(), first.per_term)
+            }
+            op if op.is_elementwise() || matches!(op, Op::Broadcast { .. }) => {
+                let full = inside.iter().find(|x| self.elements(x.value) == self.elements(value));
+                let (point, per_term) = match full {
+                    Some(x) => (maps::reshape(&x.point, graph.shape(x.value), shape), x.per_term),
+                    None if self.elements(value) == domain.iter().product::<usize>() => {
+                        (maps::reshape(&maps::axis_variables(domain), domain, shape), true)
+                    }
+                    None => return None,
+                };
+                let in_step =
+                    |x: &&Member| maps::broadcast(&point, graph.shape(x.value)) == x.point;
+                if !inside.iter().all(in_step) {
+                    return None;
+                }
+                (point, per_term || inside.iter().any(|x| x.per_term))
+            }
+            _ => return None,
+        };
+        Some(Member { value, point, per_term, joined: true })
+    }
+
+    fn parts_of(&self, node: &Node) -> usize {
+        node.operands.iter().map(|part| self.in_place.get(part).copied().unwrap_or(1)).sum()
+    }
+
+    /// Parts that no kernel computes need a copy each, so with many of those a select is better.
+    fn suits_writing_in_place(&self, node: &Node) -> bool {
+        let is_written =
+            |part: &&Value| self.owners[part.index()].is_some() || self.in_place.contains_key(part);
+        let (written, copied): (Vec<_>, Vec<_>) = node.operands.iter().partition(is_written);
+        let elements = |parts: &[&Value]| parts.iter().map(|&&x| self.elements(x)).sum::<usize>();
+        self.enabled && self.parts_of(node) <= MAX_PARTS && elements(&written) >= elements(&copied)
+    }
+
+    fn place_concat(&mut self, node: &Node) {
+        for &part in &node.operands {
+            if !self.in_place.contains_key(&part) {
+                self.give_writer(part, "it is part of a concatenation");
+            }
+        }
+        let copies = node.operands.iter().filter_map(|part| self.copies.get(part).copied());
+        self.latest[node.results[0].index()] = self.latest_of(&node.operands).max(copies.max());
+        self.in_place.insert(node.results[0], self.parts_of(node));
+    }
+}
+
+/// Whether it does more than move elements, which its other readers can do as well themselves.
+fn computes(node: &Node) -> bool {
+    node.op.is_elementwise()
+}

@@ -1,0 +1,116 @@
+//! Fusion: which kernel computes each value, and which values reach memory.
+//!
+//! A kernel is a group of values around an anchor. An elementwise op or an index map either joins
+//! the group that computes its operand, as an epilogue, or floats: whichever kernels read it
+//! compute it as they load.
+
+mod concat;
+mod cost;
+mod grouping;
+mod prepare;
+mod stores;
+
+use std::collections::HashMap;
+
+use graphshot_ir::{Graph, Value};
+
+use crate::constants::Constants;
+use crate::index::Index;
+pub use prepare::prepare;
+
+pub struct Fusion {
+    /// Each after all that it reads.
+    pub groups: Vec<Group>,
+    /// By value: the group that it is a member of. Later groups load it.
+    owners: Vec<Option<usize>>,
+    /// The concatenations that are written in place, each with where it lies.
+    pub concats: HashMap<Value, Placement>,
+    /// The order of axes that a product wants its operand stored in, slowest first.
+    pub wishes: HashMap<Value, Vec<usize>>,
+}
+
+pub struct Group {
+    pub anchor: Anchor,
+    /// The shape that the kernel ranges over.
+    pub domain: Vec<usize>,
+    /// In order. The first is the anchor's result, but for what a reduction reads.
+    pub members: Vec<Member>,
+    pub stores: Vec<Store>,
+    /// What the kernel loads, and the constants that it uses.
+    pub reads: Vec<Value>,
+    /// Every value that the kernel computes, in order, floating ones too.
+    pub computes: Vec<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Anchor {
+    /// No neighbour could absorb the first member, for this reason.
+    Map {
+        reason: &'static str,
+    },
+    /// Any number of reductions over these axes of the domain.
+    Reduce {
+        axes: Vec<usize>,
+    },
+    Pool,
+    /// The sum of these convolutions or matrix products.
+    Product {
+        segments: Vec<Value>,
+    },
+    /// A scan, a sort or a scatter, which nothing can join.
+    Serial,
+}
+
+pub struct Member {
+    pub value: Value,
+    /// Its element at each point of the domain, in terms of the domain's axes.
+    pub point: Vec<Index>,
+    /// Whether it varies along a reduction's axes.
+    pub per_term: bool,
+    /// Whether it reads other members, each at that member's own point.
+    pub joined: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    pub value: Value,
+    pub destination: Destination,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Destination {
+    Arena,
+    Output(usize),
+    Slot(Placement),
+}
+
+/// A place within a concatenation that has a buffer of its own.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Placement {
+    pub host: Value,
+    pub corner: Vec<usize>,
+}
+
+impl Fusion {
+    /// With `enabled` off, each op is a kernel.
+    pub fn new(graph: &Graph, constants: &Constants, enabled: bool) -> Self {
+        stores::decide(graph, constants, grouping::group(graph, constants, enabled))
+    }
+
+    /// Whether a group finds a value in memory. It must be no constant.
+    pub fn is_loaded(&self, graph: &Graph, value: Value, group: usize) -> bool {
+        graph.producer(value).is_none()
+            || self.concats.contains_key(&value)
+            || self.owners[value.index()].is_some_and(|owner| owner < group)
+    }
+}
+
+impl Group {
+    pub fn member(&self, value: Value) -> Option<&Member> {
+        self.members.iter().find(|member| member.value == value)
+    }
+
+    pub fn root(&self) -> Value {
+        self.members[0].value
+    }
+}

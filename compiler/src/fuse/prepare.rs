@@ -1,0 +1,94 @@
+//! Adds the values that fusion may want to store, and that the program has no name for.
+
+use std::collections::HashMap;
+
+use graphshot_ir::{Graph, Op, Reduction, TypeError, Value};
+
+use crate::MULTIPROCESSORS;
+
+/// The most terms that one block sums while other multiprocessors idle.
+const TERMS_FOR_A_BLOCK: usize = 1 << 16;
+/// The fewest terms that are worth a block.
+const TERMS_FOR_A_PIECE: usize = 1 << 12;
+
+/// The same program, with long reductions in two steps, and with a view between each input and a
+/// product that would prefer it in another layout or type. `narrows` says if f32 is such a type.
+pub fn prepare(graph: &Graph, narrows: bool) -> Graph {
+    try_prepare(graph, narrows).expect("the graph was well typed")
+}
+
+fn try_prepare(old: &Graph, narrows: bool) -> Result<Graph, TypeError> {
+    let mut new = Graph::new(old.name());
+    let (mut images, mut views) = (HashMap::new(), HashMap::new());
+    for port in old.inputs() {
+        images.insert(port.value, new.add_input(&port.name, old.ty(port.value).clone())?);
+    }
+    for node in old.nodes() {
+        new.set_origin(node.origin.clone());
+        let mut operands: Vec<_> = node.operands.iter().map(|operand| images[operand]).collect();
+        for operand in &mut operands {
+            let converts = match node.op {
+                Op::Conv { .. } => true,
+                Op::MatMul => narrows && new.dtype(*operand) == graphshot_ir::DType::F32,
+                _ => false,
+            };
+            if converts && new.producer(*operand).is_none() {
+                if !views.contains_key(operand) {
+                    let shape = new.shape(*operand).to_vec();
+                    views.insert(*operand, new.add(Op::Reshape { shape }, &[*operand])?);
+                }
+                *operand = views[operand];
+            }
+        }
+        let result = match &node.op {
+            Op::Reduce { kind, axes } => reduce(&mut new, *kind, operands[0], axes)?,
+            op => new.add(op.clone(), &operands)?,
+        };
+        if let Some(name) = old.value_name(node.results[0]) {
+            new.name_value(result, name.clone());
+        }
+        images.insert(node.results[0], result);
+    }
+    for port in old.outputs() {
+        new.add_output(&port.name, images[&port.value]);
+    }
+    Ok(new)
+}
+
+/// Reduces pieces of the longest axis first, where the whole would keep few blocks busy for long.
+fn reduce(g: &mut Graph, kind: Reduction, x: Value, axes: &[usize]) -> Result<Value, TypeError> {
+    let (shape, dtype) = (g.shape(x).to_vec(), g.dtype(x));
+    let terms: usize = axes.iter().map(|&axis| shape[axis]).product();
+    let results = g.ty(x).elements() / terms;
+    // Unless the terms are neighbours in memory, a block needs some results that are.
+    let is_rows = shape.len() < 4 && axes.contains(&shape.len().wrapping_sub(1));
+    let side_by_side = if is_rows { 1 } else { results.min(16) };
+    let blocks = results / side_by_side;
+    let longest = axes.iter().copied().rev().max_by_key(|&axis| shape[axis]);
+    let is_slow = blocks < MULTIPROCESSORS && terms * side_by_side > TERMS_FOR_A_BLOCK;
+    let Some(axis) = longest.filter(|_| is_slow && shape.len() < 16) else {
+        return g.add(Op::Reduce { kind, axes: axes.to_vec() }, &[x]);
+    };
+
+    let extent = shape[axis];
+    let wanted = (4 * MULTIPROCESSORS / blocks).min(terms * side_by_side / TERMS_FOR_A_PIECE);
+    let wanted = wanted.min(extent);
+    let exact = (wanted.div_ceil(2)..=wanted).rev().find(|&count| extent.is_multiple_of(count));
+    let length = exact.map_or(extent.div_ceil(wanted).next_multiple_of(8), |count| extent / count);
+    let pieces = extent.div_ceil(length);
+
+    let mut wide = g.cast(x, dtype.arithmetic())?;
+    if pieces * length > extent {
+        let fill = g.scalar(g.dtype(wide), kind.identity(dtype));
+        let (before, mut after) = (vec![0; shape.len()], vec![0; shape.len()]);
+        after[axis] = pieces * length - extent;
+        wide = g.add(Op::Pad { before, after }, &[wide, fill])?;
+    }
+    let cut = g.reshape(wide, &[&shape[..axis], &[pieces, length], &shape[axis + 1..]].concat())?;
+    let within = axes.iter().map(|&own| own + usize::from(own >= axis)).collect();
+    let partial = g.add(Op::Reduce { kind, axes: within }, &[cut])?;
+    let total = g.add(Op::Reduce { kind, axes: vec![axis] }, &[partial])?;
+    let kept = (0..shape.len()).map(|own| if axes.contains(&own) { 1 } else { shape[own] });
+    let total = g.reshape(total, &Vec::from_iter(kept))?;
+    g.cast(total, dtype)
+}

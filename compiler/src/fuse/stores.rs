@@ -1,0 +1,74 @@
+//! Finds what each group stores and reads, from the last group to the first.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use graphshot_ir::{Graph, Value};
+
+use super::grouping::Grouping;
+use super::{Anchor, Destination, Fusion, Group, Store, concat};
+use crate::constants::Constants;
+use crate::product::Product;
+
+pub fn decide(graph: &Graph, constants: &Constants, grouping: Grouping) -> Fusion {
+    let Grouping { mut groups, owners, in_place, copies, .. } = grouping;
+    let assembly = concat::assemble(graph, &in_place);
+    let mut store = |value: Value, destination| {
+        let group = owners[value.index()].unwrap_or_else(|| copies[&value]);
+        groups[group].stores.push(Store { value, destination });
+    };
+    let mut outputs = HashSet::new();
+    for (index, port) in graph.outputs().iter().enumerate() {
+        let is_in_place = outputs.insert(port.value) && in_place.contains_key(&port.value);
+        if !is_in_place && graph.ty(port.value).elements() > 0 {
+            store(port.value, Destination::Output(index));
+        }
+    }
+    // Readers of a part find it in its slot, unless that has an output's type and layout.
+    let mut in_arena = HashSet::new();
+    for (value, placement) in assembly.slots {
+        if !outputs.contains(&placement.host) {
+            in_arena.insert(value);
+        }
+        store(value, Destination::Slot(placement));
+    }
+
+    let mut fusion = Fusion { groups, owners, concats: assembly.concats, wishes: HashMap::new() };
+    for group in (0..fusion.groups.len()).rev() {
+        trace(graph, constants, &mut fusion, group);
+        for value in fusion.groups[group].reads.clone() {
+            if let Some(owner) = fusion.owners[value.index()].filter(|_| in_arena.insert(value)) {
+                fusion.groups[owner].stores.push(Store { value, destination: Destination::Arena });
+            }
+        }
+        for (value, order) in wishes(graph, &fusion.groups[group]) {
+            let host = fusion.concats.get(&value).map_or(value, |placement| placement.host);
+            fusion.wishes.insert(host, order);
+        }
+    }
+    fusion
+}
+
+/// Follows a group's stores back to what it loads.
+fn trace(graph: &Graph, constants: &Constants, fusion: &mut Fusion, group: usize) {
+    let (mut reads, mut computes) = (BTreeSet::new(), BTreeSet::new());
+    let mut pending: Vec<_> = fusion.groups[group].stores.iter().map(|store| store.value).collect();
+    while let Some(value) = pending.pop() {
+        if constants.contains(value) || fusion.is_loaded(graph, value, group) {
+            reads.insert(value);
+        } else if computes.insert(value) {
+            pending.extend(graph.producer(value).iter().flat_map(|node| &node.operands));
+        }
+    }
+    fusion.groups[group].reads = Vec::from_iter(reads);
+    fusion.groups[group].computes = Vec::from_iter(computes);
+}
+
+fn wishes(graph: &Graph, group: &Group) -> Vec<(Value, Vec<usize>)> {
+    let Anchor::Product { segments } = &group.anchor else { return Vec::new() };
+    let products = segments.iter().filter_map(|&segment| Product::of(graph, segment));
+    let wish = |product: Product| {
+        let order = product.axis_order(graph.shape(product.left).len());
+        (!product.has_few_channels()).then_some((product.left, order))
+    };
+    products.filter_map(wish).collect()
+}

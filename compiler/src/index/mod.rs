@@ -1,0 +1,281 @@
+//! Symbolic integer arithmetic on positions in tensors.
+//!
+//! Every shape is known, so each expression has known bounds. The constructors use them to cancel
+//! divisions, which is how a chain of index maps comes to cost nothing, and how neighbouring
+//! elements come to have addresses that differ by a constant.
+
+mod condition;
+mod division;
+pub mod maps;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
+use std::ops::{Add, Mul, Sub};
+use std::rc::Rc;
+
+use xxhash_rust::xxh3::Xxh3;
+
+pub use condition::Condition;
+pub use division::gcd;
+
+/// A constant plus multiples of atoms, in a normal form.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Index {
+    /// Sorted by atom. No factor is zero.
+    terms: Vec<(Atom, i64)>,
+    constant: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Variable {
+    /// A coordinate of some tensor, for analysis. It is never printed.
+    Axis(usize),
+    /// A variable of the kernel.
+    Named(&'static str),
+}
+
+#[derive(Clone, Debug, Hash)]
+pub enum AtomKind {
+    Variable(Variable),
+    /// The dividend is never negative.
+    Quotient(Index, i64),
+    Remainder(Index, i64),
+    /// The nearest number in the atom's range.
+    Clamped(Index),
+    /// A scalar of the kernel, read from a table of indices at `along`.
+    Data {
+        scalar: usize,
+        along: Index,
+    },
+}
+
+/// A number in `0..extent`. Atoms nest and share parts, so they compare by a fingerprint.
+#[derive(Clone, Debug)]
+pub struct Atom(Rc<AtomFacts>);
+
+#[derive(Debug)]
+struct AtomFacts {
+    kind: AtomKind,
+    extent: i64,
+    fingerprint: u128,
+    paces: Vec<(Variable, f64)>,
+}
+
+impl Atom {
+    pub fn kind(&self) -> &AtomKind {
+        &self.0.kind
+    }
+
+    pub fn extent(&self) -> i64 {
+        self.0.extent
+    }
+}
+
+impl PartialEq for Atom {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.fingerprint == other.0.fingerprint
+    }
+}
+
+impl Eq for Atom {}
+
+impl Ord for Atom {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.fingerprint.cmp(&other.0.fingerprint)
+    }
+}
+
+impl PartialOrd for Atom {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for Atom {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.fingerprint.hash(state);
+    }
+}
+
+impl Index {
+    pub const ZERO: Self = Self { terms: Vec::new(), constant: 0 };
+
+    pub fn variable(variable: Variable, extent: usize) -> Self {
+        Self::atom(AtomKind::Variable(variable), extent as i64)
+    }
+
+    pub fn named(name: &'static str, extent: usize) -> Self {
+        Self::variable(Variable::Named(name), extent)
+    }
+
+    pub fn data(scalar: usize, along: Index, extent: usize) -> Self {
+        Self::atom(AtomKind::Data { scalar, along }, extent as i64)
+    }
+
+    fn atom(kind: AtomKind, extent: i64) -> Self {
+        // A data atom stays even then, since reading it checks the index.
+        if extent <= 1 && !matches!(kind, AtomKind::Data { .. }) {
+            return Self::ZERO;
+        }
+        let paces = match &kind {
+            AtomKind::Variable(variable) => vec![(*variable, 1.0)],
+            AtomKind::Quotient(inner, divisor) => inner.paces(1.0 / *divisor as f64),
+            AtomKind::Remainder(inner, _)
+            | AtomKind::Clamped(inner)
+            | AtomKind::Data { along: inner, .. } => inner.paces(1.0),
+        };
+        let mut hasher = Xxh3::new();
+        (&kind, extent).hash(&mut hasher);
+        let facts = AtomFacts { kind, extent, fingerprint: hasher.digest128(), paces };
+        Self::term(Atom(Rc::new(facts)), 1)
+    }
+
+    fn term(atom: Atom, factor: i64) -> Self {
+        Self { terms: vec![(atom, factor)], constant: 0 }
+    }
+
+    pub fn terms(&self) -> &[(Atom, i64)] {
+        &self.terms
+    }
+
+    pub fn constant(&self) -> i64 {
+        self.constant
+    }
+
+    pub fn as_constant(&self) -> Option<i64> {
+        self.terms.is_empty().then_some(self.constant)
+    }
+
+    /// The least and the greatest value that it can take.
+    pub fn bounds(&self) -> (i64, i64) {
+        self.terms.iter().fold((self.constant, self.constant), |(low, high), (atom, factor)| {
+            let reach = factor.saturating_mul(atom.extent() - 1);
+            (low.saturating_add(reach.min(0)), high.saturating_add(reach.max(0)))
+        })
+    }
+
+    /// Whether it is a multiple of `unit`, whatever its atoms are.
+    pub fn is_multiple_of(&self, unit: usize) -> bool {
+        let mut numbers = self.terms.iter().map(|term| term.1).chain([self.constant]);
+        numbers.all(|number| number % unit as i64 == 0)
+    }
+
+    /// About how far it moves when `variable` grows by one, wrapping aside.
+    pub fn pace(&self, variable: Variable) -> f64 {
+        self.paces(1.0).iter().find(|pace| pace.0 == variable).map_or(0.0, |pace| pace.1)
+    }
+
+    fn paces(&self, scale: f64) -> Vec<(Variable, f64)> {
+        let mut paces: Vec<(Variable, f64)> = Vec::new();
+        for (atom, factor) in &self.terms {
+            for &(variable, pace) in &atom.0.paces {
+                let pace = pace * factor.abs() as f64 * scale;
+                match paces.iter_mut().find(|known| known.0 == variable) {
+                    Some(known) => known.1 = known.1.max(pace),
+                    None => paces.push((variable, pace)),
+                }
+            }
+        }
+        paces
+    }
+
+    /// The factor of each of `Variable::Axis(0..count)`, if it has no other atoms.
+    pub fn axis_factors(&self, count: usize) -> Option<Vec<i64>> {
+        let mut factors = vec![0; count];
+        for (atom, factor) in &self.terms {
+            let AtomKind::Variable(Variable::Axis(axis)) = atom.kind() else { return None };
+            *factors.get_mut(*axis)? = *factor;
+        }
+        Some(factors)
+    }
+
+    /// Puts `point[i]` in place of each `Variable::Axis(i)`.
+    pub fn at(&self, point: &[Index]) -> Self {
+        self.substitute(point, &mut HashMap::new())
+    }
+
+    fn substitute(&self, point: &[Index], done: &mut HashMap<Atom, Index>) -> Self {
+        let mut sum = Self::from(self.constant);
+        for (atom, factor) in &self.terms {
+            if !done.contains_key(atom) {
+                let image = match atom.kind() {
+                    AtomKind::Variable(Variable::Axis(axis)) => point[*axis].clone(),
+                    AtomKind::Variable(_) | AtomKind::Data { .. } => Self::term(atom.clone(), 1),
+                    AtomKind::Quotient(x, d) => x.substitute(point, done).div_rem(*d as usize).0,
+                    AtomKind::Remainder(x, d) => x.substitute(point, done).div_rem(*d as usize).1,
+                    AtomKind::Clamped(x) => {
+                        x.substitute(point, done).confined(atom.extent() as usize)
+                    }
+                };
+                done.insert(atom.clone(), image);
+            }
+            sum = sum + done[atom].clone() * *factor;
+        }
+        sum.recombined()
+    }
+}
+
+impl From<i64> for Index {
+    fn from(constant: i64) -> Self {
+        Self { terms: Vec::new(), constant }
+    }
+}
+
+impl From<usize> for Index {
+    fn from(constant: usize) -> Self {
+        Self::from(constant as i64)
+    }
+}
+
+impl From<&Index> for Index {
+    fn from(index: &Index) -> Self {
+        index.clone()
+    }
+}
+
+impl<T: Into<Index>> Add<T> for Index {
+    type Output = Index;
+
+    fn add(mut self, other: T) -> Index {
+        let other = other.into();
+        self.constant += other.constant;
+        for (atom, factor) in other.terms {
+            match self.terms.binary_search_by(|term| term.0.cmp(&atom)) {
+                Ok(place) => self.terms[place].1 += factor,
+                Err(place) => self.terms.insert(place, (atom, factor)),
+            }
+        }
+        self.terms.retain(|term| term.1 != 0);
+        self
+    }
+}
+
+impl<T: Into<Index>> Sub<T> for Index {
+    type Output = Index;
+
+    fn sub(self, other: T) -> Index {
+        self + other.into() * -1i64
+    }
+}
+
+impl Mul<i64> for Index {
+    type Output = Index;
+
+    fn mul(mut self, scale: i64) -> Index {
+        self.constant *= scale;
+        self.terms.iter_mut().for_each(|term| term.1 *= scale);
+        self.terms.retain(|term| term.1 != 0);
+        self
+    }
+}
+
+impl Mul<usize> for Index {
+    type Output = Index;
+
+    fn mul(self, scale: usize) -> Index {
+        self * scale as i64
+    }
+}

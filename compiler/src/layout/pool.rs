@@ -1,0 +1,50 @@
+//! The constants of a plan, as kernels read them.
+
+use std::collections::HashMap;
+
+use graphshot_ir::{DType, bf16, f16};
+use xxhash_rust::xxh3::xxh3_128;
+
+const ALIGNMENT: usize = 256;
+
+/// Equal contents are kept once, so the variants of a plan share their weights.
+#[derive(Default)]
+pub struct Pool {
+    bytes: Vec<u8>,
+    offsets: HashMap<u128, u64>,
+}
+
+impl Pool {
+    /// Returns the offset of the contents.
+    pub fn add(&mut self, contents: &[u8]) -> u64 {
+        *self.offsets.entry(xxh3_128(contents)).or_insert_with(|| {
+            let offset = self.bytes.len().next_multiple_of(ALIGNMENT);
+            self.bytes.resize(offset, 0);
+            self.bytes.extend_from_slice(contents);
+            offset as u64
+        })
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.bytes
+    }
+}
+
+/// The bits of the nearest f16 or bf16. A finite number stays finite.
+pub fn narrow_bits(number: f32, dtype: DType) -> u16 {
+    let within = |limit: f32| if number.is_finite() { number.clamp(-limit, limit) } else { number };
+    match dtype {
+        DType::F16 => f16::from_f32(within(f16::MAX.to_f32())).to_bits(),
+        _ => bf16::from_f32(within(bf16::MAX.to_f32())).to_bits(),
+    }
+}
+
+/// The bits of the nearest TF32. A finite number stays finite.
+pub fn tf32_bits(number: f32) -> u32 {
+    const DROPPED: u32 = (1 << 13) - 1;
+    if number.is_nan() {
+        return f32::NAN.to_bits();
+    }
+    let rounded = (number.to_bits() + DROPPED.div_ceil(2)) & !DROPPED;
+    if f32::from_bits(rounded).is_finite() { rounded } else { number.to_bits() & !DROPPED }
+}

@@ -1,0 +1,143 @@
+//! A model on its way through the compiler.
+
+use std::fs;
+use std::path::Path;
+
+use graphshot_ir::{Bindings, DType, Graph, Op, Value, text};
+
+use crate::constants::Constants;
+use crate::fuse::{self, Destination, Fusion};
+use crate::layout::Layout;
+use crate::program::{Builder, Program};
+use crate::{Error, Options, lower, onnx, rewrite};
+
+/// A model with its shapes fixed: one graph for each member of its family of shapes.
+pub struct Model {
+    options: Options,
+    written: Vec<Graph>,
+    optimized: Vec<Graph>,
+}
+
+impl Model {
+    /// Reads a `.gsir` program or an ONNX file.
+    pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
+        let read = |bindings: Bindings| read(path.as_ref(), &bindings, &options.cuts);
+        Self::new(options.family()?.into_iter().map(read).collect::<Result<_, _>>()?, options)
+    }
+
+    #[doc(hidden)]
+    pub fn from_graph(graph: Graph, options: &Options) -> Result<Self, Error> {
+        Self::new(vec![cut(graph, &options.cuts)?], options)
+    }
+
+    fn new(written: Vec<Graph>, options: &Options) -> Result<Self, Error> {
+        if options.targets.is_empty() {
+            return Err(Error::input("no architecture to compile for was given"));
+        }
+        let optimize = |graph: &Graph| match lower::lower(graph) {
+            lowered if options.optimize => rewrite::rewrite(&lowered),
+            lowered => lowered,
+        };
+        let optimized = written.iter().map(optimize).collect();
+        Ok(Self { options: options.clone(), written, optimized })
+    }
+
+    /// Generates the kernels and compiles them. It needs NVRTC, and no GPU.
+    pub fn compile(&self) -> Result<graphshot_runtime::Plan, Error> {
+        self.generate()?.build()
+    }
+}
+
+/// The stages, for the command and the tests.
+#[doc(hidden)]
+impl Model {
+    pub fn graphs(&self) -> &[Graph] {
+        &self.written
+    }
+
+    pub fn optimized(&self) -> &[Graph] {
+        &self.optimized
+    }
+
+    /// The optimized graphs, with casts wherever the chosen precision rounds to 16 bits.
+    pub fn rounded(&self) -> Result<Vec<Graph>, Error> {
+        let Some(narrow) = self.options.precision.narrow() else {
+            return Ok(self.optimized.clone());
+        };
+        self.prepared().map(|graph| self.round(&graph, narrow)).collect()
+    }
+
+    pub fn generate(&self) -> Result<Program, Error> {
+        let mut builder = Builder::new(&self.options);
+        let graphs: Vec<_> = self.prepared().collect();
+        for &arch in &self.options.targets {
+            graphs.iter().try_for_each(|graph| builder.add_variant(graph, arch))?;
+        }
+        Ok(builder.finish())
+    }
+
+    fn prepared(&self) -> impl Iterator<Item = Graph> {
+        let (narrows, optimize) =
+            (self.options.precision.narrow().is_some(), self.options.optimize);
+        self.optimized
+            .iter()
+            .map(move |g| if optimize { fuse::prepare(g, narrows) } else { g.clone() })
+    }
+
+    fn round(&self, old: &Graph, narrow: DType) -> Result<Graph, Error> {
+        let mut constants = Constants::new(old);
+        let fusion = Fusion::new(old, &constants, self.options.optimize);
+        let layout = Layout::new(old, &fusion, &mut constants, Some(narrow))?;
+        let mut is_narrowed = vec![false; old.values().len()];
+        for store in fusion.groups.iter().flat_map(|group| &group.stores) {
+            let whole = match &store.destination {
+                Destination::Output(_) => continue,
+                Destination::Arena => store.value,
+                Destination::Slot(placement) => placement.host,
+            };
+            is_narrowed[store.value.index()] |= layout.storage_type(whole) != old.dtype(whole);
+        }
+        let narrowed = |g: &mut Graph, x: Value| {
+            g.cast(x, narrow).and_then(|x| g.cast(x, DType::F32)).expect("it is a float")
+        };
+        Ok(lower::translate(old, |new, node, operands| {
+            let rounds = |(&old_operand, &operand): (&Value, &Value)| {
+                let is_factor = matches!(node.op, Op::Conv { .. } | Op::MatMul);
+                let rounds = is_narrowed[old_operand.index()] || is_factor;
+                if rounds && new.dtype(operand) == DType::F32 {
+                    narrowed(new, operand)
+                } else {
+                    operand
+                }
+            };
+            let operands: Vec<_> = node.operands.iter().zip(operands).map(rounds).collect();
+            new.add_node(node.op.clone(), &operands)
+        }))
+    }
+}
+
+fn read(path: &Path, bindings: &Bindings, cuts: &[String]) -> Result<Graph, Error> {
+    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gsir")) {
+        return onnx::import(path, bindings, cuts).map_err(Error::input);
+    }
+    let source = fs::read_to_string(path)
+        .map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))?;
+    cut(text::parse(&source, path, bindings).map_err(Error::input)?, cuts)
+}
+
+/// The graph with the named values for its outputs, if there are any.
+fn cut(graph: Graph, cuts: &[String]) -> Result<Graph, Error> {
+    if cuts.is_empty() {
+        return Ok(graph);
+    }
+    let find = |name: &String| {
+        let is_it = |&value: &Value| graph.value_name(value).is_some_and(|own| **own == **name);
+        let missing = || Error::input(format!("--cut {name}: the program has no such value"));
+        Ok((name.clone(), graph.values().find(is_it).ok_or_else(missing)?))
+    };
+    let outputs: Vec<_> = cuts.iter().map(find).collect::<Result<_, Error>>()?;
+    let mut graph = graph;
+    graph.clear_outputs();
+    outputs.iter().for_each(|(name, value)| graph.add_output(name, *value));
+    Ok(graph)
+}

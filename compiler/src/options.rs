@@ -1,0 +1,204 @@
+//! What a caller can choose about a compilation.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use graphshot_ir::{Bindings, DType};
+use graphshot_runtime::format::Target;
+
+use crate::Error;
+
+/// How f32 values are stored and multiplied. Other types stay as the model declares them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// As declared.
+    #[default]
+    F32,
+    /// The operands of products are rounded to TF32.
+    TF32,
+    /// Activations and the operands of products are f16. Sums and fused arithmetic stay f32.
+    F16,
+    /// Likewise, in bf16.
+    BF16,
+}
+
+impl Precision {
+    const NAMES: [(Self, &str); 4] =
+        [(Self::F32, "f32"), (Self::TF32, "tf32"), (Self::F16, "f16"), (Self::BF16, "bf16")];
+
+    pub(crate) fn narrow(self) -> Option<DType> {
+        match self {
+            Self::F32 | Self::TF32 => None,
+            Self::F16 => Some(DType::F16),
+            Self::BF16 => Some(DType::BF16),
+        }
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Self::NAMES[*self as usize].1)
+    }
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let known = Self::NAMES.iter().find(|known| known.1 == name).map(|known| known.0);
+        known.ok_or_else(|| Error::input(format!("`{name}` is not f32, tf32, f16 or bf16")))
+    }
+}
+
+/// A GPU architecture to compile for, such as `sm_90a`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Arch(Target);
+
+impl Arch {
+    const HOPPER: Self = Self(Target { capability: (9, 0), specific: true });
+    const KNOWN: [u32; 11] = [80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121];
+
+    /// What a plan is compiled for when nothing is chosen. `sm_80` runs on every later GPU too.
+    pub const DEFAULTS: &[Self] = &[Self::HOPPER, Self::plain(80)];
+
+    const fn plain(number: u32) -> Self {
+        Self(Target { capability: (number / 10, number % 10), specific: false })
+    }
+
+    /// The best architecture for a GPU of this compute capability. None suits one before Ampere.
+    pub fn for_capability(major: u32, minor: u32) -> Option<Self> {
+        if (major, minor) == Self::HOPPER.0.capability {
+            return Some(Self::HOPPER);
+        }
+        Self::KNOWN.map(Self::plain).into_iter().rfind(|arch| arch.0.capability <= (major, minor))
+    }
+
+    pub(crate) fn target(self) -> Target {
+        self.0
+    }
+
+    pub(crate) fn has_wgmma(self) -> bool {
+        self == Self::HOPPER
+    }
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Target { capability: (major, minor), specific } = self.0;
+        write!(f, "sm_{major}{minor}{}", if specific { "a" } else { "" })
+    }
+}
+
+impl FromStr for Arch {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let mut known = Vec::from(Self::KNOWN.map(Self::plain));
+        known.push(Self::HOPPER);
+        known.sort();
+        known.iter().copied().find(|arch| arch.to_string() == name).ok_or_else(|| {
+            let names: Vec<_> = known.iter().map(Self::to_string).collect();
+            Error::input(format!("`{name}` is not one of the architectures {}", names.join(", ")))
+        })
+    }
+}
+
+/// The choices of a compilation. Each method returns the options with one of them made.
+#[derive(Clone, Debug)]
+pub struct Options {
+    dims: BTreeMap<String, Vec<usize>>,
+    shapes: BTreeMap<String, Vec<usize>>,
+    pub(crate) precision: Precision,
+    pub(crate) targets: Vec<Arch>,
+    pub(crate) optimize: bool,
+    pub(crate) cuts: Vec<String>,
+    pub(crate) keep_values: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Options {
+    pub fn new() -> Self {
+        Self {
+            dims: BTreeMap::new(),
+            shapes: BTreeMap::new(),
+            precision: Precision::default(),
+            targets: Arch::DEFAULTS.to_vec(),
+            optimize: true,
+            cuts: Vec::new(),
+            keep_values: false,
+        }
+    }
+
+    /// Binds a symbolic dimension. Several sizes make a family of shapes, of every combination.
+    pub fn dim(mut self, name: &str, sizes: &[usize]) -> Self {
+        self.dims.insert(name.into(), distinct(sizes));
+        self
+    }
+
+    /// Fixes the whole shape of an input.
+    pub fn shape(mut self, input: &str, shape: &[usize]) -> Self {
+        self.shapes.insert(input.into(), shape.to_vec());
+        self
+    }
+
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.precision = precision;
+        self
+    }
+
+    pub fn targets(mut self, targets: &[Arch]) -> Self {
+        self.targets = distinct(targets);
+        self
+    }
+
+    /// With `false` nothing is rewritten or fused: each op is a kernel.
+    pub fn optimize(mut self, optimize: bool) -> Self {
+        self.optimize = optimize;
+        self
+    }
+
+    /// Makes a named tensor an output. With any cut, the model's own outputs are dropped.
+    pub fn cut(mut self, tensor: &str) -> Self {
+        self.cuts.push(tensor.into());
+        self
+    }
+
+    /// Reuses no memory, so that every stored value can be read after a run.
+    #[doc(hidden)]
+    pub fn keep_values(mut self, keep: bool) -> Self {
+        self.keep_values = keep;
+        self
+    }
+
+    /// The bindings of each member of the family.
+    pub(crate) fn family(&self) -> Result<Vec<Bindings>, Error> {
+        const MAX_MEMBERS: usize = 256;
+        let mut family = vec![Bindings { dims: BTreeMap::new(), shapes: self.shapes.clone() }];
+        for (name, sizes) in &self.dims {
+            if sizes.is_empty() || family.len() * sizes.len() > MAX_MEMBERS {
+                let limit = format!("a family has from 1 to {MAX_MEMBERS} combinations of sizes");
+                return Err(Error::input(format!("--dim {name}: {limit}")));
+            }
+            let bound = |member: &Bindings, size: usize| {
+                let mut member = member.clone();
+                member.dims.insert(name.clone(), size);
+                member
+            };
+            let each = family.iter().flat_map(|m| sizes.iter().map(move |&size| bound(m, size)));
+            family = each.collect();
+        }
+        Ok(family)
+    }
+}
+
+fn distinct<T: Copy + PartialEq>(items: &[T]) -> Vec<T> {
+    let is_first = |&(place, item): &(usize, &T)| !items[..place].contains(item);
+    items.iter().enumerate().filter(is_first).map(|(_, &item)| item).collect()
+}

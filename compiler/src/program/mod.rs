@@ -1,0 +1,144 @@
+//! A generated program: a plan, but for its kernels being CUDA source.
+
+mod print;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use graphshot_ir::{Graph, Port, Tensor, TensorType, interpret};
+use graphshot_runtime::Plan;
+use graphshot_runtime::format::{self, Variant};
+
+use crate::codegen::{self, Kernel};
+use crate::constants::Constants;
+use crate::fuse::Fusion;
+use crate::layout::{Buffer, Pool, View, Write};
+use crate::nvrtc::{self, Job};
+use crate::schedule::{Arena, schedule};
+use crate::{Arch, Error, Options};
+
+pub struct Program {
+    /// A kernel's module is its index in `sources`.
+    pub variants: Vec<Variant>,
+    pub sources: Vec<Source>,
+    pub constants: Vec<u8>,
+    /// For each variant, the named values that it keeps in the arena, in the order of their kernels.
+    pub stored: Vec<Vec<StoredValue>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Source {
+    pub arch: Arch,
+    pub entry: String,
+    pub text: String,
+}
+
+pub struct StoredValue {
+    pub name: Arc<str>,
+    /// As the program declares it. It may be stored in fewer bits.
+    pub ty: TensorType,
+    start: usize,
+    view: View,
+}
+
+impl StoredValue {
+    /// Its elements after a run that reused no memory.
+    pub fn read(&self, arena: &[u8]) -> Tensor {
+        let View { dtype, shape, offset, strides, .. } = &self.view;
+        let span =
+            1 + offset + shape.iter().zip(strides).map(|(n, step)| (n - 1) * step).sum::<usize>();
+        let bytes = arena[self.start..][..span * dtype.size()].to_vec();
+        let all =
+            Tensor::from_bytes(TensorType::new(*dtype, [span]), bytes).expect("the size fits");
+        let own = all.view(shape.clone(), *offset, strides.iter().map(|&s| s as isize).collect());
+        let cast = interpret::evaluate(&graphshot_ir::Op::Cast(self.ty.dtype), &[&own]);
+        cast.map_or(own, |mut results| results.remove(0))
+    }
+}
+
+impl Program {
+    /// Compiles the kernels with NVRTC.
+    pub fn build(self) -> Result<Plan, Error> {
+        let targets: Vec<_> = self.sources.iter().map(|source| source.arch.to_string()).collect();
+        let jobs = self.sources.iter().zip(&targets).map(|(source, target)| Job {
+            target,
+            entry: &source.entry,
+            source: &source.text,
+            keep_ptx: !source.arch.target().specific,
+        });
+        let modules = nvrtc::compile_all(&Vec::from_iter(jobs))?;
+        Plan::assemble(self.variants, modules, self.constants).map_err(Error::input)
+    }
+}
+
+pub struct Builder<'o> {
+    options: &'o Options,
+    pool: Pool,
+    modules: HashMap<Source, usize>,
+    variants: Vec<Variant>,
+    stored: Vec<Vec<StoredValue>>,
+}
+
+impl<'o> Builder<'o> {
+    pub fn new(options: &'o Options) -> Self {
+        let (pool, modules) = (Pool::default(), HashMap::new());
+        Self { options, pool, modules, variants: Vec::new(), stored: Vec::new() }
+    }
+
+    pub fn add_variant(&mut self, graph: &Graph, arch: Arch) -> Result<(), Error> {
+        let Options { precision, optimize, keep_values, .. } = *self.options;
+        let constants = Constants::new(graph);
+        let fusion = Fusion::new(graph, &constants, optimize);
+        let mut code =
+            codegen::generate(graph, &fusion, constants, (precision, arch), &mut self.pool)?;
+        let modules: Vec<_> =
+            code.kernels.iter_mut().map(|kernel| self.module(kernel, arch)).collect();
+        let schedule = schedule(&code.kernels, &modules, &code.temporaries, arch, !keep_values)?;
+
+        let port = |port: &Port| format::Port {
+            name: port.name.clone(),
+            ty: graph.ty(port.value).clone(),
+        };
+        self.stored.push(stored_values(graph, code.writes, &schedule.arena));
+        self.variants.push(Variant {
+            target: arch.to_string(),
+            inputs: graph.inputs().iter().map(port).collect(),
+            outputs: graph.outputs().iter().map(port).collect(),
+            arena_bytes: schedule.arena.bytes,
+            peak_live_bytes: schedule.arena.peak_live_bytes,
+            faults: code.faults,
+            graph: schedule.graph,
+        });
+        Ok(())
+    }
+
+    /// Takes a kernel's text. Equal kernels are one module.
+    fn module(&mut self, kernel: &mut Kernel, arch: Arch) -> usize {
+        let source =
+            Source { arch, entry: kernel.entry.clone(), text: std::mem::take(&mut kernel.text) };
+        let next = self.modules.len();
+        *self.modules.entry(source).or_insert(next)
+    }
+
+    pub fn finish(self) -> Program {
+        let mut modules = Vec::from_iter(self.modules);
+        modules.sort_by_key(|module| module.1);
+        let sources = modules.into_iter().map(|module| module.0).collect();
+        Program {
+            variants: self.variants,
+            sources,
+            constants: self.pool.into_bytes(),
+            stored: self.stored,
+        }
+    }
+}
+
+fn stored_values(graph: &Graph, writes: Vec<Write>, arena: &Arena) -> Vec<StoredValue> {
+    let in_arena =
+        writes.into_iter().filter(|write| matches!(write.view.buffer, Buffer::Temporary(_)));
+    let named = |Write { value, view }: Write| {
+        let (name, ty) = (graph.value_name(value)?.clone(), graph.ty(value).clone());
+        Some(StoredValue { name, ty, start: arena.base(view.buffer).offset as usize, view })
+    };
+    in_arena.filter_map(named).collect()
+}

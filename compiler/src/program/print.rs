@@ -1,0 +1,105 @@
+//! The text forms of a program.
+
+use std::collections::BTreeSet;
+
+use graphshot_runtime::format::{Node, Region, Space, Variant, Work};
+
+use super::Program;
+
+impl Program {
+    /// Every distinct kernel. A definition that an earlier kernel has printed is left out.
+    pub fn cuda(&self) -> String {
+        let (mut text, mut printed) = (String::new(), BTreeSet::new());
+        for (module, source) in self.sources.iter().enumerate() {
+            text += &format!("// ---- module {module}, for {} ----\n\n", source.arch);
+            for paragraph in source.text.split("\n\n").map(str::trim).filter(|p| !p.is_empty()) {
+                if paragraph.starts_with("constexpr int ROWS") || printed.insert(paragraph) {
+                    text += &format!("{paragraph}\n\n");
+                }
+            }
+        }
+        text
+    }
+
+    /// Each variant's nodes, with their edges and the memory that they touch.
+    pub fn listing(&self) -> String {
+        let mut text = String::new();
+        for variant in &self.variants {
+            text += &format!("{}\n", title(variant));
+            text += &format!(
+                "arena {} bytes, {} live at most\n",
+                variant.arena_bytes, variant.peak_live_bytes
+            );
+            for (index, node) in variant.graph.nodes.iter().enumerate() {
+                let regions =
+                    |all: &[Region]| Vec::from_iter(all.iter().map(|r| region(variant, r)));
+                let after = node.after.iter().map(|edge| edge.node.to_string()).collect();
+                text += &format!("{index:>4} {}{}\n", node.label, launch(node));
+                let (reads, writes) = (regions(&node.reads), regions(&node.writes));
+                let lists = [
+                    ("from", node.origins.clone()),
+                    ("after", after),
+                    ("reads", reads),
+                    ("writes", writes),
+                ];
+                for (name, list) in lists.iter().filter(|list| !list.1.is_empty()) {
+                    text += &format!("       {name} {}\n", list.join(", "));
+                }
+            }
+        }
+        text
+    }
+
+    /// The graphs, for Graphviz.
+    pub fn dot(&self) -> String {
+        let quoted = |text: &str| {
+            format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+        };
+        let mut text = String::from("digraph plan {\n  node [shape=box];\n");
+        for (place, variant) in self.variants.iter().enumerate() {
+            text +=
+                &format!("  subgraph cluster_{place} {{\n    label={};\n", quoted(&title(variant)));
+            for (index, node) in variant.graph.nodes.iter().enumerate() {
+                let label = quoted(&format!("{}\n{}", node.label, node.origins.join("\n")));
+                text += &format!("    n{place}_{index} [label={label}];\n");
+                for edge in &node.after {
+                    text += &format!("    n{place}_{} -> n{place}_{index};\n", edge.node);
+                }
+            }
+            text += "  }\n";
+        }
+        text + "}\n"
+    }
+}
+
+fn title(variant: &Variant) -> String {
+    let inputs = variant.inputs.iter().map(|port| format!("{}: {}", port.name, port.ty));
+    format!("{} ({})", variant.target, Vec::from_iter(inputs).join(", "))
+}
+
+fn launch(node: &Node) -> String {
+    let Work::Kernel(launch) = &node.work else { return String::new() };
+    let mut text =
+        format!(": module {}, {} x {} threads", launch.module, launch.grid[0], launch.block[0]);
+    if launch.cluster > 1 {
+        text += &format!(", clusters of {}", launch.cluster);
+    }
+    if launch.dynamic_shared_bytes > 0 {
+        text += &format!(", {} shared bytes", launch.dynamic_shared_bytes);
+    }
+    text
+}
+
+fn region(variant: &Variant, region: &Region) -> String {
+    let space = match region.start.space {
+        Space::Input(index) => &variant.inputs[index].name,
+        Space::Output(index) => &variant.outputs[index].name,
+        _ => "arena",
+    };
+    let span = format!("{space}[{}..{}]", region.start.offset, region.end());
+    if region.is_contiguous() {
+        span
+    } else {
+        format!("{span} ({} of each {})", region.width, region.pitch)
+    }
+}
