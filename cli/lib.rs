@@ -1,1 +1,25 @@
 //! graphshot compiles fixed-shape tensor programs into one CUDA graph, and replays it.
+//!
+//! ```no_run
+//! use graphshot::{Device, Engine, Model, Options, Precision};
+//!
+//! # let pixels = vec![0f32; 3 * 224 * 224];
+//! let options = Options::new().dim("N", &[1]).precision(Precision::F16);
+//! let plan = Model::load("resnet50.onnx", &options)?.generate()?.build()?;
+//! plan.save("resnet50.shot")?;
+//!
+//! let engine = Engine::new(&plan, Device::new(0)?)?;
+//! let mut session = engine.session()?;
+//! session.set_input("image", &pixels)?;
+//! session.run()?;
+//! let logits: &[f32] = session.output("logits")?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A program that only runs plans needs no more than the crate `graphshot-runtime`.
+
+pub use graphshot_compiler::{Arch, Error as CompileError, Model, Options, Precision, Program};
+pub use graphshot_runtime::{
+    DType, Device, Element, Engine, Error, ErrorKind, Plan, Session, Tensor, TensorError,
+    TensorType, bf16, f16,
+};

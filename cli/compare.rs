@@ -1,0 +1,97 @@
+//! How far a tensor lies from its reference.
+
+use std::fmt;
+
+use graphshot::Tensor;
+use graphshot_ir::row_major_strides;
+
+use crate::print::element;
+
+pub struct Gap {
+    /// The norm of the difference over the norm of the reference. It is infinite where a NaN, an
+    /// infinity or an integer differs.
+    pub error: f64,
+    /// The element that differs most, in words.
+    worst: Option<String>,
+}
+
+impl Gap {
+    /// The two must have one shape.
+    pub fn between(found: &Tensor, expected: &Tensor) -> Self {
+        let distances = distances(found, expected);
+        let differing = (0..distances.len()).rev().filter(|&at| distances[at] > 0.0);
+        let Some(at) = differing.max_by(|&a, &b| distances[a].total_cmp(&distances[b])) else {
+            return Self { error: 0.0, worst: None };
+        };
+        let error = match distances[at] {
+            f64::INFINITY => f64::INFINITY,
+            _ => norm(&distances) / norm(&expected.to_f64()),
+        };
+        let axes = row_major_strides(found.shape()).into_iter().zip(found.shape());
+        let index: Vec<_> = axes.map(|(stride, extent)| at / stride % extent).collect();
+        let (found, expected) = (element(found, at), element(expected, at));
+        Self { error, worst: Some(format!("at {index:?}, {found} for {expected}")) }
+    }
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.worst {
+            None => write!(f, "equal"),
+            Some(worst) if self.error.is_infinite() => write!(f, "unequal {worst}"),
+            Some(worst) => write!(f, "relative error {:.1e}; worst {worst}", self.error),
+        }
+    }
+}
+
+fn distances(found: &Tensor, expected: &Tensor) -> Vec<f64> {
+    // Two large integers can be one f64.
+    if let (Ok(ours), Ok(theirs)) = (found.values::<i64>(), expected.values::<i64>()) {
+        let pairs = ours.iter().zip(theirs.iter());
+        return pairs.map(|(a, b)| if a == b { 0.0 } else { f64::INFINITY }).collect();
+    }
+    let is_float = found.dtype().is_float();
+    let distance = |(a, b): (f64, f64)| {
+        if a == b || (a.is_nan() && b.is_nan()) {
+            0.0
+        } else if is_float && a.is_finite() && b.is_finite() {
+            (a - b).abs()
+        } else {
+            f64::INFINITY
+        }
+    };
+    found.to_f64().into_iter().zip(expected.to_f64()).map(distance).collect()
+}
+
+/// Of the finite values. They are scaled first, so that no square overflows.
+fn norm(values: &[f64]) -> f64 {
+    let finite = || values.iter().filter(|value| value.is_finite());
+    let scale = finite().fold(f64::MIN_POSITIVE, |most, value| value.abs().max(most));
+    scale * finite().map(|value| (value / scale).powi(2)).sum::<f64>().sqrt()
+}
+
+#[cfg(test)]
+mod tests {
+    use graphshot::Element;
+
+    use super::*;
+
+    fn error<T: Element>(found: &[T], expected: &[T]) -> f64 {
+        Gap::between(&Tensor::vector(found.to_vec()), &Tensor::vector(expected.to_vec())).error
+    }
+
+    #[test]
+    fn floats_are_compared_by_their_norm() {
+        assert_eq!(error(&[3.0, 5.0], &[3.0, 4.0]), 0.2);
+        assert_eq!(error(&[2e300, f64::NAN], &[1e300, f64::NAN]), 1.0);
+        assert_eq!(error(&[f64::INFINITY, 0.0], &[f64::INFINITY, 0.0]), 0.0);
+    }
+
+    #[test]
+    fn no_tolerance_forgives_a_nan_an_infinity_or_an_integer() {
+        assert_eq!(error(&[f64::NAN, 1.0], &[1.0, 1.0]), f64::INFINITY);
+        assert_eq!(error(&[1.0, 1.0], &[f64::NEG_INFINITY, 1.0]), f64::INFINITY);
+        assert_eq!(error(&[i64::MAX - 1], &[i64::MAX]), f64::INFINITY);
+        assert_eq!(error(&[1_000_001], &[1_000_000]), f64::INFINITY);
+    }
+}

@@ -1,0 +1,187 @@
+//! The inputs of a run: read from files and checked, or else random.
+
+use std::path::{Path, PathBuf};
+
+use graphshot::{DType, Model, Tensor, TensorType};
+use graphshot_ir::{Graph, Op, Port, files, interpret};
+use graphshot_runtime::format;
+
+use crate::failure::{Outcome, refuse};
+use crate::print::{listed, notice};
+use crate::source::Source;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Inputs")]
+pub struct InputFlags {
+    /// One input; the name may be left out if the model has only one
+    #[arg(long = "input", value_name = "NAME=FILE.npy", value_parser = parse_input)]
+    single: Vec<(Option<String>, PathBuf)>,
+    /// Inputs by name, from an .npz or .safetensors file
+    #[arg(long = "inputs", value_name = "FILE")]
+    archive: Option<PathBuf>,
+    /// The seed of the random inputs that are used when none is given
+    #[arg(long, default_value_t = 0, conflicts_with_all = ["single", "archive"])]
+    seed: u64,
+}
+
+fn parse_input(text: &str) -> Result<(Option<String>, PathBuf), &'static str> {
+    match text.split_once('=') {
+        Some(("", _) | (_, "")) => Err("write an input's name and a file, such as x=x.npy"),
+        Some((name, path)) => Ok((Some(name.into()), path.into())),
+        None => Ok((None, text.into())),
+    }
+}
+
+/// The names and types of the inputs, or of the outputs, of one member of a shape family.
+pub type Signature = Vec<(String, TensorType)>;
+
+pub fn graph_signature(graph: &Graph, ports: &[Port]) -> Signature {
+    ports.iter().map(|port| (port.name.clone(), graph.ty(port.value).clone())).collect()
+}
+
+pub fn plan_signature(ports: &[format::Port]) -> Signature {
+    ports.iter().map(|port| (port.name.clone(), port.ty.clone())).collect()
+}
+
+pub fn describe(signature: &Signature) -> String {
+    listed(signature.iter().map(|(name, ty)| format!("{name}: {ty}")))
+}
+
+pub struct Inputs {
+    /// Which of a model's graphs they fit.
+    pub member: usize,
+    pub tensors: Vec<Tensor>,
+}
+
+impl InputFlags {
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.single.iter().map(|(_, path)| path).chain(&self.archive)
+    }
+
+    pub fn for_model(&self, model: &Model) -> Outcome<Inputs> {
+        self.read(model.graphs().iter().map(|g| graph_signature(g, g.inputs())).collect())
+    }
+
+    pub fn for_source(&self, source: &Source) -> Outcome<Inputs> {
+        match source {
+            Source::Model(model) => self.for_model(model),
+            Source::Plan(plan) => {
+                self.read(plan.variants().iter().map(|v| plan_signature(&v.inputs)).collect())
+            }
+        }
+    }
+
+    fn read(&self, family: Vec<Signature>) -> Outcome<Inputs> {
+        let first = &family[0];
+        if self.files().next().is_none() {
+            return Ok(Inputs { member: 0, tensors: self.random(first)? });
+        }
+        let given = self.read_files(first)?;
+        let tensors = first.iter().map(|(name, ty)| take(&given, name, ty));
+        let tensors: Vec<_> = tensors.collect::<Outcome<_>>()?;
+        let fits = |member: &Signature| member.iter().zip(&tensors).all(|(p, t)| p.1 == *t.ty());
+        if let Some(member) = family.iter().position(fits) {
+            return Ok(Inputs { member, tensors });
+        }
+        let found = first.iter().zip(&tensors).map(|((name, _), t)| (name.clone(), t.ty().clone()));
+        let mut members = Vec::new();
+        for member in family.iter().map(describe) {
+            if !members.contains(&member) {
+                members.push(member);
+            }
+        }
+        refuse!(
+            "the inputs have the wrong shapes\n  given  {}\n  wanted {}\n\
+             Reshape them, or compile the model for their shapes with --dim or --shape",
+            describe(&found.collect()),
+            members.join("\n      or ")
+        )
+    }
+
+    fn random(&self, signature: &Signature) -> Outcome<Vec<Tensor>> {
+        if !signature.is_empty() {
+            let (seed, inputs) = (self.seed, describe(signature));
+            notice!("note: no inputs were given, so they are random, with seed {seed}: {inputs}");
+        }
+        // Each input gets its own stream, which no `random` op with a small seed shares.
+        let seed = |index: usize| !(self.seed.rotate_left(32) ^ index as u64);
+        let types = signature.iter().map(|(_, ty)| ty).enumerate();
+        types.map(|(index, ty)| Ok(interpret::random_tensor(ty, seed(index))?)).collect()
+    }
+
+    fn read_files(&self, signature: &Signature) -> Outcome<Vec<(String, Tensor)>> {
+        let mut given = match &self.archive {
+            Some(path) => read_named(path, signature)?,
+            None => Vec::new(),
+        };
+        for (name, path) in &self.single {
+            let name = match (name, signature.as_slice()) {
+                (Some(name), _) | (None, [(name, _)]) => name,
+                _ => refuse!(
+                    "say which input the file is, as in `--input NAME={}`; the model has {}",
+                    path.display(),
+                    describe(signature)
+                ),
+            };
+            let Ok([(_, tensor)]) = <[_; 1]>::try_from(files::read(path)?) else {
+                refuse!(
+                    "{} does not hold exactly one tensor; give it with --inputs",
+                    path.display()
+                )
+            };
+            if given.iter().any(|(earlier, _)| earlier == name) {
+                refuse!("the input `{name}` is given twice");
+            }
+            given.push((name.clone(), tensor));
+        }
+        match given.iter().find(|(name, _)| signature.iter().all(|port| port.0 != *name)) {
+            Some((name, _)) => {
+                refuse!("the model has no input `{name}`; it has {}", describe(signature))
+            }
+            None => Ok(given),
+        }
+    }
+}
+
+/// A file's tensors. An `.npy` has no name of its own, so it is taken for the only one wanted.
+pub fn read_named(path: &Path, wanted: &Signature) -> Outcome<Vec<(String, Tensor)>> {
+    let mut tensors = files::read(path)?;
+    if let ([(name, _)], [(only, _)]) = (tensors.as_mut_slice(), wanted.as_slice())
+        && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"))
+    {
+        name.clone_from(only);
+    }
+    Ok(tensors)
+}
+
+fn take(given: &[(String, Tensor)], name: &str, ty: &TensorType) -> Outcome<Tensor> {
+    let Some((_, tensor)) = given.iter().find(|(candidate, _)| candidate == name) else {
+        refuse!("the input `{name}`, of type {ty}, is missing; add `--input {name}=FILE.npy`");
+    };
+    match (tensor.dtype(), ty.dtype) {
+        (found, wanted) if found == wanted => Ok(tensor.clone()),
+        // NumPy has no bf16.
+        (DType::F32, DType::BF16) => {
+            notice!("note: the input `{name}` is rounded from f32 to bf16");
+            Ok(interpret::evaluate(&Op::Cast(DType::BF16), &[tensor])?.remove(0))
+        }
+        (_, wanted) => refuse!(
+            "the input `{name}` must be {ty}, but it is {}; convert it with `.astype(\"{}\")`",
+            tensor.ty(),
+            numpy_name(wanted)
+        ),
+    }
+}
+
+fn numpy_name(dtype: DType) -> &'static str {
+    match dtype {
+        DType::F64 => "float64",
+        DType::F32 | DType::BF16 => "float32",
+        DType::F16 => "float16",
+        DType::I64 => "int64",
+        DType::I32 => "int32",
+        DType::I8 => "int8",
+        DType::U8 => "uint8",
+        DType::Bool => "bool",
+    }
+}

@@ -1,0 +1,83 @@
+//! Results go to standard output, and notices to standard error. Neither panics on a closed pipe.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use graphshot::Tensor;
+use graphshot_ir::with_element;
+
+use crate::failure::{Failure, Outcome};
+
+macro_rules! notice {
+    ($($message:tt)+) => {{
+        use std::io::Write;
+        let _ = writeln!(std::io::stderr(), $($message)+);
+    }};
+}
+pub(crate) use notice;
+
+/// Prints whole lines. A reader that has left, as `head` does, is no failure.
+pub fn result(text: impl Display) -> Outcome {
+    let text = text.to_string();
+    match writeln!(io::stdout(), "{}", text.trim_end_matches('\n')) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::Machine(format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn json(value: serde_json::Value) -> Outcome {
+    result(format_args!("{value:#}"))
+}
+
+#[derive(Clone, Copy)]
+pub enum Align {
+    Left,
+    Right,
+}
+
+pub fn table<const N: usize>(columns: [Align; N], rows: &[[String; N]]) -> Outcome {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
+    rows.iter().try_for_each(|row| {
+        let cells = row.iter().zip(columns).zip(widths).map(|((cell, align), width)| {
+            let padding = " ".repeat(width - cell.chars().count());
+            match align {
+                Align::Left => format!("{cell}{padding}"),
+                Align::Right => format!("{padding}{cell}"),
+            }
+        });
+        result(cells.collect::<Vec<_>>().join("  ").trim_end())
+    })
+}
+
+/// In decimal units.
+pub fn bytes(count: u64) -> String {
+    let units = [("GB", 1e9), ("MB", 1e6), ("kB", 1e3)];
+    match units.into_iter().find(|&(_, size)| count as f64 >= size) {
+        Some((unit, size)) => format!("{:.1} {unit}", count as f64 / size),
+        None => format!("{count} B"),
+    }
+}
+
+pub fn microseconds(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e3
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.is_empty() { "none".into() } else { items.join(", ") }
+}
+
+/// One of a tensor's elements, by its row-major position, with no more digits than its type holds.
+pub fn element(tensor: &Tensor, position: usize) -> String {
+    with_element!(tensor.dtype(), T => {
+        format!("{:?}", tensor.values::<T>().expect("that is its type")[position])
+    })
+}

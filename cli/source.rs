@@ -1,0 +1,158 @@
+//! The model or plan that a verb works on, and the flags that say how to compile a model.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use graphshot::{Arch, Model, Options, Plan, Precision};
+use graphshot_ir::{Graph, Op};
+use graphshot_runtime::format::{Variant, Work};
+
+use crate::failure::{Outcome, refuse};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Compiling a model")]
+pub struct ModelFlags {
+    /// Fix a symbolic dimension; several sizes, as in N=1,8,32, make a family of shapes
+    #[arg(long = "dim", value_name = "NAME=SIZE", value_parser = parse_dim)]
+    dims: Vec<Sizes>,
+    /// Fix an input's shape, as in image=1x3x224x224
+    #[arg(long = "shape", value_name = "NAME=SHAPE", value_parser = parse_shape)]
+    shapes: Vec<Sizes>,
+    /// f32, tf32, f16 or bf16 [default: the model's own types]
+    #[arg(long)]
+    pub precision: Option<Precision>,
+    /// GPU architectures, as in sm_90a,sm_80 [default: the GPU present, else a stated list]
+    #[arg(long = "arch", value_name = "ARCH", value_delimiter = ',')]
+    pub targets: Vec<Arch>,
+    /// End the model at this tensor; repeat it for several outputs
+    #[arg(long = "cut", value_name = "TENSOR")]
+    cuts: Vec<String>,
+    /// No rewrites and no fusion
+    #[arg(long)]
+    no_opt: bool,
+}
+
+#[derive(Clone)]
+struct Sizes {
+    name: String,
+    sizes: Vec<usize>,
+}
+
+fn parse_sizes(text: &str, separator: char) -> Option<Sizes> {
+    let (name, sizes) = text.rsplit_once('=').filter(|(name, _)| !name.is_empty())?;
+    let sizes = sizes.split_terminator(separator).map(|size| size.trim().parse().ok());
+    Some(Sizes { name: name.into(), sizes: sizes.collect::<Option<_>>()? })
+}
+
+fn parse_dim(text: &str) -> Result<Sizes, &'static str> {
+    let dim = parse_sizes(text, ',').filter(|dim| !dim.sizes.is_empty());
+    dim.ok_or("write a name and whole numbers, such as N=1 or N=1,8,32")
+}
+
+fn parse_shape(text: &str) -> Result<Sizes, &'static str> {
+    parse_sizes(text, 'x').ok_or("write an input's name and its shape, such as image=1x3x224x224")
+}
+
+pub enum Source {
+    Model(Model),
+    Plan(Plan),
+}
+
+impl ModelFlags {
+    /// `present` is the architecture of the GPU at hand.
+    pub fn options(&self, present: Option<Arch>) -> Outcome<Options> {
+        let mut options = Options::new().optimize(!self.no_opt);
+        for (flag, list) in [("--dim", &self.dims), ("--shape", &self.shapes)] {
+            for (index, Sizes { name, .. }) in list.iter().enumerate() {
+                if list[..index].iter().any(|earlier| earlier.name == *name) {
+                    refuse!("{flag} {name} is given twice; a family is written as --dim N=1,8");
+                }
+            }
+        }
+        options = self.dims.iter().fold(options, |o, dim| o.dim(&dim.name, &dim.sizes));
+        options = self.shapes.iter().fold(options, |o, input| o.shape(&input.name, &input.sizes));
+        options = self.cuts.iter().fold(options, |o, tensor| o.cut(tensor));
+        if let Some(precision) = self.precision {
+            options = options.precision(precision);
+        }
+        Ok(match present {
+            _ if !self.targets.is_empty() => options.targets(&self.targets),
+            Some(arch) => options.targets(&[arch]),
+            None => options,
+        })
+    }
+
+    pub fn load(&self, path: &Path, present: Option<Arch>) -> Outcome<Source> {
+        if !is_plan(path) {
+            return Ok(Source::Model(Model::load(path, &self.options(present)?)?));
+        }
+        let flags = [
+            ("--dim", !self.dims.is_empty()),
+            ("--shape", !self.shapes.is_empty()),
+            ("--precision", self.precision.is_some()),
+            ("--arch", !self.targets.is_empty()),
+            ("--cut", !self.cuts.is_empty()),
+            ("--no-opt", self.no_opt),
+        ];
+        if let Some((flag, _)) = flags.into_iter().find(|&(_, given)| given) {
+            refuse!("{} is compiled already; give {flag} to `graphshot compile`", path.display());
+        }
+        Ok(Source::Plan(Plan::load(path)?))
+    }
+}
+
+impl Source {
+    pub fn plan(&self) -> Outcome<Plan> {
+        match self {
+            Self::Model(model) => Ok(model.generate()?.build()?),
+            Self::Plan(plan) => Ok(plan.clone()),
+        }
+    }
+}
+
+/// For a verb that takes no plan.
+pub fn load_model(path: &Path, options: &Options) -> Outcome<Model> {
+    if is_plan(path) {
+        refuse!("{} is a plan, which holds no IR; give the .onnx or .gsir file", path.display());
+    }
+    Ok(Model::load(path, options)?)
+}
+
+fn is_plan(path: &Path) -> bool {
+    let mut start = [0; Plan::MAGIC.len()];
+    // Peeking into a pipe would take bytes from its real reader.
+    let mut is_marked = || {
+        path.is_file()
+            && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+            && start == Plan::MAGIC
+    };
+    path.extension().is_some_and(|extension| extension == "shot") || is_marked()
+}
+
+/// Refuses to write a result over a file that it is made from.
+pub fn check_not_among<'a>(output: &Path, read: impl IntoIterator<Item = &'a PathBuf>) -> Outcome {
+    let Ok(real) = fs::canonicalize(output) else { return Ok(()) };
+    if read.into_iter().any(|path| fs::canonicalize(path).is_ok_and(|path| path == real)) {
+        refuse!("{} is read by this command; choose another file to write", output.display());
+    }
+    Ok(())
+}
+
+/// The files that a graph's weights were read from, with repeats.
+pub fn weight_files(graph: &Graph) -> impl Iterator<Item = &PathBuf> {
+    graph.nodes().iter().filter_map(|node| match &node.op {
+        Op::Constant(constant) => constant.source.as_ref().map(|source| &source.file),
+        _ => None,
+    })
+}
+
+/// The names of a graph's ops. Constants do not count.
+pub fn ops(graph: &Graph) -> impl Iterator<Item = &'static str> {
+    let ops = graph.nodes().iter().map(|node| &node.op);
+    ops.filter(|op| !matches!(op, Op::Constant(_) | Op::Random { .. })).map(Op::name)
+}
+
+pub fn kernel_count(variant: &Variant) -> usize {
+    variant.graph.nodes.iter().filter(|node| matches!(node.work, Work::Kernel(_))).count()
+}

@@ -1,0 +1,127 @@
+//! `graphshot bench`
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use graphshot::{Engine, Session, Tensor};
+use serde_json::json;
+
+use crate::failure::Outcome;
+use crate::print::Align::{Left, Right};
+use crate::print::{self, counted, microseconds};
+use crate::source::kernel_count;
+use crate::timing::{self, TimingFlags, timed};
+
+/// Enough for a 99th percentile to mean something.
+const FEWEST_CALLS: usize = 100;
+const ROUNDS: u32 = 9;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// An .onnx, .gsir or .shot file
+    #[arg(value_name = "MODEL|PLAN")]
+    path: PathBuf,
+    #[command(flatten)]
+    flags: TimingFlags,
+}
+
+pub fn main(Arguments { path, flags }: Arguments) -> Outcome {
+    let (source, loading) = timed(|| flags.load(&path))?;
+    let inputs = flags.inputs(&source)?;
+    let gpu = flags.gpu()?;
+    let (plan, building) = timed(|| source.plan())?;
+    let (mut session, preparing) = timed(|| Engine::new(&plan, gpu.clone())?.session())?;
+    let ((), first_call) = timed(|| session.set_all(&inputs).and_then(|()| session.run()))?;
+    let variant = &plan.variants()[session.variant()?];
+    let (steady, compiling) = (measure(&mut session, &inputs, flags.budget())?, loading + building);
+
+    let figures = [
+        ("plan_us", "plan", microseconds(compiling), "compiling the model, or reading the file"),
+        ("prepare_us", "preparation", microseconds(preparing), "kernels, weights and graph"),
+        ("first_call_us", "first call", microseconds(first_call), "with both transfers"),
+        ("gpu_us", "replay", steady.gpu, "on the GPU, back to back"),
+        ("wall_p50_us", "replay, median", steady.wall_p50, "launch and wait, by the host's clock"),
+        ("wall_p99_us", "replay, p99", steady.wall_p99, ""),
+        ("input_us", "input transfer", steady.input, "from ordinary host memory"),
+        ("output_us", "output transfer", steady.output, ""),
+    ];
+    let kernels = kernel_count(variant);
+    if flags.json {
+        let mut report = json!({
+            "device": gpu.name(),
+            "target": variant.target,
+            "kernel_nodes": kernels,
+            "arena_bytes": variant.arena_bytes,
+        });
+        figures.iter().for_each(|&(key, _, figure, _)| report[key] = figure.into());
+        return print::json(report);
+    }
+    let kernels = counted(kernels, "kernel");
+    print::result(format_args!("{} ({}), {kernels}", gpu.name(), variant.target))?;
+    let rows = figures.map(|(_, name, figure, note)| [name.into(), readable(figure), note.into()]);
+    print::table([Left, Right, Left], &rows)
+}
+
+/// In microseconds.
+struct Steady {
+    gpu: f64,
+    wall_p50: f64,
+    wall_p99: f64,
+    input: f64,
+    output: f64,
+}
+
+fn measure(session: &mut Session, inputs: &[Tensor], budget: Duration) -> Outcome<Steady> {
+    let replay = timing::warm_up(session)?;
+    let replays = timing::replays_within(budget.mul_f64(0.4) / ROUNDS, replay);
+    let rounds = (0..ROUNDS).map(|_| Ok(microseconds(session.time_replays(replays)?)));
+    let rounds = rounds.collect::<Outcome<_>>()?;
+
+    let wall = sample(budget.mul_f64(0.4), || session.replay())?;
+    let input = sample(budget / 10, || session.set_all(inputs))?;
+    let output = sample(budget / 10, || session.download())?;
+    Ok(Steady {
+        gpu: percentile(rounds, 50) / f64::from(replays),
+        wall_p50: percentile(wall.clone(), 50),
+        wall_p99: percentile(wall, 99),
+        input: percentile(input, 50),
+        output: percentile(output, 50),
+    })
+}
+
+fn sample(
+    budget: Duration,
+    mut call: impl FnMut() -> Result<(), graphshot::Error>,
+) -> Outcome<Vec<f64>> {
+    let (start, mut times) = (Instant::now(), Vec::new());
+    while times.len() < FEWEST_CALLS || start.elapsed() < budget {
+        times.push(microseconds(timed(&mut call)?.1));
+    }
+    Ok(times)
+}
+
+/// By nearest rank.
+fn percentile(mut samples: Vec<f64>, percent: usize) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[(samples.len() * percent).div_ceil(100) - 1]
+}
+
+fn readable(microseconds: f64) -> String {
+    if microseconds < 1e4 {
+        format!("{microseconds:.1} µs")
+    } else {
+        format!("{:.1} ms", microseconds / 1e3)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::percentile;
+
+    #[test]
+    fn a_percentile_is_the_sample_of_that_rank() {
+        let samples: Vec<_> = (1..=200).rev().map(f64::from).collect();
+        assert_eq!([50, 99].map(|percent| percentile(samples.clone(), percent)), [100.0, 198.0]);
+        assert_eq!(percentile(vec![7.0], 50), 7.0);
+    }
+}

@@ -1,0 +1,103 @@
+//! `graphshot compile`
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use graphshot::{Arch, Model, Plan};
+
+use crate::device::arch_of;
+use crate::failure::{Outcome, refuse};
+use crate::inputs::{describe, plan_signature};
+use crate::print::{self, bytes, counted, listed, notice};
+use crate::source::{ModelFlags, check_not_among, kernel_count, load_model, ops, weight_files};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// An .onnx or .gsir file
+    model: PathBuf,
+    /// Where to write the plan [default: the model's name with .shot, in this folder]
+    #[arg(short, long, value_name = "OUT.shot")]
+    output: Option<PathBuf>,
+    /// Print this stage, and write no plan
+    #[arg(long, value_name = "STAGE", conflicts_with = "output")]
+    emit: Option<Stage>,
+    #[command(flatten)]
+    flags: ModelFlags,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Stage {
+    /// The graph as written
+    Ir,
+    /// The graph after lowering and rewriting
+    Optimized,
+    /// The generated kernels
+    Cuda,
+    /// The scheduled nodes and their edges
+    Graph,
+    /// The same, for Graphviz
+    Dot,
+}
+
+pub fn main(Arguments { model: path, output, emit, flags }: Arguments) -> Outcome {
+    let start = Instant::now();
+    let needs_target = !matches!(emit, Some(Stage::Ir | Stage::Optimized));
+    let wants_gpu = needs_target && flags.targets.is_empty();
+    let present = wants_gpu.then(|| arch_of(0)).flatten();
+    let model = load_model(&path, &flags.options(present)?)?;
+    if wants_gpu && present.is_none() {
+        let targets = listed(Arch::DEFAULTS);
+        notice!(
+            "note: no supported GPU is here, so compiling for {targets}; --arch chooses others"
+        );
+    }
+    if let Some(stage) = emit {
+        return print_stage(&model, stage);
+    }
+
+    let beside = || Path::new(path.file_name().unwrap_or_default()).with_extension("shot");
+    let output = output.unwrap_or_else(beside);
+    check_not_among(&output, weight_files(&model.graphs()[0]).chain([&path]))?;
+    if output.extension().is_some_and(|extension| extension == "onnx" || extension == "gsir") {
+        refuse!("{} is the name of a model; end a plan's name in .shot", output.display());
+    }
+    let plan = model.generate()?.build()?;
+    plan.save(&output)?;
+
+    let size = output.metadata().map_or(0, |file| file.len());
+    print::result(format_args!(
+        "wrote {} in {:.1} s: {}, of which weights {}",
+        output.display(),
+        start.elapsed().as_secs_f64(),
+        bytes(size),
+        bytes(plan.constants().len() as u64)
+    ))?;
+    summarize(&model, &plan)
+}
+
+fn print_stage(model: &Model, stage: Stage) -> Outcome {
+    fn each(graphs: &[impl Display]) -> Outcome {
+        graphs.iter().try_for_each(print::result)
+    }
+    match stage {
+        Stage::Ir => each(model.graphs()),
+        Stage::Optimized => each(model.optimized()),
+        Stage::Cuda => print::result(model.generate()?.cuda()),
+        Stage::Graph => print::result(model.generate()?.listing()),
+        Stage::Dot => print::result(model.generate()?.dot()),
+    }
+}
+
+fn summarize(model: &Model, plan: &Plan) -> Outcome {
+    let ops = counted(ops(&model.graphs()[0]).count(), "op");
+    plan.variants().iter().try_for_each(|variant| {
+        print::result(format_args!(
+            "  {} ({}): {ops} in, {} out, arena {}",
+            variant.target,
+            describe(&plan_signature(&variant.inputs)),
+            counted(kernel_count(variant), "kernel"),
+            bytes(variant.arena_bytes)
+        ))
+    })
+}

@@ -1,0 +1,56 @@
+//! `graphshot doctor`
+
+use graphshot::{Arch, Device};
+use graphshot_compiler::nvrtc;
+use graphshot_runtime::Properties;
+
+use crate::failure::{Failure, Outcome};
+use crate::print::Align::Left;
+use crate::print::{self, bytes};
+
+pub fn main() -> Outcome {
+    let mut rows = vec![["graphshot".into(), env!("CARGO_PKG_VERSION").into()]];
+    let mut report = |part: &str, finding: Result<String, String>| {
+        let is_there = finding.is_ok();
+        rows.push([part.into(), finding.unwrap_or_else(|advice| format!("MISSING: {advice}"))]);
+        is_there
+    };
+
+    let compiler = nvrtc::installation().map(|found| {
+        format!("{}.{}, in {}", found.version.0, found.version.1, found.folder.display())
+    });
+    let can_compile = report("NVRTC", compiler.map_err(|error| error.to_string()));
+
+    let driver = Device::driver_version().map(|(major, minor)| format!("CUDA {major}.{minor}"));
+    let mut can_run = false;
+    if report("driver", driver.map_err(|error| error.to_string())) {
+        match Device::list() {
+            Ok(gpus) => {
+                for (ordinal, gpu) in gpus.iter().enumerate() {
+                    can_run |= report(&format!("cuda:{ordinal}"), describe(gpu));
+                }
+            }
+            Err(error) => can_run = report("GPU", Err(error.to_string())),
+        }
+    }
+
+    let cache = nvrtc::cache_folder().map(|folder| folder.display().to_string());
+    report("cache", cache.ok_or("set GRAPHSHOT_CACHE to a folder, to compile faster".into()));
+    print::table([Left, Left], &rows)?;
+
+    let lack = match (can_compile, can_run) {
+        (true, true) => return print::result("this machine can compile models and run plans"),
+        (true, false) => "can compile plans, but runs models only on the CPU's interpreter",
+        (false, true) => "can run plans, but cannot compile them",
+        (false, false) => "can only inspect models, and run them on the CPU's interpreter",
+    };
+    Err(Failure::Machine(format!("this machine {lack}")))
+}
+
+fn describe(gpu: &Properties) -> Result<String, String> {
+    let (name, (major, minor)) = (&gpu.name, gpu.capability);
+    match Arch::for_capability(major, minor) {
+        Some(arch) => Ok(format!("{name}, {}, --arch {arch}", bytes(gpu.memory_bytes as u64))),
+        None => Err(format!("{name} has compute capability {major}.{minor}, which is too old")),
+    }
+}

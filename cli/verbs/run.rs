@@ -1,0 +1,80 @@
+//! `graphshot run`
+
+use std::path::PathBuf;
+
+use graphshot::{Device, Engine, Plan, Tensor};
+use graphshot_ir::{files, interpret};
+
+use crate::device::DeviceFlag;
+use crate::failure::Outcome;
+use crate::inputs::InputFlags;
+use crate::print::{self, notice};
+use crate::source::{ModelFlags, Source, check_not_among, weight_files};
+
+const SHOWN_ELEMENTS: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// An .onnx, .gsir or .shot file
+    #[arg(value_name = "MODEL|PLAN")]
+    path: PathBuf,
+    /// Save the outputs to an .npz or .safetensors file, or a single one to an .npy file
+    #[arg(long, value_name = "FILE")]
+    outputs: Option<PathBuf>,
+    #[command(flatten)]
+    device: DeviceFlag,
+    #[command(flatten)]
+    inputs: InputFlags,
+    #[command(flatten)]
+    flags: ModelFlags,
+}
+
+pub fn main(Arguments { path, outputs, device, inputs, flags }: Arguments) -> Outcome {
+    let source = flags.load(&path, device.arch())?;
+    if let Some(file) = &outputs {
+        check_not_among(file, inputs.files().chain([&path]))?;
+        if let Source::Model(model) = &source {
+            check_not_among(file, weight_files(&model.graphs()[0]))?;
+        }
+    }
+    let inputs = inputs.for_source(&source)?;
+
+    let results = match &source {
+        Source::Plan(plan) => {
+            let need =
+                "a plan runs only on a GPU; the model that it came from also runs on the CPU";
+            on_gpu(plan, device.gpu(need)?, &inputs.tensors)?
+        }
+        Source::Model(model) => match device.gpu_or_interpreter()? {
+            Some(gpu) => on_gpu(&source.plan()?, gpu, &inputs.tensors)?,
+            None => {
+                let graph = &model.rounded()?[inputs.member];
+                let names = graph.outputs().iter().map(|port| port.name.clone());
+                names.zip(interpret::run(graph, &inputs.tensors)?).collect()
+            }
+        },
+    };
+
+    for (name, tensor) in &results {
+        print::result(format_args!("{name}: {} = {}", tensor.ty(), preview(tensor)))?;
+    }
+    if let Some(file) = &outputs {
+        files::write(file, &results)?;
+        notice!("wrote {}", file.display());
+    }
+    Ok(())
+}
+
+fn on_gpu(plan: &Plan, gpu: Device, inputs: &[Tensor]) -> Outcome<Vec<(String, Tensor)>> {
+    let engine = Engine::new(plan, gpu)?;
+    notice!("running on {} ({})", engine.device().name(), engine.target());
+    let outputs = engine.session()?.call(inputs)?;
+    Ok(plan.outputs().map(|(name, _)| name.into()).zip(outputs).collect())
+}
+
+fn preview(tensor: &Tensor) -> String {
+    let count = tensor.ty().elements();
+    let shown = (0..count.min(SHOWN_ELEMENTS)).map(|position| print::element(tensor, position));
+    let rest = (count > SHOWN_ELEMENTS).then(|| "...".into());
+    format!("[{}]", shown.chain(rest).collect::<Vec<_>>().join(", "))
+}
