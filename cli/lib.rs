@@ -5,7 +5,7 @@
 //!
 //! # let pixels = vec![0f32; 3 * 224 * 224];
 //! let options = Options::new().dim("N", &[1]).precision(Precision::F16);
-//! let plan = Model::load("resnet50.onnx", &options)?.generate()?.build()?;
+//! let plan = Model::load("resnet50.onnx", &options)?.compile()?;
 //! plan.save("resnet50.shot")?;
 //!
 //! let engine = Engine::new(&plan, Device::new(0)?)?;
@@ -18,7 +18,7 @@
 //!
 //! A program that only runs plans needs no more than the crate `graphshot-runtime`.
 
-pub use graphshot_compiler::{Arch, Error as CompileError, Model, Options, Precision, Program};
+pub use graphshot_compiler::{Arch, Error as CompileError, Model, Options, Precision};
 pub use graphshot_runtime::{
     DType, Device, Element, Engine, Error, ErrorKind, Plan, Session, Tensor, TensorError,
     TensorType, bf16, f16,

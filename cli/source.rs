@@ -105,7 +105,7 @@ impl ModelFlags {
 impl Source {
     pub fn plan(&self) -> Outcome<Plan> {
         match self {
-            Self::Model(model) => Ok(model.generate()?.build()?),
+            Self::Model(model) => Ok(model.compile()?),
             Self::Plan(plan) => Ok(plan.clone()),
         }
     }

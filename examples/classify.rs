@@ -84,7 +84,7 @@ fn infer(weights: &Path, precision: Precision, image: Tensor) -> Fallible<Tensor
     eprintln!("running on {} in {precision}", gpu.name());
     let (major, minor) = gpu.capability();
     let arch = Arch::for_capability(major, minor).ok_or("this GPU is too old for graphshot")?;
-    let plan = Model::from_graph(graph, &options.targets(&[arch]))?.generate()?.build()?;
+    let plan = Model::from_graph(graph, &options.targets(&[arch]))?.compile()?;
     let mut session = Engine::new(&plan, gpu)?.session()?;
     session.set_tensor("image", &image)?;
     session.run()?;

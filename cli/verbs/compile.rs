@@ -62,7 +62,7 @@ pub fn main(Arguments { model: path, output, emit, flags }: Arguments) -> Outcom
     if output.extension().is_some_and(|extension| extension == "onnx" || extension == "gsir") {
         refuse!("{} is the name of a model; end a plan's name in .shot", output.display());
     }
-    let plan = model.generate()?.build()?;
+    let plan = model.compile()?;
     plan.save(&output)?;
 
     let size = output.metadata().map_or(0, |file| file.len());

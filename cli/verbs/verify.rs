@@ -150,7 +150,7 @@ fn gpu_outputs(
     inputs: &Inputs,
     separate_buffers: bool,
 ) -> Outcome<(Vec<Tensor>, bool)> {
-    let engine = Engine::new(&model.generate()?.build()?, gpu.clone())?;
+    let engine = Engine::new(&model.compile()?, gpu.clone())?;
     let session =
         if separate_buffers { engine.session_with_separate_buffers() } else { engine.session() };
     let outputs = call_poisoned(&mut session?, inputs)?;

@@ -24,7 +24,7 @@ fn compile(source: &str, options: &Options) -> Plan {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.gsir");
     fs::write(&path, source).unwrap();
-    Model::load(&path, options).unwrap().generate().unwrap().build().unwrap()
+    Model::load(&path, options).unwrap().compile().unwrap()
 }
 
 fn engine(source: &str, options: &Options) -> Engine {
@@ -100,7 +100,8 @@ fn a_bad_index_is_an_error_and_the_session_goes_on() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_plan_for_another_gpu_and_an_absent_gpu_are_refused() {
-    let other: Arch = if gpu().capability() == (9, 0) { "sm_120" } else { "sm_90a" }.parse().unwrap();
+    let other: Arch =
+        if gpu().capability() == (9, 0) { "sm_120" } else { "sm_90a" }.parse().unwrap();
     let plan = compile(AFFINE, &Options::new().dim("N", &[1]).targets(&[other]));
     assert_eq!(Engine::new(&plan, gpu()).unwrap_err().kind(), ErrorKind::WrongDevice);
     assert_eq!(Device::new(1000).unwrap_err().kind(), ErrorKind::NoDevice);
