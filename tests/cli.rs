@@ -213,16 +213,17 @@ fn verify_compares_with_the_interpreter_or_with_a_file() {
 fn verify_names_the_first_value_that_diverges() {
     let desk = Desk::new();
     desk.write(
-        "overflow.gsir",
-        "graph overflow(x: f32[64, 64]) -> (y) {
-           fine  = matmul(x, random(f32[64, 64], seed = 1, scale = 100))
-           large = matmul(fine, random(f32[64, 64], seed = 2, scale = 100))
-           y     = matmul(large, random(f32[64, 64], seed = 3, scale = 0.001))
+        "layers.gsir",
+        "graph layers(x: f32[64, 64], counts: i32[64]) -> (y) {
+           exact   = cumsum(counts, axis = 0)
+           rounded = matmul(x, random(f32[64, 64], seed = 1))
+           y       = matmul(rounded + cast(exact, f32), random(f32[64, 64], seed = 2))
          }",
     );
-    desk.run(0, "verify overflow.gsir");
-    let said = desk.run(1, "verify overflow.gsir --precision f16");
-    assert_says(&said.out, &["the first value that diverges is `large`"]);
+    desk.run(0, "verify layers.gsir --tolerance 1e-5");
+    desk.run(0, "verify layers.gsir --precision f16");
+    let said = desk.run(1, "verify layers.gsir --precision f16 --tolerance 1e-5 --values");
+    assert_says(&said.out, &["i32[64]): equal", "the first value that diverges is `rounded`"]);
 }
 
 #[test]
