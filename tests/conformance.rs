@@ -1,14 +1,14 @@
 //! The ONNX standard's node tests: each gives the right answer, or is refused clearly.
 
-#[path = "support/onnx_cases.rs"]
-mod onnx_cases;
+mod support;
 
 use graphshot_compiler::onnx::ImportError;
-use graphshot_compiler::{lower::lower, rewrite::rewrite};
+use graphshot_compiler::{Options, lower::lower, rewrite::rewrite};
 use graphshot_ir::{Graph, interpret};
 use rayon::prelude::*;
 
-use onnx_cases::{Case, SUITE, is_standard};
+use support::host::run_all_on_host;
+use support::onnx_cases::{Case, SUITE, is_standard};
 
 fn assert_interpreted(prepare: fn(&Graph) -> Graph) {
     let run = |case: &Case| interpret::run(&prepare(&case.graph), &case.inputs);
@@ -24,6 +24,19 @@ fn the_cases_pass_as_written() {
 #[test]
 fn the_cases_pass_when_optimized() {
     assert_interpreted(|graph| rewrite(&lower(graph)));
+}
+
+#[test]
+fn the_cases_pass_as_generated_kernels() {
+    let options = Options::new().targets(&["sm_80".parse().unwrap()]);
+    let programs: Vec<_> = SUITE.imported.par_iter().map(|case| case.generate(&options)).collect();
+    let calls = programs.iter().zip(&SUITE.imported);
+    let calls = calls.filter_map(|(program, case)| Some((program.as_ref().ok()?, &*case.inputs)));
+    let mut results = run_all_on_host(&Vec::from_iter(calls)).into_iter();
+    let outputs = programs.into_iter().map(|program| {
+        program.and_then(|_| results.next().unwrap().map_err(|error| error.to_string()))
+    });
+    SUITE.assert_all_pass(outputs.collect());
 }
 
 /// They are valid, so a refusal must own up to what graphshot lacks, and not blame the file.

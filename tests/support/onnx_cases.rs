@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
-use std::{env, fs};
+use std::{env, fs, panic};
 
 use graphshot_compiler::onnx::{self, ImportError};
+use graphshot_compiler::{Model, Options, Program};
 use graphshot_ir::{Bindings, DType, Graph, Tensor, TensorType};
 use rayon::prelude::*;
 use serde_json::Value as Json;
@@ -105,6 +106,15 @@ impl Case {
             relative: entry["rtol"].as_f64().unwrap(),
             absolute: entry["atol"].as_f64().unwrap(),
         })
+    }
+
+    /// A panic becomes an error, so that it does not hide the other cases' results.
+    pub fn generate(&self, options: &Options) -> Result<Program, String> {
+        let generate = || Model::from_graph(self.graph.clone(), options)?.generate();
+        match panic::catch_unwind(panic::AssertUnwindSafe(generate)) {
+            Ok(program) => program.map_err(|error| error.to_string()),
+            Err(_) => Err("the compiler panicked".into()),
+        }
     }
 
     fn check(&self, outputs: &[Tensor]) -> Result<(), String> {

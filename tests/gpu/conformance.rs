@@ -1,0 +1,29 @@
+//! The ONNX standard's node tests on the GPU, with their inputs fed at run time.
+
+use graphshot_compiler::{Arch, Options};
+use graphshot_ir::Tensor;
+use graphshot_runtime::{Device, Engine, Error, Plan};
+use rayon::prelude::*;
+
+use crate::support::onnx_cases::{Case, SUITE};
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_onnx_cases_pass() {
+    let device = Device::new(0).unwrap();
+    let (major, minor) = device.capability();
+    let options = Options::new().targets(&[Arch::for_capability(major, minor).unwrap()]);
+    let build = |case: &Case| case.generate(&options)?.build().map_err(|error| error.to_string());
+    let plans: Vec<_> = SUITE.imported.par_iter().map(build).collect();
+    let outputs = plans.into_iter().zip(&SUITE.imported).map(|(plan, case)| {
+        run(&plan?, device.clone(), &case.inputs).map_err(|error| error.to_string())
+    });
+    SUITE.assert_all_pass(outputs.collect());
+}
+
+fn run(plan: &Plan, device: Device, inputs: &[Tensor]) -> Result<Vec<Tensor>, Error> {
+    let mut session = Engine::new(plan, device)?.session()?;
+    session.set_all(inputs)?;
+    session.poison()?;
+    session.call(inputs)
+}
