@@ -220,7 +220,8 @@ impl<'d> Printer<'d> {
                 if greatest > last { format!("minimum<{ty}>({value}, {last})") } else { value }
             }
         };
-        let name = self.declare('i', counter_type(atom.extent() as usize), value);
+        // Not `i`: the 64th name would hide the type i64.
+        let name = self.declare('j', counter_type(atom.extent() as usize), value);
         self.scope().atoms.insert(atom.clone(), name.clone());
         name
     }
