@@ -5,4 +5,6 @@
 
 pub mod host;
 pub mod onnx_cases;
+pub mod oracle;
+pub mod random_graph;
 pub mod rng;

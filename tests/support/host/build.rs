@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use graphshot_compiler::DEVICE_PRELUDE;
+use graphshot_compiler::{DEVICE_PRELUDE, MATH_PRELUDE};
 use rayon::prelude::*;
 use tempfile::TempDir;
 
@@ -88,28 +88,31 @@ fn compile_library(batch: &[Kernel], directory: &Path) -> Result<PathBuf, String
     Ok(library)
 }
 
+/// What follows the preludes, which a library needs only once.
 fn body<'a>(kernel: &Kernel<'a>) -> &'a str {
-    kernel.text.strip_prefix(DEVICE_PRELUDE).expect("every source starts with the prelude")
+    let rest = kernel.text.strip_prefix(DEVICE_PRELUDE).map(str::trim_start);
+    let body = rest.and_then(|rest| rest.strip_prefix(MATH_PRELUDE));
+    body.expect("every source starts with the preludes")
 }
 
 /// Each kernel in a namespace of its own, with a function that unpacks its arguments.
 fn translation_unit(batch: &[Kernel]) -> String {
     let mut unit = String::from(
         r#"#include "builtins.h"
+#include "host.h"
 #define EXPORT extern "C" __attribute__((visibility("default")))
 // The linker puts static variables between these.
 extern "C" __attribute__((visibility("hidden"))) char __bss_start[], _end[];
 EXPORT char* const shared_memory_bounds[] = {__bss_start, _end};
 "#,
-    );
+    ) + MATH_PRELUDE;
     for (i, kernel) in batch.iter().enumerate() {
         let (entry, body) = (kernel.entry, body(kernel).replace(r#"extern "C" "#, ""));
-        let line = DEVICE_PRELUDE.lines().count() + 1;
+        let line = kernel.text.lines().count() - body.lines().count() + 1;
         let arguments = Vec::from_iter((0..kernel.arguments).map(|n| format!("a[{n}]"))).join(", ");
         writeln!(
             unit,
             r#"namespace kernel_{i} {{
-#include "host.h"
 #line {line} "{entry}.cu"
 {body}
 }}

@@ -1,5 +1,7 @@
-// Stands in for the compiler's device.cuh, function for function. It is included in each kernel's
-// namespace, so that the kernel's own overloads join these and do not hide them.
+// Stands in for the compiler's device.cuh, function for function.
+#pragma once
+
+#include "builtins.h"
 
 struct f16 { unsigned short bits; };
 struct bf16 { unsigned short bits; };

@@ -34,7 +34,10 @@ __device__ inline double minimum(double a, double b) { return -maximum(-a, -b); 
 template <class T> __device__ inline T maximum(T a, T b) { return a > b ? a : b; }
 template <class T> __device__ inline T minimum(T a, T b) { return a < b ? a : b; }
 template <class T> __device__ inline T sign(T x) { return x > 0 ? T(1) : x < T(0) ? T(-1) : x; }
-__device__ inline float sigmoid(float x) { return reciprocal(1.0f + expf(-x)); }
+__device__ inline float sigmoid(float x) {
+  const float small = expf(-fabsf(x));  // expf(-x) would overflow before the result underflows.
+  return (x < 0.0f ? small : 1.0f) * reciprocal(1.0f + small);
+}
 __device__ inline double sigmoid(double x) { return 1.0 / (1.0 + exp(-x)); }
 
 template <class T> __device__ inline T wrapping_add(T a, T b) { return T(u64(a) + u64(b)); }

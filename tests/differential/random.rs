@@ -1,0 +1,118 @@
+//! Seeded random programs. `GRAPHSHOT_SEEDS=1000..5000` runs others than the usual ones.
+
+use std::collections::BTreeSet;
+use std::env;
+use std::ops::Range;
+
+use graphshot_compiler::Precision;
+use graphshot_compiler::lower::lower;
+use graphshot_compiler::rewrite::rewrite;
+use graphshot_ir::interpret::run;
+use graphshot_ir::{DType, Graph};
+use rayon::prelude::*;
+
+use crate::support::oracle::Oracle;
+use crate::support::random_graph::{Case, tensor_of};
+use crate::{DEFAULT, Setting, check_kernels, parse};
+
+const USUAL_SEEDS: Range<u64> = 0..1000;
+/// Bounds the memory that a long run takes, and lets it stop soon after a failure.
+const CASES_AT_ONCE: usize = 500;
+const FAILURES_SHRUNK: usize = 3;
+
+fn seeds() -> Range<u64> {
+    let Ok(range) = env::var("GRAPHSHOT_SEEDS") else { return USUAL_SEEDS };
+    let bounds = range.split_once("..").and_then(|(a, b)| Some(a.parse().ok()?..b.parse().ok()?));
+    bounds.expect("GRAPHSHOT_SEEDS is a range, such as 1000..5000")
+}
+
+fn setting(seed: u64) -> Setting {
+    match seed % 10 {
+        0 => Setting { optimize: false, ..DEFAULT },
+        1 | 2 => Setting { precision: Precision::F16, ..DEFAULT },
+        3 => Setting { precision: Precision::BF16, ..DEFAULT },
+        _ => DEFAULT,
+    }
+}
+
+#[test]
+fn printed_programs_parse_back() {
+    seeds().into_par_iter().for_each(|seed| {
+        let written = Case::random(seed).graph;
+        for graph in [&written, &lower(&written)] {
+            let again = parse(&graph.to_string());
+            let nodes = |graph: &Graph| {
+                let nodes = graph.nodes().iter();
+                Vec::from_iter(nodes.map(|node| (node.op.clone(), node.operands.len())))
+            };
+            assert_eq!(again.to_string(), graph.to_string());
+            assert_eq!(nodes(&again), nodes(graph), "{graph:#}");
+        }
+    });
+}
+
+#[test]
+fn rewriting_keeps_the_results() {
+    seeds().into_par_iter().for_each(|seed| {
+        let Case { graph: written, inputs } = Case::random(seed);
+        let oracle = Oracle::new(&written, &inputs, Precision::F32).unwrap();
+        for graph in [&written, &rewrite(&lower(&written))] {
+            graph.verify().unwrap();
+            let checked = oracle.check(&run(graph, &inputs).unwrap());
+            checked.unwrap_or_else(|why| panic!("{why}, in\n{graph:#}"));
+        }
+    });
+}
+
+#[test]
+fn kernels_give_the_results() {
+    for seeds in Vec::from_iter(seeds()).chunks(CASES_AT_ONCE) {
+        let cases: Vec<_> = seeds.par_iter().map(|&seed| Case::random(seed)).collect();
+        let cases = Vec::from_iter(cases.iter().zip(seeds.iter().map(|&seed| setting(seed))));
+        let mut failures = Vec::new();
+        for (&(case, setting), checked) in cases.iter().zip(check_kernels(&cases)) {
+            let Err(why) = checked else { continue };
+            println!("{}: {}", case.graph.name(), why.lines().next().unwrap_or_default());
+            failures.push((case, setting));
+        }
+        for &(case, setting) in failures.iter().take(FAILURES_SHRUNK) {
+            let check =
+                |cases: &[Case]| check_kernels(&Vec::from_iter(cases.iter().map(|c| (c, setting))));
+            let small =
+                case.clone().shrink(|cases| check(cases).iter().map(Result::is_err).collect());
+            let why = check(std::slice::from_ref(&small)).remove(0).unwrap_err();
+            println!("\n{:#}with {setting:?}: {why}", small.graph);
+        }
+        assert!(failures.is_empty(), "{} of {} programs fail", failures.len(), cases.len());
+    }
+}
+
+#[test]
+fn the_usual_programs_use_every_op_and_type() {
+    let cases: Vec<_> = USUAL_SEEDS.into_par_iter().map(Case::random).collect();
+    let (mut ops, mut dtypes) = (BTreeSet::new(), BTreeSet::new());
+    for Case { graph, .. } in &cases {
+        ops.extend(graph.nodes().iter().map(|node| node.op.name()));
+        dtypes.extend(graph.values().map(|value| graph.dtype(value)));
+    }
+    assert_eq!(dtypes, DType::ALL.into());
+    assert_eq!(ops.len(), 89, "{ops:?}");
+}
+
+/// A bound that is too wide would let every other test here pass.
+#[test]
+fn the_oracle_refuses_outputs_that_are_one_element_out_of_step() {
+    let caught = USUAL_SEEDS.into_par_iter().filter_map(|seed| {
+        let Case { graph, inputs } = Case::random(seed);
+        let mut outputs = run(&graph, &inputs).unwrap();
+        let last = outputs.pop()?;
+        let elements = last.to_f64();
+        let mut later = elements.iter().copied().cycle().skip(1);
+        outputs.push(tensor_of(last.ty(), || later.next().unwrap()));
+        let oracle = Oracle::new(&graph, &inputs, setting(seed).precision).unwrap();
+        (outputs.last() != Some(&last)).then(|| oracle.check(&outputs).is_err())
+    });
+    let caught: Vec<_> = caught.collect();
+    let missed = caught.iter().filter(|&&caught| !caught).count();
+    assert!(missed * 50 <= caught.len(), "it accepts {missed} of {}", caught.len());
+}

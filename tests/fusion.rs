@@ -1,0 +1,210 @@
+//! How many kernels, and how much memory, programs compile to.
+
+use graphshot_compiler::{Model, Options, Precision, Program};
+use graphshot_ir::{Bindings, text};
+use graphshot_runtime::format::{Ancestry, Node, Variant, Work};
+
+/// `layer` is a 3×3 convolution with so many filters, and `dense` a product with so many columns.
+const FUNCTIONS: &str = "
+    fn layer(x, filters, seed) -> (y) {
+      y = conv(x, random(f32[filters, shape(x)[1], 3, 3], seed = seed, scale = 0.05), pads = 1)
+    }
+    fn dense(x, columns, seed) -> (y) {
+      y = matmul(x, random(f32[shape(x)[-1], columns], seed = seed, scale = 0.05))
+    }
+    fn norm(x, seed) -> (y) {
+      p = random(f32[shape(x)[1]], seed = seed, scale = 0.1)
+      y = batch_norm(x, 1 + p, p, p, 2 + p)
+    }";
+
+const IMAGE: &str = "x: f32[1, 64, 28, 28]";
+
+/// The plain kernels and the tensor-core ones.
+const BACK_ENDS: [(&str, Precision); 2] = [("sm_80", Precision::F32), ("sm_90a", Precision::F16)];
+
+struct Compiled(Program);
+
+fn compile(inputs: &str, body: &str, (arch, precision): (&str, Precision)) -> Compiled {
+    let source = format!("{FUNCTIONS}\ngraph g({inputs}) -> (y) {{ {body} }}");
+    let graph = text::parse(&source, "test.gsir".as_ref(), &Bindings::default());
+    let options = Options::new().targets(&[arch.parse().unwrap()]).precision(precision);
+    let model = Model::from_graph(graph.unwrap_or_else(|error| panic!("{error}")), &options);
+    Compiled(model.unwrap().generate().unwrap())
+}
+
+impl Compiled {
+    fn variant(&self) -> &Variant {
+        &self.0.variants[0]
+    }
+
+    fn nodes(&self) -> &[Node] {
+        &self.variant().graph.nodes
+    }
+
+    /// The places of the nodes that do any of the work of the user's `name`.
+    fn doing(&self, name: &str) -> Vec<usize> {
+        let does = |node: &Node| node.origins.iter().any(|origin| origin == name);
+        (0..self.nodes().len()).filter(|&index| does(&self.nodes()[index])).collect()
+    }
+
+    #[track_caller]
+    fn assert_kernels(&self, expected: usize) {
+        let copies = self.nodes().iter().filter(|node| matches!(node.work, Work::Copy { .. }));
+        assert_eq!((self.nodes().len(), copies.count()), (expected, 0), "\n{}", self.0.listing());
+    }
+}
+
+#[track_caller]
+fn assert_one_kernel(inputs: &str, body: &str) {
+    BACK_ENDS.into_iter().for_each(|back_end| compile(inputs, body, back_end).assert_kernels(1));
+}
+
+/// `body` turns `a` into `b`. Between two convolutions, it adds so many kernels to theirs.
+#[track_caller]
+fn assert_adds_kernels(body: &str, added: usize) {
+    let around = |body: &str| format!("a = layer(x, 64, 100) {body} y = layer(b, 64, 101)");
+    for back_end in BACK_ENDS {
+        let bare = compile(IMAGE, &around("b = a"), back_end).nodes().len();
+        compile(IMAGE, &around(body), back_end).assert_kernels(bare + added);
+    }
+}
+
+/// Repeats `step`, which turns `{x}` into `{y}` and has the number `{i}`, from `first` to `last`.
+fn chain(first: &str, steps: usize, step: &str, last: &str) -> String {
+    let statements = (0..steps).map(|i| {
+        let step = step.replace("{x}", &format!("v{i}")).replace("{y}", &format!("v{}", i + 1));
+        step.replace("{i}", &i.to_string()) + "\n"
+    });
+    format!("v0 = {first}\n{} {last} = v{steps}", String::from_iter(statements))
+}
+
+#[test]
+fn three_hundred_residual_blocks_are_one_kernel_each() {
+    assert_adds_kernels(
+        &chain("a", 300, "{y} = relu(norm(layer({x}, 64, {i}), {i}) + {x})", "b"),
+        300,
+    );
+}
+
+#[test]
+fn a_convolution_with_two_readers_is_computed_once() {
+    assert_adds_kernels("c = layer(a, 64, 1) b = norm(c, 1) * relu(c)", 1);
+    assert_adds_kernels(
+        "c = layer(a, 64, 1) b = layer(norm(c, 1), 64, 2) * layer(relu(c), 64, 3)",
+        3,
+    );
+}
+
+#[test]
+fn any_elementwise_ops_follow_a_convolution_in_its_kernel() {
+    for back_end in BACK_ENDS {
+        let inputs = "x: f32[1, 24, 28, 28], gate: f32[1, 24, 28, 28]";
+        let compiled = compile(inputs, "c = layer(x, 24, 1) s = silu(c) y = s * gate", back_end);
+        let [conv] = compiled.doing("c.y")[..] else { panic!("{}", compiled.0.listing()) };
+        assert!(compiled.doing("s") == [conv] && compiled.doing("y").contains(&conv));
+        let on_tensor_cores = compiled.nodes()[conv].label.starts_with("tensor-core");
+        assert_eq!(on_tensor_cores, back_end.1 == Precision::F16);
+    }
+}
+
+#[test]
+fn a_projected_shortcut_joins_its_block() {
+    let shortcut = "norm(conv(a, random(f32[64, 64, 1, 1])), 3)";
+    assert_adds_kernels(
+        &format!("b = relu(norm(layer(relu(layer(a, 64, 1)), 64, 2), 2) + {shortcut})"),
+        2,
+    );
+}
+
+#[test]
+fn a_chain_of_ten_thousand_ops_needs_little_stack() {
+    let compile = || {
+        for step in ["{y} = sin({x} + {i})", "{y} = transpose({x}) + x"] {
+            let compiled = compile("x: f32[8, 8]", &chain("x", 5000, step, "y"), BACK_ENDS[0]);
+            assert!(compiled.nodes().len() <= 200, "{} kernels", compiled.nodes().len());
+        }
+    };
+    std::thread::Builder::new().stack_size(1 << 20).spawn(compile).unwrap().join().unwrap();
+}
+
+#[test]
+fn index_maps_cost_no_kernel() {
+    let inputs = "x: f32[6, 40, 32], w: f16[32], rows: i64[7]";
+    for view in [
+        "reshape(e, [240, 32])",
+        "transpose(e, [2, 0, 1])",
+        "slice(e, [3, 20, 8], starts = [5, 1, 4], steps = [-2, 2, 1])",
+        "pad(e, 1, before = [0, 2, 1], after = [1, 0, 3])",
+        "concat(e, x, axis = 1)",
+        "gather(e, rows, axis = 1)",
+        "broadcast(reshape(e, [6, 40, 1, 32]), [6, 40, 2, 32])",
+        "reshape(transpose(reshape(e, [6, 8, 5, 32]), [0, 2, 1, 3]), [30, 256])",
+    ] {
+        assert_one_kernel(inputs, &format!("e = x * cast(w, f32) y = tanh({view})"));
+    }
+    assert_one_kernel(inputs, "a, b = split(x, [16, 16], axis = 2) y = a * sigmoid(b)");
+    assert_adds_kernels("b = pad(a, 0, before = [0, 0, 1, 1], after = [0, 0, 2, 2])", 0);
+    assert_adds_kernels("b, _ = split(a, [32, 32], axis = 1)", 0);
+}
+
+#[test]
+fn concatenations_are_written_in_place() {
+    assert_adds_kernels("b = concat(relu(layer(a, 32, 1)), relu(layer(a, 96, 2)), axis = 1)", 2);
+    let dense = "{y} = concat({x}, layer({x}, 32, {i}), axis = 1)";
+    assert_adds_kernels(&chain("a", 4, dense, "b"), 4);
+}
+
+#[test]
+fn an_activation_before_a_convolution_costs_no_kernel() {
+    let dense = "w{i} = random(f32[128, shape({x})[1], 1, 1], seed = {i}, scale = 0.1)
+                 narrow{i} = relu(norm(conv(relu(norm({x}, {i})), w{i}), 9))
+                 {y} = concat({x}, layer(narrow{i}, 32, {i}), axis = 1)";
+    assert_adds_kernels(&chain("a", 4, dense, "b"), 8);
+}
+
+#[test]
+fn softmax_and_norms_fuse_with_their_neighbours_on_any_axis() {
+    let inputs = "x: f32[12, 100, 768], mask: f32[768]";
+    for axis in 0..3 {
+        assert_one_kernel(inputs, &format!("y = cast(softmax(x * 0.125 + mask, {axis}), f16)"));
+        assert_one_kernel(inputs, &format!("y = log_softmax(x, {axis}) * mask"));
+    }
+    assert_one_kernel(inputs, "y = gelu(layer_norm(x + mask, mask, mask))");
+    assert_one_kernel(inputs, "y = x / sqrt(mean(x * x, 2) + 1e-6) * mask");
+    assert_one_kernel(inputs, "y = reduce_max(x, 2) - reduce_min(x, 2)");
+}
+
+#[test]
+fn independent_branches_stay_independent() {
+    let branch = |name, seed| format!("{name} = relu(dense(relu(dense(s, 256, {seed})), 256, 9))");
+    let (left, right) = (branch("left", 1), branch("right", 2));
+    let body = format!("s = dense(x, 256, 0) {left} {right} y = matmul(left, transpose(right))");
+    for back_end in BACK_ENDS {
+        let compiled = compile("x: f32[128, 256]", &body, back_end);
+        let mut ancestry = Ancestry::default();
+        for node in compiled.nodes() {
+            ancestry.push(node.after.iter().map(|edge| edge.node));
+        }
+        let (left, right) = (compiled.doing("left"), compiled.doing("right"));
+        assert_eq!((left.len(), right.len()), (2, 2), "\n{}", compiled.0.listing());
+        let ordered = |a: usize, b: usize| ancestry.precedes(a, b) || ancestry.precedes(b, a);
+        let any_ordered = left.iter().any(|&a| right.iter().any(|&b| ordered(a, b)));
+        assert!(!any_ordered, "\n{}", compiled.0.listing());
+    }
+}
+
+#[test]
+fn the_arena_stays_near_the_peak_of_live_bytes() {
+    let residual = "{y} = relu(layer(relu(layer({x}, 64, {i})), 64, {i}) + {x})";
+    let widening = "{y} = layer(relu(layer({x}, 192, {i})), 32 + 16 * {i}, {i})";
+    let skip = "{y} = layer(concat({x}, layer(layer({x}, 128, {i}), 64, {i}), axis = 1), 64, {i})";
+    for back_end in BACK_ENDS {
+        for step in [residual, widening, skip] {
+            let compiled = compile(IMAGE, &chain("x", 8, step, "y"), back_end);
+            let Variant { arena_bytes, peak_live_bytes, .. } = *compiled.variant();
+            assert!(4 * arena_bytes <= 5 * peak_live_bytes, "{arena_bytes} for {peak_live_bytes}");
+            // No step holds more than six images' worth of f32 at once.
+            assert!(peak_live_bytes <= 6 * 64 * 28 * 28 * 4, "{peak_live_bytes} in {step}");
+        }
+    }
+}

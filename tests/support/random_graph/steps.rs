@@ -1,0 +1,334 @@
+//! The ways to make a new value from an earlier one, and how programs mix them.
+
+use graphshot_ir::{Binary, Composite, DType, Op, Reduction, TensorType, Unary, Value};
+
+use super::windows::{batch_norm, conv, conv_transpose, image, pool, upsample};
+use super::{Generator, tensor_of};
+
+type Step = fn(&mut Generator, Value) -> Option<Value>;
+
+const ELEMENTWISE: &[Step] =
+    &[unary, unary, activation, arithmetic, arithmetic, binary, select, cast];
+const LAYERS: &[Step] = &[activation, arithmetic, arithmetic, batch_norm];
+const VIEWS: &[Step] =
+    &[reshape, transpose, transpose, broadcast, slice, pad, concat, split, gather];
+const REDUCTIONS: &[Step] = &[reduce, reduce, reduce, norm, norm, centre];
+const ORDERS: &[Step] = &[scan, sort, scatter, position];
+const WINDOWS: &[Step] = &[conv, conv, conv, conv, pool, pool, conv_transpose, upsample];
+const BRANCHES: &[Step] = &[concat, split];
+const PRODUCTS: &[Step] = &[matmul];
+
+/// A kind of program. Faults lie where ops meet, and one even mix would seldom bring like ones together.
+#[derive(Clone)]
+pub struct Theme {
+    pub first: fn(&mut Generator) -> (DType, Vec<usize>),
+    pub steps: &'static [&'static [Step]],
+}
+
+pub const THEMES: [Theme; 7] = [
+    Theme {
+        first: integers,
+        steps: &[&[unary, binary, binary, binary], ELEMENTWISE, VIEWS, ORDERS],
+    },
+    Theme { first: anything, steps: &[ELEMENTWISE, VIEWS, REDUCTIONS, ORDERS, WINDOWS, PRODUCTS] },
+    Theme { first: anything, steps: &[ELEMENTWISE, VIEWS, VIEWS] },
+    Theme { first: anything, steps: &[ELEMENTWISE, ELEMENTWISE, REDUCTIONS, REDUCTIONS, VIEWS] },
+    Theme { first: anything, steps: &[PRODUCTS, PRODUCTS, LAYERS, LAYERS, VIEWS, REDUCTIONS] },
+    Theme { first: image, steps: &[WINDOWS, WINDOWS, LAYERS, LAYERS, BRANCHES] },
+    Theme { first: image, steps: &[WINDOWS, WINDOWS, ELEMENTWISE, VIEWS, REDUCTIONS] },
+];
+
+pub const KINDS: [Reduction; 6] = {
+    use Reduction::{Max, Min, Prod, Sum};
+    [Sum, Sum, Max, Max, Min, Prod]
+};
+
+/// Whether a float result can jump when an operand moves by one rounding.
+pub fn has_steps(op: &Op) -> bool {
+    use Unary::{Ceil, Floor, Round, Sign};
+    matches!(op, Op::Unary(Floor | Ceil | Round | Sign) | Op::Binary(Binary::Rem))
+}
+
+fn anything(g: &mut Generator) -> (DType, Vec<usize>) {
+    (g.any_dtype(), g.any_shape())
+}
+
+fn integers(g: &mut Generator) -> (DType, Vec<usize>) {
+    (g.rng.pick(&[DType::I64, DType::I32, DType::I8, DType::U8, DType::Bool]), g.any_shape())
+}
+
+fn with_scalar(g: &mut Generator, op: Binary, x: Value, number: f64) -> Option<Value> {
+    let number = g.scalar(g.dtype(x), number)?;
+    g.add(Op::Binary(op), &[x, number])
+}
+
+/// `|x| + least`.
+pub fn at_least(g: &mut Generator, x: Value, least: f64) -> Option<Value> {
+    let magnitude = g.add(Op::Unary(Unary::Abs), &[x])?;
+    with_scalar(g, Binary::Add, magnitude, least)
+}
+
+/// A shape that broadcasts to that of `x`.
+fn narrower(g: &mut Generator, x: Value) -> Vec<usize> {
+    let shape = g.shape(x);
+    if g.rng.one_in(2) {
+        return shape;
+    }
+    let kept = &shape[g.rng.within(0..=shape.len()).min(g.rng.within(0..=shape.len()))..];
+    kept.iter().map(|&extent| if g.rng.one_in(2) { 1 } else { extent }).collect()
+}
+
+fn partner(g: &mut Generator, x: Value) -> Option<Value> {
+    let (other, shape) = (g.rng.pick(&g.live), narrower(g, x));
+    let fits = Op::Binary(Binary::Max).infer(&[g.graph.ty(x), g.graph.ty(other)]).is_ok();
+    if fits && other != x { Some(other) } else { g.value(g.dtype(x), &shape) }
+}
+
+/// Operands stay clear of the poles and of the edges of each function's domain.
+fn unary(g: &mut Generator, x: Value) -> Option<Value> {
+    let op = g.rng.pick(Unary::ALL);
+    let x = match op {
+        Unary::Sqrt | Unary::Log | Unary::Log1p | Unary::Acosh => at_least(g, x, 1.25)?,
+        Unary::Tan | Unary::Asin | Unary::Acos | Unary::Atanh => {
+            let bounded = g.add(Op::Unary(Unary::Tanh), &[x])?;
+            with_scalar(g, Binary::Mul, bounded, 0.75)?
+        }
+        _ => x,
+    };
+    g.add(Op::Unary(op), &[x])
+}
+
+fn activation(g: &mut Generator, x: Value) -> Option<Value> {
+    let op = match g.rng.below(6) {
+        0 => Op::Composite(Composite::Silu),
+        1 => Op::Composite(Composite::Gelu { tanh: g.rng.one_in(2) }),
+        2 => {
+            let (low, high) = (g.scalar(g.dtype(x), -1.0)?, g.scalar(g.dtype(x), 1.5)?);
+            return g.add(Op::Composite(Composite::Clip), &[x, low, high]);
+        }
+        3 => Op::Unary(Unary::Sigmoid),
+        _ => Op::Unary(Unary::Relu),
+    };
+    g.add(op, &[x])
+}
+
+fn arithmetic(g: &mut Generator, x: Value) -> Option<Value> {
+    let op = g.rng.pick(&[Binary::Add, Binary::Add, Binary::Sub, Binary::Mul, Binary::Div]);
+    combine(g, op, x)
+}
+
+fn binary(g: &mut Generator, x: Value) -> Option<Value> {
+    let op = g.rng.pick(Binary::ALL);
+    combine(g, op, x)
+}
+
+fn combine(g: &mut Generator, op: Binary, x: Value) -> Option<Value> {
+    let mut operands = [x, partner(g, x)?];
+    g.rng.shuffle(&mut operands);
+    match op {
+        Binary::Div | Binary::Rem if g.dtype(x).is_float() => {
+            operands[1] = at_least(g, operands[1], 0.5)?;
+        }
+        Binary::Pow if g.dtype(x).is_float() => operands[0] = at_least(g, operands[0], 0.5)?,
+        _ => {}
+    }
+    g.add(Op::Binary(op), &operands)
+}
+
+fn select(g: &mut Generator, x: Value) -> Option<Value> {
+    let (shape, op) = (narrower(g, x), g.rng.pick(&[Binary::Lt, Binary::Ge, Binary::Ne]));
+    let condition = combine(g, op, x).or_else(|| g.value(DType::Bool, &shape))?;
+    let mut arms = [x, partner(g, x)?];
+    g.rng.shuffle(&mut arms);
+    g.add(Op::Select, &[condition, arms[0], arms[1]])
+}
+
+fn cast(g: &mut Generator, x: Value) -> Option<Value> {
+    let dtype = g.any_dtype();
+    g.add(Op::Cast(dtype), &[x])
+}
+
+/// Merges, splits or regroups axes, or adds one of extent one.
+fn reshape(g: &mut Generator, x: Value) -> Option<Value> {
+    let mut shape = g.shape(x);
+    let start = g.rng.within(0..=shape.len());
+    let end = g.rng.within(start..=shape.len());
+    let (mut left, mut parts) = (shape[start..end].iter().product::<usize>(), Vec::new());
+    for _ in 0..g.rng.below(3) {
+        let divisors = Vec::from_iter((1..=left.max(1)).filter(|&n| left.is_multiple_of(n)));
+        parts.push(g.rng.pick(&divisors));
+        left /= parts[parts.len() - 1];
+    }
+    shape.splice(start..end, parts.into_iter().chain([left]));
+    (shape.len() <= 6).then(|| g.add(Op::Reshape { shape }, &[x]))?
+}
+
+fn transpose(g: &mut Generator, x: Value) -> Option<Value> {
+    let mut order = Vec::from_iter(0..g.shape(x).len());
+    g.rng.shuffle(&mut order);
+    g.add(Op::Transpose { order }, &[x])
+}
+
+fn broadcast(g: &mut Generator, x: Value) -> Option<Value> {
+    let mut shape = g.shape(x);
+    if shape.len() < 5 && g.rng.one_in(2) {
+        shape.insert(0, 1);
+    }
+    shape.iter_mut().filter(|extent| **extent == 1).for_each(|extent| *extent = g.extent());
+    g.add(Op::Broadcast { shape }, &[x])
+}
+
+fn slice(g: &mut Generator, x: Value) -> Option<Value> {
+    let mut shape = g.shape(x);
+    let (mut starts, mut steps) = (vec![0; shape.len()], vec![1isize; shape.len()]);
+    for (axis, extent) in shape.iter_mut().enumerate() {
+        if *extent == 0 || g.rng.one_in(2) {
+            continue;
+        }
+        let (start, step) = (g.rng.below(*extent), g.rng.pick(&[1, 1, 1, 2, 3, -1, -2isize]));
+        let room = if step > 0 { *extent - start } else { start + 1 }.div_ceil(step.unsigned_abs());
+        (starts[axis], steps[axis]) = (start, step);
+        *extent = if g.rng.one_in(40) { 0 } else { g.rng.within(1..=2 * room).min(room) };
+    }
+    g.add(Op::Slice { starts, steps, shape }, &[x])
+}
+
+fn pad(g: &mut Generator, x: Value) -> Option<Value> {
+    let rank = g.shape(x).len();
+    let mut widths = || Vec::from_iter((0..rank).map(|_| g.rng.pick(&[0, 0, 0, 0, 1, 1, 2, 8])));
+    let op = Op::Pad { before: widths(), after: widths() };
+    let fill = if g.rng.one_in(2) { g.scalar(g.dtype(x), 0.0) } else { g.value(g.dtype(x), &[]) }?;
+    g.add(op, &[x, fill])
+}
+
+/// Channels, which lie innermost in memory, come up most.
+fn joint(g: &mut Generator, x: Value) -> Option<usize> {
+    if g.shape(x).len() > 2 && g.rng.one_in(2) { Some(1) } else { g.axis(x) }
+}
+
+fn concat(g: &mut Generator, x: Value) -> Option<Value> {
+    let (axis, mut parts) = (joint(g, x)?, vec![x]);
+    let op = Op::Concat { axis };
+    for _ in 0..g.rng.within(1..=3) {
+        let (other, mut shape) = (g.rng.pick(&g.live), g.shape(x));
+        shape[axis] = g.extent();
+        let fits = op.infer(&[g.graph.ty(x), g.graph.ty(other)]).is_ok();
+        let part = if fits { other } else { g.value(g.dtype(x), &shape)? };
+        parts.push(if g.rng.one_in(2) { activation(g, part).unwrap_or(part) } else { part });
+    }
+    g.rng.shuffle(&mut parts);
+    g.add(op, &parts)
+}
+
+fn split(g: &mut Generator, x: Value) -> Option<Value> {
+    let axis = joint(g, x)?;
+    let extent = Some(g.shape(x)[axis]).filter(|&extent| extent > 1)?;
+    let first = if g.rng.one_in(2) { extent / 2 } else { g.rng.within(1..=extent - 1) };
+    g.add(Op::Composite(Composite::Split { axis, sizes: vec![first, extent - first] }), &[x])
+}
+
+/// An input or a constant, with elements in `-extent..extent`.
+fn indices(g: &mut Generator, shape: &[usize], extent: usize) -> Option<Value> {
+    let ty = TensorType::new(g.rng.pick(&[DType::I32, DType::I64]), shape);
+    let tensor = tensor_of(&ty, || g.rng.below(2 * extent.max(1)) as f64 - extent as f64);
+    if g.rng.one_in(3) { g.constant_of(tensor) } else { Some(g.input_of(tensor)) }
+}
+
+fn gather(g: &mut Generator, x: Value) -> Option<Value> {
+    let axis = g.axis(x)?;
+    let (extent, earlier) = (g.shape(x)[axis], g.rng.pick(&g.live));
+    let indices = if g.dtype(earlier).is_integer() && g.rng.one_in(2) {
+        let wide = g.add(Op::Cast(DType::I64), &[earlier])?;
+        with_scalar(g, Binary::Rem, wide, extent as f64)?
+    } else {
+        let shape = Vec::from_iter((0..g.rng.below(3)).map(|_| g.extent()));
+        indices(g, &shape, extent)?
+    };
+    let indices =
+        if g.rng.one_in(8) { g.add(Op::WrapIndex { extent }, &[indices])? } else { indices };
+    g.add(Op::Gather { axis }, &[x, indices])
+}
+
+fn scatter(g: &mut Generator, x: Value) -> Option<Value> {
+    let (axis, extents) = (g.axis(x)?, g.shape(x));
+    let mut shape = Vec::from_iter(extents.iter().map(|&n| g.rng.within(1..=2 * n + 1).min(n)));
+    shape[axis] = g.rng.pick(&[1, 2, 5, extents[axis]]);
+    let combine = (!g.rng.one_in(3)).then(|| g.rng.pick(&KINDS));
+    let (updates, indices) = (g.value(g.dtype(x), &shape)?, indices(g, &shape, extents[axis])?);
+    g.add(Op::Scatter { axis, combine }, &[x, indices, updates])
+}
+
+/// Mixes each element's position along the last axis into it.
+fn position(g: &mut Generator, x: Value) -> Option<Value> {
+    let iota = g.add(Op::Iota { length: *g.shape(x).last()? }, &[])?;
+    let small = with_scalar(g, Binary::Rem, iota, 7.0)?;
+    let positions = g.add(Op::Cast(g.dtype(x)), &[small])?;
+    g.add(Op::Binary(Binary::Add), &[x, positions])
+}
+
+fn reduce(g: &mut Generator, x: Value) -> Option<Value> {
+    let surely = g.axis(x)?;
+    let axes = (0..g.shape(x).len()).filter(|&axis| axis == surely || g.rng.one_in(3)).collect();
+    let op = match g.rng.below(4) {
+        0 => Op::Composite(Composite::Mean { axes }),
+        _ => Op::Reduce { kind: g.rng.pick(&KINDS), axes },
+    };
+    g.add(op, &[x])
+}
+
+/// A reduction, and then its operand again.
+fn centre(g: &mut Generator, x: Value) -> Option<Value> {
+    let reduced = reduce(g, x)?;
+    g.live.push(reduced);
+    g.add(Op::Binary(Binary::Sub), &[x, reduced])
+}
+
+fn norm(g: &mut Generator, x: Value) -> Option<Value> {
+    let axis = g.axis(x)?;
+    match g.rng.below(5) {
+        0 | 1 => g.add(Op::Composite(Composite::Softmax { axis }), &[x]),
+        2 => g.add(Op::Composite(Composite::LogSoftmax { axis }), &[x]),
+        _ => {
+            let (dtype, shape) = (g.dtype(x), g.shape(x).split_off(axis));
+            let operands = [x, g.fresh(dtype, &shape)?, g.fresh(dtype, &shape)?];
+            g.add(Op::Composite(Composite::LayerNorm { axis, epsilon: 0.01 }), &operands)
+        }
+    }
+}
+
+fn scan(g: &mut Generator, x: Value) -> Option<Value> {
+    let op = Op::Scan { kind: g.rng.pick(&KINDS), axis: g.axis(x)? };
+    g.add(op, &[x])
+}
+
+fn sort(g: &mut Generator, x: Value) -> Option<Value> {
+    let (axis, greatest) = (g.axis(x)?, g.rng.one_in(2));
+    let extent = g.shape(x)[axis];
+    // Sorting a long axis on the host, with each access checked, takes too long.
+    let op = match if extent > 300 { 0 } else { g.rng.below(3) } {
+        0 => Op::Composite(Composite::ArgExtreme { axis, greatest, last: g.rng.one_in(2) }),
+        1 => Op::Composite(Composite::TopK { axis, count: g.rng.within(0..=extent), greatest }),
+        _ => Op::ArgSort { axis, descending: greatest },
+    };
+    g.add(op, &[x])
+}
+
+fn matmul(g: &mut Generator, x: Value) -> Option<Value> {
+    let (shape, dtype, free) = (g.shape(x), g.dtype(x), g.extent());
+    let [ref batch @ .., rows, columns] = shape[..] else { return None };
+    if g.rng.one_in(6) {
+        let rank = shape.len();
+        let order = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
+        let other = g.value(dtype, &shape)?;
+        let transposed = g.add(Op::Transpose { order }, &[other])?;
+        return g.add(Op::MatMul, &[x, transposed]);
+    }
+    let batch = &batch[if g.rng.one_in(2) { batch.len() } else { g.rng.within(0..=batch.len()) }..];
+    let batch = Vec::from_iter(batch.iter().map(|&n| if g.rng.one_in(3) { 1 } else { n }));
+    let operands = if g.rng.one_in(4) {
+        [g.weights(dtype, &[&batch[..], &[free, rows]].concat(), rows)?, x]
+    } else {
+        [x, g.weights(dtype, &[&batch[..], &[columns, free]].concat(), columns)?]
+    };
+    g.add(Op::MatMul, &operands)
+}
