@@ -117,13 +117,25 @@ impl<'c> Evaluator<'c> {
         if inside.as_constant() == Some(false) {
             return fill;
         }
-        let scalar = match self.cx.stored_view(x) {
+        let scalar = match self.cx.stored_view(self.behind_identities(x)) {
             Some(view) if *self.dag.expr(fill) == Expr::Literal(0) => {
                 return self.load(view, at, inside);
             }
             _ => self.element(x, &Vec::from_iter(axes.map(|(index, &n)| index.confined(n)))),
         };
         self.dag.where_holds(&inside, scalar, fill)
+    }
+
+    /// The value that `x` is an unchanged view of, if the kernel would compute it.
+    fn behind_identities(&self, x: Value) -> Value {
+        match self.graph.producer(x) {
+            Some(Node { op: Op::Reshape { shape }, operands, .. })
+                if shape == self.graph.shape(operands[0]) && self.cx.stored_view(x).is_none() =>
+            {
+                operands[0]
+            }
+            _ => x,
+        }
     }
 
     pub fn load(&mut self, view: View, point: &[Index], mask: Condition) -> Scalar {

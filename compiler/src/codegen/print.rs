@@ -47,10 +47,24 @@ impl<'d> Printer<'d> {
         self.line(format!("}}{tail}"));
     }
 
-    /// Loads the constants that the roots need, waits for the earlier kernels, and returns.
+    /// Loads the constants that the roots need, and then waits for the earlier kernels.
     pub fn wait(&mut self, roots: &[Scalar], registers: usize) {
         self.prefetch(roots, Phase::Start, registers);
+        for scalar in self.dag.reached(roots, |x| self.known(x).is_some()) {
+            if let Expr::Load(load) = self.dag.expr(scalar) {
+                self.define_early_atoms(&load.at);
+            }
+        }
         self.line("wait_for_earlier_kernels();");
+    }
+
+    /// Works out what it can of an address while there is nothing else to do.
+    fn define_early_atoms(&mut self, address: &Index) {
+        for (atom, _) in address.terms() {
+            if self.dag.atom_phase(atom) == Phase::Start {
+                self.atom(atom);
+            }
+        }
     }
 
     /// Starts the roots' loads that can be made by `phase`, as far as they fit in the registers.

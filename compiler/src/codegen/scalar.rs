@@ -115,6 +115,11 @@ impl Dag {
         self.definitions[scalar.0].phase
     }
 
+    /// The atom must be in some scalar.
+    pub fn atom_phase(&self, atom: &Atom) -> Phase {
+        self.atom_phases[atom]
+    }
+
     pub fn add(&mut self, expr: Expr, dtype: DType) -> Scalar {
         let key = (expr, dtype);
         if let Some(&scalar) = self.known.get(&key) {

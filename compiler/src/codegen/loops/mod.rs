@@ -3,7 +3,7 @@
 
 mod walk;
 
-use graphshot_ir::{Binary, DType, Node, Op, Reduction, Value};
+use graphshot_ir::{Binary, DType, Node, Op, Reduction, Value, Window};
 
 use super::Context;
 use super::evaluate::{Evaluator, Stored};
@@ -103,6 +103,13 @@ fn print_pass(out: &mut Printer, walk: &Walk, pass: &Pass) {
         let combine = format!("[]({ty} a, {ty} b) {{ return {combined}; }}");
         out.line(format!("combine_parts<{threads}, {parts}, {stride}>({name}, {combine});"));
     }
+}
+
+/// Whether a pool can read the nearest pixel in place of padding: the window holds that one anyway.
+fn may_repeat_edges(kind: Reduction, size: &[usize], window: &Window) -> bool {
+    let reaches_input = |axis: usize| window.before[axis].max(window.after[axis]) < size[axis];
+    matches!(kind, Reduction::Max | Reduction::Min)
+        && (0..size.len()).all(|axis| window.dilations[axis] == 1 && reaches_input(axis))
 }
 
 impl Builder<'_> {
@@ -206,10 +213,16 @@ impl Builder<'_> {
                 };
                 self.eval.dag.select_where(&is_real, term, identity)
             }
-            Op::Pool { size, window, .. } => {
+            Op::Pool { size, window, kind } => {
                 let tap = maps::unravel(&at.confined(terms), size);
                 let pixel = maps::under_window(window, &point[2..], &tap);
-                self.eval.element_or(x, &[&point[..2], &pixel].concat(), &is_real, identity)
+                if !may_repeat_edges(*kind, size, window) {
+                    let at = [&point[..2], &pixel].concat();
+                    return self.eval.element_or(x, &at, &is_real, identity);
+                }
+                let nearest = pixel.iter().zip(&self.eval.graph.shape(x)[2..]);
+                let nearest: Vec<_> = nearest.map(|(at, &extent)| at.clamped(extent)).collect();
+                self.eval.element(x, &[&point[..2], &nearest].concat())
             }
             _ => {
                 let product = Product::of(self.eval.graph, node.results[0]).expect("it has terms");

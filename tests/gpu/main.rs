@@ -1,0 +1,8 @@
+//! The tests that need a GPU. `tests/gpu/run` runs them; `cargo test` shows them as ignored.
+
+mod conformance;
+mod exact;
+mod products;
+mod runtime;
+#[path = "../support/mod.rs"]
+mod support;
