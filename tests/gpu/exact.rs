@@ -19,11 +19,6 @@ pub fn native_arch() -> Arch {
     Arch::for_capability(major, minor).unwrap()
 }
 
-/// Text for a constant of -1, 0 and 1.
-pub fn weights(shape: &[usize], seed: usize) -> String {
-    format!("clip(round(random(f32{shape:?}, seed = {seed})), -1, 1)")
-}
-
 /// Whole numbers from -2 to 2.
 fn whole_numbers(ty: &TensorType, rng: &mut Rng) -> Tensor {
     let numbers = (0..ty.elements()).map(|_| rng.below(5) as f32 - 2.0).collect();

@@ -6,5 +6,6 @@
 pub mod host;
 pub mod onnx_cases;
 pub mod oracle;
+pub mod products;
 pub mod random_graph;
 pub mod rng;

@@ -65,7 +65,9 @@ impl Kernel {
             text += &format!(" __cluster_dims__({}, 1, 1)", frame.launch.cluster);
         }
         text += &format!("\n{entry}({}) {{\n", signature.declarations());
-        text += &format!("  const int block = blockIdx.x, thread = threadIdx.x;\n{body}}}\n");
+        text += &format!(
+            "  [[maybe_unused]] const int block = blockIdx.x, thread = threadIdx.x;\n{body}}}\n"
+        );
 
         let bind = |binding| match binding {
             Binding::Ready(parameter) => parameter,

@@ -27,6 +27,8 @@ struct Pipeline {
   unsigned* status;
   unsigned memory;
   int rank, first_step, steps;
+  // The first thread of this warp. The assembler overlaps wgmmas only where it sees a whole warp agree.
+  int warp_start;
 
   __device__ unsigned left(int i) const { return memory + i % STAGES * STAGE_BYTES; }
   __device__ unsigned right(int i) const { return left(i) + LEFT_BYTES; }
@@ -39,6 +41,7 @@ struct Pipeline {
   __device__ explicit Pipeline(unsigned* status) : status(status) {
     extern __shared__ char dynamic_shared[];
     memory = (unsigned(__cvta_generic_to_shared(dynamic_shared)) + 1023) & ~1023;
+    warp_start = __shfl_sync(~0u, threadIdx.x, 0);
     rank = blockIdx.x % SPLIT;
     first_step = rank * STEPS / SPLIT;
     steps = STEPS % SPLIT == 0 ? MOST_STEPS : (rank + 1) * STEPS / SPLIT - first_step;

@@ -135,7 +135,7 @@ impl<'c> Design<'c> {
     fn print_copier(&self, out: &mut Printer, packed: Option<u64>) {
         let (product, step) =
             (&self.depth.segments[0].product, Index::named(STEP, self.depth.steps()));
-        out.open("if (thread >= CONSUMERS + LOADERS)");
+        out.open("if (pipeline.warp_start == CONSUMERS + LOADERS)");
         out.line("if (thread > CONSUMERS + LOADERS) return;");
         let copied = self.copied.as_deref().unwrap_or_default();
         let map =
@@ -174,7 +174,7 @@ impl<'c> Design<'c> {
 
     fn print_loaders(&self, out: &mut Printer, steps: &[Vec<Chunk>]) {
         let runs: Vec<_> = steps.iter().flatten().map(|chunk| chunk.lanes.clone()).collect();
-        out.open("if (thread >= CONSUMERS)");
+        out.open("if (pipeline.warp_start >= CONSUMERS)");
         out.line("const int loader = thread - CONSUMERS;");
         out.wait(&runs.concat(), 48);
         let end = if self.loads_in_one_go() { "1" } else { "pipeline.steps" };
@@ -196,10 +196,11 @@ impl<'c> Design<'c> {
     fn print_consumers(&self, out: &mut Printer, stored: &[Stored]) {
         let roots: Vec<_> = stored.iter().map(|stored| stored.scalar).collect();
         out.line("float sums[SUMS] = {};");
-        out.prefetch(&roots, Phase::Start, 32);
+        let registers = if self.computed.is_empty() { 32 } else { 16 };
+        out.prefetch(&roots, Phase::Start, registers);
         out.line("pipeline.join_cluster();");
         out.wait(&[], 0);
-        out.prefetch(&roots, Phase::AfterWait, 32);
+        out.prefetch(&roots, Phase::AfterWait, registers);
         out.line("pipeline.multiply(sums);");
         if self.tile.split > 1 {
             out.line("float totals[TOTALS];");

@@ -64,6 +64,10 @@ impl Problem<'_> {
         let widest = self.product.columns.next_multiple_of(COLUMN_GROUP).min(128);
         let mut tiles = Vec::new();
         for rows in [64, 128].into_iter().filter(|&rows| rows == 64 || self.product.rows > 64) {
+            // The loaders take their share of the registers, and need more for each line.
+            let is_crowded =
+                self.computed[1].is_some() || (rows > 64 && self.computed[0].is_some());
+            let widest = if is_crowded { widest.min(64) } else { widest };
             for columns in (COLUMN_GROUP..=widest).step_by(COLUMN_GROUP) {
                 for split in [1, 2, 4, 8].into_iter().filter(|&split| split <= self.steps) {
                     let steps = self.steps.div_ceil(split);

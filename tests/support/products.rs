@@ -1,0 +1,86 @@
+//! Seeded convolutions and matrix products of odd shapes. On small whole numbers their results are
+//! exact in every precision.
+
+use super::rng::Rng;
+
+/// Text for a constant of -1, 0 and 1.
+pub fn weights(shape: &[usize], seed: usize) -> String {
+    format!("clip(round(random(f32{shape:?}, seed = {seed})), -1, 1)")
+}
+
+/// A convolution of an input, of a stored activation, or of one that its loader computes.
+pub fn convolution(rng: &mut Rng) -> String {
+    let (rank, batch) = (rng.pick(&[1, 2, 2, 2, 2, 3]), rng.pick(&[1, 1, 2, 3]));
+    let groups = rng.pick(&[1, 1, 1, 1, 2, 3]);
+    let depth = rng.pick(&[3, 8, 17, 24, 40, 64, 72, 128, 200]);
+    let (channels, filters) = (groups * depth, groups * rng.pick(&[16, 19, 24, 64, 100, 136, 264]));
+    let sides = [400..=900, 27..=45, 13..=15][rank - 1].clone();
+    let mut each = |options: &[usize]| Vec::from_iter((0..rank).map(|_| rng.pick(options)));
+    let (size, strides) = (each(&[1, 1, 2, 3, 3, 5][..7 - rank.max(1)]), each(&[1, 1, 1, 2, 3]));
+    let (dilations, pads) = (each(&[1, 1, 2]), [each(&[0, 1, 2]), each(&[0, 1, 3])].concat());
+    let image: Vec<_> = (0..rank).map(|_| rng.within(sides.clone())).collect();
+    let ones = vec![1; rank];
+    let per_channel = |count: usize, seed| weights(&[&[count], &ones[..]].concat(), seed);
+
+    let mixed = format!("conv(x, {})", weights(&[&[channels, 4], &ones[..]].concat(), 1));
+    let (inputs, left) = match rng.below(5) {
+        0 => (channels, "x".into()),
+        1 => (channels, format!("relu(x * {})", per_channel(channels, 2))),
+        2 if depth % 2 == 0 => {
+            let half = weights(&[&[channels / 2, 4], &ones[..]].concat(), 1);
+            let both = format!("concat(conv(x, {half}), relu(conv(-x, {half})), axis = 1)");
+            (4, format!("relu({both} + {})", per_channel(channels, 2)))
+        }
+        _ => (4, mixed),
+    };
+    let window = format!(
+        "groups = {groups}, strides = {strides:?}, dilations = {dilations:?}, pads = {pads:?}"
+    );
+    let filter = |seed| weights(&[&[filters, depth], &size[..]].concat(), seed);
+    let second = if rng.one_in(4) {
+        format!(" + conv(abs(a), {}, {window})", filter(5))
+    } else {
+        String::new()
+    };
+    format!(
+        "graph case(x: f32{:?}) -> (y) {{\n  a = {left}\n  y = relu(conv(a, {}, {window}){second} + {})\n}}",
+        [&[batch, inputs], &image[..]].concat(),
+        filter(3),
+        per_channel(filters, 4),
+    )
+}
+
+/// A batched or broadcast product, of weights or activations, either of which may be transposed.
+pub fn matrix_product(rng: &mut Rng) -> String {
+    let (m, n) =
+        (rng.pick(&[9, 49, 64, 65, 197, 500, 4200]), rng.pick(&[16, 33, 72, 128, 250, 520]));
+    let k = rng.pick(&[60, 64, 77, 136, 520, 1100]);
+    let batches: [(&[usize], &[usize]); 5] =
+        [(&[], &[]), (&[], &[]), (&[2], &[]), (&[3], &[3]), (&[2, 1], &[2])];
+    let (left, right) = rng.pick(&batches[..if m > 1000 { 2 } else { 5 }]);
+    let mut inputs = Vec::new();
+    let mut operand = |name: &str, batch: &[usize], [rows, columns]: [usize; 2], kind: usize| {
+        let shape = |last: [usize; 2]| [batch, &last].concat();
+        let swap = Vec::from_iter((0..batch.len()).chain([batch.len() + 1, batch.len()]));
+        let (declared, text) = match kind {
+            0 => return weights(&shape([rows, columns]), rows),
+            1 => ([rows, columns], name.into()),
+            2 => ([columns, rows], format!("transpose({name}, {swap:?})")),
+            _ => ([rows, 4], format!("matmul({name}, {})", weights(&[4, columns], 2))),
+        };
+        inputs.push(format!("{name}: f32{:?}", shape(declared)));
+        text
+    };
+    let a = operand("a", left, [m, k], rng.pick(&[0, 1, 2, 3, 3, 3]));
+    let b = operand(
+        "b",
+        right,
+        [k, n],
+        rng.pick(&[0, 0, 0, 1, 2, 3]).max(usize::from(a.starts_with("clip"))),
+    );
+    format!(
+        "graph case({}, skip: f32[{m}, {n}]) -> (y) {{\n  y = matmul({a}, {b}) + {} + skip\n}}",
+        inputs.join(", "),
+        weights(&[n], 3)
+    )
+}
