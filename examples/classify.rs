@@ -70,7 +70,8 @@ fn infer(weights: &Path, precision: Precision, image: Tensor) -> Fallible<Tensor
     let tensors = files::read(weights)?;
     let batch = Bindings { dims: [("N".into(), 1)].into(), ..Bindings::default() };
     let read_weights = |_: &Path| Ok(tensors.clone());
-    let graph = text::parse_with(PROGRAM, "resnet18.gsir".as_ref(), &batch, &read_weights)?;
+    let graph = text::parse_with(PROGRAM, "resnet18.gsir".as_ref(), &batch, &read_weights)
+        .map_err(|why| format!("{} does not hold ResNet-18's weights\n{why}", weights.display()))?;
     let options = Options::new().precision(precision);
 
     let gpu = match Device::new(0) {
