@@ -34,6 +34,7 @@ impl Model {
         if options.targets.is_empty() {
             return Err(Error::input("no architecture to compile for was given"));
         }
+        written.iter().try_for_each(Graph::verify).map_err(Error::input)?;
         let optimize = |graph: &Graph| match lower::lower(graph) {
             lowered if options.optimize => rewrite::rewrite(&lowered),
             lowered => lowered,

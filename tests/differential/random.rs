@@ -1,30 +1,25 @@
 //! Seeded random programs. `GRAPHSHOT_SEEDS=1000..5000` runs others than the usual ones.
 
 use std::collections::BTreeSet;
-use std::env;
 use std::ops::Range;
 
-use graphshot_compiler::Precision;
 use graphshot_compiler::lower::lower;
 use graphshot_compiler::rewrite::rewrite;
+use graphshot_compiler::{Model, Options, Precision};
 use graphshot_ir::interpret::run;
 use graphshot_ir::{DType, Graph};
+use graphshot_runtime::format::validate;
 use rayon::prelude::*;
 
 use crate::support::oracle::Oracle;
-use crate::support::random_graph::{Case, tensor_of};
+use crate::support::random_graph::{Case, seeds, tensor_of};
 use crate::{DEFAULT, Setting, check_kernels, parse};
 
 const USUAL_SEEDS: Range<u64> = 0..1000;
 /// Bounds the memory that a long run takes, and lets it stop soon after a failure.
 const CASES_AT_ONCE: usize = 500;
+const COMPILED_ONE_IN: u64 = 20;
 const FAILURES_SHRUNK: usize = 3;
-
-fn seeds() -> Range<u64> {
-    let Ok(range) = env::var("GRAPHSHOT_SEEDS") else { return USUAL_SEEDS };
-    let bounds = range.split_once("..").and_then(|(a, b)| Some(a.parse().ok()?..b.parse().ok()?));
-    bounds.expect("GRAPHSHOT_SEEDS is a range, such as 1000..5000")
-}
 
 fn setting(seed: u64) -> Setting {
     match seed % 10 {
@@ -37,7 +32,7 @@ fn setting(seed: u64) -> Setting {
 
 #[test]
 fn printed_programs_parse_back() {
-    seeds().into_par_iter().for_each(|seed| {
+    seeds(USUAL_SEEDS).into_par_iter().for_each(|seed| {
         let written = Case::random(seed).graph;
         for graph in [&written, &lower(&written)] {
             let again = parse(&graph.to_string());
@@ -53,7 +48,7 @@ fn printed_programs_parse_back() {
 
 #[test]
 fn rewriting_keeps_the_results() {
-    seeds().into_par_iter().for_each(|seed| {
+    seeds(USUAL_SEEDS).into_par_iter().for_each(|seed| {
         let Case { graph: written, inputs } = Case::random(seed);
         let oracle = Oracle::new(&written, &inputs, Precision::F32).unwrap();
         for graph in [&written, &rewrite(&lower(&written))] {
@@ -66,7 +61,7 @@ fn rewriting_keeps_the_results() {
 
 #[test]
 fn kernels_give_the_results() {
-    for seeds in Vec::from_iter(seeds()).chunks(CASES_AT_ONCE) {
+    for seeds in Vec::from_iter(seeds(USUAL_SEEDS)).chunks(CASES_AT_ONCE) {
         let cases: Vec<_> = seeds.par_iter().map(|&seed| Case::random(seed)).collect();
         let cases = Vec::from_iter(cases.iter().zip(seeds.iter().map(|&seed| setting(seed))));
         let mut failures = Vec::new();
@@ -85,6 +80,25 @@ fn kernels_give_the_results() {
         }
         assert!(failures.is_empty(), "{} of {} programs fail", failures.len(), cases.len());
     }
+}
+
+/// Tensor-core kernels cannot run here, but their plans can be checked, and some can be compiled.
+#[test]
+fn plans_for_hopper_are_valid() {
+    let precisions = [Precision::F16, Precision::BF16, Precision::TF32];
+    seeds(USUAL_SEEDS).into_par_iter().for_each(|seed| {
+        let (graph, precision) = (Case::random(seed).graph, precisions[seed as usize % 3]);
+        let options = Options::new().targets(&["sm_90a".parse().unwrap()]).precision(precision);
+        let check = || -> Result<(), Box<dyn std::error::Error>> {
+            let program = Model::from_graph(graph.clone(), &options)?.generate()?;
+            validate(&program.variants[0], program.sources.len(), program.constants.len() as u64)?;
+            if seed.is_multiple_of(COMPILED_ONE_IN) {
+                program.build()?;
+            }
+            Ok(())
+        };
+        check().unwrap_or_else(|why| panic!("{why}, with {precision} in\n{graph:#}"));
+    });
 }
 
 #[test]

@@ -7,6 +7,9 @@ mod shrink;
 mod steps;
 mod windows;
 
+use std::env;
+use std::ops::Range;
+
 use graphshot_ir::{
     Composite, Constant, DType, Element, Graph, Op, Tensor, TensorType, Value, with_element,
 };
@@ -15,6 +18,8 @@ use super::oracle::{evaluate_wide, is_approximate, is_round, widen};
 use super::rng::Rng;
 
 const MAX_ELEMENTS: usize = 20_000;
+/// A few programs go up to this, to reach the choices that the compiler makes by size.
+const MAX_LARGE_ELEMENTS: usize = 600_000;
 /// Far enough below f16's limit that sums and squares on the way fit too.
 const MAX_MAGNITUDE: f64 = 200.0;
 
@@ -22,6 +27,13 @@ const MAX_MAGNITUDE: f64 = 200.0;
 const EXTENTS: [usize; 26] =
     [1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 16, 16, 17, 24, 31, 32, 33, 40, 64, 65, 130];
 const LONG_EXTENTS: [usize; 6] = [256, 257, 1024, 1031, 4100, 9001];
+
+/// The seeds in `GRAPHSHOT_SEEDS`, such as `1000..5000`, or else the usual ones.
+pub fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(range) = env::var("GRAPHSHOT_SEEDS") else { return usual };
+    let bounds = range.split_once("..").and_then(|(a, b)| Some(a.parse().ok()?..b.parse().ok()?));
+    bounds.expect("GRAPHSHOT_SEEDS is a range, such as 1000..5000")
+}
 
 /// A program, which prints as text that parses, and inputs for it.
 #[derive(Clone)]
@@ -33,9 +45,14 @@ pub struct Case {
 impl Case {
     pub fn random(seed: u64) -> Self {
         let mut rng = Rng::new(seed);
-        let theme = rng.pick(&steps::THEMES);
+        let (theme, max_elements) = if rng.one_in(40) {
+            (steps::LARGE, MAX_LARGE_ELEMENTS)
+        } else {
+            (rng.pick(&steps::THEMES), MAX_ELEMENTS)
+        };
         let (graph, inputs) = (Graph::new(format!("seed_{seed}")), Vec::new());
-        let mut generator = Generator { graph, inputs, rng, known: Vec::new(), live: Vec::new() };
+        let mut generator =
+            Generator { graph, inputs, rng, max_elements, known: Vec::new(), live: Vec::new() };
         let (dtype, shape) = (theme.first)(&mut generator);
         let first = generator.input(dtype, &shape);
         generator.live.push(first);
@@ -86,6 +103,7 @@ struct Generator {
     graph: Graph,
     inputs: Vec<Tensor>,
     rng: Rng,
+    max_elements: usize,
     /// For each value of the graph.
     known: Vec<Known>,
     /// The results of the steps so far.
@@ -179,7 +197,7 @@ impl Generator {
     /// A new input or constant.
     fn fresh(&mut self, dtype: DType, shape: &[usize]) -> Option<Value> {
         let ty = TensorType::new(dtype, shape);
-        if ty.elements() > MAX_ELEMENTS {
+        if ty.elements() > self.max_elements {
             return None;
         }
         let tensor = round_tensor(&ty, &mut self.rng);
@@ -208,7 +226,7 @@ impl Generator {
     /// Adds a node, and returns one of its results, unless it does not fit or they are unsuitable.
     fn add(&mut self, op: Op, operands: &[Value]) -> Option<Value> {
         let types = op.infer(&Vec::from_iter(operands.iter().map(|&x| self.graph.ty(x)))).ok()?;
-        if types.iter().any(|ty| ty.elements() > MAX_ELEMENTS) {
+        if types.iter().any(|ty| ty.elements() > self.max_elements) {
             return None;
         }
         let tensors = Vec::from_iter(operands.iter().map(|x| &self.known[x.index()].tensor));

@@ -2,7 +2,7 @@
 
 use graphshot_ir::{Binary, Composite, DType, Op, Reduction, TensorType, Unary, Value};
 
-use super::windows::{batch_norm, conv, conv_transpose, image, pool, upsample};
+use super::windows::{batch_norm, conv, conv_transpose, grow, image, layer, pool, upsample};
 use super::{Generator, tensor_of};
 
 type Step = fn(&mut Generator, Value) -> Option<Value>;
@@ -16,6 +16,7 @@ const REDUCTIONS: &[Step] = &[reduce, reduce, reduce, norm, norm, centre];
 const ORDERS: &[Step] = &[scan, sort, scatter, position];
 const WINDOWS: &[Step] = &[conv, conv, conv, conv, pool, pool, conv_transpose, upsample];
 const BRANCHES: &[Step] = &[concat, split];
+const JOINS: &[Step] = &[concat, concat, rejoin, rejoin, transpose, slice];
 const PRODUCTS: &[Step] = &[matmul];
 
 /// A kind of program. Faults lie where ops meet, and one even mix would seldom bring like ones together.
@@ -25,7 +26,8 @@ pub struct Theme {
     pub steps: &'static [&'static [Step]],
 }
 
-pub const THEMES: [Theme; 7] = [
+pub const THEMES: [Theme; 8] = [
+    Theme { first: image, steps: &[&[layer, layer, grow, grow, concat, split], JOINS, LAYERS] },
     Theme {
         first: integers,
         steps: &[&[unary, binary, binary, binary], ELEMENTWISE, VIEWS, ORDERS],
@@ -37,6 +39,9 @@ pub const THEMES: [Theme; 7] = [
     Theme { first: image, steps: &[WINDOWS, WINDOWS, LAYERS, LAYERS, BRANCHES] },
     Theme { first: image, steps: &[WINDOWS, WINDOWS, ELEMENTWISE, VIEWS, REDUCTIONS] },
 ];
+
+pub const LARGE: Theme =
+    Theme { first: large, steps: &[ELEMENTWISE, REDUCTIONS, REDUCTIONS, VIEWS] };
 
 pub const KINDS: [Reduction; 6] = {
     use Reduction::{Max, Min, Prod, Sum};
@@ -55,6 +60,16 @@ fn anything(g: &mut Generator) -> (DType, Vec<usize>) {
 
 fn integers(g: &mut Generator) -> (DType, Vec<usize>) {
     (g.rng.pick(&[DType::I64, DType::I32, DType::I8, DType::U8, DType::Bool]), g.any_shape())
+}
+
+fn large(g: &mut Generator) -> (DType, Vec<usize>) {
+    loop {
+        let mut shape = g.any_shape();
+        shape.insert(g.rng.within(0..=shape.len()), g.rng.pick(&[96, 768, 1001, 70_001, 131_072]));
+        if (g.max_elements / 8..=g.max_elements).contains(&shape.iter().product()) {
+            return (g.any_dtype(), shape);
+        }
+    }
 }
 
 fn with_scalar(g: &mut Generator, op: Binary, x: Value, number: f64) -> Option<Value> {
@@ -217,6 +232,20 @@ fn concat(g: &mut Generator, x: Value) -> Option<Value> {
         parts.push(if g.rng.one_in(2) { activation(g, part).unwrap_or(part) } else { part });
     }
     g.rng.shuffle(&mut parts);
+    g.add(op, &parts)
+}
+
+/// Joins the parts of an earlier concatenation again: some of them, in any order, or with `x` too.
+fn rejoin(g: &mut Generator, x: Value) -> Option<Value> {
+    let nodes = g.graph.nodes().iter();
+    let earlier = Vec::from_iter(nodes.filter(|node| matches!(node.op, Op::Concat { .. })));
+    let node = (!earlier.is_empty()).then(|| g.rng.pick(&earlier))?;
+    let (op, mut parts) = (node.op.clone(), node.operands.clone());
+    match g.rng.below(4) {
+        0 => parts.truncate(g.rng.within(1..=parts.len())),
+        1 => g.rng.shuffle(&mut parts),
+        _ => parts.push(x),
+    }
     g.add(op, &parts)
 }
 

@@ -68,6 +68,24 @@ fn conv_into(g: &mut Generator, x: Value, groups: usize, filters: usize) -> Opti
     g.add(Op::Conv { window, groups }, &[x, weights])
 }
 
+/// A convolution that keeps the size of the image, so that its results can be joined.
+pub fn layer(g: &mut Generator, x: Value) -> Option<Value> {
+    let (shape, size) = (g.shape(x), g.rng.pick(&[1, 1, 3]));
+    let (rank, filters) = (shape.len().checked_sub(2)?, g.rng.pick(&[3, 4, 8, shape[1]]));
+    let pads = vec![size / 2; rank];
+    let window = Window { before: pads.clone(), after: pads, ..Window::unit(rank) };
+    let shape = [vec![filters, shape[1]], vec![size; rank]].concat();
+    let weights = g.weights(g.dtype(x), &shape, shape[1..].iter().product())?;
+    g.add(Op::Conv { window, groups: 1 }, &[x, weights])
+}
+
+/// Adds channels to an image, as a dense block does.
+pub fn grow(g: &mut Generator, x: Value) -> Option<Value> {
+    let new = layer(g, x)?;
+    g.live.push(new);
+    g.add(Op::Concat { axis: 1 }, &[x, new])
+}
+
 pub fn conv_transpose(g: &mut Generator, x: Value) -> Option<Value> {
     let (size, window) = window(g, x)?;
     let channels = g.shape(x)[1];
