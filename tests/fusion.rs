@@ -2,7 +2,7 @@
 
 use graphshot_compiler::{Model, Options, Precision, Program};
 use graphshot_ir::{Bindings, text};
-use graphshot_runtime::format::{Ancestry, Node, Variant, Work};
+use graphshot_runtime::format::{Ancestry, Node, Variant, Work, validate};
 
 /// `layer` is a 3×3 convolution with so many filters, and `dense` a product with so many columns.
 const FUNCTIONS: &str = "
@@ -125,6 +125,28 @@ fn a_chain_of_ten_thousand_ops_needs_little_stack() {
         }
     };
     std::thread::Builder::new().stack_size(1 << 20).spawn(compile).unwrap().join().unwrap();
+}
+
+#[test]
+fn a_value_that_is_read_at_two_places_does_not_double_its_kernel() {
+    let compiled =
+        compile("x: i64[64]", &chain("x", 40, "{y} = gather({x}, {x}, 0)", "y"), BACK_ENDS[0]);
+    assert!(compiled.0.sources.iter().all(|source| source.text.len() < 100_000));
+}
+
+#[test]
+fn thousands_of_parts_fit_the_parameters_of_their_kernels() {
+    let list = |each: fn(usize) -> String| Vec::from_iter((0..5000).map(each)).join(", ");
+    let body = format!("y = concat({}, axis = 0)", list(|i| format!("x{i}")));
+    let compiled = compile(&list(|i| format!("x{i}: f32[8]")), &body, BACK_ENDS[0]);
+    validate(compiled.variant(), compiled.0.sources.len(), 0).unwrap();
+    assert!(compiled.nodes().len() < 100);
+}
+
+#[test]
+fn many_reductions_fit_the_shared_memory_of_their_kernels() {
+    let body = "w = cast(x, i64) y = sum(w, 0) + prod(w, 0) + reduce_max(w, 0) + reduce_min(w, 0)";
+    compile("x: u8[64, 40000]", body, BACK_ENDS[0]).0.build().unwrap();
 }
 
 #[test]

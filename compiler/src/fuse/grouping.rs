@@ -15,6 +15,11 @@ use crate::product::Product;
 const MAX_MEMBERS: usize = 512;
 /// It bounds the places that a concatenation is written in place from.
 const MAX_PARTS: usize = 4096;
+/// It bounds the pointers of a kernel that selects among the parts of concatenations.
+const MAX_SELECTED_PARTS: usize = 256;
+/// The element sizes of a kernel's reductions, added up. Each byte may take 2 KB of shared memory,
+/// of the 48 KB that a kernel can declare.
+const MAX_REDUCED_BYTES: usize = 24;
 /// About how many columns of a product share one load of its left operand, or rows of its right.
 const TILE_SIDE: usize = 128;
 
@@ -202,9 +207,10 @@ impl Grouping<'_> {
                 continue;
             };
             total += cost::of(&node.op, node.operands.len());
-            paths += 1;
-            let path = if node.op.is_elementwise() { path } else { paths };
-            pending.extend(node.operands.iter().map(|&operand| (operand, path)));
+            for &operand in &node.operands {
+                paths += 1;
+                pending.push((operand, if node.op.is_elementwise() { path } else { paths }));
+            }
         }
         total
     }
@@ -267,7 +273,12 @@ impl Grouping<'_> {
         };
         let own = self.owners[operand.index()].filter(reads_in_step);
         let existing = own.or_else(|| self.last_group_over(domain, operand));
-        let group = match existing.filter(|&group| self.groups[group].anchor == anchor) {
+        let fits = |&group: &usize| {
+            let members = self.groups[group].members.iter().map(|member| member.value);
+            let bytes: usize = members.chain([value]).map(|x| self.reduced_bytes(x)).sum();
+            self.groups[group].anchor == anchor && bytes <= MAX_REDUCED_BYTES
+        };
+        let group = match existing.filter(fits) {
             Some(group) => group,
             None => self.open_empty(anchor, domain),
         };
@@ -277,6 +288,13 @@ impl Grouping<'_> {
         let joined = self.owners[operand.index()] == Some(group);
         let point = maps::axis_variables(self.graph.shape(value));
         self.add_member(group, Member { value, point, per_term: false, joined });
+    }
+
+    fn reduced_bytes(&self, value: Value) -> usize {
+        match self.graph.producer(value).map(|node| &node.op) {
+            Some(Op::Reduce { .. }) => self.graph.dtype(value).arithmetic().size(),
+            _ => 0,
+        }
     }
 
     /// Makes an op part of the epilogue of the latest group that it depends on, if it can be.
@@ -335,7 +353,13 @@ impl Grouping<'_> {
             |part: &&Value| self.owners[part.index()].is_some() || self.in_place.contains_key(part);
         let (written, copied): (Vec<_>, Vec<_>) = node.operands.iter().partition(is_written);
         let elements = |parts: &[&Value]| parts.iter().map(|&&x| self.elements(x)).sum::<usize>();
-        self.enabled && self.parts_of(node) <= MAX_PARTS && elements(&written) >= elements(&copied)
+        let selected = copied.iter().map(|&&part| match self.graph.producer(part) {
+            Some(Node { op: Op::Concat { .. }, operands, .. }) => operands.len(),
+            _ => 1,
+        });
+        let is_better =
+            elements(&written) >= elements(&copied) || selected.sum::<usize>() > MAX_SELECTED_PARTS;
+        self.enabled && self.parts_of(node) <= MAX_PARTS && is_better
     }
 
     fn place_concat(&mut self, node: &Node) {

@@ -10,9 +10,13 @@ use crate::MULTIPROCESSORS;
 const TERMS_FOR_A_BLOCK: usize = 1 << 16;
 /// The fewest terms that are worth a block.
 const TERMS_FOR_A_PIECE: usize = 1 << 12;
+/// A concatenation of more parts is made from pieces of `PARTS_IN_A_PIECE`.
+const MAX_PARTS: usize = 256;
+const PARTS_IN_A_PIECE: usize = 64;
 
-/// The same program, with long reductions in two steps, and with a view between each input and a
-/// product that would prefer it in another layout or type. `narrows` says if f32 is such a type.
+/// The same program, with long reductions and concatenations in steps, and with a view between each
+/// input and a product that would prefer it in another layout or type. `narrows` says if f32 is
+/// such a type.
 pub fn prepare(graph: &Graph, narrows: bool) -> Graph {
     try_prepare(graph, narrows).expect("the graph was well typed")
 }
@@ -42,6 +46,7 @@ fn try_prepare(old: &Graph, narrows: bool) -> Result<Graph, TypeError> {
         }
         let result = match &node.op {
             Op::Reduce { kind, axes } => reduce(&mut new, *kind, operands[0], axes)?,
+            Op::Concat { .. } => concat(&mut new, &node.op, operands)?,
             op => new.add(op.clone(), &operands)?,
         };
         if let Some(name) = old.value_name(node.results[0]) {
@@ -53,6 +58,14 @@ fn try_prepare(old: &Graph, narrows: bool) -> Result<Graph, TypeError> {
         new.add_output(&port.name, images[&port.value]);
     }
     Ok(new)
+}
+
+fn concat(g: &mut Graph, op: &Op, mut parts: Vec<Value>) -> Result<Value, TypeError> {
+    while parts.len() > MAX_PARTS {
+        let pieces = parts.chunks(PARTS_IN_A_PIECE).map(|piece| g.add(op.clone(), piece));
+        parts = pieces.collect::<Result<_, _>>()?;
+    }
+    g.add(op.clone(), &parts)
 }
 
 /// Reduces pieces of the longest axis first, where the whole would keep few blocks busy for long.
