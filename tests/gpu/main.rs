@@ -3,6 +3,7 @@
 mod conformance;
 mod exact;
 mod products;
+mod random;
 mod runtime;
 #[path = "../support/mod.rs"]
 mod support;
