@@ -45,8 +45,8 @@ pub struct Case {
 impl Case {
     pub fn random(seed: u64) -> Self {
         let mut rng = Rng::new(seed);
-        let (theme, max_elements) = if rng.one_in(40) {
-            (steps::LARGE, MAX_LARGE_ELEMENTS)
+        let (theme, max_elements) = if rng.one_in(30) {
+            (rng.pick(&steps::LARGE_THEMES), MAX_LARGE_ELEMENTS)
         } else {
             (rng.pick(&steps::THEMES), MAX_ELEMENTS)
         };

@@ -2,7 +2,9 @@
 
 use graphshot_ir::{Binary, Composite, DType, Op, Reduction, TensorType, Unary, Value};
 
-use super::windows::{batch_norm, conv, conv_transpose, grow, image, layer, pool, upsample};
+use super::windows::{
+    batch_norm, conv, conv_transpose, depthwise, grow, image, large_image, layer, pool, upsample,
+};
 use super::{Generator, tensor_of};
 
 type Step = fn(&mut Generator, Value) -> Option<Value>;
@@ -40,8 +42,13 @@ pub const THEMES: [Theme; 8] = [
     Theme { first: image, steps: &[WINDOWS, WINDOWS, ELEMENTWISE, VIEWS, REDUCTIONS] },
 ];
 
-pub const LARGE: Theme =
-    Theme { first: large, steps: &[ELEMENTWISE, REDUCTIONS, REDUCTIONS, VIEWS] };
+pub const LARGE_THEMES: [Theme; 2] = [
+    Theme { first: large, steps: &[ELEMENTWISE, REDUCTIONS, REDUCTIONS, VIEWS] },
+    Theme {
+        first: large_image,
+        steps: &[&[depthwise], &[depthwise, pool, reduce, concat], LAYERS],
+    },
+];
 
 pub const KINDS: [Reduction; 6] = {
     use Reduction::{Max, Min, Prod, Sum};

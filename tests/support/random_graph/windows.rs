@@ -19,6 +19,12 @@ pub fn image(g: &mut Generator) -> (DType, Vec<usize>) {
     }
 }
 
+pub fn large_image(g: &mut Generator) -> (DType, Vec<usize>) {
+    let (channels, side) =
+        g.rng.pick(&[(32, 56), (96, 28), (20, 75), (384, 14), (960, 7), (6, 130)]);
+    (g.float_dtype(), vec![g.rng.within(1..=2), channels, side, side + g.rng.pick(&[0, 0, 2])])
+}
+
 /// A filter's size and movement: half the time the usual square one, and else anything.
 fn window(g: &mut Generator, x: Value) -> Option<(Vec<usize>, Window)> {
     let rank = g.shape(x).len().checked_sub(2).filter(|rank| (1..=3).contains(rank))?;
@@ -59,6 +65,10 @@ pub fn conv(g: &mut Generator, x: Value) -> Option<Value> {
     let other = g.rng.pick(&g.live);
     let second = conv_into(g, other, 1, groups * filters);
     second.and_then(|second| g.add(Op::Binary(Binary::Add), &[first, second])).or(Some(first))
+}
+
+pub fn depthwise(g: &mut Generator, x: Value) -> Option<Value> {
+    conv_into(g, x, *g.shape(x).get(1)?, 1)
 }
 
 fn conv_into(g: &mut Generator, x: Value, groups: usize, filters: usize) -> Option<Value> {
