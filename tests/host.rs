@@ -85,7 +85,8 @@ fn halves_round_as_the_half_crate_does() {
     let floats = (0..1u32 << 20).flat_map(|high| around(high << 12)).filter(|x| !x.is_nan());
     let mut floats = Vec::from_iter(floats);
     floats.resize(floats.len().next_multiple_of(64), 0.0);
-    let roundings: [(_, fn(f32) -> f32); 2] =
+    type Rounding = fn(f32) -> f32;
+    let roundings: [(_, Rounding); 2] =
         [("f16", |x| f16::from_f32(x).to_f32()), ("bf16", |x| bf16::from_f32(x).to_f32())];
     for (name, round) in roundings {
         let program = waiting(floats.len(), &format!("y[i] = widen(to_{name}(x[i]));"));
