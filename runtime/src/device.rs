@@ -16,7 +16,11 @@ impl Device {
     /// With no driver, too old a driver or no such GPU, the error's kind is
     /// [`NoDevice`](crate::ErrorKind::NoDevice).
     pub fn new(ordinal: usize) -> Result<Self, Error> {
-        Ok(Self { properties: Properties::of(ordinal)?, context: Context::primary(ordinal)? })
+        Self::in_context(Context::primary(ordinal)?)
+    }
+
+    pub(crate) fn in_context(context: Context) -> Result<Self, Error> {
+        Ok(Self { properties: Properties::of(context.ordinal()?)?, context })
     }
 
     pub fn name(&self) -> &str {

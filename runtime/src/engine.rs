@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use crate::cuda::{Buffer, Kernel};
 use crate::format::{Launch, Target, Variant, Work};
-use crate::session::Mode;
-use crate::{Device, Error, ErrorKind, Plan, Session};
+use crate::{Device, Error, ErrorKind, Plan, Session, SessionOptions};
 
 /// A plan's kernels and weights on one GPU. Threads share it, and cloning it is cheap.
 #[derive(Clone)]
@@ -70,20 +69,29 @@ impl Engine {
 
     /// Allocates one caller's memory and builds its graph. The session keeps the engine alive.
     pub fn session(&self) -> Result<Session, Error> {
-        Session::new(self.clone(), Mode::Normal)
+        self.session_with(&SessionOptions::new())
+    }
+
+    /// A session with events or transfers in its graph, or with another way of launching it.
+    pub fn session_with(&self, options: &SessionOptions) -> Result<Session, Error> {
+        Session::new(self, options)
     }
 
     /// A session in which no kernel starts before those that it depends on have ended.
     #[doc(hidden)]
     pub fn session_with_plain_edges(&self) -> Result<Session, Error> {
-        Session::new(self.clone(), Mode::PlainEdges)
+        let mut options = SessionOptions::new();
+        options.plain_edges = true;
+        self.session_with(&options)
     }
 
     /// A session with an allocation for each buffer, so that compute-sanitizer sees an overrun.
     /// Buffers that the plan lets share bytes share an allocation.
     #[doc(hidden)]
     pub fn session_with_separate_buffers(&self) -> Result<Session, Error> {
-        Session::new(self.clone(), Mode::SeparateBuffers)
+        let mut options = SessionOptions::new();
+        options.separate_buffers = true;
+        self.session_with(&options)
     }
 
     pub fn device(&self) -> &Device {

@@ -25,6 +25,8 @@ pub enum ErrorKind {
     /// The plan has no code that this GPU can run.
     WrongDevice,
     OutOfMemory,
+    /// A kernel has faulted. Every later call in this process fails the same way.
+    Fatal,
     /// The driver failed in some other way.
     Cuda,
 }
@@ -32,6 +34,10 @@ pub enum ErrorKind {
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
+    }
+
+    pub(crate) fn bad_call(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::BadCall, message)
     }
 
     /// Says what was being done when it happened.
@@ -46,6 +52,6 @@ impl Error {
     /// Whether the machine lacks something, as opposed to the caller's input being at fault.
     pub fn is_machine_fault(&self) -> bool {
         use ErrorKind::*;
-        matches!(self.kind, NoDevice | WrongDevice | OutOfMemory | Cuda)
+        matches!(self.kind, NoDevice | WrongDevice | OutOfMemory | Fatal | Cuda)
     }
 }

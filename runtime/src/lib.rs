@@ -28,17 +28,25 @@
 #[allow(unsafe_code)]
 mod cuda;
 mod device;
+mod device_tensor;
 mod engine;
 mod error;
+mod event;
+#[allow(unsafe_code)]
+mod interop;
+mod pipeline;
 mod plan;
 mod session;
 
 pub use device::Device;
+pub use device_tensor::DeviceTensor;
 pub use engine::Engine;
 pub use error::{Error, ErrorKind};
+pub use event::Event;
 pub use graphshot_ir::{DType, Element, Tensor, TensorError, TensorType, bf16, f16};
+pub use pipeline::Pipeline;
 pub use plan::Plan;
-pub use session::Session;
+pub use session::{Session, SessionOptions};
 
 #[doc(hidden)]
 pub use {cuda::Properties, graphshot_ir::write_atomically, plan::format};
@@ -46,6 +54,6 @@ pub use {cuda::Properties, graphshot_ir::write_atomically, plan::format};
 const _: () = {
     const fn shared<T: Send + Sync>() {}
     const fn movable<T: Send>() {}
-    shared::<(Plan, Device, Engine, Error)>();
-    movable::<Session>();
+    shared::<(Plan, Device, Engine, Error, Event, DeviceTensor)>();
+    movable::<(Session, Pipeline)>();
 };

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 
-use super::{Result, call, written};
+use super::{Result, call, check_alive, written};
 use crate::{Error, ErrorKind};
 
 const OLDEST_CUDA: u32 = 13;
@@ -96,10 +96,8 @@ impl Properties {
     }
 }
 
-/// A GPU's primary context, which every CUDA library in the process shares.
-///
-/// It is never released, as in NVIDIA's runtime: making one again takes a good part of a second.
-#[derive(Clone, Copy, Debug)]
+/// A context that outlives all that is made in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Context(pub(super) sys::CUcontext);
 
 // SAFETY: a context may be current on any number of threads at once.
@@ -108,15 +106,31 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Context {
+    /// A GPU's primary context, which every CUDA library in the process shares.
+    ///
+    /// It is never released, as in NVIDIA's runtime: making one again takes a good part of a second.
     pub fn primary(ordinal: usize) -> Result<Self> {
         let device = device(ordinal)?;
         // SAFETY: the device is valid.
         unsafe { written(|context| call!(cuDevicePrimaryCtxRetain(context, device))) }.map(Self)
     }
 
+    /// # Safety
+    /// The context must outlive every use of the result.
+    pub unsafe fn borrowed(raw: sys::CUcontext) -> Result<Self> {
+        device_count()?;
+        if raw.is_null() { Err(Error::bad_call("the context is null")) } else { Ok(Self(raw)) }
+    }
+
+    pub fn ordinal(self) -> Result<usize> {
+        // SAFETY: the context is current. A device's handle is its ordinal.
+        self.enter(|| unsafe { written(|to| call!(cuCtxGetDevice(to))) }).map(|gpu| gpu as usize)
+    }
+
     /// Makes it current for `work`, and then restores whichever context the thread had.
     pub(super) fn enter<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        // SAFETY: the context is never released.
+        check_alive()?;
+        // SAFETY: the context is live.
         unsafe { call!(cuCtxPushCurrent_v2(self.0)) }?;
         let result = work();
         // SAFETY: it pops what was pushed above.
@@ -146,6 +160,11 @@ impl<T: Copy> Owned<T> {
         // SAFETY: the caller's promise.
         let raw = context.enter(|| unsafe { written(create) })?;
         Ok(Self { raw, context, destroy })
+    }
+
+    /// An object that its owner destroys.
+    pub fn borrowed(context: Context, raw: T) -> Self {
+        Self { raw, context, destroy: |_| sys::CUresult::CUDA_SUCCESS }
     }
 }
 

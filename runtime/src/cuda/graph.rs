@@ -1,92 +1,93 @@
-//! Building a CUDA graph, node by node.
+//! Building a CUDA graph node by node, and updating it once it is instantiated.
 
-use std::ffi::c_void;
-use std::ptr::{self, null, null_mut};
+use std::ptr::{self, null};
 
 use cudarc::driver::sys;
 
 use super::context::Owned;
-use super::{Context, Kernel, Result, call, written};
-use crate::format::Launch;
+use super::{Context, Operation, Queue, Result, call, written};
+use crate::format::Edge;
 
-/// A copy node's row must stay under the driver's largest pitch, which is 2 GiB less a byte.
-const MAX_COPY_BYTES: u64 = 1 << 30;
+pub struct Graph {
+    pub(super) handle: Owned<sys::CUgraph>,
+    /// The driver's nodes for each operation. A large copy takes several.
+    steps: Vec<Vec<Node>>,
+}
 
-pub struct Graph(Owned<sys::CUgraph>);
+struct Node {
+    raw: sys::CUgraphNode,
+    is_enabled: bool,
+}
+
+// SAFETY: a node belongs to its graph, and to no thread.
+unsafe impl Send for Node {}
 
 /// A graph that is ready to launch.
-pub struct Executable(pub(super) Owned<sys::CUgraphExec>);
-
-/// One piece of work in a [`Graph`]. A large copy takes several of the driver's nodes.
-pub struct Step(Vec<sys::CUgraphNode>);
-
-pub enum Parameter {
-    Pointer(u64),
-    TensorMap(Box<sys::CUtensorMap>),
+pub struct Executable {
+    handle: Owned<sys::CUgraphExec>,
+    /// Updates name its nodes.
+    source: Graph,
 }
 
 impl Graph {
     pub fn new(context: Context) -> Result<Self> {
         // SAFETY: the two functions are a pair.
-        unsafe { Owned::new(context, |to| call!(cuGraphCreate(to, 0)), sys::cuGraphDestroy) }
-            .map(Self)
+        let handle =
+            unsafe { Owned::new(context, |to| call!(cuGraphCreate(to, 0)), sys::cuGraphDestroy) }?;
+        Ok(Self { handle, steps: Vec::new() })
     }
 
-    /// A cluster needs no attribute here, since the kernel declares its own.
-    pub fn add_kernel(
-        &mut self,
-        kernel: &Kernel,
-        launch: &Launch,
-        parameters: &[Parameter],
-    ) -> Result<Step> {
-        let values = parameters.iter().map(|parameter| match parameter {
-            Parameter::Pointer(address) => ptr::from_ref(address).cast_mut().cast(),
-            Parameter::TensorMap(map) => ptr::from_ref(&**map).cast_mut().cast(),
-        });
-        let mut values: Vec<*mut c_void> = values.collect();
-        let description = sys::CUDA_KERNEL_NODE_PARAMS {
-            func: kernel.function,
-            gridDimX: launch.grid[0],
-            gridDimY: launch.grid[1],
-            gridDimZ: launch.grid[2],
-            blockDimX: launch.block[0],
-            blockDimY: launch.block[1],
-            blockDimZ: launch.block[2],
-            sharedMemBytes: launch.dynamic_shared_bytes,
-            kernelParams: if values.is_empty() { null_mut() } else { values.as_mut_ptr() },
-            extra: null_mut(),
-            kern: null_mut(),
-            ctx: null_mut(),
-        };
-        // SAFETY: the plan lists the parameters that the kernel takes, and the driver copies them.
-        let node = self.0.context.enter(|| unsafe {
-            written(|to| call!(cuGraphAddKernelNode_v2(to, self.0.raw, null(), 0, &description)))
+    /// Edges count operations in the order of their adding.
+    pub fn add(&mut self, operation: &mut Operation, after: &[Edge]) -> Result {
+        let nodes = self.handle.context.enter(|| {
+            let nodes = self.add_nodes(operation)?;
+            for edge in after {
+                for (from, to) in self.steps[edge.node]
+                    .iter()
+                    .flat_map(|from| nodes.iter().map(move |to| (from, to)))
+                {
+                    self.add_edge(from.raw, *to, edge.programmatic)?;
+                }
+            }
+            Ok(nodes)
         })?;
-        Ok(Step(vec![node]))
+        self.steps.push(nodes.into_iter().map(|raw| Node { raw, is_enabled: true }).collect());
+        Ok(())
     }
 
-    pub fn add_copy(&mut self, from: u64, to: u64, bytes: u64) -> Result<Step> {
-        let (graph, context) = (self.0.raw, self.0.context);
-        let add_piece = |start: u64| {
-            let piece = row_copy(from + start, to + start, MAX_COPY_BYTES.min(bytes - start));
-            // SAFETY: the graph is live, and the validator has checked both ranges.
-            unsafe {
-                written(|to| call!(cuGraphAddMemcpyNode(to, graph, null(), 0, &piece, context.0)))
+    fn add_nodes(&self, operation: &mut Operation) -> Result<Vec<sys::CUgraphNode>> {
+        let (graph, context) = (self.handle.raw, self.handle.context.0);
+        // SAFETY: the graph is live, and the driver copies each description. The plan lists the
+        // parameters that a kernel takes, and the validator has checked a copy's ranges.
+        let node = unsafe {
+            match operation {
+                Operation::Kernel(kernel) => written(|to| {
+                    call!(cuGraphAddKernelNode_v2(to, graph, null(), 0, kernel.describe()))
+                }),
+                // Later nodes may be ordered through an empty copy.
+                Operation::Copy(transfer) if transfer.bytes == 0 => {
+                    written(|to| call!(cuGraphAddEmptyNode(to, graph, null(), 0)))
+                }
+                Operation::Copy(transfer) => {
+                    let add = |piece| {
+                        written(|to| {
+                            call!(cuGraphAddMemcpyNode(to, graph, null(), 0, &piece, context))
+                        })
+                    };
+                    return transfer.pieces().map(add).collect();
+                }
+                Operation::Wait(event) => {
+                    written(|to| call!(cuGraphAddEventWaitNode(to, graph, null(), 0, event.raw())))
+                }
+                Operation::Record(event) => written(|to| {
+                    call!(cuGraphAddEventRecordNode(to, graph, null(), 0, event.raw()))
+                }),
             }
         };
-        let nodes = context.enter(|| {
-            if bytes > 0 {
-                return (0..bytes).step_by(MAX_COPY_BYTES as usize).map(add_piece).collect();
-            }
-            // The driver refuses an empty copy, and later nodes may be ordered through this one.
-            // SAFETY: the graph is live.
-            Ok(vec![unsafe { written(|to| call!(cuGraphAddEmptyNode(to, graph, null(), 0))) }?])
-        });
-        nodes.map(Step)
+        Ok(vec![node?])
     }
 
-    /// Both steps must be this graph's.
-    pub fn add_edge(&mut self, earlier: &Step, later: &Step, programmatic: bool) -> Result {
+    fn add_edge(&self, from: sys::CUgraphNode, to: sys::CUgraphNode, programmatic: bool) -> Result {
         let early_start = sys::CUgraphEdgeData {
             from_port: sys::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC as u8,
             to_port: 0,
@@ -94,52 +95,66 @@ impl Graph {
             reserved: [0; 5],
         };
         let data = if programmatic { ptr::from_ref(&early_start) } else { null() };
-        let mut pairs = earlier.0.iter().flat_map(|from| later.0.iter().map(move |to| (from, to)));
-        self.0.context.enter(|| {
-            pairs.try_for_each(|(from, to)| {
-                // SAFETY: each array has the one element that the driver is told of.
-                unsafe { call!(cuGraphAddDependencies_v2(self.0.raw, from, to, data, 1)) }
-            })
-        })
+        // SAFETY: both nodes are this graph's, and each array has the one element that is claimed.
+        unsafe { call!(cuGraphAddDependencies_v2(self.handle.raw, &from, &to, data, 1)) }
     }
 
-    pub fn instantiate(self) -> Result<Executable> {
-        // SAFETY: the two functions are a pair, and the result does not refer to this graph.
-        let executable = unsafe {
-            let create = |to| call!(cuGraphInstantiateWithFlags(to, self.0.raw, 0));
-            Owned::new(self.0.context, create, sys::cuGraphExecDestroy)
-        };
-        executable.map(Executable)
+    pub fn instantiate(self, for_device_launch: bool) -> Result<Executable> {
+        let flag = sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH;
+        let flags = if for_device_launch { flag as u64 } else { 0 };
+        // SAFETY: the two functions are a pair.
+        let handle = unsafe {
+            let create = |to| call!(cuGraphInstantiateWithFlags(to, self.handle.raw, flags));
+            Owned::new(self.handle.context, create, sys::cuGraphExecDestroy)
+        }?;
+        Ok(Executable { handle, source: self })
     }
 }
 
-fn row_copy(from: u64, to: u64, bytes: u64) -> sys::CUDA_MEMCPY3D {
-    let (device, bytes) = (sys::CUmemorytype::CU_MEMORYTYPE_DEVICE, bytes as usize);
-    sys::CUDA_MEMCPY3D {
-        srcXInBytes: 0,
-        srcY: 0,
-        srcZ: 0,
-        srcLOD: 0,
-        srcMemoryType: device,
-        srcHost: null(),
-        srcDevice: from,
-        srcArray: null_mut(),
-        reserved0: null_mut(),
-        srcPitch: bytes,
-        srcHeight: 1,
-        dstXInBytes: 0,
-        dstY: 0,
-        dstZ: 0,
-        dstLOD: 0,
-        dstMemoryType: device,
-        dstHost: null_mut(),
-        dstDevice: to,
-        dstArray: null_mut(),
-        reserved1: null_mut(),
-        dstPitch: bytes,
-        dstHeight: 1,
-        WidthInBytes: bytes,
-        Height: 1,
-        Depth: 1,
+impl Executable {
+    pub fn raw(&self) -> sys::CUgraphExec {
+        self.handle.raw
+    }
+
+    /// Gives an operation new addresses, from the next launch on. A copy may also shrink, and grow
+    /// back to its first length, which must not have been zero.
+    pub fn update(&mut self, step: usize, operation: &mut Operation) -> Result {
+        let (graph, context) = (self.handle.raw, self.handle.context);
+        let nodes = &mut self.source.steps[step];
+        context.enter(|| match operation {
+            // SAFETY: the node is this kernel's, and the driver copies the description.
+            Operation::Kernel(kernel) => unsafe {
+                call!(cuGraphExecKernelNodeSetParams_v2(graph, nodes[0].raw, kernel.describe()))
+            },
+            Operation::Copy(transfer) => {
+                let mut pieces = transfer.pieces();
+                nodes.iter_mut().try_for_each(|node| {
+                    let piece = pieces.next();
+                    if node.is_enabled != piece.is_some() {
+                        // SAFETY: the node is one of this graph's copies.
+                        unsafe {
+                            call!(cuGraphNodeSetEnabled(graph, node.raw, piece.is_some().into()))
+                        }?;
+                        node.is_enabled = piece.is_some();
+                    }
+                    // SAFETY: as above, and the session has checked the new ranges.
+                    piece.map_or(Ok(()), |piece| unsafe {
+                        call!(cuGraphExecMemcpyNodeSetParams(graph, node.raw, &piece, context.0))
+                    })
+                })
+            }
+            Operation::Wait(_) | Operation::Record(_) => Ok(()),
+        })
+    }
+
+    /// Moves it to the GPU, which its first launch would otherwise do.
+    pub fn upload(&self, queue: Queue) -> Result {
+        // SAFETY: both are live.
+        unsafe { call!(cuGraphUpload(self.handle.raw, queue.0)) }
+    }
+
+    pub fn launch(&self, queue: Queue) -> Result {
+        // SAFETY: both are live. The session keeps the graph's memory and kernels until it is idle.
+        unsafe { call!(cuGraphLaunch(self.handle.raw, queue.0)) }
     }
 }

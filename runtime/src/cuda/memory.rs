@@ -6,7 +6,7 @@ use std::slice;
 use cudarc::driver::sys;
 
 use super::context::Owned;
-use super::{Context, Result, Stream, call, written};
+use super::{Context, Result, Stream, call, check_alive, written};
 use crate::Error;
 
 /// Device memory, aligned to 256 bytes. Even an empty buffer has an address.
@@ -29,11 +29,24 @@ impl Buffer {
 
     pub fn holding(context: Context, contents: &[u8]) -> Result<Self> {
         let buffer = Self::new(context, contents.len())?;
-        let stream = Stream::new(context)?;
+        buffer.write(contents).map(|()| buffer)
+    }
+
+    /// # Safety
+    /// The memory must stay allocated while it is used through the result.
+    pub unsafe fn borrowed(context: Context, address: u64, bytes: usize) -> Self {
+        Self { memory: Owned::borrowed(context, address), bytes }
+    }
+
+    pub fn context(&self) -> Context {
+        self.memory.context
+    }
+
+    pub fn write(&self, contents: &[u8]) -> Result {
+        let stream = Stream::new(self.context())?;
         // SAFETY: the contents outlive the stream, which waits as it is dropped.
-        unsafe { buffer.start_upload(&stream, contents) }?;
-        stream.wait()?;
-        Ok(buffer)
+        unsafe { self.start_upload(&stream, contents) }?;
+        stream.wait()
     }
 
     pub fn address(&self) -> u64 {
@@ -43,7 +56,7 @@ impl Buffer {
     pub fn fill(&self, stream: &Stream, byte: u8) -> Result {
         let (to, bytes) = (self.address(), self.bytes.max(1));
         // SAFETY: that is the allocation's size.
-        stream.with(|stream| unsafe { call!(cuMemsetD8Async(to, byte, bytes, stream)) })
+        stream.with(|stream| unsafe { call!(cuMemsetD8Async(to, byte, bytes, stream.0)) })
     }
 
     pub fn read(&self, stream: &Stream, bytes: usize) -> Result<Vec<u8>> {
@@ -63,7 +76,7 @@ impl Buffer {
             return Ok(());
         }
         // SAFETY: the size was checked, and the rest is the caller's promise.
-        stream.with(|stream| unsafe { call!(cuMemcpyHtoDAsync_v2(to, from, bytes, stream)) })
+        stream.with(|stream| unsafe { call!(cuMemcpyHtoDAsync_v2(to, from, bytes, stream.0)) })
     }
 
     /// # Safety
@@ -75,7 +88,7 @@ impl Buffer {
         }
         let from = self.address();
         // SAFETY: the size was checked, and the rest is the caller's promise.
-        stream.with(|stream| unsafe { call!(cuMemcpyDtoHAsync_v2(to, from, bytes, stream)) })
+        stream.with(|stream| unsafe { call!(cuMemcpyDtoHAsync_v2(to, from, bytes, stream.0)) })
     }
 }
 
@@ -109,22 +122,28 @@ impl Staged {
         Ok(Self { device, host: pinned(context, bytes, 0)?, busy_at: None })
     }
 
-    /// Takes a copy of `contents`, and starts moving it to the device.
-    pub fn upload(&mut self, stream: &Stream, contents: &[u8]) -> Result {
-        assert!(contents.len() <= self.device.bytes);
-        self.settle(stream)?;
+    pub fn host_address(&self) -> u64 {
+        self.host.raw as u64
+    }
+
+    /// Notes that work which uses the host's twin is about to join the stream.
+    pub fn mark_busy(&mut self, stream: &Stream) {
         self.busy_at = Some(stream.waits.get());
-        // SAFETY: the size was checked and no transfer is going on. `busy_at` guards the next use.
+    }
+
+    /// Starts moving the first `bytes` to the device.
+    pub fn upload(&mut self, stream: &Stream, bytes: usize) -> Result {
+        assert!(bytes <= self.device.bytes);
+        self.mark_busy(stream);
+        // SAFETY: the size was checked, and `busy_at` guards the next use.
         unsafe {
-            let host = slice::from_raw_parts_mut(self.host.raw.cast(), contents.len());
-            host.copy_from_slice(contents);
-            self.device.start_upload(stream, host)
+            self.device.start_upload(stream, slice::from_raw_parts(self.host.raw.cast(), bytes))
         }
     }
 
     /// Starts moving the first `bytes` to the host.
     pub fn download(&mut self, stream: &Stream, bytes: usize) -> Result {
-        self.busy_at = Some(stream.waits.get());
+        self.mark_busy(stream);
         // SAFETY: the twins have one size, and `busy_at` guards the next use.
         unsafe { self.device.start_download(stream, self.host.raw, bytes) }
     }
@@ -136,8 +155,14 @@ impl Staged {
         Ok(unsafe { slice::from_raw_parts(self.host.raw.cast(), self.device.bytes) })
     }
 
+    pub fn host_mut(&mut self, stream: &Stream) -> Result<&mut [u8]> {
+        self.settle(stream)?;
+        // SAFETY: as for `host`.
+        Ok(unsafe { slice::from_raw_parts_mut(self.host.raw.cast(), self.device.bytes) })
+    }
+
     fn settle(&self, stream: &Stream) -> Result {
-        if self.busy_at == Some(stream.waits.get()) { stream.wait() } else { Ok(()) }
+        if self.busy_at == Some(stream.waits.get()) { stream.wait() } else { check_alive() }
     }
 }
 

@@ -5,23 +5,30 @@
 //! Kernels and addresses come from a validated plan, which is trusted as a program is.
 
 mod context;
+mod event;
+mod foreign;
 mod graph;
 mod memory;
 mod module;
+mod operation;
 mod stream;
 mod tensor_map;
 
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
 use std::ptr;
+use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUresult};
 
 use crate::{Error, ErrorKind};
 pub use context::{Context, Properties, device_count, driver_version};
-pub use graph::{Executable, Graph, Parameter};
+pub use event::Event;
+pub use foreign::{ForeignStream, check_device_range};
+pub use graph::{Executable, Graph};
 pub use memory::{Buffer, Staged, StatusWord};
 pub use module::Kernel;
+pub use operation::{KernelCall, Operation, Parameter, Place, Queue, Transfer};
 pub use stream::Stream;
 pub use tensor_map::encode_tensor_map;
 
@@ -46,6 +53,13 @@ unsafe fn written<T>(fill: impl FnOnce(*mut T) -> Result) -> Result<T> {
     Ok(unsafe { value.assume_init() })
 }
 
+/// The first fault of a kernel's, after which CUDA does no more work in this process.
+static FATAL: OnceLock<Error> = OnceLock::new();
+
+pub fn check_alive() -> Result {
+    FATAL.get().cloned().map_or(Ok(()), Err)
+}
+
 fn check(function: &str, status: CUresult) -> Result {
     use CUresult as Status;
     let (kind, advice) = match status {
@@ -61,8 +75,13 @@ fn check(function: &str, status: CUresult) -> Result {
         Status::CUDA_ERROR_ILLEGAL_ADDRESS
         | Status::CUDA_ERROR_MISALIGNED_ADDRESS
         | Status::CUDA_ERROR_ILLEGAL_INSTRUCTION
+        | Status::CUDA_ERROR_INVALID_ADDRESS_SPACE
+        | Status::CUDA_ERROR_INVALID_PC
+        | Status::CUDA_ERROR_HARDWARE_STACK_ERROR
+        | Status::CUDA_ERROR_ASSERT
+        | Status::CUDA_ERROR_LAUNCH_TIMEOUT
         | Status::CUDA_ERROR_LAUNCH_FAILED => (
-            ErrorKind::Cuda,
+            ErrorKind::Fatal,
             "; a kernel has faulted, and this process cannot use the GPU again until it restarts",
         ),
         _ => (ErrorKind::Cuda, ""),
@@ -74,5 +93,10 @@ fn check(function: &str, status: CUresult) -> Result {
         if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
     };
     let description = description.to_string_lossy();
-    Err(Error::new(kind, format!("{function}: {description} (error {}){advice}", status as u32)))
+    let error =
+        Error::new(kind, format!("{function}: {description} (error {}){advice}", status as u32));
+    if kind == ErrorKind::Fatal {
+        FATAL.get_or_init(|| error.clone());
+    }
+    Err(error)
 }

@@ -6,13 +6,24 @@ use std::time::Duration;
 use cudarc::driver::sys;
 
 use super::context::Owned;
-use super::{Context, Executable, Result, call, written};
+use super::{Context, Event, Queue, Result, call};
 
 /// A queue of work. Dropping it waits for that work, so drop it before the memory that it uses.
 pub struct Stream {
-    pub(super) handle: Owned<sys::CUstream>,
+    handle: Owned<sys::CUstream>,
     /// How often it has been seen to be idle.
     pub(super) waits: Cell<u64>,
+    last_work: Cell<LastWork>,
+    /// Orders its work with that which went to other streams.
+    handover: Event,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LastWork {
+    Ended,
+    Here,
+    /// On another stream, with the handover recorded after it.
+    Elsewhere,
 }
 
 impl Stream {
@@ -23,53 +34,57 @@ impl Stream {
         let handle = unsafe {
             Owned::new(context, |to| call!(cuStreamCreate(to, flags)), sys::cuStreamDestroy_v2)
         }?;
-        Ok(Self { handle, waits: Cell::new(0) })
+        let (waits, last_work) = (Cell::new(0), Cell::new(LastWork::Ended));
+        Ok(Self { handle, waits, last_work, handover: Event::new(context)? })
     }
 
-    pub(super) fn with<T>(&self, work: impl FnOnce(sys::CUstream) -> Result<T>) -> Result<T> {
-        self.handle.context.enter(|| work(self.handle.raw))
+    pub fn with<T>(&self, work: impl FnOnce(Queue) -> Result<T>) -> Result<T> {
+        let own = Queue(self.handle.raw);
+        self.handle.context.enter(|| {
+            if self.last_work.get() == LastWork::Elsewhere {
+                own.wait_for(&self.handover)?;
+            }
+            self.last_work.set(LastWork::Here);
+            work(own)
+        })
+    }
+
+    /// Puts work on another stream, after all that is on this one and before all that follows.
+    pub fn divert(&self, other: Queue, work: impl FnOnce(Queue) -> Result) -> Result {
+        self.handle.context.enter(|| {
+            if self.last_work.get() == LastWork::Here {
+                Queue(self.handle.raw).record(&self.handover)?;
+            }
+            if self.last_work.get() != LastWork::Ended {
+                other.wait_for(&self.handover)?;
+            }
+            // Even work that failed may have begun.
+            let outcome = work(other);
+            other.record(&self.handover)?;
+            self.last_work.set(LastWork::Elsewhere);
+            outcome
+        })
     }
 
     pub fn wait(&self) -> Result {
         // SAFETY: the stream is live.
-        self.with(|stream| unsafe { call!(cuStreamSynchronize(stream)) })?;
+        self.with(|queue| unsafe { call!(cuStreamSynchronize(queue.0)) })?;
         self.waits.set(self.waits.get() + 1);
+        self.last_work.set(LastWork::Ended);
         Ok(())
     }
 
-    /// Moves a graph to the GPU, which its first launch would otherwise do.
-    pub fn prepare(&self, graph: &Executable) -> Result {
-        // SAFETY: both are live.
-        self.with(|stream| unsafe { call!(cuGraphUpload(graph.0.raw, stream)) })
-    }
-
-    pub fn launch(&self, graph: &Executable) -> Result {
-        // SAFETY: both are live. The session keeps the graph's memory and kernels until it is idle.
-        self.with(|stream| unsafe { call!(cuGraphLaunch(graph.0.raw, stream)) })
-    }
-
     /// The GPU's time for the work that `enqueue` adds.
-    pub fn time(&self, enqueue: impl FnOnce() -> Result) -> Result<Duration> {
-        // SAFETY: the two functions are a pair. With no flags, an event keeps time.
-        let event = || unsafe {
-            Owned::new(
-                self.handle.context,
-                |to| call!(cuEventCreate(to, 0)),
-                sys::cuEventDestroy_v2,
-            )
-        };
-        let (start, end) = (event()?, event()?);
-        // SAFETY: the event and the stream are live.
-        let record = |event| self.with(|stream| unsafe { call!(cuEventRecord(event, stream)) });
-        record(start.raw)?;
-        enqueue()?;
-        record(end.raw)?;
-        self.wait()?;
-        // SAFETY: both events are live, and complete.
-        let milliseconds = self.with(|_| unsafe {
-            written(|to| call!(cuEventElapsedTime_v2(to, start.raw, end.raw)))
+    pub fn time(&self, enqueue: impl FnOnce(Queue) -> Result) -> Result<Duration> {
+        let context = self.handle.context;
+        let (start, end) = (Event::with_clock(context)?, Event::with_clock(context)?);
+        self.with(|queue| {
+            queue.record(&start)?;
+            enqueue(queue)?;
+            queue.record(&end)
         })?;
-        Ok(Duration::from_secs_f64(f64::from(milliseconds).max(0.0) / 1e3))
+        self.wait()?;
+        end.since(&start)
     }
 }
 

@@ -26,13 +26,13 @@ pub fn encode_tensor_map(context: Context, recipe: &TensorMap, base: u64) -> Res
     let promotion = sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_NONE;
     let zeros = sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
 
-    let mut map = Box::new(sys::CUtensorMap { opaque: [0; 16] });
+    let mut map = sys::CUtensorMap { opaque: [0; 16] };
     context
         .enter(|| match &recipe.mode {
             // SAFETY: the map is aligned, and every array has the largest rank's length.
             TensorMapMode::Tiled { tile } => unsafe {
                 call!(cuTensorMapEncodeTiled(
-                    &mut *map,
+                    &mut map,
                     data_type,
                     rank,
                     base,
@@ -52,7 +52,7 @@ pub fn encode_tensor_map(context: Context, recipe: &TensorMap, base: u64) -> Res
                 // SAFETY: as above.
                 unsafe {
                     call!(cuTensorMapEncodeIm2col(
-                        &mut *map,
+                        &mut map,
                         data_type,
                         rank,
                         base,
@@ -72,7 +72,7 @@ pub fn encode_tensor_map(context: Context, recipe: &TensorMap, base: u64) -> Res
             }
         })
         .map_err(|error| error.within(&format!("{recipe:?}")))?;
-    Ok(Parameter::TensorMap(map))
+    Ok(Parameter(map))
 }
 
 fn padded<T: Copy + Default>(values: &[T]) -> [T; MAX_RANK] {

@@ -32,7 +32,21 @@ pub struct Variant {
     pub graph: NodeGraph,
 }
 
-/// An input or output: dense, row-major, and in an allocation of its own, aligned to 256 bytes.
+impl Variant {
+    /// The space must be one of its inputs or outputs.
+    pub fn port(&self, space: Space) -> &Port {
+        match space {
+            Space::Input(index) => &self.inputs[index],
+            Space::Output(index) => &self.outputs[index],
+            _ => unreachable!("{space:?} is no input or output"),
+        }
+    }
+}
+
+/// All that a kernel may assume of an input's or an output's address, since a caller can choose it.
+pub const PORT_ALIGNMENT: u64 = 16;
+
+/// An input or output: dense and row-major. An output shares memory with no other port.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Port {
     pub name: String,

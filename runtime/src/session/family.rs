@@ -1,30 +1,29 @@
-//! Matching a caller's inputs to a member of the plan's shape family.
+//! Matching a caller's inputs to a member of the plan's shape family. Success allocates nothing.
 
 use std::fmt;
 
 use graphshot_ir::{DType, TensorType};
 
-use super::bad_call;
 use crate::Error;
-use crate::format::Variant;
+use crate::format::{Port, Variant};
 
 /// What the caller has said of an input's size.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Given {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Size<'a> {
     Elements(usize),
-    Shape(Vec<usize>),
+    Shape(&'a [usize]),
 }
 
-impl Given {
-    fn fits(&self, ty: &TensorType) -> bool {
+impl Size<'_> {
+    fn fits(self, ty: &TensorType) -> bool {
         match self {
-            Self::Elements(count) => *count == ty.elements(),
-            Self::Shape(shape) => *shape == ty.shape,
+            Self::Elements(count) => count == ty.elements(),
+            Self::Shape(shape) => shape == ty.shape,
         }
     }
 }
 
-impl fmt::Display for Given {
+impl fmt::Display for Size<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Elements(count) => write!(f, "{count} elements"),
@@ -33,48 +32,87 @@ impl fmt::Display for Given {
     }
 }
 
+/// A remembered [`Size`].
+#[derive(Clone, Copy)]
+pub enum Given {
+    Nothing,
+    Elements(usize),
+    Shape { extents: [usize; TensorType::MAX_RANK], rank: usize },
+}
+
+impl Given {
+    /// The size must fit some tensor type.
+    pub fn of(size: Size) -> Self {
+        match size {
+            Size::Elements(count) => Self::Elements(count),
+            Size::Shape(shape) => {
+                let mut extents = [0; TensorType::MAX_RANK];
+                extents[..shape.len()].copy_from_slice(shape);
+                Self::Shape { extents, rank: shape.len() }
+            }
+        }
+    }
+
+    pub fn size(&self) -> Option<Size<'_>> {
+        match self {
+            Self::Nothing => None,
+            Self::Elements(count) => Some(Size::Elements(*count)),
+            Self::Shape { extents, rank } => Some(Size::Shape(&extents[..*rank])),
+        }
+    }
+}
+
+pub fn alternatives<'a>(types: impl Iterator<Item = &'a TensorType>) -> String {
+    let mut types: Vec<_> = types.map(TensorType::to_string).collect();
+    types.dedup();
+    types.join(" or ")
+}
+
 /// Checks that some member takes such an input.
 pub fn check_input<'a>(
-    family: impl Iterator<Item = &'a Variant> + Clone,
+    mut family: impl Iterator<Item = &'a Variant> + Clone,
     index: usize,
     dtype: DType,
-    given: &Given,
+    size: Size,
 ) -> Result<(), Error> {
-    let ports = family.map(|variant| &variant.inputs[index]);
-    if ports.clone().any(|port| port.ty.dtype == dtype && given.fits(&port.ty)) {
+    let types = family.clone().map(|variant| &variant.inputs[index].ty);
+    if types.clone().any(|ty| ty.dtype == dtype && size.fits(ty)) {
         return Ok(());
     }
-    let ports: Vec<_> = ports.collect();
-    let mut types: Vec<_> = ports.iter().map(|port| port.ty.to_string()).collect();
-    types.dedup();
-    let (name, types) = (&ports[0].name, types.join(" or "));
-    Err(bad_call(format!("the input `{name}` must be {types}, but it is {dtype} with {given}")))
+    let name = family.next().map_or("", |variant| &variant.inputs[index].name);
+    let types = alternatives(types);
+    Err(Error::bad_call(format!(
+        "the input `{name}` must be {types}, but it is {dtype} with {size}"
+    )))
 }
 
 /// The member that all the inputs fit.
 pub fn choose<'a>(
-    family: impl Iterator<Item = &'a Variant>,
-    given: &[Option<Given>],
+    family: impl Iterator<Item = &'a Variant> + Clone,
+    given: &[Given],
 ) -> Result<usize, Error> {
-    let family: Vec<_> = family.map(|variant| &variant.inputs).collect();
-    let given = given.iter().zip(family[0]).map(|(given, port)| {
-        given.as_ref().ok_or_else(|| bad_call(format!("the input `{}` is not set", port.name)))
-    });
-    let given: Vec<_> = given.collect::<Result<_, _>>()?;
+    let family = family.map(|variant| &variant.inputs);
+    let mut ports = given.iter().zip(family.clone().flatten());
+    if let Some((_, Port { name, .. })) = ports.find(|(given, _)| given.size().is_none()) {
+        return Err(Error::bad_call(format!("the input `{name}` is not set")));
+    }
 
-    let fits = |&member: &usize| given.iter().zip(family[member]).all(|(g, p)| g.fits(&p.ty));
-    let fitting: Vec<_> = (0..family.len()).filter(fits).collect();
-    let problem = match fitting[..] {
-        [first, ..] if fitting.iter().all(|&other| family[other] == family[first]) => {
-            return Ok(first);
-        }
-        [] => "together, the inputs fit none of the plan's shapes",
-        _ => "the inputs fit several of the plan's shapes, so give theirs with `set_tensor`",
+    let fits =
+        |(given, port): (&Given, &Port)| given.size().is_some_and(|size| size.fits(&port.ty));
+    let mut fitting =
+        family.clone().enumerate().filter(|(_, ports)| given.iter().zip(*ports).all(fits));
+    let problem = match fitting.next() {
+        Some((member, first)) if fitting.all(|(_, other)| other == first) => return Ok(member),
+        Some(_) => "the inputs fit several of the plan's shapes, so give theirs with `set_tensor`",
+        None => "together, the inputs fit none of the plan's shapes",
     };
-    let members = family.iter().map(|ports| {
+    let members = family.map(|ports| {
         let ports: Vec<_> =
             ports.iter().map(|port| format!("{}: {}", port.name, port.ty)).collect();
         format!("({})", ports.join(", "))
     });
-    Err(bad_call(format!("{problem}. It takes {}", members.collect::<Vec<_>>().join(" or "))))
+    Err(Error::bad_call(format!(
+        "{problem}. It takes {}",
+        members.collect::<Vec<_>>().join(" or ")
+    )))
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use graphshot_ir::Tensor;
 
-use super::{Session, bad_call, to_tensor};
+use super::{Replay, Session};
 use crate::Error;
-use crate::cuda::Executable;
+use crate::cuda::Stream;
 
 /// As any float it is NaN, and as a signed integer it is -1.
 const POISON: u8 = 0xff;
@@ -17,14 +17,14 @@ impl Session {
     pub fn call(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>, Error> {
         self.set_all(inputs)?;
         self.run()?;
-        (0..self.memory.outputs.len()).map(|index| self.result(index).map(to_tensor)).collect()
+        (0..self.memory.outputs().len()).map(|index| self.output_tensor_at(index)).collect()
     }
 
     /// Sets every input, in the plan's order, and waits until they are on the GPU.
     pub fn set_all(&mut self, inputs: &[Tensor]) -> Result<(), Error> {
         let (expected, found) = (self.given.len(), inputs.len());
         if expected != found {
-            return Err(bad_call(format!("the plan takes {expected} inputs, not {found}")));
+            return Err(Error::bad_call(format!("the plan takes {expected} inputs, not {found}")));
         }
         for (index, tensor) in inputs.iter().enumerate() {
             self.set_tensor_at(index, tensor)?;
@@ -40,10 +40,10 @@ impl Session {
 
     /// Overwrites the arena and the outputs, so that a stale or missing value shows in the next run.
     pub fn poison(&mut self) -> Result<(), Error> {
-        let outputs = self.memory.outputs.iter().map(|output| &output.device);
-        outputs
-            .chain(self.memory.arena.buffers())
-            .try_for_each(|buffer| buffer.fill(&self.stream, POISON))
+        for output in self.memory.outputs() {
+            output.own.device.fill(&self.stream, POISON)?;
+        }
+        self.memory.arena.buffers().try_for_each(|buffer| buffer.fill(&self.stream, POISON))
     }
 
     /// The arena, as the last run left it.
@@ -54,14 +54,15 @@ impl Session {
 
     /// Launches the graph and waits for it. The outputs stay on the GPU.
     pub fn replay(&mut self) -> Result<(), Error> {
-        let member = self.launch()?;
+        let member = self.start(None)?;
+        self.launched = None;
         self.check_status(member)
     }
 
     /// Brings the outputs of the last [`replay`](Self::replay) to the host.
     pub fn download(&mut self) -> Result<(), Error> {
         let member = self.member()?;
-        self.start_downloads(member)?;
+        self.start_downloads()?;
         self.stream.wait()?;
         self.finished = Some(member);
         Ok(())
@@ -69,8 +70,8 @@ impl Session {
 
     /// The GPU's time for `replays` back-to-back replays in all, by device events.
     pub fn time_replays(&mut self, replays: u32) -> Result<Duration, Error> {
-        let member = self.member()?;
-        let time = self.time(self.graphs[member].as_ref(), replays)?;
+        let member = self.get_ready()?;
+        let time = time(&self.stream, &mut self.replays[member], replays)?;
         self.check_status(member).map(|()| time)
     }
 
@@ -80,11 +81,11 @@ impl Session {
     /// The step from one figure to the next is what a node adds. Events between the kernels would
     /// instead stop them from overlapping, and so time another graph than the one that runs.
     pub fn time_prefixes(&mut self, rounds: u32, replays: u32) -> Result<Vec<f64>, Error> {
-        let member = self.member()?;
+        let member = self.get_ready()?;
         let variant = self.engine.member(member);
         let times = (1..=variant.graph.nodes.len()).map(|count| {
-            let graph = self.build(variant, count)?;
-            let rounds = (0..rounds.max(1)).map(|_| self.time(graph.as_ref(), replays));
+            let mut prefix = self.build(member, count)?;
+            let rounds = (0..rounds.max(1)).map(|_| time(&self.stream, &mut prefix, replays));
             let mut times: Vec<_> = rounds.collect::<Result<_, _>>()?;
             times.sort();
             Ok(times[times.len() / 2].as_secs_f64() * 1e6 / f64::from(replays.max(1)))
@@ -92,11 +93,10 @@ impl Session {
         let times = times.collect::<Result<_, Error>>()?;
         self.check_status(member).map(|()| times)
     }
+}
 
-    fn time(&self, graph: Option<&Executable>, replays: u32) -> Result<Duration, Error> {
-        let Some(graph) = graph else { return Ok(Duration::ZERO) };
-        // One replay goes first, so that the clock starts on a GPU that is already busy.
-        self.stream.launch(graph)?;
-        self.stream.time(|| (0..replays).try_for_each(|_| self.stream.launch(graph)))
-    }
+fn time(stream: &Stream, replay: &mut Replay, count: u32) -> Result<Duration, Error> {
+    // One replay goes first, so that the clock starts on a GPU that is already busy.
+    stream.with(|queue| replay.launch(queue))?;
+    stream.time(|queue| (0..count).try_for_each(|_| replay.launch(queue)))
 }

@@ -1,82 +1,184 @@
-//! A session's memory, and the graphs over it.
+//! A session's memory, and what its inputs and outputs are bound to.
 
 use super::arena::Arena;
-use crate::cuda::{Executable, Graph, Parameter, Staged, StatusWord, encode_tensor_map};
-use crate::format::{Address, Argument, Node, Port, Space, Variant, Work};
-use crate::{Engine, Error};
+use crate::cuda::{Place, Staged, StatusWord, Stream, Transfer};
+use crate::device_tensor::Lease;
+use crate::format::{Address, Port, Space, Variant};
+use crate::{DeviceTensor, Engine, Error};
 
 /// The members of a shape family share it, so each part has the size that the largest needs.
 pub struct Memory {
-    pub inputs: Vec<Staged>,
-    pub outputs: Vec<Staged>,
+    /// The inputs, and then the outputs.
+    slots: Vec<Slot>,
+    input_count: usize,
     pub arena: Arena,
     pub status: StatusWord,
+    /// Counts the changes that a graph must follow.
+    pub revision: u64,
+    /// On every tensor that a launch has used since the last wait.
+    leases: Vec<Lease>,
+}
+
+/// An input or an output.
+pub struct Slot {
+    pub port: Space,
+    pub own: Staged,
+    /// Takes the place of its own memory.
+    pub bound: Option<DeviceTensor>,
+    pub is_copied_in_graph: bool,
+    /// How many elements the graph copies, if not all.
+    pub limit: Option<usize>,
+    /// The memory's revision when it last changed.
+    pub revision: u64,
+    /// For an output, how many bytes the last launch brought to the host, unless it was bound.
+    pub fetched: Option<usize>,
 }
 
 impl Memory {
-    pub fn new(engine: &Engine, separate_buffers: bool) -> Result<Self, Error> {
-        let context = engine.device().context;
-        let staged = |ports: fn(&Variant) -> &[Port]| {
-            let sizes = (0..ports(engine.member(0)).len()).map(|index| {
-                engine.family().map(|variant| ports(variant)[index].ty.bytes()).fold(0, usize::max)
-            });
-            sizes.map(|bytes| Staged::new(context, bytes)).collect::<Result<_, _>>()
+    pub fn new(engine: &Engine, copies: &[Space], separate_buffers: bool) -> Result<Self, Error> {
+        let (context, first) = (engine.device().context, engine.member(0));
+        let slot = |port| {
+            let bytes = engine.family().map(|variant| variant.port(port).ty.bytes()).max();
+            Ok(Slot {
+                port,
+                own: Staged::new(context, bytes.unwrap_or(0))?,
+                bound: None,
+                is_copied_in_graph: copies.contains(&port),
+                limit: None,
+                revision: 0,
+                fetched: None,
+            })
         };
+        let inputs = (0..first.inputs.len()).map(Space::Input);
+        let ports = inputs.chain((0..first.outputs.len()).map(Space::Output));
+        let slots: Vec<_> = ports.map(slot).collect::<Result<_, Error>>()?;
         Ok(Self {
-            inputs: staged(|variant| &variant.inputs)?,
-            outputs: staged(|variant| &variant.outputs)?,
+            leases: Vec::with_capacity(slots.len()),
+            slots,
+            input_count: first.inputs.len(),
             arena: Arena::new(engine, separate_buffers)?,
             status: StatusWord::new(context)?,
+            revision: 0,
         })
     }
 
-    /// Without `programmatic`, every edge is a plain one.
-    pub fn build_graph(
-        &self,
-        engine: &Engine,
-        nodes: &[Node],
-        programmatic: bool,
-    ) -> Result<Executable, Error> {
-        let context = engine.device().context;
-        let resolve = |address| self.resolve(engine, address);
-        let parameter = |argument: &Argument| match argument {
-            Argument::Pointer(address) => Ok(Parameter::Pointer(resolve(*address))),
-            Argument::TensorMap(recipe) => encode_tensor_map(context, recipe, resolve(recipe.base)),
-        };
-
-        let mut graph = Graph::new(context)?;
-        let mut steps = Vec::new();
-        let mut add = |node: &Node| {
-            let step = match node.work {
-                Work::Kernel(ref launch) => {
-                    let parameters: Vec<_> =
-                        launch.arguments.iter().map(parameter).collect::<Result<_, _>>()?;
-                    graph.add_kernel(&engine.0.kernels[&launch.module], launch, &parameters)?
-                }
-                Work::Copy { from, to, bytes } => {
-                    graph.add_copy(resolve(from), resolve(to), bytes)?
-                }
-            };
-            for edge in &node.after {
-                graph.add_edge(&steps[edge.node], &step, programmatic && edge.programmatic)?;
-            }
-            steps.push(step);
-            Ok::<_, Error>(())
-        };
-        for (index, node) in nodes.iter().enumerate() {
-            add(node).map_err(|error| error.within(&format!("node {index} ({})", node.label)))?;
+    fn place_of(&self, port: Space) -> usize {
+        match port {
+            Space::Input(index) => index,
+            Space::Output(index) => self.input_count + index,
+            _ => unreachable!("{port:?} is no input or output"),
         }
-        graph.instantiate()
     }
 
-    fn resolve(&self, engine: &Engine, Address { space, offset }: Address) -> u64 {
+    pub fn slot(&self, port: Space) -> &Slot {
+        &self.slots[self.place_of(port)]
+    }
+
+    pub fn slot_mut(&mut self, port: Space) -> &mut Slot {
+        let place = self.place_of(port);
+        &mut self.slots[place]
+    }
+
+    pub fn outputs(&mut self) -> &mut [Slot] {
+        &mut self.slots[self.input_count..]
+    }
+
+    /// For a change that the graphs must follow.
+    pub fn change(&mut self, port: Space) -> &mut Slot {
+        self.revision += 1;
+        self.slot_mut(port).revision = self.revision;
+        self.slot_mut(port)
+    }
+
+    pub fn bind(&mut self, port: Space, tensor: Option<&DeviceTensor>) {
+        match (&self.slot(port).bound, tensor) {
+            (None, None) => {}
+            (Some(old), Some(new)) if old.is(new) => {}
+            _ => self.change(port).bound = tensor.cloned(),
+        }
+    }
+
+    pub fn resolve(&self, engine: &Engine, Address { space, offset }: Address) -> u64 {
         let base = match space {
             Space::Constant => engine.0.constants.address(),
-            Space::Input(index) => self.inputs[index].device.address(),
-            Space::Output(index) => self.outputs[index].device.address(),
             Space::Arena => return self.arena.address(offset),
             Space::Status => self.status.address,
+            Space::Input(_) | Space::Output(_) => match self.slot(space) {
+                Slot { bound: Some(tensor), .. } => tensor.address(),
+                slot => slot.own.device.address(),
+            },
         };
         base + offset
+    }
+
+    pub fn transfer(&self, variant: &Variant, port: Space) -> Transfer {
+        let slot = self.slot(port);
+        let device = Place::Device(slot.own.device.address());
+        let host = Place::Host(slot.own.host_address());
+        let (from, to) =
+            if matches!(port, Space::Input(_)) { (host, device) } else { (device, host) };
+        Transfer { from, to, bytes: slot.copied_bytes(variant.port(port)) as u64 }
+    }
+
+    /// Checks what only the choice of a member, and all the bindings together, can decide.
+    pub fn check(&self, variant: &Variant) -> Result<(), Error> {
+        for (place, slot) in self.slots.iter().enumerate() {
+            let Port { name, ty } = variant.port(slot.port);
+            if let Some(limit) = slot.limit.filter(|&limit| limit > ty.elements()) {
+                return Err(Error::bad_call(format!(
+                    "`{name}` is {ty}, so {limit} elements cannot be copied"
+                )));
+            }
+            let Some(tensor) = &slot.bound else { continue };
+            if tensor.ty() != ty {
+                let found = tensor.ty();
+                return Err(Error::bad_call(format!(
+                    "for these inputs `{name}` is {ty}, but it is bound to {found}"
+                )));
+            }
+            // Inputs may share memory with each other.
+            let rivals = if place < self.input_count { &[] } else { &self.slots[..place] };
+            let span = tensor.span();
+            let overlaps = |other: &DeviceTensor| {
+                span.start.max(other.span().start) < span.end.min(other.span().end)
+            };
+            if let Some(rival) =
+                rivals.iter().find(|rival| rival.bound.as_ref().is_some_and(overlaps))
+            {
+                let rival = &variant.port(rival.port).name;
+                return Err(Error::bad_call(format!(
+                    "the output `{name}` is bound to memory that `{rival}` uses too; give it its own"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes all that a launch is about to use.
+    pub fn lend(&mut self, variant: &Variant, stream: &Stream) {
+        for slot in &mut self.slots {
+            slot.fetched = slot.bound.is_none().then(|| slot.copied_bytes(variant.port(slot.port)));
+            if slot.is_copied_in_graph {
+                slot.own.mark_busy(stream);
+            }
+            if let Some(tensor) = &slot.bound
+                && !self.leases.iter().any(|lease| lease.holds(tensor))
+            {
+                self.leases.push(Lease::new(tensor));
+            }
+        }
+    }
+
+    /// Waits for the stream, frees what launches held, and takes the status word.
+    pub fn settle(&mut self, stream: &Stream) -> Result<u32, Error> {
+        let status = self.status.take(stream)?;
+        self.leases.clear();
+        Ok(status)
+    }
+}
+
+impl Slot {
+    fn copied_bytes(&self, Port { ty, .. }: &Port) -> usize {
+        self.limit.unwrap_or(usize::MAX).min(ty.elements()) * ty.dtype.size()
     }
 }

@@ -4,98 +4,91 @@ mod arena;
 mod family;
 mod hooks;
 mod memory;
+mod options;
+mod outline;
+mod ports;
+mod replay;
 
 use std::fmt;
 
-use graphshot_ir::{DType, Element, Tensor};
-
-use crate::cuda::{Executable, Stream};
-use crate::format::{Port, Variant};
-use crate::{Engine, Error, ErrorKind};
+use crate::cuda::{Executable, Graph, Queue, Stream};
+use crate::format::{Port, Space};
+use crate::{Device, Engine, Error, ErrorKind};
 use family::Given;
 use memory::Memory;
-
-/// How a session is laid out. All but the first are for finding faults.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
-    Normal,
-    PlainEdges,
-    SeparateBuffers,
-}
+pub use options::SessionOptions;
+use replay::Replay;
 
 /// One caller's inputs, outputs, arena and graph. It can move between threads.
 ///
 /// Inputs keep their values from one run to the next. Where the plan holds a family of shapes,
-/// each run uses the member that the inputs fit.
+/// each run uses the member that the inputs fit. Dropping it waits for its launches.
 pub struct Session {
     /// First, so that the GPU is idle before anything else is dropped.
     stream: Stream,
-    /// One for each member of the shape family. A member with no nodes has none.
-    graphs: Vec<Option<Executable>>,
+    /// One for each member of the shape family.
+    replays: Vec<Replay>,
     memory: Memory,
     engine: Engine,
-    programmatic: bool,
-    given: Vec<Option<Given>>,
+    options: SessionOptions,
+    given: Vec<Given>,
+    /// For each input, the bytes that were filled in place and are still to be sent.
+    unsent: Vec<Option<usize>>,
     /// The member that the inputs fit, until they change shape.
     chosen: Option<usize>,
+    /// The launch that `wait` will finish.
+    launched: Option<Launched>,
+    /// The member whose graph the caller has, and may launch unseen.
+    exported: Option<usize>,
     /// The member whose outputs are on the host.
     finished: Option<usize>,
 }
 
+#[derive(Clone, Copy)]
+struct Launched {
+    member: usize,
+    is_downloading: bool,
+}
+
 impl Session {
-    pub(crate) fn new(engine: Engine, mode: Mode) -> Result<Self, Error> {
+    pub(crate) fn new(engine: &Engine, options: &SessionOptions) -> Result<Self, Error> {
+        let copies = options.wiring(engine)?.copies;
+        let inputs = &engine.member(0).inputs;
         let mut session = Self {
             stream: Stream::new(engine.device().context)?,
-            graphs: Vec::new(),
-            memory: Memory::new(&engine, mode == Mode::SeparateBuffers)?,
-            given: vec![None; engine.member(0).inputs.len()],
+            replays: Vec::new(),
+            memory: Memory::new(engine, &copies, options.separate_buffers)?,
             engine: engine.clone(),
-            programmatic: mode != Mode::PlainEdges,
+            options: options.clone(),
+            given: vec![Given::Nothing; inputs.len()],
+            unsent: vec![None; inputs.len()],
             chosen: None,
+            launched: None,
+            exported: None,
             finished: None,
         };
-        for variant in engine.family() {
-            let graph = session.build(variant, variant.graph.nodes.len())?;
-            session.graphs.push(graph);
+        for port in copies {
+            session.memory.slot(port).own.device.fill(&session.stream, 0)?;
+        }
+        for (member, variant) in engine.family().enumerate() {
+            let replay = session.build(member, variant.graph.nodes.len())?;
+            session.replays.push(replay);
         }
         session.stream.wait()?;
         Ok(session)
     }
 
-    /// The graph of a variant's first `count` nodes.
-    fn build(&self, variant: &Variant, count: usize) -> Result<Option<Executable>, Error> {
-        if count == 0 {
-            return Ok(None);
+    /// The replay of a member's first `count` nodes, on the GPU and ready.
+    fn build(&self, member: usize, count: usize) -> Result<Replay, Error> {
+        let replay = Replay::new(&self.engine, member, count, &self.options, &self.memory)?;
+        if let Some(executable) = &replay.executable {
+            self.stream.with(|queue| executable.upload(queue))?;
         }
-        let nodes = &variant.graph.nodes[..count];
-        let graph = self.memory.build_graph(&self.engine, nodes, self.programmatic)?;
-        self.stream.prepare(&graph)?;
-        Ok(Some(graph))
+        Ok(replay)
     }
 
-    /// Copies an input's elements, in row-major order.
-    pub fn set_input<T: Element>(&mut self, name: &str, values: &[T]) -> Result<(), Error> {
-        let index = find(&self.engine.member(0).inputs, "input", name)?;
-        self.set(index, T::DTYPE, Given::Elements(values.len()), bytemuck::cast_slice(values))
-    }
-
-    /// Like [`set_input`](Self::set_input), and checks the shape too.
-    pub fn set_tensor(&mut self, name: &str, tensor: &Tensor) -> Result<(), Error> {
-        self.set_tensor_at(find(&self.engine.member(0).inputs, "input", name)?, tensor)
-    }
-
-    fn set_tensor_at(&mut self, index: usize, tensor: &Tensor) -> Result<(), Error> {
-        self.set(index, tensor.dtype(), Given::Shape(tensor.shape().into()), &tensor.to_bytes())
-    }
-
-    fn set(&mut self, index: usize, dtype: DType, given: Given, bytes: &[u8]) -> Result<(), Error> {
-        family::check_input(self.engine.family(), index, dtype, &given)?;
-        self.memory.inputs[index].upload(&self.stream, bytes)?;
-        if self.given[index].as_ref() != Some(&given) {
-            self.given[index] = Some(given);
-            self.chosen = None;
-        }
-        Ok(())
+    pub fn device(&self) -> &Device {
+        self.engine.device()
     }
 
     /// Replays the graph, and waits until the outputs are on the host.
@@ -103,42 +96,71 @@ impl Session {
     /// After an error of the kind [`BadData`](ErrorKind::BadData) there are no outputs, and the
     /// session goes on working.
     pub fn run(&mut self) -> Result<(), Error> {
-        let member = self.launch()?;
-        self.start_downloads(member)?;
+        self.launch()?;
+        self.wait()
+    }
+
+    /// Starts a replay on the session's own stream, and returns at once. Launches run in order, and
+    /// inputs and bindings may be changed for the next one meanwhile.
+    pub fn launch(&mut self) -> Result<(), Error> {
+        let member = self.start(None)?;
+        self.start_downloads()?;
+        self.launched = Some(Launched { member, is_downloading: true });
+        Ok(())
+    }
+
+    /// Waits for every launch so far, and reports any bad data that one of them met. Otherwise the
+    /// last one's outputs are then on the host, or in the tensors that they are bound to.
+    pub fn wait(&mut self) -> Result<(), Error> {
+        let unseen = self.exported.map(|member| Launched { member, is_downloading: false });
+        let Some(Launched { member, is_downloading }) = self.launched.take().or(unseen) else {
+            return self.stream.wait();
+        };
+        self.finished = None;
+        if !is_downloading {
+            self.start_downloads()?;
+        }
         self.check_status(member)?;
         self.finished = Some(member);
         Ok(())
     }
 
-    /// An output of the last run, in row-major order.
-    pub fn output<T: Element>(&self, name: &str) -> Result<&[T], Error> {
-        let (Port { ty, .. }, bytes) = self.named_result(name)?;
-        if ty.dtype != T::DTYPE {
-            return Err(bad_call(format!("the output `{name}` is {ty}, not {}", T::DTYPE)));
+    /// Launches on the caller's stream, or else on the session's. Returns the member.
+    pub(crate) fn start(&mut self, foreign: Option<Queue>) -> Result<usize, Error> {
+        let member = self.get_ready()?;
+        let replay = &mut self.replays[member];
+        match foreign {
+            Some(queue) => self.stream.divert(queue, |queue| replay.launch(queue)),
+            None => self.stream.with(|queue| replay.launch(queue)),
+        }?;
+        self.launched = Some(Launched { member, is_downloading: false });
+        Ok(member)
+    }
+
+    /// A graph for the caller to make a part of its own.
+    pub(crate) fn export(&mut self) -> Result<Graph, Error> {
+        let member = self.get_ready()?;
+        self.hand_over(member)?;
+        self.replays[member].graph()
+    }
+
+    pub(crate) fn export_executable(&mut self) -> Result<&Executable, Error> {
+        let member = self.get_ready()?;
+        if let Some(executable) = &self.replays[member].executable {
+            self.stream.with(|queue| executable.upload(queue))?;
         }
-        bytemuck::checked::try_cast_slice(bytes).map_err(|_| {
-            Error::new(ErrorKind::BadPlan, format!("the output `{name}` holds no valid {ty}"))
+        self.hand_over(member)?;
+        self.replays[member].executable.as_ref().ok_or_else(|| {
+            Error::bad_call("the session has no graph: it makes plain launches, or has no work")
         })
     }
 
-    /// The shape of an output of the last run.
-    pub fn output_shape(&self, name: &str) -> Result<&[usize], Error> {
-        Ok(&self.named_result(name)?.0.ty.shape)
-    }
-
-    /// A copy of an output of the last run.
-    pub fn output_tensor(&self, name: &str) -> Result<Tensor, Error> {
-        self.named_result(name).map(to_tensor)
-    }
-
-    fn named_result(&self, name: &str) -> Result<(&Port, &[u8]), Error> {
-        self.result(find(&self.engine.member(0).outputs, "output", name)?)
-    }
-
-    fn result(&self, index: usize) -> Result<(&Port, &[u8]), Error> {
-        let missing = || bad_call("there are no outputs until `run` succeeds".into());
-        let port = &self.engine.member(self.finished.ok_or_else(missing)?).outputs[index];
-        Ok((port, &self.memory.outputs[index].host(&self.stream)?[..port.ty.bytes()]))
+    /// The caller's launches cannot wait for the session's stream, so it must be idle.
+    fn hand_over(&mut self, member: usize) -> Result<(), Error> {
+        self.launched = None;
+        self.check_status(member)?;
+        self.exported = Some(member);
+        Ok(())
     }
 
     fn member(&mut self) -> Result<usize, Error> {
@@ -149,23 +171,33 @@ impl Session {
         Ok(*self.chosen.insert(member))
     }
 
-    fn launch(&mut self) -> Result<usize, Error> {
+    /// Checks the bindings, and brings the graph and the inputs up to date. Returns the member.
+    fn get_ready(&mut self) -> Result<usize, Error> {
         let member = self.member()?;
-        self.finished = None;
-        if let Some(graph) = &self.graphs[member] {
-            self.stream.launch(graph)?;
+        let variant = self.engine.member(member);
+        self.memory.check(variant)?;
+        self.replays[member].refresh(&self.memory)?;
+        for (index, unsent) in self.unsent.iter_mut().enumerate() {
+            if let Some(bytes) = unsent.take() {
+                self.memory.slot_mut(Space::Input(index)).own.upload(&self.stream, bytes)?;
+            }
         }
+        self.finished = None;
+        self.memory.lend(variant, &self.stream);
         Ok(member)
     }
 
-    fn start_downloads(&mut self, member: usize) -> Result<(), Error> {
-        let mut outputs = self.memory.outputs.iter_mut().zip(&self.engine.member(member).outputs);
-        outputs.try_for_each(|(output, port)| output.download(&self.stream, port.ty.bytes()))
+    fn start_downloads(&mut self) -> Result<(), Error> {
+        let outputs = self.memory.outputs().iter_mut().filter(|slot| !slot.is_copied_in_graph);
+        for slot in outputs {
+            slot.own.download(&self.stream, slot.fetched.unwrap_or(0))?;
+        }
+        Ok(())
     }
 
     /// Waits for the GPU, and reports any bad data that a kernel met.
     fn check_status(&mut self, member: usize) -> Result<(), Error> {
-        let Some(fault) = self.memory.status.take(&self.stream)?.checked_sub(1) else {
+        let Some(fault) = self.memory.settle(&self.stream)?.checked_sub(1) else {
             return Ok(());
         };
         let message = self.engine.member(member).faults.get(fault as usize);
@@ -179,18 +211,10 @@ impl fmt::Debug for Session {
     }
 }
 
-fn to_tensor((port, bytes): (&Port, &[u8])) -> Tensor {
-    Tensor::from_bytes(port.ty.clone(), bytes.to_vec()).expect("the bytes were cut to the type")
-}
-
 fn find(ports: &[Port], role: &str, name: &str) -> Result<usize, Error> {
     ports.iter().position(|port| port.name == name).ok_or_else(|| {
         let names: Vec<_> = ports.iter().map(|port| format!("`{}`", port.name)).collect();
         let names = if names.is_empty() { "none".into() } else { names.join(", ") };
-        bad_call(format!("the plan has no {role} `{name}`; it has {names}"))
+        Error::bad_call(format!("the plan has no {role} `{name}`; it has {names}"))
     })
-}
-
-fn bad_call(message: String) -> Error {
-    Error::new(ErrorKind::BadCall, message)
 }

@@ -1,0 +1,157 @@
+//! The work of one member of the family, kept in step with the session's bindings.
+
+use super::memory::Memory;
+use super::options::{Launching, SessionOptions};
+use super::outline::{Job, Task, outline};
+use crate::cuda::{
+    Event, Executable, Graph, KernelCall, Operation, Parameter, Place, Queue, Transfer,
+    encode_tensor_map,
+};
+use crate::format::{Argument, Work};
+use crate::{Engine, Error};
+
+pub struct Replay {
+    engine: Engine,
+    member: usize,
+    steps: Vec<Step>,
+    /// None with plain launches, or with nothing to do.
+    pub executable: Option<Executable>,
+    /// The memory's revision that the steps agree with.
+    revision: u64,
+}
+
+struct Step {
+    task: Task<Event>,
+    operation: Operation,
+}
+
+impl Replay {
+    /// Of the member's first `count` nodes.
+    pub fn new(
+        engine: &Engine,
+        member: usize,
+        count: usize,
+        options: &SessionOptions,
+        memory: &Memory,
+    ) -> Result<Self, Error> {
+        let nodes = &engine.member(member).graph.nodes[..count];
+        let steps = outline(nodes, &options.wiring(engine)?).into_iter().map(|mut task| {
+            task.after.iter_mut().for_each(|edge| edge.programmatic &= !options.plain_edges);
+            let mut step = Step { operation: blank(engine, member, &task.job), task };
+            step.fill(engine, member, memory).map(|()| step)
+        });
+        let mut replay = Self {
+            steps: steps.collect::<Result<_, _>>()?,
+            engine: engine.clone(),
+            member,
+            executable: None,
+            revision: memory.revision,
+        };
+        if options.launching != Launching::Plain && !replay.steps.is_empty() {
+            let for_device = options.launching == Launching::DeviceGraph;
+            replay.executable = Some(replay.graph()?.instantiate(for_device)?);
+        }
+        Ok(replay)
+    }
+
+    /// A new graph of the steps as they stand.
+    pub fn graph(&mut self) -> Result<Graph, Error> {
+        let mut graph = Graph::new(self.engine.device().context)?;
+        for step in &mut self.steps {
+            let added = graph.add(&mut step.operation, &step.task.after);
+            added.map_err(|error| step.blame(&self.engine, self.member, error))?;
+        }
+        Ok(graph)
+    }
+
+    /// Updates the steps whose ports have changed. It neither allocates nor instantiates.
+    pub fn refresh(&mut self, memory: &Memory) -> Result<(), Error> {
+        if self.revision == memory.revision {
+            return Ok(());
+        }
+        let variant = self.engine.member(self.member);
+        for (index, step) in self.steps.iter_mut().enumerate() {
+            // An empty port has no address to speak of, and its copies are not in the graph.
+            let has_changed = |&port| {
+                memory.slot(port).revision > self.revision && variant.port(port).ty.bytes() > 0
+            };
+            if step.task.ports.iter().any(has_changed)
+                && !step.is_empty_copy(&self.engine, self.member)
+            {
+                step.fill(&self.engine, self.member, memory)?;
+                if let Some(executable) = &mut self.executable {
+                    executable.update(index, &mut step.operation)?;
+                }
+            }
+        }
+        self.revision = memory.revision;
+        Ok(())
+    }
+
+    pub fn launch(&mut self, queue: Queue) -> Result<(), Error> {
+        match &self.executable {
+            Some(executable) => executable.launch(queue),
+            None => self.steps.iter_mut().try_for_each(|step| {
+                let added = queue.add(&mut step.operation);
+                added.map_err(|error| step.blame(&self.engine, self.member, error))
+            }),
+        }
+    }
+}
+
+/// A job's operation, with no addresses yet.
+fn blank(engine: &Engine, member: usize, job: &Job<Event>) -> Operation {
+    match job {
+        Job::Wait(event) => Operation::Wait(event.clone()),
+        Job::Signal(event) => Operation::Record(event.clone()),
+        Job::Node(index)
+            if let Work::Kernel(launch) = &engine.member(member).graph.nodes[*index].work =>
+        {
+            Operation::Kernel(KernelCall::new(&engine.0.kernels[&launch.module], launch))
+        }
+        _ => Operation::Copy(Transfer { from: Place::Device(0), to: Place::Device(0), bytes: 0 }),
+    }
+}
+
+impl Step {
+    fn work<'a>(&self, engine: &'a Engine, member: usize) -> Option<&'a Work> {
+        let Job::Node(index) = self.task.job else { return None };
+        Some(&engine.member(member).graph.nodes[index].work)
+    }
+
+    fn is_empty_copy(&self, engine: &Engine, member: usize) -> bool {
+        matches!(self.work(engine, member), Some(Work::Copy { bytes: 0, .. }))
+    }
+
+    fn fill(&mut self, engine: &Engine, member: usize, memory: &Memory) -> Result<(), Error> {
+        let resolve = |address| memory.resolve(engine, address);
+        let parameter = |argument: &Argument| match argument {
+            Argument::Pointer(address) => Ok(Parameter::pointer(resolve(*address))),
+            Argument::TensorMap(map) => {
+                encode_tensor_map(engine.device().context, map, resolve(map.base))
+            }
+        };
+        match (self.work(engine, member), &self.task.job, &mut self.operation) {
+            (Some(Work::Kernel(launch)), _, Operation::Kernel(call)) => {
+                let mut pairs = call.parameters.iter_mut().zip(&launch.arguments);
+                let filled =
+                    pairs.try_for_each(|(to, from)| parameter(from).map(|value| *to = value));
+                return filled.map_err(|error| self.blame(engine, member, error));
+            }
+            (Some(&Work::Copy { from, to, bytes }), _, Operation::Copy(transfer)) => {
+                let (from, to) = (Place::Device(resolve(from)), Place::Device(resolve(to)));
+                *transfer = Transfer { from, to, bytes };
+            }
+            (_, &Job::Transfer(port), Operation::Copy(transfer)) => {
+                *transfer = memory.transfer(engine.member(member), port);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn blame(&self, engine: &Engine, member: usize, error: Error) -> Error {
+        let Job::Node(index) = self.task.job else { return error };
+        error.within(&format!("node {index} ({})", engine.member(member).graph.nodes[index].label))
+    }
+}
