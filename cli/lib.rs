@@ -20,6 +20,6 @@
 
 pub use graphshot_compiler::{Arch, Error as CompileError, Model, Options, Precision};
 pub use graphshot_runtime::{
-    DType, Device, Element, Engine, Error, ErrorKind, Plan, Session, Tensor, TensorError,
+    DType, Device, DeviceTensor, Element, Engine, Error, ErrorKind, Event, Pipeline, Plan, Session, SessionOptions, Tensor, TensorError,
     TensorType, bf16, f16,
 };

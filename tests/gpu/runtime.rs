@@ -8,26 +8,26 @@ use graphshot::{Arch, Device, Engine, ErrorKind, Model, Options, Plan, Precision
 use graphshot_ir::{files, interpret};
 use serde_json::Value;
 
-const AFFINE: &str = "graph affine(x: f32[N, 2]) -> (y) { y = relu(2 * x + 1) }";
+pub const AFFINE: &str = "graph affine(x: f32[N, 2]) -> (y) { y = relu(2 * x + 1) }";
 const DIAMOND: &str = include_str!("../../examples/diamond.gsir");
 
-fn gpu() -> Device {
+pub fn gpu() -> Device {
     Device::new(0).unwrap()
 }
 
-fn options() -> Options {
+pub fn options() -> Options {
     let (major, minor) = gpu().capability();
     Options::new().targets(&[Arch::for_capability(major, minor).unwrap()])
 }
 
-fn compile(source: &str, options: &Options) -> Plan {
+pub fn compile(source: &str, options: &Options) -> Plan {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.gsir");
     fs::write(&path, source).unwrap();
     Model::load(&path, options).unwrap().compile().unwrap()
 }
 
-fn engine(source: &str, options: &Options) -> Engine {
+pub fn engine(source: &str, options: &Options) -> Engine {
     Engine::new(&compile(source, options), gpu()).unwrap()
 }
 

@@ -5,7 +5,7 @@ use std::ptr::{self, null};
 use cudarc::driver::sys;
 
 use super::context::Owned;
-use super::{Context, Operation, Queue, Result, call, written};
+use super::{Context, Operation, Queue, Result, Transfer, call, written};
 use crate::format::Edge;
 
 pub struct Graph {
@@ -42,16 +42,14 @@ impl Graph {
         let nodes = self.handle.context.enter(|| {
             let nodes = self.add_nodes(operation)?;
             for edge in after {
-                for (from, to) in self.steps[edge.node]
-                    .iter()
-                    .flat_map(|from| nodes.iter().map(move |to| (from, to)))
-                {
-                    self.add_edge(from.raw, *to, edge.programmatic)?;
+                for from in &self.steps[edge.node] {
+                    nodes.iter().try_for_each(|&to| self.add_edge(from.raw, to, edge.programmatic))?;
                 }
             }
             Ok(nodes)
         })?;
-        self.steps.push(nodes.into_iter().map(|raw| Node { raw, is_enabled: true }).collect());
+        let is_enabled = !matches!(operation, Operation::Copy(Transfer { bytes: 0, .. }));
+        self.steps.push(nodes.into_iter().map(|raw| Node { raw, is_enabled }).collect());
         Ok(())
     }
 
@@ -101,7 +99,7 @@ impl Graph {
 
     pub fn instantiate(self, for_device_launch: bool) -> Result<Executable> {
         let flag = sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH;
-        let flags = if for_device_launch { flag as u64 } else { 0 };
+        let flags = if for_device_launch { flag.0.into() } else { 0 };
         // SAFETY: the two functions are a pair.
         let handle = unsafe {
             let create = |to| call!(cuGraphInstantiateWithFlags(to, self.handle.raw, flags));
@@ -117,7 +115,7 @@ impl Executable {
     }
 
     /// Gives an operation new addresses, from the next launch on. A copy may also shrink, and grow
-    /// back to its first length, which must not have been zero.
+    /// back to its first length.
     pub fn update(&mut self, step: usize, operation: &mut Operation) -> Result {
         let (graph, context) = (self.handle.raw, self.handle.context);
         let nodes = &mut self.source.steps[step];

@@ -100,8 +100,8 @@ impl Session {
         self.wait()
     }
 
-    /// Starts a replay on the session's own stream, and returns at once. Launches run in order, and
-    /// inputs and bindings may be changed for the next one meanwhile.
+    /// Starts a replay on the session's own stream, and returns at once. Launches run in order.
+    /// Bindings may be changed for the next one meanwhile; setting an input again waits first.
     pub fn launch(&mut self) -> Result<(), Error> {
         let member = self.start(None)?;
         self.start_downloads()?;
@@ -114,7 +114,7 @@ impl Session {
     pub fn wait(&mut self) -> Result<(), Error> {
         let unseen = self.exported.map(|member| Launched { member, is_downloading: false });
         let Some(Launched { member, is_downloading }) = self.launched.take().or(unseen) else {
-            return self.stream.wait();
+            return self.memory.settle(&self.stream).map(drop);
         };
         self.finished = None;
         if !is_downloading {
@@ -183,6 +183,7 @@ impl Session {
             }
         }
         self.finished = None;
+        self.exported.take_if(|exported| *exported != member);
         self.memory.lend(variant, &self.stream);
         Ok(member)
     }

@@ -69,15 +69,8 @@ impl Replay {
         if self.revision == memory.revision {
             return Ok(());
         }
-        let variant = self.engine.member(self.member);
         for (index, step) in self.steps.iter_mut().enumerate() {
-            // An empty port has no address to speak of, and its copies are not in the graph.
-            let has_changed = |&port| {
-                memory.slot(port).revision > self.revision && variant.port(port).ty.bytes() > 0
-            };
-            if step.task.ports.iter().any(has_changed)
-                && !step.is_empty_copy(&self.engine, self.member)
-            {
+            if step.task.ports.iter().any(|&port| memory.slot(port).revision > self.revision) {
                 step.fill(&self.engine, self.member, memory)?;
                 if let Some(executable) = &mut self.executable {
                     executable.update(index, &mut step.operation)?;
@@ -117,10 +110,6 @@ impl Step {
     fn work<'a>(&self, engine: &'a Engine, member: usize) -> Option<&'a Work> {
         let Job::Node(index) = self.task.job else { return None };
         Some(&engine.member(member).graph.nodes[index].work)
-    }
-
-    fn is_empty_copy(&self, engine: &Engine, member: usize) -> bool {
-        matches!(self.work(engine, member), Some(Work::Copy { bytes: 0, .. }))
     }
 
     fn fill(&mut self, engine: &Engine, member: usize, memory: &Memory) -> Result<(), Error> {

@@ -1,0 +1,163 @@
+//! The caller's streams, captures, graphs, contexts and kernels.
+
+use std::ptr::null_mut;
+
+use cudarc::driver::{CudaContext, sys};
+use graphshot::Device;
+
+use super::*;
+
+macro_rules! cuda {
+    ($function:ident($($argument:expr),*)) => { sys::$function($($argument),*).result().unwrap() };
+}
+
+/// Launches a graph, waits for it, and destroys it.
+///
+/// # Safety
+/// Both must be live, and their context current.
+unsafe fn run_graph(graph: sys::CUgraph, stream: sys::CUstream) {
+    let mut executable = null_mut();
+    // SAFETY: the caller's promise.
+    unsafe {
+        cuda!(cuGraphInstantiateWithFlags(&mut executable, graph, 0));
+        cuda!(cuGraphLaunch(executable, stream));
+        cuda!(cuStreamSynchronize(stream));
+        cuda!(cuGraphExecDestroy(executable));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_launch_takes_its_place_in_the_caller_s_stream() {
+    let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
+    let (mut session, x) = (copying(&SessionOptions::new()), on_gpu(&[0.0; 4]));
+    session.bind_input("x", &x).unwrap();
+    for (turn, stream) in [stream.cu_stream(), null_mut()].repeat(20).into_iter().enumerate() {
+        let value = turn as f32;
+        session.set_input("u", &[-value; 4]).unwrap();
+        // SAFETY: the stream and the tensor are live.
+        unsafe {
+            cuda!(cuMemsetD32Async(x.address(), value.to_bits(), 4, stream));
+            session.launch_on(stream.cast()).unwrap();
+        }
+        session.wait().unwrap();
+        assert_eq!(session.output::<f32>("y").unwrap(), [value; 4]);
+        assert_eq!(session.output::<f32>("v").unwrap(), [-value; 4]);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn sessions_join_a_capture_and_a_refusal_does_not_spoil_it() {
+    // A global capture forbids other threads to allocate.
+    alone(|| {
+        let owner = CudaContext::new(0).unwrap().new_stream().unwrap();
+        let (stream, engine) = (owner.cu_stream(), affine());
+        let [mut first, mut second, mut unset] = [(); 3].map(|()| engine.session().unwrap());
+        let [x, between] = [(); 2].map(|()| row_on_gpu([0.0; 2]));
+        first.bind_input("x", &x).unwrap();
+        first.bind_output("y", &between).unwrap();
+        second.bind_input("x", &between).unwrap();
+
+        let mut graph = null_mut();
+        // SAFETY: everything outlives the launches, each of which is waited for.
+        unsafe {
+            let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+            cuda!(cuStreamBeginCapture_v2(stream, mode));
+            first.launch_on(stream.cast()).unwrap();
+            assert_refused(unset.launch_on(stream.cast()), "not set");
+            second.launch_on(stream.cast()).unwrap();
+            cuda!(cuStreamEndCapture(stream, &mut graph));
+            assert_eq!(on_host(&between), [0.0; 2]);
+
+            for value in [1f32, 2.0] {
+                x.write(&[value; 2]).unwrap();
+                run_graph(graph, stream);
+                second.wait().unwrap();
+                assert_eq!(second.output::<f32>("y").unwrap(), [4.0 * value + 3.0; 2]);
+            }
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn sessions_become_children_of_the_caller_s_graph() {
+    let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
+    let [mut first, mut second] = [(); 2].map(|()| copying(&SessionOptions::new()));
+    let between = on_gpu(&[0.0; 4]);
+    first.set_input("x", &[7f32; 4]).unwrap();
+    first.bind_output("y", &between).unwrap();
+    second.bind_input("x", &between).unwrap();
+    let mut graph = null_mut();
+    // SAFETY: everything outlives the launch, which is waited for.
+    unsafe {
+        cuda!(cuGraphCreate(&mut graph, 0));
+        let node = first.add_to_graph(graph.cast(), &[]).unwrap();
+        second.add_to_graph(graph.cast(), &[node]).unwrap();
+        run_graph(graph, stream.cu_stream());
+        cuda!(cuGraphDestroy(graph));
+    }
+    second.wait().unwrap();
+    assert_eq!(second.output::<f32>("y").unwrap(), [7.0; 4]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_session_works_in_the_caller_s_context_and_refuses_what_is_another_s() {
+    let mut primary = copying(&SessionOptions::new());
+    primary.set_input("x", &[0f32; 4]).unwrap();
+    let plan = crate::runtime::compile(AFFINE, &options().dim("N", &[1]));
+    let (mut context, mut stream, mut current) = (null_mut(), null_mut(), null_mut());
+    // SAFETY: the context outlives all that is made in it.
+    unsafe {
+        cuda!(cuCtxCreate_v4(&mut context, null_mut(), 0, 0));
+        cuda!(cuStreamCreate(&mut stream, 0));
+        let device = Device::from_context(context.cast()).unwrap();
+        let mut session = Engine::new(&plan, device).unwrap().session().unwrap();
+        session.set_input("x", &[1f32, 2.0]).unwrap();
+        session.launch_on(stream.cast()).unwrap();
+        session.wait().unwrap();
+        assert_eq!(session.output::<f32>("y").unwrap(), [3.0, 5.0]);
+
+        assert_refused(session.bind_input("x", &row_on_gpu([0.0; 2])), "another device");
+        assert_refused(primary.launch_on(stream.cast()), "another GPU or context");
+        primary.run().unwrap();
+        cuda!(cuCtxGetCurrent(&mut current));
+        assert_eq!(current, context);
+        drop(session);
+        cuda!(cuCtxDestroy_v2(context));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_kernel_launches_a_session_s_graph() {
+    let mut session = affine().session_with(&SessionOptions::new().device_launch()).unwrap();
+    for value in [1f32, 2.0] {
+        session.bind_input("x", &row_on_gpu([value; 2])).unwrap();
+        let declaration = r#"extern "C" __device__ int cudaGraphLaunch(void*, void*);"#;
+        let fire_and_forget = "cudaGraphLaunch(word, (void*)0x0200000000000000);";
+        run_kernel(declaration, fire_and_forget, session.raw_graph().unwrap().addr()).unwrap();
+        session.wait().unwrap();
+        assert_eq!(session.output::<f32>("y").unwrap(), [2.0 * value + 1.0; 2]);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn after_a_kernel_faults_every_call_says_so() {
+    alone(|| {
+        let mut bystander = copying(&SessionOptions::new());
+        bystander.set_input("x", &[1f32; 4]).unwrap();
+        bystander.run().unwrap();
+        let errors = [
+            run_kernel("", "*(volatile int*)word = 1;", 0).unwrap_err(),
+            bystander.output::<f32>("y").unwrap_err(),
+            bystander.set_input("x", &[1f32; 4]).unwrap_err(),
+            bystander.run().unwrap_err(),
+            Device::new(0).unwrap_err(),
+        ];
+        assert!(errors.iter().all(|error| error.kind() == ErrorKind::Fatal), "{errors:?}");
+    });
+}
