@@ -20,6 +20,6 @@
 
 pub use graphshot_compiler::{Arch, Error as CompileError, Model, Options, Precision};
 pub use graphshot_runtime::{
-    DType, Device, DeviceTensor, Element, Engine, Error, ErrorKind, Event, Pipeline, Plan, Session, SessionOptions, Tensor, TensorError,
-    TensorType, bf16, f16,
+    DType, Device, DeviceTensor, Element, Engine, Error, ErrorKind, Event, Pipeline, Plan, Session,
+    SessionOptions, Tensor, TensorError, TensorType, bf16, f16,
 };

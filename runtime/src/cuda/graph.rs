@@ -43,7 +43,9 @@ impl Graph {
             let nodes = self.add_nodes(operation)?;
             for edge in after {
                 for from in &self.steps[edge.node] {
-                    nodes.iter().try_for_each(|&to| self.add_edge(from.raw, to, edge.programmatic))?;
+                    nodes
+                        .iter()
+                        .try_for_each(|&to| self.add_edge(from.raw, to, edge.programmatic))?;
                 }
             }
             Ok(nodes)

@@ -20,6 +20,7 @@ pub enum Operation {
 
 /// Room for the largest kind of parameter. The driver reads only as much as the kernel takes.
 #[derive(Clone, Copy)]
+#[repr(transparent)]
 pub struct Parameter(pub(super) sys::CUtensorMap);
 
 impl Parameter {

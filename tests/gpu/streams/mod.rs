@@ -9,7 +9,8 @@ use std::process::Command;
 use std::{env, thread};
 
 use graphshot::{
-    DType, DeviceTensor, Engine, Error, ErrorKind, Plan, Session, SessionOptions, Tensor, TensorType,
+    DType, DeviceTensor, Engine, Error, ErrorKind, Plan, Session, SessionOptions, Tensor,
+    TensorType,
 };
 use graphshot_compiler::nvrtc::{Job, compile_all};
 use graphshot_runtime::format::*;
@@ -52,7 +53,12 @@ fn node(work: Work) -> Node {
     Node { label: "by hand".into(), origins, work, after, reads, writes }
 }
 
-fn by_hand(inputs: Vec<Port>, outputs: Vec<Port>, nodes: Vec<Node>, modules: Vec<Module>) -> Engine {
+fn by_hand(
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    nodes: Vec<Node>,
+    modules: Vec<Module>,
+) -> Engine {
     let variant = Variant {
         target: target(),
         inputs,
@@ -72,8 +78,10 @@ fn target() -> String {
 
 /// Two independent copy nodes: `x` to `y`, and `u` to `v`, of four floats each.
 fn copies() -> Engine {
-    let ports = |names: [&str; 2]| names.map(|name| Port { name: name.into(), ty: vector(4) }).into();
-    let copy = |i| Work::Copy { from: start(Space::Input(i)), to: start(Space::Output(i)), bytes: 16 };
+    let ports =
+        |names: [&str; 2]| names.map(|name| Port { name: name.into(), ty: vector(4) }).into();
+    let copy =
+        |i| Work::Copy { from: start(Space::Input(i)), to: start(Space::Output(i)), bytes: 16 };
     by_hand(ports(["x", "u"]), ports(["y", "v"]), vec![node(copy(0)), node(copy(1))], Vec::new())
 }
 
@@ -100,7 +108,8 @@ fn run_kernel(declarations: &str, body: &str, word: usize) -> Result<Session, Er
     };
     let input = Port { name: "word".into(), ty: TensorType::new(DType::I64, [1]) };
     let nodes = vec![node(Work::Kernel(launch))];
-    let mut session = by_hand(vec![input], vec![], nodes, compile_all(&[job]).unwrap()).session()?;
+    let mut session =
+        by_hand(vec![input], vec![], nodes, compile_all(&[job]).unwrap()).session()?;
     session.set_input("word", &[word as i64])?;
     session.run().map(|()| session)
 }
