@@ -42,11 +42,14 @@ fn a_tensor_core_kernel_follows_its_binding_in_each_member_of_a_family() {
     }";
     let engine = engine(source, &options().dim("N", &[128, 256]).precision(Precision::F16));
     let (mut bound, mut copied) = (engine.session().unwrap(), engine.session().unwrap());
+    let mut seen = Vec::new();
     for (seed, rows) in [(1, 128), (2, 256), (3, 128), (4, 128)] {
         let x = random_tensor(&TensorType::new(DType::F16, [rows, 256]), seed).unwrap();
         bound.bind_input("x", &DeviceTensor::from_host(&gpu(), &x).unwrap()).unwrap();
         bound.run().unwrap();
-        assert_eq!(bound.output_tensor("y").unwrap(), copied.call(&[x]).unwrap()[0]);
+        let y = bound.output_tensor("y").unwrap();
+        assert!(y == copied.call(&[x]).unwrap()[0] && !seen.contains(&y));
+        seen.push(y);
     }
 }
 
