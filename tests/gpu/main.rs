@@ -5,5 +5,6 @@ mod exact;
 mod products;
 mod random;
 mod runtime;
+mod streams;
 #[path = "../support/mod.rs"]
 mod support;
