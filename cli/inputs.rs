@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use graphshot::{DType, Model, Tensor, TensorType};
-use graphshot_ir::{Graph, Op, Port, files, interpret};
+use graphshot::{DType, Element, Model, Tensor, TensorType};
+use graphshot_ir::{Graph, Op, Port, files, interpret, with_element};
 use graphshot_runtime::format;
 
 use crate::failure::{Outcome, refuse};
@@ -59,24 +59,31 @@ impl InputFlags {
     }
 
     pub fn for_model(&self, model: &Model) -> Outcome<Inputs> {
-        self.read(model.graphs().iter().map(|g| graph_signature(g, g.inputs())).collect())
+        let family = model.graphs().iter().map(|g| graph_signature(g, g.inputs()));
+        self.read(family.collect(), model.graphs()[0].states().len())
     }
 
     pub fn for_source(&self, source: &Source) -> Outcome<Inputs> {
         match source {
             Source::Model(model) => self.for_model(model),
             Source::Plan(plan) => {
-                self.read(plan.variants().iter().map(|v| plan_signature(&v.inputs)).collect())
+                let family = plan.variants().iter().map(|v| [&*v.inputs, &*v.states].concat());
+                self.read(family.map(|ports| plan_signature(&ports)).collect(), plan.states().len())
             }
         }
     }
 
-    fn read(&self, family: Vec<Signature>) -> Outcome<Inputs> {
+    /// The last `states` of a signature are zeros unless a file has them.
+    fn read(&self, family: Vec<Signature>, states: usize) -> Outcome<Inputs> {
         let first = &family[0];
         if self.files().next().is_none() {
             return Ok(Inputs { member: 0, tensors: self.random(first)? });
         }
-        let given = self.read_files(first)?;
+        let mut given = self.read_files(first)?;
+        for (name, ty) in &first[first.len() - states..] {
+            let zero = with_element!(ty.dtype, T => Tensor::scalar(T::from_f64(0.0)));
+            given.push((name.clone(), zero.broadcast(&ty.shape)));
+        }
         let tensors = first.iter().map(|(name, ty)| take(&given, name, ty));
         let tensors: Vec<_> = tensors.collect::<Outcome<_>>()?;
         let fits = |member: &Signature| member.iter().zip(&tensors).all(|(p, t)| p.1 == *t.ty());

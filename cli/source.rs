@@ -28,6 +28,15 @@ pub struct ModelFlags {
     /// End the model at this tensor; repeat it for several outputs
     #[arg(long = "cut", value_name = "TENSOR")]
     cuts: Vec<String>,
+    /// Keep an input on the GPU as state, which each replay replaces with that output
+    #[arg(long = "state", value_name = "INPUT=OUTPUT", value_parser = parse_state)]
+    states: Vec<(String, String)>,
+    /// Pass an input of one element to the kernels by value
+    #[arg(long = "scalar", value_name = "INPUT")]
+    scalars: Vec<String>,
+    /// Run independent branches one after another, so that they can share memory
+    #[arg(long)]
+    small_arena: bool,
     /// No rewrites and no fusion
     #[arg(long)]
     no_opt: bool,
@@ -54,6 +63,11 @@ fn parse_shape(text: &str) -> Result<Sizes, &'static str> {
     parse_sizes(text, 'x').ok_or("write an input's name and its shape, such as image=1x3x224x224")
 }
 
+fn parse_state(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').map(|(input, output)| (input.into(), output.into()));
+    pair.ok_or("write an input's name and an output's, such as past=present")
+}
+
 pub enum Source {
     Model(Model),
     Plan(Plan),
@@ -62,7 +76,7 @@ pub enum Source {
 impl ModelFlags {
     /// `present` is the architecture of the GPU at hand.
     pub fn options(&self, present: Option<Arch>) -> Outcome<Options> {
-        let mut options = Options::new().optimize(!self.no_opt);
+        let mut options = Options::new().optimize(!self.no_opt).small_arena(self.small_arena);
         for (flag, list) in [("--dim", &self.dims), ("--shape", &self.shapes)] {
             for (index, Sizes { name, .. }) in list.iter().enumerate() {
                 if list[..index].iter().any(|earlier| earlier.name == *name) {
@@ -73,6 +87,8 @@ impl ModelFlags {
         options = self.dims.iter().fold(options, |o, dim| o.dim(&dim.name, &dim.sizes));
         options = self.shapes.iter().fold(options, |o, input| o.shape(&input.name, &input.sizes));
         options = self.cuts.iter().fold(options, |o, tensor| o.cut(tensor));
+        options = self.states.iter().fold(options, |o, (input, output)| o.state(input, output));
+        options = self.scalars.iter().fold(options, |o, input| o.scalar(input));
         if let Some(precision) = self.precision {
             options = options.precision(precision);
         }
@@ -93,6 +109,9 @@ impl ModelFlags {
             ("--precision", self.precision.is_some()),
             ("--arch", !self.targets.is_empty()),
             ("--cut", !self.cuts.is_empty()),
+            ("--state", !self.states.is_empty()),
+            ("--scalar", !self.scalars.is_empty()),
+            ("--small-arena", self.small_arena),
             ("--no-opt", self.no_opt),
         ];
         if let Some((flag, _)) = flags.into_iter().find(|&(_, given)| given) {

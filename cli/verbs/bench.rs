@@ -33,7 +33,8 @@ pub fn main(Arguments { path, flags }: Arguments) -> Outcome {
     let (mut session, preparing) = timed(|| Engine::new(&plan, gpu.clone())?.session())?;
     let ((), first_call) = timed(|| session.set_all(&inputs).and_then(|()| session.run()))?;
     let variant = &plan.variants()[session.variant()?];
-    let (steady, compiling) = (measure(&mut session, &inputs, flags.budget())?, loading + building);
+    let steady = measure(&mut session, &inputs[..variant.inputs.len()], flags.budget())?;
+    let compiling = loading + building;
 
     let figures = [
         ("plan_us", "plan", microseconds(compiling), "compiling the model, or reading the file"),

@@ -78,6 +78,9 @@ fn print_plan(plan: &Plan) -> Outcome {
             ("arena", format!("{arena}, of which at most {live} are in use at once")),
             ("kernels", kernel_count(variant).to_string()),
         ])?;
+        if !variant.states.is_empty() {
+            print_facts([("states ", describe(&plan_signature(&variant.states)))])?;
+        }
         let nodes = variant.graph.nodes.iter().enumerate();
         let rows = nodes.map(|(index, node)| {
             [format!("    {index}"), node.label.clone(), node.origins.join(", ")]
@@ -120,6 +123,7 @@ fn plan_json(plan: &Plan) -> Value {
             "target": variant.target,
             "inputs": ports_json(plan_signature(&variant.inputs)),
             "outputs": ports_json(plan_signature(&variant.outputs)),
+            "states": ports_json(plan_signature(&variant.states)),
             "kernel_nodes": kernel_count(variant),
             "arena_bytes": variant.arena_bytes,
             "peak_live_bytes": variant.peak_live_bytes,

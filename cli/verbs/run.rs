@@ -69,7 +69,7 @@ fn on_gpu(plan: &Plan, gpu: Device, inputs: &[Tensor]) -> Outcome<Vec<(String, T
     let engine = Engine::new(plan, gpu)?;
     notice!("running on {} ({})", engine.device().name(), engine.target());
     let outputs = engine.session()?.call(inputs)?;
-    Ok(plan.outputs().map(|(name, _)| name.into()).zip(outputs).collect())
+    Ok(plan.outputs().chain(plan.states()).map(|(name, _)| name.into()).zip(outputs).collect())
 }
 
 fn preview(tensor: &Tensor) -> String {

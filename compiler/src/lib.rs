@@ -27,6 +27,7 @@ mod program;
 #[doc(hidden)]
 pub mod rewrite;
 mod schedule;
+mod state;
 
 pub use error::Error;
 pub use model::Model;

@@ -9,7 +9,7 @@ use crate::constants::Constants;
 use crate::fuse::{self, Destination, Fusion};
 use crate::layout::Layout;
 use crate::program::{Builder, Program};
-use crate::{Error, Options, lower, onnx, rewrite};
+use crate::{Error, Options, lower, onnx, rewrite, state};
 
 /// A model with its shapes fixed: one graph for each member of its family of shapes.
 pub struct Model {
@@ -30,16 +30,17 @@ impl Model {
         Self::new(vec![cut(graph, &options.cuts)?], options)
     }
 
-    fn new(written: Vec<Graph>, options: &Options) -> Result<Self, Error> {
+    fn new(mut written: Vec<Graph>, options: &Options) -> Result<Self, Error> {
         if options.targets.is_empty() {
             return Err(Error::input("no architecture to compile for was given"));
         }
         written.iter().try_for_each(Graph::verify).map_err(Error::input)?;
+        state::declare(&mut written, options)?;
         let optimize = |graph: &Graph| match lower::lower(graph) {
             lowered if options.optimize => rewrite::rewrite(&lowered),
             lowered => lowered,
         };
-        let optimized = written.iter().map(optimize).collect();
+        let optimized = written.iter().map(|graph| optimize(graph).with_roles_of(graph)).collect();
         Ok(Self { options: options.clone(), written, optimized })
     }
 
@@ -82,7 +83,7 @@ impl Model {
             (self.options.precision.narrow().is_some(), self.options.optimize);
         self.optimized
             .iter()
-            .map(move |g| if optimize { fuse::prepare(g, narrows) } else { g.clone() })
+            .map(move |g| if optimize { fuse::prepare(g, narrows).with_roles_of(g) } else { g.clone() })
     }
 
     fn round(&self, old: &Graph, narrow: DType) -> Result<Graph, Error> {

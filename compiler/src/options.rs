@@ -114,6 +114,9 @@ pub struct Options {
     pub(crate) targets: Vec<Arch>,
     pub(crate) optimize: bool,
     pub(crate) cuts: Vec<String>,
+    pub(crate) states: Vec<(String, String)>,
+    pub(crate) scalars: Vec<String>,
+    pub(crate) small_arena: bool,
     pub(crate) keep_values: bool,
 }
 
@@ -132,6 +135,9 @@ impl Options {
             targets: Arch::DEFAULTS.to_vec(),
             optimize: true,
             cuts: Vec::new(),
+            states: Vec::new(),
+            scalars: Vec::new(),
+            small_arena: false,
             keep_values: false,
         }
     }
@@ -167,6 +173,24 @@ impl Options {
     /// Makes a named tensor an output. With any cut, the model's own outputs are dropped.
     pub fn cut(mut self, tensor: &str) -> Self {
         self.cuts.push(tensor.into());
+        self
+    }
+
+    /// Keeps an input on the GPU as state, which each replay replaces with that output.
+    pub fn state(mut self, input: &str, output: &str) -> Self {
+        self.states.push((input.into(), output.into()));
+        self
+    }
+
+    /// Passes an input of one element to the kernels by value, so that setting it costs no transfer.
+    pub fn scalar(mut self, input: &str) -> Self {
+        self.scalars.push(input.into());
+        self
+    }
+
+    /// Runs the kernels one after another, so that independent branches can share memory.
+    pub fn small_arena(mut self, small: bool) -> Self {
+        self.small_arena = small;
         self
     }
 

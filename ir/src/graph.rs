@@ -1,8 +1,11 @@
 //! The graph: nodes in an order that runs, each defining new values.
 
+mod roles;
+
 use std::sync::Arc;
 
 use crate::{DType, Op, TensorType, TypeError, infer::infer};
+use roles::Roles;
 
 /// An SSA value of one [`Graph`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -64,6 +67,7 @@ pub struct Graph {
     nodes: Vec<Node>,
     values: Vec<Definition>,
     current_origin: Origin,
+    roles: Roles,
 }
 
 impl Graph {
@@ -138,7 +142,9 @@ impl Graph {
         self.outputs.push(Port { name: name.into(), value });
     }
 
+    /// Any state becomes an ordinary input.
     pub fn clear_outputs(&mut self) {
+        self.roles.state_count = 0;
         self.outputs.clear();
     }
 

@@ -32,6 +32,11 @@ impl Pipeline {
         if depth == 0 {
             return Err(Error::bad_call("a pipeline's depth must be at least 1"));
         }
+        if depth > 1 && !engine.member(0).states.is_empty() {
+            return Err(Error::bad_call(
+                "the plan has state, so each frame needs the one before it; use one session",
+            ));
+        }
         let sessions = (0..depth).map(|_| engine.session()).collect::<Result<_, _>>()?;
         Ok(Self { sessions, oldest: 0, in_flight: 0 })
     }

@@ -6,6 +6,7 @@ mod support;
 mod edges;
 mod examples;
 mod random;
+mod state;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

@@ -50,7 +50,8 @@ pub struct Frame {
 
 impl Kernel {
     pub fn new(cx: Context, frame: Frame, body: Printer, pool: &mut Pool) -> Self {
-        let Printer { signature, text: body, .. } = body;
+        let Printer { mut signature, text: body, .. } = body;
+        let body = signature.take_by_value(|input| cx.graph.is_scalar(input)) + &body;
         let label = format!("{} {}", frame.kind, ops(cx)).trim_start().to_string();
         let words = label.split(|c: char| !c.is_ascii_alphanumeric()).filter(|w| !w.is_empty());
         let entry = words.chain(["kernel"]).collect::<Vec<_>>().join("_");

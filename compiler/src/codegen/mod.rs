@@ -3,6 +3,7 @@
 //! Each kind of kernel decides which thread takes which elements. What an element *is* comes from
 //! [`evaluate`], and how it is written from [`print`], which all kinds share.
 
+mod copy;
 mod evaluate;
 mod faults;
 mod kernel;
@@ -24,6 +25,7 @@ use crate::fuse::{Anchor, Fusion, Group};
 use crate::layout::{Layout, Pool, View, Write};
 use crate::product::Product;
 use crate::{Arch, Error, Precision};
+pub use copy::copy;
 use faults::Faults;
 pub use kernel::Kernel;
 pub use signature::Parameter;

@@ -14,6 +14,8 @@ pub enum Parameter {
     Buffer(Buffer),
     /// An offset into the plan's constants.
     Constant(u64),
+    /// The one element of this input, by value.
+    Scalar(usize),
     Status,
     /// Its base counts from the start of the buffer.
     TensorMap(Buffer, TensorMap),
@@ -84,6 +86,23 @@ impl Signature {
         note(&mut self.reads, view);
         let binding = Binding::Ready(Parameter::TensorMap(view.buffer, map));
         self.parameter(binding, "map", "const __grid_constant__ TensorMap".into())
+    }
+
+    /// Takes these inputs by value. Returns the lines that give the body the pointers that it expects.
+    pub fn take_by_value(&mut self, is_scalar: impl Fn(usize) -> bool) -> String {
+        let mut lines = String::new();
+        for ((binding, name), ty) in self.bindings.iter_mut().zip(&mut self.names).zip(&mut self.types) {
+            if let Binding::Ready(Parameter::Buffer(Buffer::Input(input))) = *binding
+                && is_scalar(input)
+            {
+                lines += &format!("  {ty} {name} = &{name}_value;\n");
+                *binding = Binding::Ready(Parameter::Scalar(input));
+                *name += "_value";
+                *ty = ty.trim_end_matches('*').into();
+                self.reads.retain(|view| view.buffer != Buffer::Input(input));
+            }
+        }
+        lines
     }
 
     pub fn declarations(&self) -> String {

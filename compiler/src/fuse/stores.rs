@@ -8,6 +8,7 @@ use super::grouping::Grouping;
 use super::{Anchor, Destination, Fusion, Group, Store, concat};
 use crate::constants::Constants;
 use crate::product::Product;
+use crate::state;
 
 pub fn decide(graph: &Graph, constants: &Constants, grouping: Grouping) -> Fusion {
     let Grouping { mut groups, owners, in_place, copies, .. } = grouping;
@@ -23,8 +24,10 @@ pub fn decide(graph: &Graph, constants: &Constants, grouping: Grouping) -> Fusio
             store(port.value, Destination::Output(index));
         }
     }
+    // Readers of an updated state find it in the state.
+    let updates = (0..graph.outputs().len()).filter(|&index| state::is_update(graph, index));
+    let mut in_arena: HashSet<_> = updates.map(|index| graph.outputs()[index].value).collect();
     // Readers of a part find it in its slot, unless that has an output's type and layout.
-    let mut in_arena = HashSet::new();
     for (value, placement) in assembly.slots {
         if !outputs.contains(&placement.host) {
             in_arena.insert(value);

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use graphshot_ir::{DType, Graph, Value};
 
-use crate::Error;
+use crate::{Error, state};
 use crate::constants::Constants;
 use crate::fuse::{Destination, Fusion, Group, Placement, Store};
 use crate::index::{Index, Variable, maps};
@@ -49,7 +49,7 @@ impl<'g> Layout<'g> {
             layout.homes.insert(port.value, layout.port(Buffer::Input(index), port.value));
         }
         for (index, port) in graph.outputs().iter().enumerate().rev() {
-            if fusion.concats.contains_key(&port.value) {
+            if fusion.concats.contains_key(&port.value) || state::is_update(graph, index) {
                 layout.homes.insert(port.value, layout.port(Buffer::Output(index), port.value));
             }
         }

@@ -9,6 +9,8 @@ use crate::index::{Index, maps};
 pub enum Buffer {
     Input(usize),
     Output(usize),
+    /// It takes the place of a state's input and output, once the kernels are generated.
+    State(usize),
     /// The scheduler finds it a place in the arena.
     Temporary(usize),
 }

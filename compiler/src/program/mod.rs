@@ -15,7 +15,7 @@ use crate::fuse::Fusion;
 use crate::layout::{Buffer, Pool, View, Write};
 use crate::nvrtc::{self, Job};
 use crate::schedule::{Arena, schedule};
-use crate::{Arch, Error, Options};
+use crate::{Arch, Error, Options, state};
 
 pub struct Program {
     /// A kernel's module is its index in `sources`.
@@ -85,25 +85,29 @@ impl<'o> Builder<'o> {
         Self { options, pool, modules, variants: Vec::new(), stored: Vec::new() }
     }
 
-    pub fn add_variant(&mut self, graph: &Graph, arch: Arch) -> Result<(), Error> {
-        let Options { precision, optimize, keep_values, .. } = *self.options;
+    pub fn add_variant(&mut self, declared: &Graph, arch: Arch) -> Result<(), Error> {
+        let Options { precision, optimize, .. } = *self.options;
+        let graph = &*state::expose_updates(declared);
         let constants = Constants::new(graph);
         let fusion = Fusion::new(graph, &constants, optimize);
         let mut code =
             codegen::generate(graph, &fusion, constants, (precision, arch), &mut self.pool)?;
+        state::place(graph, &mut code.kernels, &mut code.temporaries);
         let modules: Vec<_> =
             code.kernels.iter_mut().map(|kernel| self.module(kernel, arch)).collect();
-        let schedule = schedule(&code.kernels, &modules, &code.temporaries, arch, !keep_values)?;
+        let schedule = schedule(&code.kernels, &modules, &code.temporaries, arch, self.options)?;
 
         let port = |port: &Port| format::Port {
             name: port.name.clone(),
-            ty: graph.ty(port.value).clone(),
+            ty: declared.ty(port.value).clone(),
         };
         self.stored.push(stored_values(graph, code.writes, &schedule.arena));
         self.variants.push(Variant {
             target: arch.to_string(),
-            inputs: graph.inputs().iter().map(port).collect(),
-            outputs: graph.outputs().iter().map(port).collect(),
+            inputs: declared.plain_inputs().iter().map(port).collect(),
+            outputs: declared.plain_outputs().iter().map(port).collect(),
+            states: declared.states().map(|(input, _)| port(&declared.inputs()[input])).collect(),
+            scalars: (0..declared.inputs().len()).filter(|&i| declared.is_scalar(i)).collect(),
             arena_bytes: schedule.arena.bytes,
             peak_live_bytes: schedule.arena.peak_live_bytes,
             faults: code.faults,

@@ -94,6 +94,7 @@ fn region(variant: &Variant, region: &Region) -> String {
     let space = match region.start.space {
         Space::Input(index) => &variant.inputs[index].name,
         Space::Output(index) => &variant.outputs[index].name,
+        Space::State(index) => &variant.states[index].name,
         _ => "arena",
     };
     let span = format!("{space}[{}..{}]", region.start.offset, region.end());

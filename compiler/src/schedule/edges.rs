@@ -16,14 +16,15 @@ pub struct Order {
 }
 
 impl Order {
-    pub fn new(kernels: &[Kernel]) -> Self {
+    /// With `in_turn`, each kernel follows the one before it.
+    pub fn new(kernels: &[Kernel], in_turn: bool) -> Self {
         let mut order = Self { graph: DiGraph::new(), ancestry: Ancestry::default() };
         let mut history: HashMap<Buffer, Vec<(usize, Region, bool)>> = HashMap::new();
         for (index, kernel) in kernels.iter().enumerate() {
             let reads = kernel.reads.iter().map(|view| (view, false));
             let accesses: Vec<_> =
                 reads.chain(kernel.writes.iter().map(|view| (view, true))).collect();
-            let mut conflicts = BTreeSet::new();
+            let mut conflicts = BTreeSet::from_iter(index.checked_sub(1).filter(|_| in_turn));
             for &(view, writes) in
                 accesses.iter().filter(|a| !matches!(a.0.buffer, Buffer::Input(_)))
             {

@@ -9,7 +9,7 @@ use graphshot_runtime::format::{
 
 use crate::codegen::{Kernel, Parameter};
 use crate::layout::{Buffer, View};
-use crate::{Arch, Error};
+use crate::{Arch, Error, Options};
 pub use arena::Arena;
 
 pub struct Schedule {
@@ -18,16 +18,16 @@ pub struct Schedule {
     pub graph: NodeGraph,
 }
 
-/// `modules` has each kernel's module. With `reuse` off no two buffers share bytes.
+/// `modules` has each kernel's module.
 pub fn schedule(
     kernels: &[Kernel],
     modules: &[usize],
     temporaries: &[usize],
     arch: Arch,
-    reuse: bool,
+    options: &Options,
 ) -> Result<Schedule, Error> {
-    let order = edges::Order::new(kernels);
-    let arena = Arena::plan(kernels, temporaries, &order.ancestry, reuse);
+    let order = edges::Order::new(kernels, options.small_arena);
+    let arena = Arena::plan(kernels, temporaries, &order.ancestry, !options.keep_values);
     let programmatic = arch.target().is_hopper_or_newer();
     let node = |(index, kernel): (usize, &Kernel)| {
         let regions =
@@ -55,6 +55,7 @@ fn launch(kernel: &Kernel, module: usize, arena: &Arena) -> Result<Launch, Error
         Parameter::Constant(offset) => {
             Argument::Pointer(Address { space: Space::Constant, offset })
         }
+        Parameter::Scalar(input) => Argument::Scalar(input),
         Parameter::Status => Argument::Pointer(Address { space: Space::Status, offset: 0 }),
         Parameter::TensorMap(buffer, ref map) => {
             let mut base = arena.base(buffer);
@@ -78,6 +79,7 @@ impl Arena {
         match buffer {
             Buffer::Input(index) => Address { space: Space::Input(index), offset: 0 },
             Buffer::Output(index) => Address { space: Space::Output(index), offset: 0 },
+            Buffer::State(index) => Address { space: Space::State(index), offset: 0 },
             Buffer::Temporary(index) => {
                 Address { space: Space::Arena, offset: self.offsets[index] }
             }

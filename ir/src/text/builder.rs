@@ -10,7 +10,7 @@ use super::item::{Item, Located};
 use super::names::{Distinct, Proposals};
 use super::number::Number;
 use super::syntax::{
-    Definition, Expr, ExprKind, Input, MAX_DEPTH, Name, Program, Statement, Variable, too_deep,
+    Definition, Expr, ExprKind, Input, MAX_DEPTH, Name, Program, Role, Statement, Variable, too_deep,
 };
 use super::weights::Weights;
 use crate::{Bindings, DeclaredInput, Dim, Graph, Op, Origin, TensorType};
@@ -44,6 +44,15 @@ pub(super) fn build(program: &Program, bindings: &Bindings, weights: Weights) ->
         builder.emitter.graph.set_origin(Origin::named(&output.name.text));
         let value = builder.emitter.tensor(&result, None)?;
         builder.emitter.graph.add_output(&output.name.text, value);
+    }
+    for Input { role, name, .. } in &definition.parameters {
+        let graph = &mut builder.emitter.graph;
+        let given = match role {
+            Some(Role::State) => graph.make_state(&name.text, &name.text),
+            Some(Role::Scalar) => graph.make_scalar(&name.text),
+            None => Ok(()),
+        };
+        given.map_err(|why| name.span.fault(why))?;
     }
     builder.proposals.apply(&mut builder.emitter.graph);
     Ok(builder.emitter.graph)

@@ -60,7 +60,13 @@ impl Printer<'_> {
     }
 
     fn signature(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let inputs = commas(self.graph.inputs().iter().map(|port| self.typed(port.value)));
+        let role = |index| match index {
+            _ if self.graph.is_scalar(index) => "scalar ",
+            _ if index >= self.graph.plain_inputs().len() => "state ",
+            _ => "",
+        };
+        let inputs = self.graph.inputs().iter().enumerate();
+        let inputs = commas(inputs.map(|(i, port)| format!("{}{}", role(i), self.typed(port.value))));
         let outputs = self.graph.outputs().iter().map(|port| match spell(&port.name) {
             name if name == self.name(port.value) => name,
             name => format!("{name} = {}", self.name(port.value)),

@@ -32,7 +32,14 @@ pub(super) struct Name {
     pub span: Span,
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Role {
+    State,
+    Scalar,
+}
+
 pub(super) struct Input {
+    pub role: Option<Role>,
     pub name: Name,
     pub dtype: DType,
     pub shape: Vec<Dim>,
@@ -157,13 +164,20 @@ impl<'s> Parser<'s> {
     }
 
     fn input(&mut self) -> Parsed<Input> {
+        let role = match self.text() {
+            _ if self.following() == ":" => None,
+            "state" => Some(Role::State),
+            "scalar" => Some(Role::Scalar),
+            _ => None,
+        };
+        self.at += usize::from(role.is_some());
         let name = self.name()?;
         self.expect(":")?;
         let dtype = DType::from_name(self.text()).ok_or_else(|| {
             self.expected(&format!("an element type ({})", DType::ALL.map(DType::name).join(", ")))
         })?;
         self.advance();
-        Ok(Input { name, dtype, shape: self.sequence("[", Self::dim, "]")? })
+        Ok(Input { role, name, dtype, shape: self.sequence("[", Self::dim, "]")? })
     }
 
     fn dim(&mut self) -> Parsed<Dim> {

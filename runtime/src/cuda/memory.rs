@@ -43,9 +43,13 @@ impl Buffer {
     }
 
     pub fn write(&self, contents: &[u8]) -> Result {
-        let stream = Stream::new(self.context())?;
-        // SAFETY: the contents outlive the stream, which waits as it is dropped.
-        unsafe { self.start_upload(&stream, contents) }?;
+        self.write_on(&Stream::new(self.context())?, contents)
+    }
+
+    /// Follows the stream's work, and waits.
+    pub fn write_on(&self, stream: &Stream, contents: &[u8]) -> Result {
+        // SAFETY: the contents are borrowed until the stream is idle.
+        unsafe { self.start_upload(stream, contents) }?;
         stream.wait()
     }
 

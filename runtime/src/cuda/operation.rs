@@ -24,9 +24,10 @@ pub enum Operation {
 pub struct Parameter(pub(super) sys::CUtensorMap);
 
 impl Parameter {
-    pub fn pointer(address: u64) -> Self {
+    /// An address, or a scalar in the low bytes.
+    pub fn word(bits: u64) -> Self {
         let mut opaque = [0; 16];
-        opaque[0] = address;
+        opaque[0] = bits;
         Self(sys::CUtensorMap { opaque })
     }
 }
@@ -60,7 +61,7 @@ impl KernelCall {
             ctx: null_mut(),
         };
         let count = launch.arguments.len();
-        let parameters = vec![Parameter::pointer(0); count];
+        let parameters = vec![Parameter::word(0); count];
         Self { description, parameters, places: Vec::with_capacity(count) }
     }
 

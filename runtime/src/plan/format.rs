@@ -24,6 +24,10 @@ pub struct Variant {
     pub target: String,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
+    /// What lasts from one replay to the next. It is the same in every variant.
+    pub states: Vec<Port>,
+    /// The inputs that kernels take by value, and that are nowhere in the GPU's memory.
+    pub scalars: Vec<usize>,
     pub arena_bytes: u64,
     /// The most bytes of the arena that are in use at once, which no placement can do with less than.
     pub peak_live_bytes: u64,
@@ -46,7 +50,7 @@ impl Variant {
 /// All that a kernel may assume of an input's or an output's address, since a caller can choose it.
 pub const PORT_ALIGNMENT: u64 = 16;
 
-/// An input or output: dense and row-major. An output shares memory with no other port.
+/// An input, output or state: dense and row-major. An output shares memory with no other port.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Port {
     pub name: String,
@@ -101,6 +105,8 @@ pub struct Launch {
 #[serde(rename_all = "snake_case")]
 pub enum Argument {
     Pointer(Address),
+    /// The one element of this input.
+    Scalar(usize),
     /// Passed by value, as a `__grid_constant__` parameter.
     TensorMap(TensorMap),
 }
@@ -111,6 +117,7 @@ pub enum Space {
     Constant,
     Input(usize),
     Output(usize),
+    State(usize),
     Arena,
     /// One u32 in mapped host memory. Any number of kernels may write it, in any order.
     Status,

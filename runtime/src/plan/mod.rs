@@ -72,6 +72,11 @@ impl Plan {
         self.variants()[0].outputs.iter().map(|port| (port.name.as_str(), &port.ty))
     }
 
+    /// The names and types of what each session keeps on the GPU from one replay to the next.
+    pub fn states(&self) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
+        self.variants()[0].states.iter().map(|port| (port.name.as_str(), &port.ty))
+    }
+
     fn decode(bytes: Bytes) -> Result<Self, Error> {
         let contents = file::decode(bytes).map_err(|why| Error::new(ErrorKind::BadPlan, why))?;
         Self::validated(contents, "compile the model again")

@@ -46,6 +46,10 @@ pub(super) fn validate_plan(plan: &Contents) -> Check {
             alike(&variant.inputs, &first.inputs) && alike(&variant.outputs, &first.outputs),
             "its variants differ in the names or element types of their inputs or outputs"
         );
+        require!(
+            variant.states == first.states && variant.scalars == first.scalars,
+            "its variants differ in their states or scalars"
+        );
         for node in &variant.graph.nodes {
             if let Work::Kernel(launch) = &node.work {
                 let (built, wanted) = (&plan.modules[launch.module].target, &variant.target);
@@ -64,8 +68,12 @@ pub fn validate(
 ) -> Result<(), Invalid> {
     let target = Target::parse(&variant.target)
         .ok_or_else(|| Invalid(format!("`{}` is not a target", variant.target)))?;
-    for Port { name, ty } in variant.inputs.iter().chain(&variant.outputs) {
+    for Port { name, ty } in variant.inputs.iter().chain(&variant.outputs).chain(&variant.states) {
         require!(ty.is_within_limits(), "`{name}` has the type {ty}, which is too large");
+    }
+    for &input in &variant.scalars {
+        let is_single = variant.inputs.get(input).is_some_and(|port| port.ty.elements() == 1);
+        require!(is_single, "the scalar {input} is no input of one element");
     }
 
     let nodes = &variant.graph.nodes;
@@ -152,8 +160,10 @@ impl Validator<'_> {
             |ports: &[Port], index: usize| ports.get(index).map(|port| port.ty.bytes() as u64);
         let size = match space {
             Space::Constant => Some(self.constant_bytes),
+            Space::Input(index) if self.variant.scalars.contains(&index) => None,
             Space::Input(index) => port(&self.variant.inputs, index),
             Space::Output(index) => port(&self.variant.outputs, index),
+            Space::State(index) => port(&self.variant.states, index),
             Space::Arena => Some(self.variant.arena_bytes),
             Space::Status => Some(size_of::<u32>() as u64),
         };
@@ -189,6 +199,10 @@ impl Validator<'_> {
             bytes = match argument {
                 Argument::Pointer(address) => {
                     self.range(Region::contiguous(*address, 0))?;
+                    bytes + size_of::<u64>()
+                }
+                Argument::Scalar(input) => {
+                    require!(self.variant.scalars.contains(input), "input {input} is no scalar");
                     bytes + size_of::<u64>()
                 }
                 Argument::TensorMap(map) => {

@@ -14,20 +14,25 @@ const POISON: u8 = 0xff;
 #[doc(hidden)]
 impl Session {
     /// Sets every input, runs, and copies out every output. Both are in the plan's order.
+    /// If states follow the inputs, their next values follow the outputs.
     pub fn call(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>, Error> {
         self.set_all(inputs)?;
         self.run()?;
-        (0..self.memory.outputs().len()).map(|index| self.output_tensor_at(index)).collect()
+        let outputs = (0..self.memory.outputs().len()).map(|index| self.output_tensor_at(index));
+        outputs.chain((0..inputs.len() - self.given.len()).map(|i| self.state_at(i))).collect()
     }
 
-    /// Sets every input, in the plan's order, and waits until they are on the GPU.
+    /// Sets every input and perhaps every state, in the plan's order, and waits until they are on the GPU.
     pub fn set_all(&mut self, inputs: &[Tensor]) -> Result<(), Error> {
         let (expected, found) = (self.given.len(), inputs.len());
-        if expected != found {
+        if found != expected && found != expected + self.memory.states.len() {
             return Err(Error::bad_call(format!("the plan takes {expected} inputs, not {found}")));
         }
         for (index, tensor) in inputs.iter().enumerate() {
-            self.set_tensor_at(index, tensor)?;
+            match index.checked_sub(expected) {
+                None => self.set_tensor_at(index, tensor)?,
+                Some(state) => self.set_state_at(state, tensor)?,
+            }
         }
         self.stream.wait()
     }
@@ -70,9 +75,7 @@ impl Session {
 
     /// The GPU's time for `replays` back-to-back replays in all, by device events.
     pub fn time_replays(&mut self, replays: u32) -> Result<Duration, Error> {
-        let member = self.get_ready()?;
-        let time = time(&self.stream, &mut self.replays[member], replays)?;
-        self.check_status(member).map(|()| time)
+        self.rehearse(|session, member| time(&session.stream, &mut session.replays[member], replays))
     }
 
     /// For each node, the microseconds that a replay of the graph up to and including it takes:
@@ -81,17 +84,16 @@ impl Session {
     /// The step from one figure to the next is what a node adds. Events between the kernels would
     /// instead stop them from overlapping, and so time another graph than the one that runs.
     pub fn time_prefixes(&mut self, rounds: u32, replays: u32) -> Result<Vec<f64>, Error> {
-        let member = self.get_ready()?;
-        let variant = self.engine.member(member);
-        let times = (1..=variant.graph.nodes.len()).map(|count| {
-            let mut prefix = self.build(member, count)?;
-            let rounds = (0..rounds.max(1)).map(|_| time(&self.stream, &mut prefix, replays));
-            let mut times: Vec<_> = rounds.collect::<Result<_, _>>()?;
-            times.sort();
-            Ok(times[times.len() / 2].as_secs_f64() * 1e6 / f64::from(replays.max(1)))
-        });
-        let times = times.collect::<Result<_, Error>>()?;
-        self.check_status(member).map(|()| times)
+        self.rehearse(|session, member| {
+            let times = (1..=session.engine.member(member).graph.nodes.len()).map(|count| {
+                let mut prefix = session.build(member, count)?;
+                let rounds = (0..rounds.max(1)).map(|_| time(&session.stream, &mut prefix, replays));
+                let mut times: Vec<_> = rounds.collect::<Result<_, _>>()?;
+                times.sort();
+                Ok(times[times.len() / 2].as_secs_f64() * 1e6 / f64::from(replays.max(1)))
+            });
+            times.collect()
+        })
     }
 }
 

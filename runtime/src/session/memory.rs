@@ -1,7 +1,7 @@
 //! A session's memory, and what its inputs and outputs are bound to.
 
 use super::arena::Arena;
-use crate::cuda::{Place, Staged, StatusWord, Stream, Transfer};
+use crate::cuda::{Buffer, Place, Staged, StatusWord, Stream, Transfer};
 use crate::device_tensor::Lease;
 use crate::format::{Address, Port, Space, Variant};
 use crate::{DeviceTensor, Engine, Error};
@@ -11,6 +11,7 @@ pub struct Memory {
     /// The inputs, and then the outputs.
     slots: Vec<Slot>,
     input_count: usize,
+    pub states: Vec<Buffer>,
     pub arena: Arena,
     pub status: StatusWord,
     /// Counts the changes that a graph must follow.
@@ -25,6 +26,8 @@ pub struct Slot {
     pub own: Staged,
     /// Takes the place of its own memory.
     pub bound: Option<DeviceTensor>,
+    /// The bits of an input that kernels take by value.
+    pub scalar: u64,
     pub is_copied_in_graph: bool,
     /// How many elements the graph copies, if not all.
     pub limit: Option<usize>,
@@ -43,6 +46,7 @@ impl Memory {
                 port,
                 own: Staged::new(context, bytes.unwrap_or(0))?,
                 bound: None,
+                scalar: 0,
                 is_copied_in_graph: copies.contains(&port),
                 limit: None,
                 revision: 0,
@@ -52,7 +56,9 @@ impl Memory {
         let inputs = (0..first.inputs.len()).map(Space::Input);
         let ports = inputs.chain((0..first.outputs.len()).map(Space::Output));
         let slots: Vec<_> = ports.map(slot).collect::<Result<_, Error>>()?;
+        let states = first.states.iter().map(|port| Buffer::new(context, port.ty.bytes()));
         Ok(Self {
+            states: states.collect::<Result<_, _>>()?,
             leases: Vec::with_capacity(slots.len()),
             slots,
             input_count: first.inputs.len(),
@@ -102,6 +108,7 @@ impl Memory {
         let base = match space {
             Space::Constant => engine.0.constants.address(),
             Space::Arena => return self.arena.address(offset),
+            Space::State(index) => self.states[index].address(),
             Space::Status => self.status.address,
             Space::Input(_) | Space::Output(_) => match self.slot(space) {
                 Slot { bound: Some(tensor), .. } => tensor.address(),

@@ -8,6 +8,7 @@ mod options;
 mod outline;
 mod ports;
 mod replay;
+mod state;
 
 use std::fmt;
 
@@ -70,6 +71,7 @@ impl Session {
         for port in copies {
             session.memory.slot(port).own.device.fill(&session.stream, 0)?;
         }
+        session.reset_state()?;
         for (member, variant) in engine.family().enumerate() {
             let replay = session.build(member, variant.graph.nodes.len())?;
             session.replays.push(replay);

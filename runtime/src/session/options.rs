@@ -80,6 +80,10 @@ impl SessionOptions {
         };
         let mut copies: Vec<_> =
             self.copies.iter().map(|name| port(variant, name)).collect::<Result<_, _>>()?;
+        if let Some(&input) = variant.scalars.iter().find(|&&i| copies.contains(&Space::Input(i))) {
+            let name = &variant.inputs[input].name;
+            return Err(Error::bad_call(format!("`{name}` is a scalar, which needs no copy")));
+        }
         copies.sort();
         copies.dedup();
         Ok(Wiring { copies, waits: attach(&self.waits)?, signals: attach(&self.signals)? })

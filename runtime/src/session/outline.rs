@@ -60,6 +60,7 @@ fn ports(node: &Node) -> Vec<Space> {
     };
     let passed = arguments.iter().map(|argument| match argument {
         Argument::Pointer(address) => address.space,
+        Argument::Scalar(input) => Space::Input(*input),
         Argument::TensorMap(map) => map.base.space,
     });
     let touched = accesses(node).map(|(region, _)| region.start.space);

@@ -9,6 +9,8 @@ use crate::{DeviceTensor, Error, ErrorKind, cuda};
 
 impl Session {
     /// Copies an input's elements, in row-major order. It ends any binding of that input.
+    ///
+    /// A scalar goes into the graph's nodes at the next launch, with no transfer and no wait.
     pub fn set_input<T: Element>(&mut self, name: &str, values: &[T]) -> Result<(), Error> {
         let (index, size) = (self.input_index(name)?, Size::Elements(values.len()));
         self.set(index, T::DTYPE, size, bytemuck::cast_slice(values))
@@ -27,6 +29,7 @@ impl Session {
         shape: &[usize],
     ) -> Result<&mut [T], Error> {
         let index = self.input_index(name)?;
+        self.check_in_memory(index, name)?;
         family::check_input(self.engine.family(), index, T::DTYPE, Size::Shape(shape))?;
         self.accept(index, Size::Shape(shape), None);
         let bytes = shape.iter().product::<usize>() * size_of::<T>();
@@ -39,6 +42,7 @@ impl Session {
     /// Has launches read an input from this tensor, with no copy.
     pub fn bind_input(&mut self, name: &str, tensor: &DeviceTensor) -> Result<(), Error> {
         let (index, ty) = (self.input_index(name)?, tensor.ty());
+        self.check_in_memory(index, name)?;
         self.check_bindable(Space::Input(index), name, tensor)?;
         family::check_input(self.engine.family(), index, ty.dtype, Size::Shape(&ty.shape))?;
         self.accept(index, Size::Shape(&ty.shape), Some(tensor));
@@ -121,12 +125,28 @@ impl Session {
 
     fn set(&mut self, index: usize, dtype: DType, size: Size, bytes: &[u8]) -> Result<(), Error> {
         family::check_input(self.engine.family(), index, dtype, size)?;
-        let slot = self.memory.slot_mut(Space::Input(index));
-        slot.own.host_mut(&self.stream)?[..bytes.len()].copy_from_slice(bytes);
-        if !slot.is_copied_in_graph {
-            slot.own.upload(&self.stream, bytes.len())?;
+        let port = Space::Input(index);
+        if self.engine.member(0).scalars.contains(&index) {
+            cuda::check_alive()?;
+            let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+            if self.memory.slot(port).scalar != bits {
+                self.memory.change(port).scalar = bits;
+            }
+        } else {
+            let slot = self.memory.slot_mut(port);
+            slot.own.host_mut(&self.stream)?[..bytes.len()].copy_from_slice(bytes);
+            if !slot.is_copied_in_graph {
+                slot.own.upload(&self.stream, bytes.len())?;
+            }
         }
         self.accept(index, size, None);
+        Ok(())
+    }
+
+    fn check_in_memory(&self, index: usize, name: &str) -> Result<(), Error> {
+        if self.engine.member(0).scalars.contains(&index) {
+            return Err(Error::bad_call(format!("`{name}` is a scalar; give it with `set_input`")));
+        }
         Ok(())
     }
 
@@ -151,11 +171,11 @@ impl Session {
     }
 
     fn input_index(&self, name: &str) -> Result<usize, Error> {
-        find(&self.engine.member(0).inputs, "input", name)
+        find(&self.engine.member(0).inputs, "input", name).map_err(|e| self.unless_state(name, e))
     }
 
     fn output_index(&self, name: &str) -> Result<usize, Error> {
-        find(&self.engine.member(0).outputs, "output", name)
+        find(&self.engine.member(0).outputs, "output", name).map_err(|e| self.unless_state(name, e))
     }
 
     fn finished_port(&self, index: usize) -> Result<&Port, Error> {

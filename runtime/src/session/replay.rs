@@ -7,7 +7,7 @@ use crate::cuda::{
     Event, Executable, Graph, KernelCall, Operation, Parameter, Place, Queue, Transfer,
     encode_tensor_map,
 };
-use crate::format::{Argument, Work};
+use crate::format::{Argument, Space, Work};
 use crate::{Engine, Error};
 
 pub struct Replay {
@@ -115,7 +115,8 @@ impl Step {
     fn fill(&mut self, engine: &Engine, member: usize, memory: &Memory) -> Result<(), Error> {
         let resolve = |address| memory.resolve(engine, address);
         let parameter = |argument: &Argument| match argument {
-            Argument::Pointer(address) => Ok(Parameter::pointer(resolve(*address))),
+            Argument::Pointer(address) => Ok(Parameter::word(resolve(*address))),
+            Argument::Scalar(input) => Ok(Parameter::word(memory.slot(Space::Input(*input)).scalar)),
             Argument::TensorMap(map) => {
                 encode_tensor_map(engine.device().context, map, resolve(map.base))
             }

@@ -65,6 +65,8 @@ fn by_hand(
         outputs,
         arena_bytes: 0,
         peak_live_bytes: 0,
+states: Vec::new(),
+scalars: Vec::new(),
         faults: Vec::new(),
         graph: NodeGraph { nodes },
     };

@@ -34,28 +34,30 @@ pub const STATUS_BYTES: usize = 4;
 
 pub struct Job<'a> {
     variant: &'a Variant,
+    /// The inputs, and then the states.
+    inputs: &'a [Tensor],
     /// In the order of their numbers, with their sizes.
     spaces: Vec<(Space, u64)>,
     pub commands: Vec<u8>,
 }
 
 impl<'a> Job<'a> {
-    pub fn new(variant: &'a Variant, constants: &[u8], inputs: &[Tensor]) -> Self {
+    pub fn new(variant: &'a Variant, constants: &[u8], inputs: &'a [Tensor]) -> Self {
         let mut spaces = vec![
             (Space::Constant, constants.len() as u64),
             (Space::Arena, variant.arena_bytes),
             (Space::Status, STATUS_BYTES as u64),
         ];
         let ports =
-            [(&variant.inputs, Space::Input as fn(_) -> _), (&variant.outputs, Space::Output)];
+            [(&variant.inputs, Space::Input as fn(_) -> _), (&variant.outputs, Space::Output), (&variant.states, Space::State)];
         for (ports, space) in ports {
             spaces.extend(ports.iter().enumerate().map(|(i, p)| (space(i), p.ty.bytes() as u64)));
         }
         let sizes = Vec::from_iter(spaces.iter().map(|&(_, size)| size));
-        let mut job = Self { variant, spaces, commands: Vec::new() };
+        let mut job = Self { variant, inputs, spaces, commands: Vec::new() };
         job.command(Command::Allocate).words(&[sizes.len() as u64]).words(&sizes);
         job.store(Space::Constant, constants, READ | BEFORE_WAIT);
-        for (index, input) in inputs.iter().enumerate() {
+        for (index, input) in inputs[..variant.inputs.len()].iter().enumerate() {
             job.store(Space::Input(index), &input.to_bytes(), READ);
         }
         job.store(Space::Status, &[0; STATUS_BYTES], WRITE);
@@ -68,7 +70,8 @@ impl<'a> Job<'a> {
         format!("spaces: {}", Vec::from_iter(names).join(", "))
     }
 
-    /// Poisons the arena and the outputs, runs every node, and prints the status and the outputs.
+    /// Poisons the arena and the outputs, runs every node, and prints the status, the outputs and the
+    /// states.
     pub fn replay<'s>(
         &mut self,
         poison: u8,
@@ -78,6 +81,10 @@ impl<'a> Job<'a> {
         let outputs = (0..self.variant.outputs.len()).map(Space::Output);
         for space in outputs.clone().chain([Space::Arena]) {
             self.command(Command::Fill).whole(space).words(&[poison.into()]);
+        }
+        let states = (0..self.variant.states.len()).map(Space::State);
+        for (space, state) in states.clone().zip(&self.inputs[self.variant.inputs.len()..]) {
+            self.command(Command::Store).address(Address { space, offset: 0 }).counted(&state.to_bytes());
         }
         let nodes = &self.variant.graph.nodes;
         for index in random_order(nodes, &mut Rng::new(poison.into())) {
@@ -89,7 +96,7 @@ impl<'a> Job<'a> {
                 }
             }
         }
-        for space in [Space::Status].into_iter().chain(outputs) {
+        for space in [Space::Status].into_iter().chain(outputs).chain(states) {
             self.command(Command::Print).whole(space);
         }
     }
@@ -100,7 +107,7 @@ impl<'a> Job<'a> {
         let declared = reads.chain(node.writes.iter().map(|region| (region, READ | WRITE)));
         // What may be done with the other spaces never changes.
         let declared = declared
-            .filter(|(region, _)| matches!(region.start.space, Space::Arena | Space::Output(_)));
+            .filter(|(region, _)| matches!(region.start.space, Space::Arena | Space::Output(_) | Space::State(_)));
         for (region, access) in declared.clone() {
             self.command(Command::Permit).region(region).words(&[access]);
         }
@@ -110,10 +117,14 @@ impl<'a> Job<'a> {
         self.words(&launch.grid.map(u64::from)).words(&launch.block.map(u64::from));
         self.words(&[launch.arguments.len() as u64]);
         for argument in &launch.arguments {
-            let Argument::Pointer(address) = argument else {
-                panic!("a plain kernel takes pointers")
+            match *argument {
+                Argument::Pointer(address) => self.words(&[0]).address(address),
+                Argument::Scalar(input) => {
+                    let bytes = self.inputs[input].to_bytes();
+                    self.words(&[1, bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))])
+                }
+                _ => panic!("a plain kernel takes pointers and scalars"),
             };
-            self.address(*address);
         }
         self.words(&[backwards.into()]);
 

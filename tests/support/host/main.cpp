@@ -65,7 +65,10 @@ void launch() {
   gridDim = read_extents();
   blockDim = read_extents();
   std::vector<Pointer> arguments(read());
-  for (Pointer& argument : arguments) argument.address = read_address();
+  for (Pointer& argument : arguments) {
+    const bool is_scalar = read();
+    argument.address = is_scalar ? read<char*>() : read_address();
+  }
   bool backwards = read();
 
   uint64_t blocks = (uint64_t)gridDim.x * gridDim.y * gridDim.z;

@@ -59,6 +59,7 @@ impl std::error::Error for HostError {}
 pub type HostResult<T = Vec<Tensor>> = Result<T, HostError>;
 
 /// Runs the first variant that takes these inputs and uses no tensor cores.
+/// Any states follow the inputs, and their next values the outputs.
 pub fn run_on_host(program: &Program, inputs: &[Tensor]) -> HostResult {
     run_all_on_host(&[(program, inputs)]).remove(0)
 }
@@ -79,7 +80,7 @@ struct Call<'a> {
 impl<'a> Call<'a> {
     fn new(program: &'a Program, inputs: &'a [Tensor]) -> HostResult<Self> {
         let types = || inputs.iter().map(Tensor::ty);
-        let fits = |variant: &&Variant| variant.inputs.iter().map(|port| &port.ty).eq(types());
+        let fits = |variant: &&Variant| variant.inputs.iter().chain(&variant.states).map(|port| &port.ty).eq(types());
         let fitting = Vec::from_iter(program.variants.iter().filter(fits));
         assert!(!fitting.is_empty(), "no variant takes {:?}", Vec::from_iter(types()));
         for variant in &fitting {
@@ -124,8 +125,8 @@ impl<'a> Call<'a> {
         match (0..first.len()).find(|&index| first[index] != second[index]) {
             None => Ok(first),
             Some(index) => Err(HostError::Broken(format!(
-                "the output {} depends on poison or on the order of threads: {:?}, then {:?}",
-                self.variant.outputs[index].name, first[index], second[index]
+                "output {index} depends on poison or on the order of threads: {:?}, then {:?}",
+                first[index], second[index]
             ))),
         }
     }
@@ -139,7 +140,7 @@ impl<'a> Call<'a> {
                 None => HostError::Broken(format!("the plan has no message for fault {fault}")),
             });
         }
-        let outputs = self.variant.outputs.iter().map(|port| {
+        let outputs = self.variant.outputs.iter().chain(&self.variant.states).map(|port| {
             let bytes = rest.split_off(..port.ty.bytes()).unwrap();
             let tensor = Tensor::from_bytes(port.ty.clone(), bytes.to_vec()).unwrap();
             // Only a bool can change on the way in.

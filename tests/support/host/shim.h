@@ -6,10 +6,13 @@ extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace shim {
 
-// A kernel's argument, which becomes whatever pointer the kernel asks for.
+// A kernel's argument, which becomes whatever pointer or scalar the kernel asks for.
 struct Pointer {
   void* address;
   template <class T> operator T*() const { return static_cast<T*>(address); }
+  template <class T> __attribute__((no_sanitize_thread)) operator T() const {
+    return *reinterpret_cast<const T*>(&address);
+  }
 };
 using Entry = void (*)(const Pointer*);
 

@@ -1,0 +1,77 @@
+//! What a session keeps on the GPU from one replay to the next.
+
+use graphshot_ir::Tensor;
+
+use super::{Session, find};
+use crate::format::Port;
+use crate::{Error, cuda};
+
+impl Session {
+    /// A copy of a state, once every launch so far has ended.
+    pub fn state(&self, name: &str) -> Result<Tensor, Error> {
+        self.state_at(find(self.states(), "state", name)?)
+    }
+
+    /// Replaces a state, once every launch so far has ended.
+    pub fn set_state(&mut self, name: &str, tensor: &Tensor) -> Result<(), Error> {
+        self.set_state_at(find(self.states(), "state", name)?, tensor)
+    }
+
+    /// Fills every state with zeros, as in a new session, once every launch so far has ended.
+    pub fn reset_state(&mut self) -> Result<(), Error> {
+        self.memory.states.iter().try_for_each(|state| state.fill(&self.stream, 0))?;
+        self.stream.wait()
+    }
+
+    /// Replays the graph on the present inputs, to fill the GPU's caches and raise its clocks.
+    /// The state stays as it was, and there are no outputs until the next run.
+    pub fn warm_up(&mut self) -> Result<(), Error> {
+        self.rehearse(|session, member| {
+            session.stream.with(|queue| session.replays[member].launch(queue))
+        })
+    }
+
+    /// Has `work` replay the member that the inputs fit, and then puts the state back.
+    pub(super) fn rehearse<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self, usize) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let saved = (0..self.states().len()).map(|index| self.state_at(index));
+        let saved: Vec<_> = saved.collect::<Result<_, _>>()?;
+        let member = self.get_ready()?;
+        self.launched = None;
+        let outcome = work(self, member);
+        let status = self.check_status(member);
+        for (index, tensor) in saved.iter().enumerate() {
+            self.set_state_at(index, tensor)?;
+        }
+        status.and(outcome)
+    }
+
+    pub(super) fn state_at(&self, index: usize) -> Result<Tensor, Error> {
+        let ty = self.states()[index].ty.clone();
+        let bytes = self.memory.states[index].read(&self.stream, ty.bytes())?;
+        Ok(Tensor::from_bytes(ty, bytes).expect("the bytes were cut to the type"))
+    }
+
+    pub(super) fn set_state_at(&mut self, index: usize, tensor: &Tensor) -> Result<(), Error> {
+        cuda::check_alive()?;
+        let (Port { name, ty }, found) = (&self.states()[index], tensor.ty());
+        if found != ty {
+            return Err(Error::bad_call(format!("the state `{name}` is {ty}, not {found}")));
+        }
+        self.memory.states[index].write_on(&self.stream, &tensor.to_bytes())
+    }
+
+    /// Better advice than `error`, if the name that was not found is a state's.
+    pub(super) fn unless_state(&self, name: &str, error: Error) -> Error {
+        if self.states().iter().all(|state| state.name != name) {
+            return error;
+        }
+        Error::bad_call(format!("`{name}` is a state; use `state` or `set_state`"))
+    }
+
+    fn states(&self) -> &[Port] {
+        &self.engine.member(0).states
+    }
+}
