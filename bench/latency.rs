@@ -1,143 +1,252 @@
-//! Measures what the runtime adds to a plan's kernels. Give it a plan, or several to compare, such
-//! as one model compiled with and without `--no-opt`.
+//! Measures what the runtime adds to a plan's kernels. `streams.sh` runs all of it.
 //!
-//!     cargo run --release --example latency -- fused.shot unfused.shot
+//!     cargo run --release --example latency -- replay fused.shot unfused.shot
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use cudarc::driver::{CudaContext, sys};
 use graphshot::{Device, DeviceTensor, Engine, Pipeline, Plan, Session, SessionOptions, Tensor};
 use graphshot_ir::interpret::random_tensor;
+use graphshot_ir::with_element;
 
 type Fallible<T = ()> = Result<T, Box<dyn Error>>;
 
-const CALLS: usize = 2000;
+const CALLS: usize = 1000;
+const FRAMES: usize = 100_000;
+/// Ways that are compared take turns so often, so that a drift in the clocks reaches them alike.
+const ROUNDS: usize = 5;
 
 #[derive(Parser)]
 struct Arguments {
+    figure: Figure,
     #[arg(required = true)]
     plans: Vec<PathBuf>,
-    /// How many frames the histogram takes
-    #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(100..))]
-    frames: u32,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Figure {
+    /// From the file to the first result. Only the first plan meets a fresh process
+    Start,
+    /// A replay as plain launches, and as a graph
+    Replay,
+    /// What a session adds to the driver's own launch and wait
+    Overhead,
+    /// Frames from the host through a pipeline, against its slower stage
+    Pipeline,
+    /// The spread of 100,000 frames, each from the host and back
+    Frames,
 }
 
 fn main() -> Fallible {
-    let Arguments { plans, frames } = Arguments::parse();
+    let Arguments { figure, plans } = Arguments::parse();
     let gpu = Device::new(0).map_err(|error| error.to_string())?;
     for path in plans {
         println!("{} on {}", path.display(), gpu.name());
-        measure(&path, &gpu, frames as usize).map_err(|error| error.to_string())?;
+        measure(figure, &path, &gpu).map_err(|error| error.to_string())?;
     }
     Ok(())
 }
 
+/// A plan on the GPU, with inputs for it.
+struct Subject {
+    plan: Plan,
+    engine: Engine,
+    inputs: Vec<Tensor>,
+}
+
+fn measure(figure: Figure, path: &Path, gpu: &Device) -> Fallible {
+    let (plan, reading) = timed(|| Ok(Plan::load(path)?))?;
+    let (engine, loading) = timed(|| Ok(Engine::new(&plan, gpu.clone())?))?;
+    let inputs = plan.inputs().zip(0..).map(|((_, ty), seed)| random_tensor(ty, seed));
+    let subject = Subject { inputs: inputs.collect::<Result<_, _>>()?, plan, engine };
+    match figure {
+        Figure::Start => subject.start(reading, loading),
+        Figure::Replay => subject.replay(),
+        Figure::Overhead => subject.overhead(),
+        Figure::Pipeline => subject.pipeline(),
+        Figure::Frames => subject.frames(),
+    }
+}
+
 fn row(what: &str, microseconds: f64) {
-    println!("  {what:<44}{microseconds:>10.1} µs");
+    println!("  {what:<52}{microseconds:>10.1} µs");
+}
+
+/// The result, and the microseconds that it took.
+fn timed<T>(work: impl FnOnce() -> Fallible<T>) -> Fallible<(T, f64)> {
+    let start = Instant::now();
+    work().map(|result| (result, start.elapsed().as_secs_f64() * 1e6))
 }
 
 /// Each call's microseconds, in rising order.
 fn sample(calls: usize, mut call: impl FnMut(usize) -> Fallible) -> Fallible<Vec<f64>> {
     let mut times = Vec::with_capacity(calls);
     for turn in 0..calls {
-        let start = Instant::now();
-        call(turn)?;
-        times.push(start.elapsed().as_secs_f64() * 1e6);
+        times.push(timed(|| call(turn))?.1);
     }
     times.sort_by(f64::total_cmp);
     Ok(times)
 }
 
-fn median(call: impl FnMut(usize) -> Fallible) -> Fallible<f64> {
-    Ok(sample(CALLS, call)?[CALLS / 2])
+fn median(calls: usize, call: impl FnMut(usize) -> Fallible) -> Fallible<f64> {
+    Ok(sample(calls, call)?[calls / 2])
 }
 
-fn measure(path: &Path, gpu: &Device, frames: usize) -> Fallible {
-    let plan = Plan::load(path)?;
-    let inputs = plan.inputs().zip(0..).map(|((_, ty), seed)| random_tensor(ty, seed));
-    let inputs: Vec<_> = inputs.collect::<Result<_, _>>()?;
-
-    let start = Instant::now();
-    let engine = Engine::new(&Plan::load(path)?, gpu.clone())?;
-    let mut session = engine.session()?;
-    session.call(&inputs)?;
-    row("from the file to the first result", start.elapsed().as_secs_f64() * 1e6);
-
-    let kernels = median(|_| Ok(session.replay()?))?;
-    let transfer = median(|_| Ok(session.set_all(&inputs)?))?;
-    let frame = pipelined(&plan, &engine, &inputs)?;
-    row("input transfer", transfer);
-    row("a frame through a pipeline of three", frame);
-    let compute = session.time_replays(CALLS as u32)?.as_secs_f64() * 1e6 / CALLS as f64;
-    println!("    {:.0}% of the slower stage's rate", 100.0 * compute.max(transfer) / frame);
-
-    let mut plain = engine.session_with(&SessionOptions::new().plain_launches())?;
-    plain.set_all(&inputs)?;
-    row("replay and wait, as plain launches", median(|_| Ok(plain.replay()?))?);
-    row("replay and wait, as a graph", kernels);
-
-    overheads(&plan, &mut session, &inputs)?;
-    histogram(&sample(frames, |_| Ok(session.run()?))?);
-    Ok(())
+fn gpu_time(session: &mut Session, replays: usize) -> Fallible<f64> {
+    Ok(session.time_replays(replays as u32)?.as_secs_f64() * 1e6 / replays as f64)
 }
 
-/// The mean time of a frame, from host input to host output.
-fn pipelined(plan: &Plan, engine: &Engine, inputs: &[Tensor]) -> Fallible<f64> {
-    let mut pipeline = Pipeline::new(engine, 3)?;
-    let start = Instant::now();
-    for _ in 0..CALLS {
-        if pipeline.is_full() {
-            pipeline.receive()?;
-        }
-        pipeline.submit(|session| {
-            let mut named = plan.inputs().zip(inputs);
-            named.try_for_each(|((name, _), tensor)| session.set_tensor(name, tensor))
-        })?;
+impl Subject {
+    fn session(&self, options: &SessionOptions) -> Fallible<Session> {
+        let mut session = self.engine.session_with(options)?;
+        session.set_all(&self.inputs)?;
+        Ok(session)
     }
-    while pipeline.receive()?.is_some() {}
-    Ok(start.elapsed().as_secs_f64() * 1e6 / CALLS as f64)
+
+    fn named_inputs(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        self.plan.inputs().map(|(name, _)| name).zip(&self.inputs)
+    }
+
+    fn start(&self, reading: f64, loading: f64) -> Fallible {
+        let (mut session, building) = timed(|| Ok(self.engine.session()?))?;
+        let (_, first) = timed(|| Ok(session.call(&self.inputs)?))?;
+        row("reading and checking the file", reading);
+        row("loading kernels and weights", loading);
+        row("making a session", building);
+        row("the first call", first);
+        row("from the file to the first result", reading + loading + building + first);
+        row("a later call", median(CALLS / 10, |_| Ok(session.call(&self.inputs).map(drop)?))?);
+        Ok(())
+    }
+
+    fn replay(&self) -> Fallible {
+        let variant = &self.plan.variants()[0];
+        println!("  {} nodes, {} bytes of arena", variant.graph.nodes.len(), variant.arena_bytes);
+        let plain = SessionOptions::new().plain_launches();
+        for (way, options) in [("plain launches", plain), ("a graph", SessionOptions::new())] {
+            let mut session = self.session(&options)?;
+            row(&format!("{way}, launch and wait"), median(CALLS / 5, |_| Ok(session.replay()?))?);
+            row(&format!("{way}, back to back"), gpu_time(&mut session, CALLS / 5)?);
+        }
+        Ok(())
+    }
+
+    fn overhead(&self) -> Fallible {
+        let (gpu, mut session) = (self.engine.device(), self.engine.session()?);
+        let tensors = || -> Fallible<(Vec<_>, Vec<_>)> {
+            let inputs = self.inputs.iter().map(|tensor| DeviceTensor::from_host(gpu, tensor));
+            let outputs = self.plan.outputs().map(|(_, ty)| DeviceTensor::zeros(gpu, ty.clone()));
+            Ok((inputs.collect::<Result<_, _>>()?, outputs.collect::<Result<_, _>>()?))
+        };
+        let (sets, stream) = ([tensors()?, tensors()?], CudaContext::new(0)?.new_stream()?);
+        let mut rounds = [const { Vec::new() }; 3];
+        for _ in 0..ROUNDS {
+            let rebound = median(CALLS, |turn| {
+                let (inputs, outputs) = &sets[turn % 2];
+                for ((name, _), tensor) in self.plan.inputs().zip(inputs) {
+                    session.bind_input(name, tensor)?;
+                }
+                for ((name, _), tensor) in self.plan.outputs().zip(outputs) {
+                    session.bind_output(name, tensor)?;
+                }
+                Ok(session.run()?)
+            })?;
+            let bound = median(CALLS, |_| Ok(session.run()?))?;
+            let graph = session.raw_graph()?;
+            // SAFETY: the graph and the stream are live, and the session is left alone meanwhile.
+            let raw = median(CALLS, |_| unsafe {
+                sys::cuGraphLaunch(graph.cast(), stream.cu_stream()).result()?;
+                Ok(sys::cuStreamSynchronize(stream.cu_stream()).result()?)
+            })?;
+            let figures = [raw, bound - raw, rebound - bound];
+            rounds.iter_mut().zip(figures).for_each(|(all, figure)| all.push(figure));
+        }
+        let rows = [
+            "launch and wait, by the driver alone",
+            "added by `run`, with all bound",
+            "added by rebinding every input and output",
+        ];
+        for (what, mut all) in rows.into_iter().zip(rounds) {
+            all.sort_by(f64::total_cmp);
+            row(what, all[ROUNDS / 2]);
+        }
+        Ok(())
+    }
+
+    /// Has a session send its inputs again, as if a producer had written them where they lie.
+    fn resend(&self, session: &mut Session) -> Result<(), graphshot::Error> {
+        self.named_inputs().try_for_each(|(name, tensor)| {
+            with_element!(tensor.dtype(), T => session.input_mut::<T>(name, tensor.shape()).map(drop))
+        })
+    }
+
+    fn pipeline(&self) -> Fallible {
+        let compute = gpu_time(&mut self.session(&SessionOptions::new())?, CALLS)?;
+        let transfer = raw_transfer(self.inputs.iter().map(|tensor| tensor.ty().bytes()).sum())?;
+        row("kernels alone, back to back", compute);
+        row("input transfers alone, back to back", transfer);
+        let mut pipeline = Pipeline::new(&self.engine, 3)?;
+        let copy = |session: &mut Session| {
+            self.named_inputs().try_for_each(|(name, tensor)| session.set_tensor(name, tensor))
+        };
+        for (is_copied, way) in [(true, "ordinary"), (false, "page-locked")] {
+            let ((), all) = timed(|| {
+                for _ in 0..CALLS {
+                    if pipeline.is_full() {
+                        pipeline.receive()?;
+                    }
+                    pipeline.submit(|s| if is_copied { copy(s) } else { self.resend(s) })?;
+                }
+                while pipeline.receive()?.is_some() {}
+                Ok(())
+            })?;
+            let frame = all / CALLS as f64;
+            let share = 100.0 * compute.max(transfer) / frame;
+            row(&format!("a frame from {way} memory: {share:.0}% of that rate"), frame);
+        }
+        Ok(())
+    }
+
+    fn frames(&self) -> Fallible {
+        let names = self.plan.inputs().chain(self.plan.outputs()).map(|(name, _)| name);
+        let mut session =
+            self.session(&names.fold(SessionOptions::new(), |o, name| o.copy_in_graph(name)))?;
+        session.warm_up()?;
+        let times = sample(FRAMES, |_| Ok(session.run()?))?;
+        let (median, p99) = (times[FRAMES / 2], times[FRAMES * 99 / 100]);
+        row(&format!("the median of {FRAMES} frames"), median);
+        row(&format!("p99, {:.2} times the median", p99 / median), p99);
+        row("the slowest", times[FRAMES - 1]);
+        let mut counted = 0;
+        for ratio in [0.98, 1.0, 1.02, 1.05, 1.1, 1.2, 1.5, 2.0, f64::INFINITY] {
+            let within = times.partition_point(|&time| time <= ratio * median);
+            println!("    up to {ratio:>4.2} times the median {:>8}", within - counted);
+            counted = within;
+        }
+        Ok(())
+    }
 }
 
-/// Leaves every input and output bound.
-fn overheads(plan: &Plan, session: &mut Session, inputs: &[Tensor]) -> Fallible {
-    let gpu = session.device().clone();
-    let tensors = || -> Fallible<(Vec<_>, Vec<_>)> {
-        let inputs = inputs.iter().map(|tensor| DeviceTensor::from_host(&gpu, tensor));
-        let outputs = plan.outputs().map(|(_, ty)| DeviceTensor::zeros(&gpu, ty.clone()));
-        Ok((inputs.collect::<Result<_, _>>()?, outputs.collect::<Result<_, _>>()?))
-    };
-    let sets = [tensors()?, tensors()?];
-    let rebound = median(|turn| {
-        let (inputs, outputs) = &sets[turn % 2];
-        plan.inputs().zip(inputs).try_for_each(|((name, _), x)| session.bind_input(name, x))?;
-        plan.outputs().zip(outputs).try_for_each(|((name, _), y)| session.bind_output(name, y))?;
-        Ok(session.run()?)
-    })?;
-    let bound = median(|_| Ok(session.run()?))?;
-
-    let (stream, graph) = (CudaContext::new(0)?.new_stream()?, session.raw_graph()?);
-    // SAFETY: the graph and the stream are live, and the session is left alone meanwhile.
-    let raw = median(|_| unsafe {
-        sys::cuGraphLaunch(graph.cast(), stream.cu_stream()).result()?;
-        Ok(sys::cuStreamSynchronize(stream.cu_stream()).result()?)
-    })?;
-    row("launch and wait, by the driver alone", raw);
-    row("  added by `run`, with all bound", bound - raw);
-    row("  added by rebinding every input and output", rebound - bound);
-    Ok(())
-}
-
-fn histogram(times: &[f64]) {
-    let (median, p99) = (times[times.len() / 2], times[times.len() * 99 / 100]);
-    row(&format!("median of {} frames", times.len()), median);
-    row(&format!("p99, {:.2} times the median", p99 / median), p99);
-    let mut counted = 0;
-    for ratio in [0.95, 1.0, 1.02, 1.05, 1.1, 1.2, 1.5, 2.0, f64::INFINITY] {
-        let within = times.partition_point(|&time| time <= ratio * median);
-        println!("    up to {ratio:>4.2} times the median {:>8}", within - counted);
-        counted = within;
+/// The microseconds for the driver to send so many page-locked bytes, one transfer after another.
+fn raw_transfer(bytes: usize) -> Fallible<f64> {
+    let context = CudaContext::new(0)?;
+    let stream = context.new_stream()?;
+    let (mut host, mut device) = (std::ptr::null_mut(), 0);
+    // SAFETY: both buffers have that size, and are freed once the stream is idle.
+    unsafe {
+        sys::cuMemHostAlloc(&mut host, bytes.max(1), 0).result()?;
+        sys::cuMemAlloc_v2(&mut device, bytes.max(1)).result()?;
+        let ((), all) = timed(|| {
+            for _ in 0..CALLS {
+                sys::cuMemcpyHtoDAsync_v2(device, host, bytes, stream.cu_stream()).result()?;
+            }
+            Ok(stream.synchronize()?)
+        })?;
+        sys::cuMemFree_v2(device).result()?;
+        sys::cuMemFreeHost(host).result()?;
+        Ok(all / CALLS as f64)
     }
 }

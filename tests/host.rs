@@ -41,8 +41,8 @@ extern "C" __global__ void __launch_bounds__(64) k(const float* x, float* y, uns
         outputs: vec![Port { name: "y".into(), ty }],
         arena_bytes: 0,
         peak_live_bytes: 0,
-states: Vec::new(),
-scalars: Vec::new(),
+        states: Vec::new(),
+        scalars: Vec::new(),
         faults: vec!["bad index".into()],
         graph: NodeGraph { nodes: vec![node] },
     };

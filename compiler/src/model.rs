@@ -81,9 +81,9 @@ impl Model {
     fn prepared(&self) -> impl Iterator<Item = Graph> {
         let (narrows, optimize) =
             (self.options.precision.narrow().is_some(), self.options.optimize);
-        self.optimized
-            .iter()
-            .map(move |g| if optimize { fuse::prepare(g, narrows).with_roles_of(g) } else { g.clone() })
+        self.optimized.iter().map(move |g| {
+            if optimize { fuse::prepare(g, narrows).with_roles_of(g) } else { g.clone() }
+        })
     }
 
     fn round(&self, old: &Graph, narrow: DType) -> Result<Graph, Error> {

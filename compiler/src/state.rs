@@ -85,7 +85,8 @@ pub fn place(graph: &Graph, kernels: &mut Vec<Kernel>, temporaries: &mut Vec<usi
             kernels.remove(first);
         } else if is_read_later || reads(&kernels[first], old) {
             let port = &graph.inputs()[input];
-            let (spare, bytes) = (Buffer::Temporary(temporaries.len()), graph.ty(port.value).bytes());
+            let (spare, bytes) =
+                (Buffer::Temporary(temporaries.len()), graph.ty(port.value).bytes());
             temporaries.push(bytes);
             rename(kernels, new, spare);
             kernels.push(codegen::copy(spare, own, bytes, &port.name));

@@ -173,8 +173,8 @@ mod tests {
             outputs: Vec::new(),
             arena_bytes: 0,
             peak_live_bytes: 0,
-states: Vec::new(),
-scalars: Vec::new(),
+            states: Vec::new(),
+            scalars: Vec::new(),
             faults: Vec::new(),
             graph: Default::default(),
         };

@@ -91,7 +91,9 @@ fn a_cache_is_updated_with_no_copy_of_it() {
 
 #[test]
 fn options_pair_an_input_with_an_output_or_say_why_not() {
-    let graph = parse("graph g(past: f32[2], x: f32[2], t: f32[]) -> (present = past + x * t, y = sum(x)) {}");
+    let graph = parse(
+        "graph g(past: f32[2], x: f32[2], t: f32[]) -> (present = past + x * t, y = sum(x)) {}",
+    );
     let compile = |options: Options| Model::from_graph(graph.clone(), &options)?.generate();
     let paired = || Options::new().state("past", "present");
     let variant = compile(paired().scalar("t")).unwrap().variants.remove(0);

@@ -9,7 +9,7 @@ use graphshot_ir::{files, interpret};
 use serde_json::Value;
 
 pub const AFFINE: &str = "graph affine(x: f32[N, 2]) -> (y) { y = relu(2 * x + 1) }";
-const DIAMOND: &str = include_str!("../../examples/diamond.gsir");
+pub const DIAMOND: &str = include_str!("../../examples/diamond.gsir");
 
 pub fn gpu() -> Device {
     Device::new(0).unwrap()
@@ -31,7 +31,7 @@ pub fn engine(source: &str, options: &Options) -> Engine {
     Engine::new(&compile(source, options), gpu()).unwrap()
 }
 
-fn random_inputs(plan: &Plan, seed: u64) -> Vec<Tensor> {
+pub fn random_inputs(plan: &Plan, seed: u64) -> Vec<Tensor> {
     plan.inputs().map(|(_, ty)| interpret::random_tensor(ty, seed).unwrap()).collect()
 }
 

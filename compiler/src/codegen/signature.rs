@@ -91,7 +91,9 @@ impl Signature {
     /// Takes these inputs by value. Returns the lines that give the body the pointers that it expects.
     pub fn take_by_value(&mut self, is_scalar: impl Fn(usize) -> bool) -> String {
         let mut lines = String::new();
-        for ((binding, name), ty) in self.bindings.iter_mut().zip(&mut self.names).zip(&mut self.types) {
+        for ((binding, name), ty) in
+            self.bindings.iter_mut().zip(&mut self.names).zip(&mut self.types)
+        {
             if let Binding::Ready(Parameter::Buffer(Buffer::Input(input))) = *binding
                 && is_scalar(input)
             {

@@ -8,10 +8,10 @@ use std::collections::HashMap;
 
 use graphshot_ir::{DType, Graph, Value};
 
-use crate::{Error, state};
 use crate::constants::Constants;
 use crate::fuse::{Destination, Fusion, Group, Placement, Store};
 use crate::index::{Index, Variable, maps};
+use crate::{Error, state};
 pub use pool::{Pool, narrow_bits, tf32_bits};
 pub use view::{Buffer, View};
 

@@ -81,7 +81,8 @@ impl Graph {
             Some(position) if position < self.plain_inputs().len() => Ok(position),
             Some(_) => Err(format!("`{name}` is a state already")),
             None => {
-                let names = Vec::from_iter(self.inputs.iter().map(|port| format!("`{}`", port.name)));
+                let names =
+                    Vec::from_iter(self.inputs.iter().map(|port| format!("`{}`", port.name)));
                 Err(format!("there is no input `{name}` among [{}]", names.join(", ")))
             }
         }

@@ -10,7 +10,8 @@ use super::item::{Item, Located};
 use super::names::{Distinct, Proposals};
 use super::number::Number;
 use super::syntax::{
-    Definition, Expr, ExprKind, Input, MAX_DEPTH, Name, Program, Role, Statement, Variable, too_deep,
+    Definition, Expr, ExprKind, Input, MAX_DEPTH, Name, Program, Role, Statement, Variable,
+    too_deep,
 };
 use super::weights::Weights;
 use crate::{Bindings, DeclaredInput, Dim, Graph, Op, Origin, TensorType};

@@ -66,7 +66,8 @@ impl Printer<'_> {
             _ => "",
         };
         let inputs = self.graph.inputs().iter().enumerate();
-        let inputs = commas(inputs.map(|(i, port)| format!("{}{}", role(i), self.typed(port.value))));
+        let inputs =
+            commas(inputs.map(|(i, port)| format!("{}{}", role(i), self.typed(port.value))));
         let outputs = self.graph.outputs().iter().map(|port| match spell(&port.name) {
             name if name == self.name(port.value) => name,
             name => format!("{name} = {}", self.name(port.value)),

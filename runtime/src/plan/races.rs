@@ -38,7 +38,9 @@ pub fn find_race(nodes: &[Node]) -> Option<Race> {
         ancestry.push(node.after.iter().map(|edge| edge.node));
         for (region, writes) in accesses(node) {
             let space = region.start.space;
-            if region.is_empty() || !matches!(space, Space::Arena | Space::Output(_) | Space::State(_)) {
+            if region.is_empty()
+                || !matches!(space, Space::Arena | Space::Output(_) | Space::State(_))
+            {
                 continue;
             }
             let history = histories.entry(space).or_default();

@@ -41,8 +41,8 @@ fn variant(nodes: Vec<Node>) -> Variant {
         outputs: Vec::new(),
         arena_bytes: 1 << 20,
         peak_live_bytes: 0,
-states: Vec::new(),
-scalars: Vec::new(),
+        states: Vec::new(),
+        scalars: Vec::new(),
         faults: Vec::new(),
         graph: NodeGraph { nodes },
     }

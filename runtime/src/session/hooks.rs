@@ -75,7 +75,9 @@ impl Session {
 
     /// The GPU's time for `replays` back-to-back replays in all, by device events.
     pub fn time_replays(&mut self, replays: u32) -> Result<Duration, Error> {
-        self.rehearse(|session, member| time(&session.stream, &mut session.replays[member], replays))
+        self.rehearse(|session, member| {
+            time(&session.stream, &mut session.replays[member], replays)
+        })
     }
 
     /// For each node, the microseconds that a replay of the graph up to and including it takes:
@@ -87,7 +89,8 @@ impl Session {
         self.rehearse(|session, member| {
             let times = (1..=session.engine.member(member).graph.nodes.len()).map(|count| {
                 let mut prefix = session.build(member, count)?;
-                let rounds = (0..rounds.max(1)).map(|_| time(&session.stream, &mut prefix, replays));
+                let rounds =
+                    (0..rounds.max(1)).map(|_| time(&session.stream, &mut prefix, replays));
                 let mut times: Vec<_> = rounds.collect::<Result<_, _>>()?;
                 times.sort();
                 Ok(times[times.len() / 2].as_secs_f64() * 1e6 / f64::from(replays.max(1)))

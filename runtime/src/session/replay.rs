@@ -116,7 +116,9 @@ impl Step {
         let resolve = |address| memory.resolve(engine, address);
         let parameter = |argument: &Argument| match argument {
             Argument::Pointer(address) => Ok(Parameter::word(resolve(*address))),
-            Argument::Scalar(input) => Ok(Parameter::word(memory.slot(Space::Input(*input)).scalar)),
+            Argument::Scalar(input) => {
+                Ok(Parameter::word(memory.slot(Space::Input(*input)).scalar))
+            }
             Argument::TensorMap(map) => {
                 encode_tensor_map(engine.device().context, map, resolve(map.base))
             }

@@ -95,6 +95,9 @@ fn a_bad_binding_is_refused_before_the_launch() {
 
     let error = DeviceTensor::zeros(&gpu(), vector(1 << 44)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+    let huge = Port { name: "huge".into(), ty: vector(1 << 44) };
+    let error = by_hand(vec![huge], vec![], vec![], vec![]).session().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::OutOfMemory);
     session.run().unwrap();
 }
 

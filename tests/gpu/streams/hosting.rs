@@ -3,9 +3,15 @@
 use std::ptr::null_mut;
 
 use cudarc::driver::{CudaContext, sys};
-use graphshot::Device;
+use graphshot::{Device, Precision};
 
 use super::*;
+use crate::runtime::{DIAMOND, compile, random_inputs};
+
+/// Several kernels, with branches and tensor maps.
+fn diamond() -> Plan {
+    compile(DIAMOND, &options().precision(Precision::F16))
+}
 
 macro_rules! cuda {
     ($function:ident($($argument:expr),*)) => { sys::$function($($argument),*).result().unwrap() };
@@ -107,7 +113,7 @@ fn sessions_become_children_of_the_caller_s_graph() {
 fn a_session_works_in_the_caller_s_context_and_refuses_what_is_another_s() {
     let mut primary = copying(&SessionOptions::new());
     primary.set_input("x", &[0f32; 4]).unwrap();
-    let plan = crate::runtime::compile(AFFINE, &options().dim("N", &[1]));
+    let plan = compile(AFFINE, &options().dim("N", &[1]));
     let (mut context, mut stream, mut current) = (null_mut(), null_mut(), null_mut());
     // SAFETY: the context outlives all that is made in it.
     unsafe {
@@ -132,15 +138,49 @@ fn a_session_works_in_the_caller_s_context_and_refuses_what_is_another_s() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_capture_and_plain_launches_give_the_bits_of_the_graph() {
+    alone(|| {
+        let owner = CudaContext::new(0).unwrap().new_stream().unwrap();
+        let (stream, plan) = (owner.cu_stream(), diamond());
+        let (engine, inputs) = (Engine::new(&plan, gpu()).unwrap(), random_inputs(&plan, 1));
+        let expected = engine.session().unwrap().call(&inputs).unwrap();
+        let mut plain = engine.session_with(&SessionOptions::new().plain_launches()).unwrap();
+        assert!(plain.call(&inputs).unwrap() == expected);
+
+        let (mut session, mut graph) = (engine.session().unwrap(), null_mut());
+        session.set_tensor("x", &inputs[0]).unwrap();
+        session.poison().unwrap();
+        // SAFETY: everything outlives the launch, which is waited for.
+        unsafe {
+            let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+            cuda!(cuStreamBeginCapture_v2(stream, mode));
+            session.launch_on(stream.cast()).unwrap();
+            cuda!(cuStreamEndCapture(stream, &mut graph));
+            run_graph(graph, stream);
+        }
+        session.wait().unwrap();
+        assert!(session.output_tensor("y").unwrap() == expected[0]);
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn a_kernel_launches_a_session_s_graph() {
-    let mut session = affine().session_with(&SessionOptions::new().device_launch()).unwrap();
-    for value in [1f32, 2.0] {
-        session.bind_input("x", &row_on_gpu([value; 2])).unwrap();
+    alone(launch_from_a_kernel);
+}
+
+fn launch_from_a_kernel() {
+    let plan = diamond();
+    let engine = Engine::new(&plan, gpu()).unwrap();
+    let mut session = engine.session_with(&SessionOptions::new().device_launch()).unwrap();
+    for inputs in [1, 2].map(|seed| random_inputs(&plan, seed)) {
+        session.bind_input("x", &DeviceTensor::from_host(&gpu(), &inputs[0]).unwrap()).unwrap();
         let declaration = r#"extern "C" __device__ int cudaGraphLaunch(void*, void*);"#;
         let fire_and_forget = "cudaGraphLaunch(word, (void*)0x0200000000000000);";
         run_kernel(declaration, fire_and_forget, session.raw_graph().unwrap().addr()).unwrap();
         session.wait().unwrap();
-        assert_eq!(session.output::<f32>("y").unwrap(), [2.0 * value + 1.0; 2]);
+        let expected = engine.session().unwrap().call(&inputs).unwrap();
+        assert!(session.output_tensor("y").unwrap() == expected[0]);
     }
 }
 

@@ -1,8 +1,10 @@
 //! A session inside a larger CUDA program.
 
+mod aliasing;
 mod binding;
 mod events;
 mod hosting;
+mod state;
 mod steady;
 
 use std::process::Command;
@@ -65,8 +67,8 @@ fn by_hand(
         outputs,
         arena_bytes: 0,
         peak_live_bytes: 0,
-states: Vec::new(),
-scalars: Vec::new(),
+        states: Vec::new(),
+        scalars: Vec::new(),
         faults: Vec::new(),
         graph: NodeGraph { nodes },
     };
@@ -126,5 +128,9 @@ fn alone(test: impl FnOnce()) {
     child.args(["--ignored", "--exact", thread::current().name().unwrap()]).env(MARK, "1");
     let output = child.output().unwrap();
     let said = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && said.contains("1 passed"), "{said}");
+    assert!(
+        output.status.success() && said.contains("1 passed"),
+        "{said}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
 }

@@ -3,6 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
+use cudarc::driver::CudaContext;
 use graphshot::Pipeline;
 
 use super::*;
@@ -31,6 +32,13 @@ unsafe impl GlobalAlloc for Counting {
 #[test]
 #[ignore = "needs a GPU"]
 fn no_replay_allocates_even_with_new_bindings_or_shapes() {
+    // Other tests would take the GPU's memory meanwhile.
+    alone(replay_and_count);
+}
+
+fn replay_and_count() {
+    let context = CudaContext::new(0).unwrap();
+    let free_bytes = || context.mem_get_info().unwrap().0;
     let mut session = engine(AFFINE, &options().dim("N", &[1, 2])).session().unwrap();
     let tensors = [(); 2].map(|()| row_on_gpu([0.0; 2]));
     let mut frame = |turn: usize| {
@@ -44,9 +52,9 @@ fn no_replay_allocates_even_with_new_bindings_or_shapes() {
     };
     // The first call of each driver function looks up its symbol.
     frame(0);
-    let before = ALLOCATIONS.get();
+    let before = (free_bytes(), ALLOCATIONS.get());
     (1..4).for_each(frame);
-    assert_eq!(ALLOCATIONS.get(), before);
+    assert_eq!((free_bytes(), ALLOCATIONS.get()), before);
     assert_eq!(on_host(&tensors[0]), [15.0; 2]);
 }
 

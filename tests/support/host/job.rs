@@ -48,8 +48,11 @@ impl<'a> Job<'a> {
             (Space::Arena, variant.arena_bytes),
             (Space::Status, STATUS_BYTES as u64),
         ];
-        let ports =
-            [(&variant.inputs, Space::Input as fn(_) -> _), (&variant.outputs, Space::Output), (&variant.states, Space::State)];
+        let ports = [
+            (&variant.inputs, Space::Input as fn(_) -> _),
+            (&variant.outputs, Space::Output),
+            (&variant.states, Space::State),
+        ];
         for (ports, space) in ports {
             spaces.extend(ports.iter().enumerate().map(|(i, p)| (space(i), p.ty.bytes() as u64)));
         }
@@ -84,7 +87,9 @@ impl<'a> Job<'a> {
         }
         let states = (0..self.variant.states.len()).map(Space::State);
         for (space, state) in states.clone().zip(&self.inputs[self.variant.inputs.len()..]) {
-            self.command(Command::Store).address(Address { space, offset: 0 }).counted(&state.to_bytes());
+            self.command(Command::Store)
+                .address(Address { space, offset: 0 })
+                .counted(&state.to_bytes());
         }
         let nodes = &self.variant.graph.nodes;
         for index in random_order(nodes, &mut Rng::new(poison.into())) {
@@ -106,8 +111,9 @@ impl<'a> Job<'a> {
         let reads = node.reads.iter().map(|region| (region, READ));
         let declared = reads.chain(node.writes.iter().map(|region| (region, READ | WRITE)));
         // What may be done with the other spaces never changes.
-        let declared = declared
-            .filter(|(region, _)| matches!(region.start.space, Space::Arena | Space::Output(_) | Space::State(_)));
+        let declared = declared.filter(|(region, _)| {
+            matches!(region.start.space, Space::Arena | Space::Output(_) | Space::State(_))
+        });
         for (region, access) in declared.clone() {
             self.command(Command::Permit).region(region).words(&[access]);
         }
@@ -121,7 +127,10 @@ impl<'a> Job<'a> {
                 Argument::Pointer(address) => self.words(&[0]).address(address),
                 Argument::Scalar(input) => {
                     let bytes = self.inputs[input].to_bytes();
-                    self.words(&[1, bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))])
+                    self.words(&[
+                        1,
+                        bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)),
+                    ])
                 }
                 _ => panic!("a plain kernel takes pointers and scalars"),
             };

@@ -80,7 +80,9 @@ struct Call<'a> {
 impl<'a> Call<'a> {
     fn new(program: &'a Program, inputs: &'a [Tensor]) -> HostResult<Self> {
         let types = || inputs.iter().map(Tensor::ty);
-        let fits = |variant: &&Variant| variant.inputs.iter().chain(&variant.states).map(|port| &port.ty).eq(types());
+        let fits = |variant: &&Variant| {
+            variant.inputs.iter().chain(&variant.states).map(|port| &port.ty).eq(types())
+        };
         let fitting = Vec::from_iter(program.variants.iter().filter(fits));
         assert!(!fitting.is_empty(), "no variant takes {:?}", Vec::from_iter(types()));
         for variant in &fitting {

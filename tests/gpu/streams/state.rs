@@ -1,0 +1,92 @@
+//! State that stays on the GPU, and scalars that go by value.
+
+use graphshot::{Pipeline, Precision, f16};
+use graphshot_ir::interpret::{self, random_tensor};
+use graphshot_ir::{Bindings, text};
+
+use super::*;
+
+fn count(session: &Session) -> f64 {
+    session.state("s").unwrap().to_f64()[0]
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn only_a_launch_advances_the_state() {
+    let engine = engine("graph count(state s: f32[1]) -> (s = s + 1, old = s) {}", &options());
+    for options in [SessionOptions::new(), SessionOptions::new().plain_launches()] {
+        let mut session = engine.session_with(&options).unwrap();
+        session.warm_up().unwrap();
+        session.time_replays(5).unwrap();
+        session.time_prefixes(1, 2).unwrap();
+        session.run().unwrap();
+        assert_eq!((count(&session), session.output::<f32>("old").unwrap()), (1.0, &[0.0][..]));
+
+        session.set_state("s", &Tensor::vector(vec![10f32])).unwrap();
+        (0..100).for_each(|_| session.launch().unwrap());
+        session.warm_up().unwrap();
+        assert_eq!((count(&session), count(&engine.session().unwrap())), (110.0, 0.0));
+
+        assert_refused(session.set_state("s", &Tensor::scalar(0f32)), "is f32[1]");
+        assert_refused(session.set_input("s", &[0f32]), "`set_state`");
+        assert_refused(session.state("old"), "no state `old`");
+        session.launch().unwrap();
+        session.reset_state().unwrap();
+        session.run().unwrap();
+        assert_eq!(count(&session), 1.0);
+    }
+    assert_refused(Pipeline::new(&engine, 3), "has state");
+}
+
+/// Its numbers are small integers, so every product is exact in any precision.
+const CACHING: &str = "graph step(rows: f16[T, 64], scalar at: i64[], state cache: f16[256, 64])
+    -> (scores, cache = next) {
+  new    = clip(round(rows), -2, 2)
+  next   = scatter(cache, broadcast(reshape(at + iota(T), [T, 1]), [T, 64]), new, axis = 0)
+  scores = matmul(new, transpose(next))
+}";
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_family_fills_one_cache_at_positions_given_by_value() {
+    let options = options().dim("T", &[1, 64]).precision(Precision::F16);
+    let mut session = engine(CACHING, &options).session().unwrap();
+    let (mut cache, mut at) = (Tensor::new(&[256, 64], vec![f16::ZERO; 256 * 64]).unwrap(), 0);
+    for count in [64, 1, 1, 64, 1, 1] {
+        let bindings = Bindings { dims: [("T".into(), count)].into(), ..Bindings::default() };
+        let graph = text::parse(CACHING, "step.gsir".as_ref(), &bindings).unwrap();
+        let rows = random_tensor(&TensorType::new(DType::F16, [count, 64]), at as u64).unwrap();
+        session.set_tensor("rows", &rows).unwrap();
+        session.set_input("at", &[at]).unwrap();
+        session.poison().unwrap();
+        session.run().unwrap();
+
+        let expected = interpret::run(&graph, &[rows, Tensor::scalar(at), cache]).unwrap();
+        assert_eq!(session.output_tensor("scores").unwrap().to_f64(), expected[0].to_f64());
+        assert_eq!(session.state("cache").unwrap().to_f64(), expected[1].to_f64());
+        (cache, at) = (expected[1].clone(), at + count as i64);
+    }
+    session.set_input("at", &[256i64]).unwrap();
+    assert_eq!(session.run().unwrap_err().kind(), ErrorKind::BadData);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn each_launch_keeps_the_scalars_that_it_was_given() {
+    let source =
+        "graph total(scalar n: i32[], scalar by: f16[1], scalar wanted: bool[], state s: f32[1])
+      -> (s = s + select(wanted, cast(n, f32) * cast(by, f32), 0)) {}";
+    let engine = engine(source, &options());
+    for options in [SessionOptions::new(), SessionOptions::new().plain_launches()] {
+        let mut session = engine.session_with(&options).unwrap();
+        session.set_input("by", &[f16::from_f32(0.5)]).unwrap();
+        for n in 0..1000 {
+            session.set_input("n", &[-n]).unwrap();
+            session.set_input("wanted", &[n % 2 == 1]).unwrap();
+            session.launch().unwrap();
+        }
+        assert_eq!(count(&session), -125_000.0);
+        assert_refused(session.input_mut::<i32>("n", &[]), "`set_input`");
+    }
+    assert_refused(engine.session_with(&SessionOptions::new().copy_in_graph("n")), "a scalar");
+}
