@@ -53,7 +53,7 @@ fn each_state_gets_its_next_value_after_its_last_reader() {
              }}"
         ),
         caching("next = scatter(cache, index, row, axis = 0)  y = matmul(next, transpose(cache))"),
-        caching("next = scatter(cache, index, slice(cache, [1, 16], starts = [5]) + row, axis = 0)  y = next"),
+        caching("next = scatter(cache, index, slice(cache, [1, 16], starts = [5, 0]) + row, axis = 0)  y = next"),
         caching("next = scatter(scatter(cache, index, row, axis = 0), index + 1, row, axis = 0)  y = row"),
         "graph scalars(x: f32[300], scalar a: f32[], scalar b: f16[1], scalar c: bool[], scalar d: f64[1, 1], scalar e: i8[])
            -> (y = select(c, a * x, cast(b, f32)), d, z = pad(reshape(e, [1]), 3, before = [2])) {}"

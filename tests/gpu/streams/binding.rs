@@ -55,6 +55,26 @@ fn a_tensor_core_kernel_follows_its_binding_in_each_member_of_a_family() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn sixteen_bytes_are_alignment_enough_for_tensor_cores() {
+    let source = "graph products(x: f16[128, 128]) -> (y) { y = matmul(x, transpose(x)) + x }";
+    let engine = engine(source, &options());
+    let ty = TensorType::new(DType::F16, [128, 128]);
+    let x = random_tensor(&ty, 1).unwrap();
+    let room = DeviceTensor::zeros(&gpu(), vector(ty.bytes())).unwrap();
+    let [input, output] = [16, 48 + ty.bytes() as u64].map(|skip| {
+        // SAFETY: `room` outlives the launch.
+        unsafe { DeviceTensor::from_raw(&gpu(), room.address() + skip, ty.clone()) }.unwrap()
+    });
+    input.write(&x.values::<graphshot::f16>().unwrap()).unwrap();
+    let mut session = engine.session().unwrap();
+    session.bind_input("x", &input).unwrap();
+    session.bind_output("y", &output).unwrap();
+    session.run().unwrap();
+    assert!(output.to_host().unwrap() == engine.session().unwrap().call(&[x]).unwrap()[0]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn a_launch_keeps_its_tensors_from_the_host_and_alive() {
     let mut session = copying(&SessionOptions::new());
     let (first, second) = (on_gpu(&[0.0; 4]), on_gpu(&[0.0; 4]));
