@@ -34,7 +34,7 @@ lint: $(VENV)
 gpu-suite: $(VENV)
 	rm -rf prebuilt && mkdir prebuilt
 	cargo build --profile $(PROFILE) --features photos --workspace --bins --examples
-	install -s $(BUILT)/graphshot $(addprefix $(BUILT)/examples/,chain classify embed frames latency) prebuilt
+	install -s $(BUILT)/graphshot $(addprefix $(BUILT)/examples/,chain classify decode embed frames hosted latency pipeline) prebuilt
 	cargo build --profile $(PROFILE) --features photos --workspace --test gpu \
 		--message-format=json-render-diagnostics > $(BUILT)/gpu-suite.json
 	install -s "$$(grep -o '[^"]*/deps/gpu-[0-9a-f]*"' $(BUILT)/gpu-suite.json | tr -d '"' | tail -n 1)" prebuilt/gpu
