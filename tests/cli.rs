@@ -99,6 +99,24 @@ fn compile_writes_a_plan_that_inspect_describes() {
 }
 
 #[test]
+fn a_state_starts_from_zeros_and_is_no_input_of_the_plan() {
+    let desk = Desk::new();
+    desk.write("add.gsir", "graph add(past: f32[N, 2], x: f32[1, 2]) -> (present = past + x) {}");
+    desk.save("x.npy", "x", matrix(&[1.0, 2.0]));
+    let model = "add.gsir --state past=present --dim N=1";
+    let said = desk.run(0, &format!("run {model} --input x=x.npy"));
+    assert_says(&said.out, &["past: f32[1, 2] = [1"]);
+    let said = desk.run(0, &format!("run {model} --input x=x.npy --input past=x.npy"));
+    assert_says(&said.out, &["past: f32[1, 2] = [2"]);
+
+    desk.run(0, &format!("compile {model} --small-arena"));
+    let plan = Plan::load(desk.path("add.shot")).unwrap();
+    assert_eq!((plan.inputs().len(), plan.outputs().len(), plan.states().len()), (1, 0, 1));
+    desk.fails(2, &format!("compile {model},2"), &["both f32[1, 2] and f32[2, 2]"]);
+    desk.fails(2, &format!("compile {model} --scalar x"), &["--scalar x", "one element"]);
+}
+
+#[test]
 fn arch_and_no_opt_reach_the_plan() {
     let desk = Desk::new();
     desk.run(0, "compile affine.gsir --dim N=1 --arch sm_80,sm_89 --no-opt -o plan");

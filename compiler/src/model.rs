@@ -37,7 +37,9 @@ impl Model {
         written.iter().try_for_each(Graph::verify).map_err(Error::input)?;
         state::declare(&mut written, options)?;
         let optimize = |graph: &Graph| match lower::lower(graph) {
-            lowered if options.optimize => rewrite::rewrite(&lowered),
+            lowered if options.optimize => {
+                rewrite::rewrite(&state::scatter_untransposed(lowered.with_roles_of(graph)))
+            }
             lowered => lowered,
         };
         let optimized = written.iter().map(|graph| optimize(graph).with_roles_of(graph)).collect();

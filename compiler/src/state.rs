@@ -10,7 +10,7 @@ use graphshot_ir::{Graph, Node, Op, Value};
 
 use crate::codegen::{self, Kernel, Parameter};
 use crate::layout::Buffer;
-use crate::{Error, Options};
+use crate::{Error, Options, lower};
 
 /// Gives each member of a family the states and scalars that the options name.
 pub fn declare(family: &mut [Graph], options: &Options) -> Result<(), Error> {
@@ -55,6 +55,31 @@ fn scatters_into(graph: &Graph, value: Value, input: usize) -> bool {
 pub fn is_update(graph: &Graph, output: usize) -> bool {
     let mut states = graph.states();
     states.any(|(from, to)| to == output && scatters_into(graph, graph.outputs()[to].value, from))
+}
+
+/// Has a scatter into a transposed state go into the state itself, and transposes its result.
+/// PyTorch exports a cache's update between two transposes, which then cancel.
+pub fn scatter_untransposed(graph: Graph) -> Graph {
+    if graph.states().len() == 0 {
+        return graph;
+    }
+    lower::translate(&graph, |new, node, operands| {
+        if let Op::Scatter { axis, combine } = node.op
+            && let Some(Node { op: Op::Transpose { order }, operands: from, .. }) =
+                graph.producer(behind_reshapes(&graph, node.operands[0]))
+            && let Some((input, _)) = graph.states().find(|s| graph.inputs()[s.0].value == from[0])
+            && order.iter().map(|&axis| &graph.shape(from[0])[axis]).eq(new.shape(operands[0]))
+        {
+            let mut back = Vec::from_iter(0..order.len());
+            back.sort_by_key(|&axis| order[axis]);
+            let indices = new.add(Op::Transpose { order: back.clone() }, &[operands[1]])?;
+            let updates = new.add(Op::Transpose { order: back }, &[operands[2]])?;
+            let operands = [new.inputs()[input].value, indices, updates];
+            let next = new.add(Op::Scatter { axis: order[axis], combine }, &operands)?;
+            return new.add_node(Op::Transpose { order: order.clone() }, &[next]);
+        }
+        new.add_node(node.op.clone(), operands)
+    })
 }
 
 /// Drops the reshapes that hide an update, since a dense buffer holds the same bytes without them.

@@ -10,7 +10,7 @@ use super::{DEFAULT, Setting, check_kernels, generate, parse};
 const WEIGHTS: &str = "random(f32[16, 16], seed = 1, scale = 0.25)";
 
 /// Caches of 64 rows of 16, which take `row` at `at`.
-const CACHES: [&str; 4] = [
+const CACHES: [&str; 5] = [
     // The new cache is read.
     "next = scatter(cache, index, row, axis = 0)  y = matmul(softmax(matmul(row, transpose(next))), next)",
     // The old one is, though later in the program.
@@ -19,6 +19,9 @@ const CACHES: [&str; 4] = [
     // As ONNX's ScatterND has it.
     "flat = scatter(reshape(cache, [1024]), reshape(index * 16 + iota(16), [16]), reshape(row, [16]), axis = 0)
      next = reshape(flat, [64, 16])  y = matmul(row, transpose(next))",
+    // As PyTorch exports it.
+    "turned = scatter(transpose(cache), transpose(index), transpose(row), axis = 1)
+     next = transpose(turned)  y = matmul(row, turned)",
 ];
 
 fn caching(body: &str) -> String {
@@ -55,6 +58,10 @@ fn each_state_gets_its_next_value_after_its_last_reader() {
         caching("next = scatter(cache, index, row, axis = 0)  y = matmul(next, transpose(cache))"),
         caching("next = scatter(cache, index, slice(cache, [1, 16], starts = [5, 0]) + row, axis = 0)  y = next"),
         caching("next = scatter(scatter(cache, index, row, axis = 0), index + 1, row, axis = 0)  y = row"),
+        "graph turn(state s: f32[2, 3, 4], x: f32[1, 2, 2], at: i32[1, 2, 2]) -> (s = transpose(t, [1, 2, 0]), t) {
+           t = scatter(transpose(s, [2, 0, 1]), -at - 1, x, axis = 0)
+         }"
+        .into(),
         "graph scalars(x: f32[300], scalar a: f32[], scalar b: f16[1], scalar c: bool[], scalar d: f64[1, 1], scalar e: i8[])
            -> (y = select(c, a * x, cast(b, f32)), d, z = pad(reshape(e, [1]), 3, before = [2])) {}"
             .into(),

@@ -7,7 +7,7 @@ use super::evaluate::{BLOCK, Evaluator, Stored, THREAD};
 use super::kernel::{Frame, Kernel, Launch};
 use super::operators::type_name;
 use super::print::Printer;
-use super::scalar::{Expr, STEP, Scalar};
+use super::scalar::{Dag, Expr, STEP, Scalar};
 use crate::index::{Condition, Index, maps};
 use crate::layout::{Pool, Write};
 
@@ -170,12 +170,31 @@ fn scatter<'c>(
     let (eval, mut target) = (&mut sweep.eval, sweep.point.clone());
     target[axis] = eval.data_index(result, indices, &sweep.point, cx.graph.shape(result)[axis]);
     let update = eval.element(updates, &sweep.point);
+    // A bad index turns into zero, and a state outlives the run that it fails.
+    let is_state = cx.graph.states().any(|(_, output)| cx.graph.outputs()[output].value == result);
+    let mask = if is_state { in_range(&mut eval.dag, &target[axis]) } else { Condition::ALWAYS };
     for Write { view, .. } in writes {
         let new = combine.map_or(update, |kind| {
             let old = eval.load(view.clone(), &target, Condition::ALWAYS);
             eval.dag.binary(kind.binary(), old, update)
         });
-        sweep.each_step.push(eval.stored_at(view, &target, new, &Condition::ALWAYS));
+        sweep.each_step.push(eval.stored_at(view, &target, new, &mask));
     }
     sweep
+}
+
+/// Whether all the indices from the data that a position is made of pass their checks.
+fn in_range(dag: &mut Dag, position: &Index) -> Condition {
+    let position = dag.add(Expr::Position(position.clone()), DType::I64);
+    let mut is_bad = dag.number(DType::Bool, 0.0);
+    for scalar in dag.reached(&[position], |_| false) {
+        let Expr::Checked { index, extent, .. } = *dag.expr(scalar) else { continue };
+        let index = dag.convert(index, DType::I64);
+        for (op, bound) in [(Binary::Lt, -(extent as f64)), (Binary::Ge, extent as f64)] {
+            let bound = dag.number(DType::I64, bound);
+            let is_beyond = dag.binary(op, index, bound);
+            is_bad = dag.binary(Binary::Or, is_bad, is_beyond);
+        }
+    }
+    Condition::below(&Index::data(dag.convert(is_bad, DType::I64).0, Index::ZERO, 2), 1)
 }

@@ -65,6 +65,9 @@ fn faults_of_names() {
     assert_fault("graph g(x: f32[2]) -> ($y) {}", "`y` is not defined");
     assert_fault("graph g(x: f32[2], $x: f32[2]) -> (x) {}", "another input is named `x`");
     assert_fault("fn f(a) -> (b = $f(a)) {} graph g(x: f32[]) -> (y = f(x)) {}", "calls itself");
+    assert_fault("graph g(state $s: f32[2]) -> (y = s) {}", "needs an output `s`");
+    assert_fault("graph g(state $s: f32[2]) -> (s = sum(s)) {}", "its next value is f32[1]");
+    assert_fault("graph g(state: f32[], scalar $x: f32[2]) -> (state) {}", "has one element");
     assert_fault("graph g($x: f32[N, 2]) -> (x) {}", "--dim N=1");
 }
 

@@ -180,6 +180,15 @@ fn each_fault_is_named() {
         ("no Input(1)", |v| node(v).reads.push(whole(Space::Input(1), 1))),
         ("read-only", |v| node(v).writes.push(whole(Space::Input(0), 4))),
         ("read-only", |v| node(v).writes.push(whole(Space::Constant, 4))),
+        ("no State(0)", |v| node(v).writes.push(whole(Space::State(0), 4))),
+        ("of one element", |v| v.scalars.push(0)),
+        ("no scalar", |v| launch(v).arguments.push(Argument::Scalar(0))),
+        ("race", |v| {
+            v.states = v.inputs.clone();
+            node(v).after.clear();
+            node(v).writes.push(whole(Space::State(0), 4));
+            v.graph.nodes[0].reads.push(whole(Space::State(0), 4));
+        }),
         ("no module 1", |v| launch(v).module = 1),
         ("the grid", |v| launch(v).grid[1] = 65_536),
         ("the grid", |v| launch(v).grid[0] = 0),

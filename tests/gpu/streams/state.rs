@@ -68,6 +68,7 @@ fn a_family_fills_one_cache_at_positions_given_by_value() {
     }
     session.set_input("at", &[256i64]).unwrap();
     assert_eq!(session.run().unwrap_err().kind(), ErrorKind::BadData);
+    assert_eq!(session.state("cache").unwrap().to_f64(), cache.to_f64());
 }
 
 #[test]

@@ -92,12 +92,14 @@ pub fn scatter_nd(s: Site) -> Built {
     let depth = list.remove(list.len() - 1);
     let fits = depth <= shape.len() && updates.shape() == [&list, &shape[depth..]].concat();
     require!(fits, "{} at {} does not fit {}", updates.ty(), tuples.ty(), x.ty());
-    let [count, rows, width] =
-        [&list, &shape[..depth], &shape[depth..]].map(|e| e.iter().product());
-    let targets = flat_positions(tuples, &shape[..depth])?.reshape(&[count, 1])?;
-    let (targets, updates) =
-        (targets.broadcast(&[count, width])?, updates.reshape(&[count, width])?);
-    scatter(s, x.reshape(&[rows, width])?, 0, targets, updates)?.reshape(&shape)
+    // The other axes stay apart, so that a transpose can move past the scatter.
+    let [all_updates, all_rows] = [&list, &shape[..depth]]
+        .map(|leading| [&[leading.iter().product()], &shape[depth..]].concat());
+    let mut column = vec![1; all_updates.len()];
+    column[0] = all_updates[0];
+    let targets = flat_positions(tuples, &shape[..depth])?.reshape(&column)?;
+    let (targets, updates) = (targets.broadcast(&all_updates)?, updates.reshape(&all_updates)?);
+    scatter(s, x.reshape(&all_rows)?, 0, targets, updates)?.reshape(&shape)
 }
 
 pub fn tensor_scatter(s: Site) -> Built {
