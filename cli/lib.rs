@@ -1,7 +1,7 @@
 //! graphshot compiles fixed-shape tensor programs into one CUDA graph, and replays it.
 //!
 //! ```no_run
-//! use graphshot::{Device, Engine, Model, Options, Precision};
+//! use graphshot::{Device, Engine, Model, Options, Precision, Tuning};
 //!
 //! # let pixels = vec![0f32; 3 * 224 * 224];
 //! let options = Options::new().dim("N", &[1]).precision(Precision::F16);
@@ -18,7 +18,7 @@
 //!
 //! A program that only runs plans needs no more than the crate `graphshot-runtime`.
 
-pub use graphshot_compiler::{Arch, Error as CompileError, Model, Options, Precision};
+pub use graphshot_compiler::{Arch, Error as CompileError, Model, Options, Precision, Tuning};
 pub use graphshot_runtime::{
     DType, Device, DeviceTensor, Element, Engine, Error, ErrorKind, Event, Pipeline, Plan, Session,
     SessionOptions, Tensor, TensorError, TensorType, bf16, f16,

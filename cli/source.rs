@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use graphshot::{Arch, Model, Options, Plan, Precision};
+use graphshot::{Arch, Model, Options, Plan, Precision, Tuning};
 use graphshot_ir::{Graph, Op};
 use graphshot_runtime::format::{Variant, Work};
 
@@ -37,6 +37,12 @@ pub struct ModelFlags {
     /// Run independent branches one after another, so that they can share memory
     #[arg(long)]
     small_arena: bool,
+    /// Keep this node's operands and result in f32, whatever the precision; repeat it for several
+    #[arg(long = "keep-f32", value_name = "NODE")]
+    kept_in_f32: Vec<String>,
+    /// Take each kernel's tile from this file, which `compile --tune` wrote
+    #[arg(long, value_name = "FILE")]
+    tuning: Option<PathBuf>,
     /// No rewrites and no fusion
     #[arg(long)]
     no_opt: bool,
@@ -89,6 +95,10 @@ impl ModelFlags {
         options = self.cuts.iter().fold(options, |o, tensor| o.cut(tensor));
         options = self.states.iter().fold(options, |o, (input, output)| o.state(input, output));
         options = self.scalars.iter().fold(options, |o, input| o.scalar(input));
+        options = self.kept_in_f32.iter().fold(options, |o, node| o.keep_f32(node));
+        if let Some(file) = &self.tuning {
+            options = options.tuning(Tuning::load(file)?);
+        }
         if let Some(precision) = self.precision {
             options = options.precision(precision);
         }
@@ -112,6 +122,8 @@ impl ModelFlags {
             ("--state", !self.states.is_empty()),
             ("--scalar", !self.scalars.is_empty()),
             ("--small-arena", self.small_arena),
+            ("--keep-f32", !self.kept_in_f32.is_empty()),
+            ("--tuning", self.tuning.is_some()),
             ("--no-opt", self.no_opt),
         ];
         if let Some((flag, _)) = flags.into_iter().find(|&(_, given)| given) {

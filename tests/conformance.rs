@@ -28,7 +28,7 @@ fn the_cases_pass_when_optimized() {
 
 #[test]
 fn the_cases_pass_as_generated_kernels() {
-    let options = Options::new().targets(&["sm_80".parse().unwrap()]);
+    let options = Options::new().targets(&["sm_80".parse().unwrap()]).tensor_cores(false);
     let programs: Vec<_> = SUITE.imported.par_iter().map(|case| case.generate(&options)).collect();
     let calls = programs.iter().zip(&SUITE.imported);
     let calls = calls.filter_map(|(program, case)| Some((program.as_ref().ok()?, &*case.inputs)));

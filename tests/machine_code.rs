@@ -9,10 +9,15 @@ use graphshot_compiler::Source;
 use graphshot_compiler::nvrtc::{Job, inspect_kernel};
 use graphshot_ir::{Bindings, text};
 use rayon::prelude::*;
+use support::attention::attention;
 use support::products::{convolution, matrix_product};
 use support::rng::Rng;
 
 const PRECISIONS: [Precision; 3] = [Precision::F16, Precision::BF16, Precision::TF32];
+
+/// Each with the number of programs to try on it.
+const TARGETS: [(&str, u64); 6] =
+    [("sm_90a", 36), ("sm_80", 18), ("sm_86", 3), ("sm_89", 3), ("sm_100", 3), ("sm_120", 3)];
 
 fn kernels(source: &str, precision: Precision, arch: &str) -> Vec<Source> {
     let graph = text::parse(source, Path::new("case.gsir"), &Bindings::default()).unwrap();
@@ -35,20 +40,32 @@ fn objection(kernel: &Source) -> Option<String> {
     Some(format!("{} for {target}: {why}\n{}", kernel.entry, report.log))
 }
 
-fn check_products(arch: &str, seeds: u64) {
-    let programs = (0..seeds).flat_map(|seed| [convolution, matrix_product].map(|p| (seed, p)));
-    let last_kernel = |(seed, program): (u64, fn(&mut Rng) -> String)| {
+/// Checks the last kernel of each seed's program, which must be of the given kind.
+fn check(program: fn(&mut Rng) -> String, precisions: &[Precision], kind: &str) {
+    let seeds = |(arch, count): (&'static str, u64)| (0..count).map(move |seed| (arch, seed));
+    let last_kernel = |(arch, seed): (&str, u64)| {
         let source = program(&mut Rng::new(seed));
-        let last = kernels(&source, PRECISIONS[seed as usize % 3], arch).pop().unwrap();
-        assert!(last.entry.starts_with("tensor_core"), "{} ends {source}", last.entry);
+        let last =
+            kernels(&source, precisions[seed as usize % precisions.len()], arch).pop().unwrap();
+        assert!(last.entry.starts_with(kind), "{} ends {source}", last.entry);
         last
     };
-    let kernels: Vec<_> = programs.map(last_kernel).collect();
+    let kernels: Vec<_> = TARGETS.into_iter().flat_map(seeds).map(last_kernel).collect();
     let objections: Vec<_> = kernels.par_iter().filter_map(objection).collect();
     assert!(objections.is_empty(), "{}", objections.join("\n"));
 }
 
 #[test]
-fn products_on_hopper_use_tensor_cores_and_compile_cleanly() {
-    check_products("sm_90a", 45);
+fn convolutions_use_tensor_cores_and_compile_cleanly() {
+    check(convolution, &PRECISIONS, "tensor_core");
+}
+
+#[test]
+fn matrix_products_use_tensor_cores_and_compile_cleanly() {
+    check(matrix_product, &PRECISIONS, "tensor_core");
+}
+
+#[test]
+fn attention_is_fused_and_compiles_cleanly() {
+    check(attention, &PRECISIONS[..2], "tensor_core_attention");
 }

@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use graphshot::{DType, Device, Engine, Model, Options, Precision, Session, Tensor};
-use graphshot_ir::{Graph, interpret};
+use graphshot::{DType, Device, Engine, Model, Options, Precision, Session, Tensor, f16};
+use graphshot_ir::{Graph, Op, interpret};
 
 use crate::compare::Gap;
 use crate::device::DeviceFlag;
@@ -81,6 +81,11 @@ pub fn main(arguments: Arguments) -> Outcome {
         };
         stored.extend(written.outputs().iter().map(|port| port.name.clone()).zip(found));
         trace(written, stored, &inputs, tolerance, values)?;
+        if flags.precision == Some(Precision::F16)
+            && let Some(overflow) = first_overflow(&model, &inputs)?
+        {
+            print::result(overflow)?;
+        }
     }
 
     let subject = gpu.as_ref().map_or("the optimized graph", Device::name);
@@ -181,6 +186,32 @@ fn interpreted_values(graph: &Graph, inputs: &Inputs) -> Outcome<Named> {
         values.extend(graph.value_name(value).map(|name| (name.to_string(), tensor.clone())));
     })?;
     Ok(values)
+}
+
+/// The first value that the precision rounds to f16, and that is too large for it.
+fn first_overflow(model: &Model, inputs: &Inputs) -> Outcome<Option<String>> {
+    let (graph, mut first) = (&model.rounded()?[inputs.member], None);
+    let mut largest = vec![0.0; graph.values().len()];
+    interpret::run_observed(graph, &inputs.tensors, |value, tensor| {
+        let finite = tensor.to_f64().into_iter().filter(|number| number.is_finite());
+        largest[value.index()] = finite.map(f64::abs).fold(0.0, f64::max);
+        if let Some(cast) = graph.producer(value).filter(|node| node.op == Op::Cast(DType::F16))
+            && f16::from_f64(largest[cast.operands[0].index()]).is_infinite()
+        {
+            first.get_or_insert(cast);
+        }
+    })?;
+    Ok(first.map(|cast| {
+        let (value, reader) = (cast.operands[0], cast.origin.nodes.first());
+        let maker = graph.producer(value).and_then(|node| node.origin.nodes.last());
+        let name = graph.value_name(value).or(maker).map_or("unnamed", |name| name);
+        let advice = reader.map_or(String::new(), |node| format!("`--keep-f32 {node}` or "));
+        format!(
+            "the first value that overflows f16 is `{name}`, which reaches {:.3e}; \
+             try {advice}`--precision bf16`",
+            largest[value.index()]
+        )
+    }))
 }
 
 /// Holds stored values against the interpreter's, in the model's order.

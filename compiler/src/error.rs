@@ -26,3 +26,11 @@ impl From<crate::nvrtc::NvrtcError> for Error {
         Self { message: error.to_string(), environment: error.is_environment() }
     }
 }
+
+impl From<graphshot_runtime::Error> for Error {
+    fn from(error: graphshot_runtime::Error) -> Self {
+        use graphshot_runtime::ErrorKind::{BadCall, BadData, BadPlan};
+        let environment = !matches!(error.kind(), BadCall | BadData | BadPlan);
+        Self { message: error.to_string(), environment }
+    }
+}

@@ -28,14 +28,17 @@ mod program;
 pub mod rewrite;
 mod schedule;
 mod state;
+mod tune;
 
 pub use error::Error;
 pub use model::Model;
 pub use options::{Arch, Options, Precision};
+pub use tune::Tuning;
 #[doc(hidden)]
 pub use {
     codegen::{DEVICE_PRELUDE, MATH_PRELUDE},
     program::{Program, Source, StoredValue},
+    tune::Progress,
 };
 
 /// The multiprocessors of the GPU that the cost models assume, which is an H100 or an H200.

@@ -2,13 +2,17 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use graphshot_ir::{Bindings, DType, Graph, Op, Value, text};
+use graphshot_runtime::{Device, Plan};
 
+use crate::codegen::Selection;
 use crate::constants::Constants;
 use crate::fuse::{self, Destination, Fusion};
 use crate::layout::Layout;
 use crate::program::{Builder, Program};
+use crate::tune::{self, Progress, Tuning};
 use crate::{Error, Options, lower, onnx, rewrite, state};
 
 /// A model with its shapes fixed: one graph for each member of its family of shapes.
@@ -36,6 +40,15 @@ impl Model {
         }
         written.iter().try_for_each(Graph::verify).map_err(Error::input)?;
         state::declare(&mut written, options)?;
+        if let Some(tuning) = &options.tuning {
+            tuning.check_options(&options.targets, options.precision)?;
+        }
+        let names = || written[0].nodes().iter().flat_map(|node| &node.origin.nodes);
+        if let Some(name) =
+            options.kept_in_f32.iter().find(|&kept| names().all(|own| **own != **kept))
+        {
+            return Err(Error::input(format!("--keep-f32 {name}: the model has no such node")));
+        }
         let optimize = |graph: &Graph| match lower::lower(graph) {
             lowered if options.optimize => {
                 rewrite::rewrite(&state::scatter_untransposed(lowered.with_roles_of(graph)))
@@ -47,8 +60,14 @@ impl Model {
     }
 
     /// Generates the kernels and compiles them. It needs NVRTC, and no GPU.
-    pub fn compile(&self) -> Result<graphshot_runtime::Plan, Error> {
+    pub fn compile(&self) -> Result<Plan, Error> {
         self.generate()?.build()
+    }
+
+    /// Measures its kernels' candidates on a GPU, for about `budget` at most, and keeps the best
+    /// for the next [`compile`](Self::compile). The options must name one architecture.
+    pub fn tune(&mut self, device: &Device, budget: Duration) -> Result<&Tuning, Error> {
+        self.tune_reporting(device, budget, &mut |_| {})
     }
 }
 
@@ -72,12 +91,28 @@ impl Model {
     }
 
     pub fn generate(&self) -> Result<Program, Error> {
-        let mut builder = Builder::new(&self.options);
         let graphs: Vec<_> = self.prepared().collect();
+        let mut builder = Builder::new(&self.options);
         for &arch in &self.options.targets {
-            graphs.iter().try_for_each(|graph| builder.add_variant(graph, arch))?;
+            let tuning = self.options.tuning.as_ref().filter(|tuning| tuning.arch == arch);
+            let selection = tuning.map_or(Selection::Rank(0), |own| Selection::Tuned(&own.choices));
+            let each = graphs.iter().map(|graph| builder.add_variant(graph, arch, selection));
+            let decisions: Vec<_> = each.collect::<Result<_, _>>()?;
+            tuning.map_or(Ok(()), |own| own.check_applied(decisions.iter().flatten().flatten()))?;
         }
         Ok(builder.finish())
+    }
+
+    /// Like [`tune`](Self::tune), and reports each measurement.
+    pub fn tune_reporting(
+        &mut self,
+        device: &Device,
+        budget: Duration,
+        report: &mut dyn FnMut(Progress),
+    ) -> Result<&Tuning, Error> {
+        let tuning =
+            tune::tune(&Vec::from_iter(self.prepared()), &self.options, device, budget, report)?;
+        Ok(self.options.tuning.insert(tuning))
     }
 
     fn prepared(&self) -> impl Iterator<Item = Graph> {
@@ -90,8 +125,8 @@ impl Model {
 
     fn round(&self, old: &Graph, narrow: DType) -> Result<Graph, Error> {
         let mut constants = Constants::new(old);
-        let fusion = Fusion::new(old, &constants, self.options.optimize);
-        let layout = Layout::new(old, &fusion, &mut constants, Some(narrow))?;
+        let fusion = Fusion::new(old, &constants, &self.options);
+        let layout = Layout::new(old, &fusion, &mut constants, &self.options)?;
         let mut is_narrowed = vec![false; old.values().len()];
         for store in fusion.groups.iter().flat_map(|group| &group.stores) {
             let whole = match &store.destination {
@@ -106,7 +141,8 @@ impl Model {
         };
         Ok(lower::translate(old, |new, node, operands| {
             let rounds = |(&old_operand, &operand): (&Value, &Value)| {
-                let is_factor = matches!(node.op, Op::Conv { .. } | Op::MatMul);
+                let is_factor = matches!(node.op, Op::Conv { .. } | Op::MatMul)
+                    && !self.options.keeps_f32(node);
                 let rounds = is_narrowed[old_operand.index()] || is_factor;
                 if rounds && new.dtype(operand) == DType::F32 {
                     narrowed(new, operand)

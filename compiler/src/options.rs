@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use graphshot_ir::{Bindings, DType};
+use graphshot_ir::{Bindings, DType, Node};
 use graphshot_runtime::format::Target;
 
-use crate::Error;
+use crate::{Error, Tuning};
 
 /// How f32 values are stored and multiplied. Other types stay as the model declares them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,6 +79,12 @@ impl Arch {
         self.0
     }
 
+    /// The shared memory that a block may take. Only Hopper's own code never runs on a smaller GPU.
+    pub(crate) fn shared_bytes(self) -> usize {
+        const SMALLEST_GPU: usize = 99 * 1024;
+        if self.has_wgmma() { self.0.max_shared_bytes() as usize } else { SMALLEST_GPU }
+    }
+
     pub(crate) fn has_wgmma(self) -> bool {
         self == Self::HOPPER
     }
@@ -118,6 +124,9 @@ pub struct Options {
     pub(crate) scalars: Vec<String>,
     pub(crate) small_arena: bool,
     pub(crate) keep_values: bool,
+    pub(crate) kept_in_f32: Vec<String>,
+    pub(crate) tensor_cores: bool,
+    pub(crate) tuning: Option<Tuning>,
 }
 
 impl Default for Options {
@@ -139,6 +148,9 @@ impl Options {
             scalars: Vec::new(),
             small_arena: false,
             keep_values: false,
+            kept_in_f32: Vec::new(),
+            tensor_cores: true,
+            tuning: None,
         }
     }
 
@@ -192,6 +204,29 @@ impl Options {
     pub fn small_arena(mut self, small: bool) -> Self {
         self.small_arena = small;
         self
+    }
+
+    /// Exempts a node from the precision: its operands and its result stay f32.
+    pub fn keep_f32(mut self, node: &str) -> Self {
+        self.kept_in_f32.push(node.into());
+        self
+    }
+
+    /// Takes each kernel's tile from measurements, and not from the cost model.
+    pub fn tuning(mut self, tuning: Tuning) -> Self {
+        self.tuning = Some(tuning);
+        self
+    }
+
+    /// With `false` every kernel is one that a host can run too.
+    #[doc(hidden)]
+    pub fn tensor_cores(mut self, allowed: bool) -> Self {
+        self.tensor_cores = allowed;
+        self
+    }
+
+    pub(crate) fn keeps_f32(&self, node: &Node) -> bool {
+        self.kept_in_f32.iter().any(|kept| node.origin.nodes.iter().any(|name| **name == **kept))
     }
 
     /// Reuses no memory, so that every stored value can be read after a run.

@@ -1,5 +1,7 @@
 //! Convolutions and matrix products, both seen as batches of `[rows, depth] × [depth, columns]`.
 
+use std::fmt;
+
 use graphshot_ir::{Graph, Op, Value, Window};
 
 use crate::index::maps::{self, channels_last};
@@ -174,5 +176,16 @@ impl<'g> Product<'g> {
         let mut point = result.to_vec();
         point[axis] = term.channel.clone();
         maps::broadcast(&point, self.graph.shape(x))
+    }
+}
+
+impl fmt::Display for Product<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { batch, rows, columns, channels, .. } = self;
+        write!(f, "{batch}x{rows}x{columns}x{channels}")?;
+        match self.window {
+            Some(window) => write!(f, " filter {:?} by {:?}", self.filter(), window.strides),
+            None => Ok(()),
+        }
     }
 }

@@ -47,13 +47,15 @@ impl Engine {
             let most = shared_bytes.entry(launch.module).or_insert(0);
             *most = launch.dynamic_shared_bytes.max(*most);
         }
+        let has_tiles = shared_bytes.values().any(|&bytes| bytes > 0);
         let kernels = shared_bytes.into_iter().map(|(index, shared_bytes)| {
             let module = &plan.modules()[index];
             let image = match (code, &module.ptx) {
                 (Code::Ptx, Some(ptx)) => ptx.as_bytes(),
                 _ => &module.cubin,
             };
-            let kernel = Kernel::load(device.context, image, &module.entry, shared_bytes);
+            let kernel =
+                Kernel::load(device.context, image, &module.entry, (shared_bytes, has_tiles));
             let context = || format!("cannot load the kernel {}", module.entry);
             Ok((index, kernel.map_err(|error| error.within(&context()))?))
         });

@@ -34,7 +34,11 @@ const DEFAULT: Setting = Setting { precision: Precision::F32, optimize: true };
 
 fn generate(graph: &Graph, Setting { precision, optimize }: Setting) -> Result<Program, String> {
     let targets = ["sm_80".parse().unwrap()];
-    let options = Options::new().targets(&targets).precision(precision).optimize(optimize);
+    let options = Options::new()
+        .targets(&targets)
+        .precision(precision)
+        .optimize(optimize)
+        .tensor_cores(false);
     let compile = || Model::from_graph(graph.clone(), &options)?.generate();
     // A panic fails one case, which can then be shrunk.
     let compiled = catch_unwind(AssertUnwindSafe(compile)).map_err(|_| "the compiler panics")?;

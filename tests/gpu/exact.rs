@@ -1,4 +1,4 @@
-//! Runs programs whose results are exact in every precision, so that any difference is a fault.
+//! Runs programs on small whole numbers, whose products are exact in every precision.
 
 use std::path::Path;
 
@@ -12,11 +12,25 @@ pub struct Case {
     pub source: String,
     pub precision: Precision,
     pub arch: Arch,
+    /// How far an element may be off.
+    pub tolerance: f64,
 }
 
 pub fn native_arch() -> Arch {
     let (major, minor) = Device::new(0).unwrap().capability();
     Arch::for_capability(major, minor).unwrap()
+}
+
+/// Later GPUs run it through its PTX.
+pub fn portable_arch() -> Arch {
+    "sm_80".parse().unwrap()
+}
+
+pub fn ends_with(kind: &'static str) -> impl Fn(&Plan) -> Result<(), String> {
+    move |plan| {
+        let label = &plan.variants()[0].graph.nodes.last().unwrap().label;
+        label.starts_with(kind).then_some(()).ok_or(format!("the last kernel is {label}"))
+    }
 }
 
 /// Whole numbers from -2 to 2.
@@ -56,7 +70,9 @@ fn check(
         for (found, expected) in session.call(&inputs)?.iter().zip(interpret::run(&graph, &inputs)?)
         {
             let pairs = found.to_f64().into_iter().zip(expected.to_f64()).enumerate();
-            let wrong: Vec<_> = pairs.filter(|(_, (found, expected))| found != expected).collect();
+            let agree =
+                |a: f64, b: f64| (a - b).abs() <= case.tolerance || (a.is_nan() && b.is_nan());
+            let wrong: Vec<_> = pairs.filter(|&(_, (a, b))| !agree(a, b)).collect();
             if let Some((at, (found, right))) = wrong.first() {
                 let (count, ty) = (wrong.len(), expected.ty());
                 return Err(

@@ -1,5 +1,6 @@
 //! The tests that need a GPU. `tests/gpu/run` runs them; `cargo test` shows them as ignored.
 
+mod attention;
 mod conformance;
 mod exact;
 mod products;

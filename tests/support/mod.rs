@@ -3,6 +3,7 @@
 // Each test binary uses a part of it.
 #![allow(dead_code)]
 
+pub mod attention;
 pub mod host;
 pub mod onnx_cases;
 pub mod oracle;

@@ -12,7 +12,7 @@ pub fn weights(shape: &[usize], seed: usize) -> String {
 pub fn convolution(rng: &mut Rng) -> String {
     let (rank, batch) = (rng.pick(&[1, 2, 2, 2, 2, 3]), rng.pick(&[1, 1, 2, 3]));
     let groups = rng.pick(&[1, 1, 1, 1, 2, 3]);
-    let depth = rng.pick(&[3, 8, 17, 24, 40, 64, 72, 128, 200]);
+    let depth: usize = rng.pick(&[3, 8, 17, 24, 40, 64, 72, 128, 200]);
     let (channels, filters) = (groups * depth, groups * rng.pick(&[16, 19, 24, 64, 100, 136, 264]));
     let sides = [400..=900, 27..=45, 13..=15][rank - 1].clone();
     let mut each = |options: &[usize]| Vec::from_iter((0..rank).map(|_| rng.pick(options)));
@@ -26,7 +26,7 @@ pub fn convolution(rng: &mut Rng) -> String {
     let (inputs, left) = match rng.below(5) {
         0 => (channels, "x".into()),
         1 => (channels, format!("relu(x * {})", per_channel(channels, 2))),
-        2 if depth % 2 == 0 => {
+        2 if depth.is_multiple_of(2) => {
             let half = weights(&[&[channels / 2, 4], &ones[..]].concat(), 1);
             let both = format!("concat(conv(x, {half}), relu(conv(-x, {half})), axis = 1)");
             (4, format!("relu({both} + {})", per_channel(channels, 2)))

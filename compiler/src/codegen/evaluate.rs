@@ -59,6 +59,13 @@ impl<'c> Evaluator<'c> {
         self.members = anchors.iter().copied().collect();
     }
 
+    /// Computes a value that lies between a kernel's anchors, at the current point.
+    pub fn pass_through(&mut self, value: Value, point: &[Index]) -> Scalar {
+        let scalar = self.compute(self.graph.producer(value).expect("it is computed"), point);
+        self.members.insert(value, scalar);
+        scalar
+    }
+
     /// The element that a write stores at the current point.
     pub fn stored(&mut self, write: &Write, mask: &Condition) -> Stored {
         let point = self.member_point(write.value);
@@ -275,13 +282,12 @@ impl<'c> Evaluator<'c> {
         let fetch = if is_abrupt { Self::exact_element } else { Self::element };
         let operand = |&x: &Value| fetch(self, x, &maps::broadcast(point, self.graph.shape(x)));
         let x: Vec<_> = node.operands.iter().map(operand).collect();
+        let is_narrowed = self.cx.layout.storage_type(result) != dtype;
+        if is_narrowed && let Some(rough) = self.dag.rough(&node.op, &x) {
+            return rough;
+        }
         match node.op {
             Op::Unary(op) => self.dag.add(Expr::Unary(op, x[0]), dtype.arithmetic()),
-            // A result that is bound for 16 bits cannot show the last bit that this may lose.
-            Op::Binary(Binary::Div) if self.cx.layout.storage_type(result) != dtype => {
-                let inverse = self.dag.add(Expr::Call("reciprocal", x[1]), dtype);
-                self.dag.binary(Binary::Mul, x[0], inverse)
-            }
             Op::Binary(op) => self.dag.binary(op, x[0], x[1]),
             Op::Select => self.dag.add(Expr::Select(x[0], x[1], x[2]), dtype.arithmetic()),
             Op::WrapIndex { extent } => {

@@ -7,7 +7,7 @@ use graphshot_ir::{DType, Op};
 use super::print::Printer;
 use super::scalar::Source;
 use super::signature::{Binding, Parameter};
-use super::{Context, DEVICE_PRELUDE, MATH_PRELUDE};
+use super::{Context, DEVICE_PRELUDE, Decision, MATH_PRELUDE};
 use crate::constants::without_repeats;
 use crate::fuse::Anchor;
 use crate::layout::{Pool, View, narrow_bits};
@@ -20,6 +20,7 @@ pub struct Kernel {
     pub entry: String,
     pub text: String,
     pub launch: Launch,
+    pub decision: Option<Decision>,
     pub parameters: Vec<Parameter>,
     pub reads: Vec<View>,
     pub writes: Vec<View>,
@@ -31,11 +32,13 @@ pub struct Launch {
     pub threads: usize,
     pub cluster: usize,
     pub shared_bytes: usize,
+    /// The blocks that must fit a multiprocessor's registers. With zero the assembler decides.
+    pub resident: usize,
 }
 
 impl Launch {
     pub fn new(blocks: usize, threads: usize) -> Self {
-        Self { blocks, threads, cluster: 1, shared_bytes: 0 }
+        Self { blocks, threads, cluster: 1, shared_bytes: 0, resident: 0 }
     }
 }
 
@@ -60,8 +63,9 @@ impl Kernel {
         if let Anchor::Map { reason } = cx.group().anchor {
             text += &format!("// Not fused into a neighbour: {reason}.\n");
         }
-        text +=
-            &format!("extern \"C\" __global__ void __launch_bounds__({})", frame.launch.threads);
+        let Launch { threads, resident, .. } = frame.launch;
+        let resident = if resident > 0 { format!(", {resident}") } else { String::new() };
+        text += &format!("extern \"C\" __global__ void __launch_bounds__({threads}{resident})");
         if frame.launch.cluster > 1 {
             text += &format!(" __cluster_dims__({}, 1, 1)", frame.launch.cluster);
         }
@@ -80,6 +84,7 @@ impl Kernel {
             entry,
             text,
             launch: frame.launch,
+            decision: cx.chooser.take(),
             parameters: signature.bindings.into_iter().map(bind).collect(),
             reads: signature.reads,
             writes: signature.writes,
@@ -101,8 +106,11 @@ fn add_constant(cx: Context, source: &Source, pool: &mut Pool) -> u64 {
     }
 }
 
-fn ops(cx: Context) -> String {
+pub fn ops(cx: Context) -> String {
     let nodes = cx.group().computes.iter().filter_map(|&value| cx.graph.producer(value));
+    if matches!(cx.group().anchor, Anchor::Attention(_)) {
+        return "attention".into();
+    }
     let is_view = |op: &Op| matches!(op, Op::Reshape { .. } | Op::Broadcast { .. });
     let mut names: Vec<_> = nodes.filter(|n| !is_view(&n.op)).map(|node| node.op.name()).collect();
     if names.len() > OPS_IN_A_LABEL {

@@ -3,6 +3,8 @@
 //! Each kind of kernel decides which thread takes which elements. What an element *is* comes from
 //! [`evaluate`], and how it is written from [`print`], which all kinds share.
 
+mod attention;
+mod choice;
 mod copy;
 mod evaluate;
 mod faults;
@@ -18,13 +20,18 @@ mod tiled;
 mod tiles;
 mod vectors;
 
-use graphshot_ir::{DType, Graph, Value};
+use std::fmt::Display;
+
+use graphshot_ir::{DType, Graph, Node, Op, Value};
 
 use crate::constants::Constants;
-use crate::fuse::{Anchor, Fusion, Group};
+use crate::fuse::{self, Anchor, Fusion, Group};
 use crate::layout::{Layout, Pool, View, Write};
 use crate::product::Product;
-use crate::{Arch, Error, Precision};
+
+use crate::{Arch, Error, Options, Precision};
+use choice::Chooser;
+pub use choice::{Decision, MAX_CANDIDATES, Selection};
 pub use copy::copy;
 use faults::Faults;
 pub use kernel::Kernel;
@@ -43,7 +50,8 @@ pub struct Context<'c> {
     constants: &'c Constants<'c>,
     layout: &'c Layout<'c>,
     faults: &'c Faults,
-    precision: Precision,
+    chooser: &'c Chooser<'c>,
+    options: &'c Options,
     arch: Arch,
     group: usize,
 }
@@ -60,12 +68,38 @@ impl<'c> Context<'c> {
         is_loaded.then(|| self.layout.home(value))
     }
 
+    /// The precision of the group's products.
+    fn precision(&self) -> Precision {
+        let mut nodes = self.group().computes.iter().filter_map(|&x| self.graph.producer(x));
+        let is_kept = |node: &Node| {
+            matches!(node.op, Op::Conv { .. } | Op::MatMul) && self.options.keeps_f32(node)
+        };
+        if nodes.any(is_kept) { Precision::F32 } else { self.options.precision }
+    }
+
     /// The type that a product takes an operand in.
     fn operand_type(&self, operand: Value) -> DType {
         match self.graph.dtype(operand) {
-            DType::F32 => self.precision.narrow().unwrap_or(DType::F32),
+            DType::F32 => self.precision().narrow().unwrap_or(DType::F32),
             declared => declared,
         }
+    }
+
+    /// About how many instructions the ops around the anchor take for each element.
+    fn fused_instructions(&self) -> usize {
+        let nodes = self.group().computes.iter().filter_map(|&x| self.graph.producer(x));
+        let costs = nodes.map(|node| fuse::instructions(&node.op, node.operands.len()));
+        costs.sum::<usize>() + 2 * self.group().stores.len()
+    }
+
+    /// Makes the kernel's one choice. `problem` tells it from other kernels of the same ops.
+    fn choose<T: Display>(
+        &self,
+        problem: String,
+        candidates: impl IntoIterator<Item = T>,
+        estimate: impl Fn(&T) -> f64,
+    ) -> T {
+        self.chooser.choose(format!("{} {problem}", kernel::ops(*self)), candidates, estimate)
     }
 
     /// The products that the group sums, if it is of that kind.
@@ -86,6 +120,7 @@ pub struct Generated {
 enum Kind {
     Loops(loops::Walk),
     Tiles,
+    Attention,
     Serial,
 }
 
@@ -93,11 +128,11 @@ pub fn generate(
     graph: &Graph,
     fusion: &Fusion,
     mut constants: Constants,
-    (precision, arch): (Precision, Arch),
+    (options, arch, selection): (&Options, Arch, Selection),
     pool: &mut Pool,
 ) -> Result<Generated, Error> {
-    let mut layout = Layout::new(graph, fusion, &mut constants, precision.narrow())?;
-    let faults = Faults::new(graph);
+    let mut layout = Layout::new(graph, fusion, &mut constants, options)?;
+    let (faults, chooser) = (Faults::new(graph), &Chooser::new(selection));
     let (mut kernels, mut all_writes) = (Vec::new(), Vec::new());
     for (index, group) in fusion.groups.iter().enumerate().filter(|g| !g.1.stores.is_empty()) {
         for &value in &group.reads {
@@ -108,7 +143,17 @@ pub fn generate(
         macro_rules! context {
             () => {{
                 let (constants, layout, faults) = (&constants, &layout, &faults);
-                Context { graph, fusion, constants, layout, faults, precision, arch, group: index }
+                Context {
+                    graph,
+                    fusion,
+                    constants,
+                    layout,
+                    faults,
+                    chooser,
+                    options,
+                    arch,
+                    group: index,
+                }
             }};
         }
         let (kind, order) = choose(context!());
@@ -116,6 +161,7 @@ pub fn generate(
         let cx = context!();
         match kind {
             Kind::Loops(walk) => kernels.push(loops::generate(cx, &walk, &writes, pool)),
+            Kind::Attention => kernels.push(attention::generate(cx, &writes, pool)),
             Kind::Serial => kernels.extend(serial::generate(cx, &writes, pool)),
             Kind::Tiles if tensor_core::applies(cx) => {
                 kernels.push(tensor_core::generate(cx, &writes, pool));
@@ -135,8 +181,11 @@ fn choose(cx: Context) -> (Kind, Vec<usize>) {
     match cx.products().first() {
         Some(product) if !product.is_thin() => (Kind::Tiles, product.axis_order(rank)),
         _ if cx.group().anchor == Anchor::Serial => (Kind::Serial, (0..rank).collect()),
+        _ if matches!(cx.group().anchor, Anchor::Attention(_)) => {
+            (Kind::Attention, (0..rank).collect())
+        }
         _ => {
-            let walk = loops::Walk::choose(cx);
+            let walk = loops::choose(cx);
             let order = walk.order.clone();
             (Kind::Loops(walk), order)
         }

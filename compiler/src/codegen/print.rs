@@ -255,6 +255,16 @@ impl<'d> Printer<'d> {
         condition.indices().iter().map(&mut test).collect::<Vec<_>>().join(" && ")
     }
 
+    /// The pointer and the mask of the one load that reads just these scalars, if there is one.
+    pub fn as_one_load(&mut self, lanes: &[Scalar]) -> Option<(String, String)> {
+        let Expr::Load(load) = self.dag.expr(lanes[0]) else { return None };
+        let is_distinct = lanes.iter().skip(1).all(|&lane| lane != lanes[0]);
+        (is_distinct && self.load_runs(lanes) == [lanes]).then(|| {
+            let pointer = self.signature.read(&self.dag.sources[load.source]);
+            (format!("{pointer} + ({})", self.index(&load.at)), self.condition(&load.mask))
+        })
+    }
+
     /// The f32 scalars that these 16-bit ones are rounded from, if that can be done in pairs.
     fn unrounded(&self, lanes: &[Scalar]) -> Option<Vec<Scalar>> {
         let dtype = self.dag.dtype(lanes[0]);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use graphshot_ir::{Binary, DType, Element, Unary, Value, with_element};
+use graphshot_ir::{Binary, DType, Element, Op, Unary, Value, with_element};
 
 use crate::index::{Atom, AtomKind, Condition, Index, Variable};
 use crate::layout::View;
@@ -178,6 +178,36 @@ impl Dag {
     pub fn binary(&mut self, op: Binary, a: Scalar, b: Scalar) -> Scalar {
         let dtype = if op.is_comparison() { DType::Bool } else { self.dtype(a) };
         self.add(Expr::Binary(op, a, b), dtype)
+    }
+
+    /// A quicker form of an op on f32 whose result is bound for 16 bits, if it has one.
+    pub fn rough(&mut self, op: &Op, x: &[Scalar]) -> Option<Scalar> {
+        let one = Expr::Literal(1f32.to_bits().into());
+        let (function, operand) = match op {
+            Op::Unary(Unary::Exp) => ("rough_exp", x[0]),
+            Op::Unary(Unary::Sigmoid) => ("rough_sigmoid", x[0]),
+            Op::Binary(Binary::Div) => {
+                let inverse = match *self.expr(x[1]) {
+                    Expr::Literal(bits) => {
+                        self.number(DType::F32, f32::from_bits(bits as u32).recip().into())
+                    }
+                    _ => self.add(Expr::Call("reciprocal", x[1]), DType::F32),
+                };
+                return Some(self.binary(Binary::Mul, x[0], inverse));
+            }
+            Op::Binary(Binary::Add) => match [self.expr(x[0]), self.expr(x[1])] {
+                [&Expr::Unary(op, x), other] | [other, &Expr::Unary(op, x)] if *other == one => {
+                    match op {
+                        Unary::Erf => ("one_plus_erf", x),
+                        Unary::Tanh => ("one_plus_tanh", x),
+                        _ => return None,
+                    }
+                }
+                _ => return None,
+            },
+            _ => return None,
+        };
+        Some(self.add(Expr::Call(function, operand), DType::F32))
     }
 
     /// `a` where the condition holds, and `b` elsewhere.

@@ -2,8 +2,9 @@
 
 use graphshot_ir::{Binary, Op, Unary};
 
-/// The dearest element that a loader may compute. It bounds a kernel's size, and our recursion.
-pub const MAX_CONE: usize = 256;
+/// The most cost and ops in an element that a loader computes. It bounds a kernel's size, and our
+/// recursion.
+pub const MAX_CONE: usize = 384;
 pub const LOAD: usize = 1;
 /// What each element costs more when it reaches a tile through registers.
 pub const THROUGH_REGISTERS: usize = 3;
@@ -20,6 +21,7 @@ pub fn of(op: &Op, operands: usize) -> usize {
         Op::Unary(_) | Op::Binary(Binary::Pow | Binary::Rem) => 12,
         Op::Binary(Binary::Div) => 6,
         Op::Concat { .. } => operands,
+        _ if super::is_view(op) => 0,
         _ => 1,
     }
 }

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 use graphshot_ir::{Binary, Graph, Node, Op, Value};
 
-use super::{Anchor, Group, Member, cost};
+use super::{Anchor, Attention, Group, Member, cost};
 use crate::constants::Constants;
 use crate::index::{Index, maps};
 use crate::product::Product;
@@ -23,12 +23,19 @@ const MAX_REDUCED_BYTES: usize = 24;
 /// About how many columns of a product share one load of its left operand, or rows of its right.
 const TILE_SIDE: usize = 128;
 
+struct Cone {
+    cost: usize,
+    ops: usize,
+}
+
 pub struct Grouping<'g> {
     graph: &'g Graph,
     constants: &'g Constants<'g>,
     enabled: bool,
     /// By value: how often it is an operand or an output.
     readers: Vec<usize>,
+    /// What attention adds to its scores. Storing that could take memory quadratic in the length.
+    masks: HashSet<Value>,
     /// By value: the latest group that it depends on.
     latest: Vec<Option<usize>>,
     pub groups: Vec<Group>,
@@ -39,10 +46,19 @@ pub struct Grouping<'g> {
     pub copies: HashMap<Value, usize>,
 }
 
-pub fn group<'g>(graph: &'g Graph, constants: &'g Constants, enabled: bool) -> Grouping<'g> {
+/// With `enabled` off, each op is a kernel.
+pub fn group<'g>(
+    graph: &'g Graph,
+    constants: &'g Constants,
+    mut attentions: HashMap<Value, Attention>,
+    enabled: bool,
+) -> Grouping<'g> {
     let count = graph.values().len();
     let mut readers = vec![0; count];
     let outputs: Vec<_> = graph.outputs().iter().map(|port| port.value).collect();
+    let inner: HashSet<_> = attentions.values().flat_map(|own| own.inner.clone()).collect();
+    let is_placed =
+        |node: &&Node| !constants.contains(node.results[0]) && !inner.contains(&node.results[0]);
     let operands = graph.nodes().iter().flat_map(|node| &node.operands);
     operands.chain(&outputs).for_each(|value| readers[value.index()] += 1);
     let mut grouping = Grouping {
@@ -50,6 +66,7 @@ pub fn group<'g>(graph: &'g Graph, constants: &'g Constants, enabled: bool) -> G
         constants,
         enabled,
         readers,
+        masks: HashSet::new(),
         latest: vec![None; count],
         groups: Vec::new(),
         owners: vec![None; count],
@@ -57,8 +74,14 @@ pub fn group<'g>(graph: &'g Graph, constants: &'g Constants, enabled: bool) -> G
         copies: HashMap::new(),
     };
     let is_output: HashSet<_> = outputs.iter().collect();
-    for node in graph.nodes().iter().filter(|node| !constants.contains(node.results[0])) {
-        grouping.place(node);
+    for attention in attentions.values() {
+        grouping.masks.extend(attention.side_operands(graph));
+    }
+    for node in graph.nodes().iter().filter(is_placed) {
+        match attentions.remove(&node.results[0]) {
+            Some(attention) => grouping.place_attention(attention, node.results[0]),
+            None => grouping.place(node),
+        }
         if is_output.contains(&node.results[0]) {
             grouping.store_output(node.results[0]);
         }
@@ -186,19 +209,20 @@ impl Grouping<'_> {
 
     /// Notes that so many elements of a value are read, at an extra cost each if it floats.
     fn read(&mut self, value: Value, reads: usize, extra_cost: usize) {
+        let added = |cone: Cone| (cone.cost + extra_cost).saturating_sub(cost::LOAD);
         if self.is_floating(value)
-            && cost::is_better_stored(self.elements(value), self.cone(value) + extra_cost, reads)
+            && cost::is_better_stored(self.elements(value), added(self.cone(value)), reads)
         {
             self.materialize(value, "its readers would compute it too often");
         }
     }
 
-    /// The cost of one element of a floating value, as far as the limit.
-    fn cone(&self, value: Value) -> usize {
+    /// What one element of a floating value takes, as far as the limit.
+    fn cone(&self, value: Value) -> Cone {
         // A value that is reached through different index maps is computed once for each.
         let (mut seen, mut pending) = (HashSet::new(), vec![(value, 0)]);
         let (mut total, mut paths) = (0, 0);
-        while let Some((next, path)) = pending.pop().filter(|_| total <= cost::MAX_CONE) {
+        while let Some((next, path)) = pending.pop().filter(|_| total + paths <= cost::MAX_CONE) {
             if !seen.insert((next, path)) {
                 continue;
             }
@@ -212,17 +236,29 @@ impl Grouping<'_> {
                 pending.push((operand, if node.op.is_elementwise() { path } else { paths }));
             }
         }
-        total
+        Cone { cost: total, ops: paths }
     }
 
     fn float(&mut self, node: &Node) {
         let (value, elements) = (node.results[0], self.elements(node.results[0]));
         node.operands.iter().for_each(|&operand| self.read(operand, elements, 0));
         self.latest[value.index()] = self.latest_of(&node.operands);
-        if self.cone(value) > cost::MAX_CONE {
+        let cone = self.cone(value);
+        if cone.cost + cone.ops > cost::MAX_CONE {
             self.materialize(value, "it is too long a computation for a loader");
         }
-        self.read(value, elements.saturating_mul(self.readers[value.index()]), 0);
+        if !self.masks.contains(&value) {
+            self.read(value, elements.saturating_mul(self.readers[value.index()]), 0);
+        }
+    }
+
+    fn place_attention(&mut self, attention: Attention, value: Value) {
+        let blocks_of_queries =
+            self.graph.shape(value).iter().rev().nth(1).map_or(1, |rows| rows.div_ceil(TILE_SIDE));
+        for operand in [attention.keys, attention.values] {
+            self.read(operand, self.elements(operand).saturating_mul(blocks_of_queries), 0);
+        }
+        self.open(Anchor::Attention(attention), value);
     }
 
     fn place_product(&mut self, value: Value) {

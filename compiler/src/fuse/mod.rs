@@ -4,18 +4,23 @@
 //! the group that computes its operand, as an epilogue, or floats: whichever kernels read it
 //! compute it as they load.
 
+mod attention;
 mod concat;
 mod cost;
 mod grouping;
 mod prepare;
+mod siblings;
 mod stores;
 
 use std::collections::HashMap;
 
-use graphshot_ir::{Graph, Value};
+use graphshot_ir::{Graph, Op, Value};
 
+use crate::Options;
 use crate::constants::Constants;
 use crate::index::Index;
+pub use attention::Attention;
+pub use cost::of as instructions;
 pub use prepare::prepare;
 
 pub struct Fusion {
@@ -57,6 +62,7 @@ pub enum Anchor {
     Product {
         segments: Vec<Value>,
     },
+    Attention(Attention),
     /// A scan, a sort or a scatter, which nothing can join.
     Serial,
 }
@@ -92,9 +98,10 @@ pub struct Placement {
 }
 
 impl Fusion {
-    /// With `enabled` off, each op is a kernel.
-    pub fn new(graph: &Graph, constants: &Constants, enabled: bool) -> Self {
-        stores::decide(graph, constants, grouping::group(graph, constants, enabled))
+    pub fn new(graph: &Graph, constants: &Constants, options: &Options) -> Self {
+        let attentions = attention::find_all(graph, constants, options);
+        let grouping = grouping::group(graph, constants, attentions, options.optimize);
+        stores::decide(graph, constants, grouping)
     }
 
     /// Whether a group finds a value in memory. It must be no constant.
@@ -113,4 +120,22 @@ impl Group {
     pub fn root(&self) -> Value {
         self.members[0].value
     }
+}
+
+/// Whether each element of the result is one of its only operand's, whatever the data.
+pub fn is_view(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Reshape { .. } | Op::Transpose { .. } | Op::Broadcast { .. } | Op::Slice { .. }
+    )
+}
+
+/// By value: the results of the ops that read it, and `None` for each output that it is.
+fn readers(graph: &Graph) -> Vec<Vec<Option<Value>>> {
+    let mut readers = vec![Vec::new(); graph.values().len()];
+    for node in graph.nodes() {
+        node.operands.iter().for_each(|x| readers[x.index()].push(Some(node.results[0])));
+    }
+    graph.outputs().iter().for_each(|port| readers[port.value.index()].push(None));
+    readers
 }

@@ -14,11 +14,12 @@ const TERMS_FOR_A_PIECE: usize = 1 << 12;
 const MAX_PARTS: usize = 256;
 const PARTS_IN_A_PIECE: usize = 64;
 
-/// The same program, with long reductions and concatenations in steps, and with a view between each
+/// The same program, with sibling products merged, with long reductions and concatenations in steps, and with a view between each
 /// input and a product that would prefer it in another layout or type. `narrows` says if f32 is
 /// such a type.
 pub fn prepare(graph: &Graph, narrows: bool) -> Graph {
-    try_prepare(graph, narrows).expect("the graph was well typed")
+    let merged = super::siblings::merge(graph);
+    try_prepare(merged.as_ref().unwrap_or(graph), narrows).expect("the graph was well typed")
 }
 
 fn try_prepare(old: &Graph, narrows: bool) -> Result<Graph, TypeError> {

@@ -11,7 +11,7 @@ use graphshot_ir::{DType, Graph, Value};
 use crate::constants::Constants;
 use crate::fuse::{Destination, Fusion, Group, Placement, Store};
 use crate::index::{Index, Variable, maps};
-use crate::{Error, state};
+use crate::{Error, Options, state};
 pub use pool::{Pool, narrow_bits, tf32_bits};
 pub use view::{Buffer, View};
 
@@ -38,10 +38,10 @@ impl<'g> Layout<'g> {
         graph: &'g Graph,
         fusion: &'g Fusion,
         constants: &mut Constants,
-        narrow: Option<DType>,
+        options: &Options,
     ) -> Result<Self, Error> {
-        let narrow = match narrow {
-            Some(dtype) => Some((dtype, storage::narrowable(graph, constants)?)),
+        let narrow = match options.precision.narrow() {
+            Some(dtype) => Some((dtype, storage::narrowable(graph, constants, options)?)),
             None => None,
         };
         let mut layout = Self { graph, fusion, narrow, homes: HashMap::new(), temporaries: vec![] };

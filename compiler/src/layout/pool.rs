@@ -12,6 +12,8 @@ const ALIGNMENT: usize = 256;
 pub struct Pool {
     bytes: Vec<u8>,
     offsets: HashMap<u128, u64>,
+    graph: usize,
+    by_recipe: HashMap<(usize, String), u64>,
 }
 
 impl Pool {
@@ -23,6 +25,19 @@ impl Pool {
             self.bytes.extend_from_slice(contents);
             offset as u64
         })
+    }
+
+    /// Says which graph the recipes from now on refer to.
+    pub fn enter(&mut self, graph: usize) {
+        self.graph = graph;
+    }
+
+    /// Like [`add`](Self::add), but makes the contents only the first time that it sees `recipe`.
+    pub fn add_once(&mut self, recipe: String, make: impl FnOnce() -> Vec<u8>) -> u64 {
+        let recipe = (self.graph, recipe);
+        let offset = self.by_recipe.get(&recipe).copied().unwrap_or_else(|| self.add(&make()));
+        self.by_recipe.insert(recipe, offset);
+        offset
     }
 
     pub fn into_bytes(self) -> Vec<u8> {

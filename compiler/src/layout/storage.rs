@@ -3,10 +3,11 @@
 //! They are the activations around products, which are nearly all of a model's traffic. Values that
 //! are apt to leave f16's range stay as they are: sums that are not yet divided, and masked scores.
 
-use graphshot_ir::{DType, Graph, Op, Reduction, Unary, Value, f16};
+use graphshot_ir::{DType, Graph, Node, Op, Reduction, Unary, Value, f16};
 
-use crate::Error;
 use crate::constants::{Constants, without_repeats};
+use crate::fuse::is_view;
+use crate::{Error, Options};
 
 #[derive(Clone, Copy, Default)]
 struct Traits {
@@ -18,7 +19,11 @@ struct Traits {
 }
 
 /// By value: whether it may be stored in 16 bits.
-pub fn narrowable(graph: &Graph, constants: &mut Constants) -> Result<Vec<bool>, Error> {
+pub fn narrowable(
+    graph: &Graph,
+    constants: &mut Constants,
+    options: &Options,
+) -> Result<Vec<bool>, Error> {
     let mut traits = vec![Traits::default(); graph.values().len()];
     let mut feeds_product = vec![false; traits.len()];
     for node in graph.nodes().iter().filter(|node| node.results.len() == 1) {
@@ -52,12 +57,39 @@ pub fn narrowable(graph: &Graph, constants: &mut Constants) -> Result<Vec<bool>,
         own.huge &= graph.dtype(node.results[0]).is_float();
         traits[node.results[0].index()] = own;
     }
+    let kept = kept_wide(graph, options);
     let narrows = |value: Value| {
         let Traits { after_product, statistic, huge } = traits[value.index()];
         let is_activation = feeds_product[value.index()] || (after_product && !statistic && !huge);
-        is_activation && graph.dtype(value) == DType::F32
+        is_activation && !kept[value.index()] && graph.dtype(value) == DType::F32
     };
     Ok(graph.values().map(narrows).collect())
+}
+
+/// By value: whether the user keeps it in f32, or it holds a softmax's scores, which a mask from an
+/// input may have taken to any size.
+fn kept_wide(graph: &Graph, options: &Options) -> Vec<bool> {
+    let mut kept = vec![false; graph.values().len()];
+    let mut keep = |values: &[Value]| values.iter().for_each(|value| kept[value.index()] = true);
+    for node in graph.nodes() {
+        if options.keeps_f32(node) {
+            keep(&node.operands);
+            keep(&node.results);
+        } else if matches!(node.op, Op::Reduce { kind: Reduction::Max, .. }) {
+            keep(&node.operands);
+        }
+    }
+    // What is stored may be a view of such a value, or the value that it is a view of.
+    let moves = |node: &&Node| is_view(&node.op) || matches!(node.op, Op::Concat { .. });
+    for node in graph.nodes().iter().rev().filter(moves) {
+        if kept[node.results[0].index()] {
+            node.operands.iter().for_each(|operand| kept[operand.index()] = true);
+        }
+    }
+    for node in graph.nodes().iter().filter(moves) {
+        kept[node.results[0].index()] |= node.operands.iter().any(|operand| kept[operand.index()]);
+    }
+    kept
 }
 
 fn is_huge(graph: &Graph, constants: &mut Constants, value: Value) -> Result<bool, Error> {

@@ -9,7 +9,7 @@ use graphshot_ir::{Graph, Port, Tensor, TensorType, interpret};
 use graphshot_runtime::Plan;
 use graphshot_runtime::format::{self, Variant};
 
-use crate::codegen::{self, Kernel};
+use crate::codegen::{self, Decision, Kernel, Selection};
 use crate::constants::Constants;
 use crate::fuse::Fusion;
 use crate::layout::{Buffer, Pool, View, Write};
@@ -85,13 +85,26 @@ impl<'o> Builder<'o> {
         Self { options, pool, modules, variants: Vec::new(), stored: Vec::new() }
     }
 
-    pub fn add_variant(&mut self, declared: &Graph, arch: Arch) -> Result<(), Error> {
-        let Options { precision, optimize, .. } = *self.options;
+    /// Returns each kernel's decision.
+    pub fn add_variant(
+        &mut self,
+        declared: &'o Graph,
+        arch: Arch,
+        selection: Selection,
+    ) -> Result<Vec<Option<Decision>>, Error> {
+        let options = self.options;
+        // The graph outlives the builder, so its address tells it from the others.
+        self.pool.enter(std::ptr::from_ref(declared).addr());
         let graph = &*state::expose_updates(declared);
         let constants = Constants::new(graph);
-        let fusion = Fusion::new(graph, &constants, optimize);
-        let mut code =
-            codegen::generate(graph, &fusion, constants, (precision, arch), &mut self.pool)?;
+        let fusion = Fusion::new(graph, &constants, options);
+        let mut code = codegen::generate(
+            graph,
+            &fusion,
+            constants,
+            (options, arch, selection),
+            &mut self.pool,
+        )?;
         state::place(graph, &mut code.kernels, &mut code.temporaries);
         let modules: Vec<_> =
             code.kernels.iter_mut().map(|kernel| self.module(kernel, arch)).collect();
@@ -113,7 +126,7 @@ impl<'o> Builder<'o> {
             faults: code.faults,
             graph: schedule.graph,
         });
-        Ok(())
+        Ok(code.kernels.into_iter().map(|kernel| kernel.decision).collect())
     }
 
     /// Takes a kernel's text. Equal kernels are one module.

@@ -25,7 +25,7 @@ impl Kernel {
         context: Context,
         image: &[u8],
         entry: &str,
-        dynamic_shared_bytes: u32,
+        (dynamic_shared_bytes, is_among_tiles): (u32, bool),
     ) -> Result<Self> {
         let entry = CString::new(entry)
             .map_err(|_| Error::new(ErrorKind::BadPlan, "its name holds a zero byte"))?;
@@ -45,7 +45,9 @@ impl Kernel {
             if dynamic_shared_bytes > 0 {
                 let limit = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
                 call!(cuFuncSetAttribute(function, limit, dynamic_shared_bytes as i32))?;
-                // Leaves room for the next kernel's blocks to start beside this one's.
+            }
+            if is_among_tiles {
+                // With one split of shared memory and cache, any kernel can start beside any other.
                 let percent = Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
                 call!(cuFuncSetAttribute(function, percent, 100))?;
             }

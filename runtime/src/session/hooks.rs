@@ -87,16 +87,36 @@ impl Session {
     /// instead stop them from overlapping, and so time another graph than the one that runs.
     pub fn time_prefixes(&mut self, rounds: u32, replays: u32) -> Result<Vec<f64>, Error> {
         self.rehearse(|session, member| {
-            let times = (1..=session.engine.member(member).graph.nodes.len()).map(|count| {
-                let mut prefix = session.build(member, count)?;
-                let rounds =
-                    (0..rounds.max(1)).map(|_| time(&session.stream, &mut prefix, replays));
-                let mut times: Vec<_> = rounds.collect::<Result<_, _>>()?;
-                times.sort();
-                Ok(times[times.len() / 2].as_secs_f64() * 1e6 / f64::from(replays.max(1)))
-            });
-            times.collect()
+            let counts = 1..=session.engine.member(member).graph.nodes.len();
+            counts
+                .map(|count| session.median(member, &vec![member; count], rounds, replays))
+                .collect()
         })
+    }
+
+    /// The microseconds of a replay that takes each node from the member in `sources`. Those
+    /// members must differ in nothing but their kernels and how those are launched.
+    pub fn time_mixed(
+        &mut self,
+        sources: &[usize],
+        rounds: u32,
+        replays: u32,
+    ) -> Result<f64, Error> {
+        self.rehearse(|session, member| session.median(member, sources, rounds, replays))
+    }
+
+    fn median(
+        &self,
+        member: usize,
+        sources: &[usize],
+        rounds: u32,
+        replays: u32,
+    ) -> Result<f64, Error> {
+        let mut replay = self.build(member, sources)?;
+        let rounds = (0..rounds.max(1)).map(|_| time(&self.stream, &mut replay, replays));
+        let mut times: Vec<_> = rounds.collect::<Result<_, _>>()?;
+        times.sort();
+        Ok(times[times.len() / 2].as_secs_f64() * 1e6 / f64::from(replays.max(1)))
     }
 }
 

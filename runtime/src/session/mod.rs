@@ -73,16 +73,16 @@ impl Session {
         }
         session.reset_state()?;
         for (member, variant) in engine.family().enumerate() {
-            let replay = session.build(member, variant.graph.nodes.len())?;
+            let replay = session.build(member, &vec![member; variant.graph.nodes.len()])?;
             session.replays.push(replay);
         }
         session.stream.wait()?;
         Ok(session)
     }
 
-    /// The replay of a member's first `count` nodes, on the GPU and ready.
-    fn build(&self, member: usize, count: usize) -> Result<Replay, Error> {
-        let replay = Replay::new(&self.engine, member, count, &self.options, &self.memory)?;
+    /// A replay that is on the GPU and ready.
+    fn build(&self, member: usize, sources: &[usize]) -> Result<Replay, Error> {
+        let replay = Replay::new(&self.engine, member, sources, &self.options, &self.memory)?;
         if let Some(executable) = &replay.executable {
             self.stream.with(|queue| executable.upload(queue))?;
         }

@@ -26,17 +26,19 @@ struct Step {
 }
 
 impl Replay {
-    /// Of the member's first `count` nodes.
+    /// Of the member's first nodes, each as the member in `sources` launches it. Only a replay
+    /// whose sources are all the member itself can be refreshed.
     pub fn new(
         engine: &Engine,
         member: usize,
-        count: usize,
+        sources: &[usize],
         options: &SessionOptions,
         memory: &Memory,
     ) -> Result<Self, Error> {
-        let nodes = &engine.member(member).graph.nodes[..count];
+        let nodes = &engine.member(member).graph.nodes[..sources.len()];
         let steps = outline(nodes, &options.wiring(engine)?).into_iter().map(|mut task| {
             task.after.iter_mut().for_each(|edge| edge.programmatic &= !options.plain_edges);
+            let member = if let Job::Node(index) = task.job { sources[index] } else { member };
             let mut step = Step { operation: blank(engine, member, &task.job), task };
             step.fill(engine, member, memory).map(|()| step)
         });

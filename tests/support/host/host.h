@@ -23,5 +23,6 @@ inline float maximum(float a, float b) { return a != a || a > b || (a == b && si
 inline float minimum(float a, float b) { return a != a || a < b || (a == b && signbit(a)) ? a : b; }
 
 inline float reciprocal(float x) { return 1.0f / x; }
+inline float rough_exp2(float x) { return exp2f(x); }
 
 inline void wait_for_earlier_kernels() { shim::wait_for_earlier_kernels(); }

@@ -50,6 +50,12 @@ __device__ inline float reciprocal(float x) {
   return x;
 }
 
+// 2^x, to two units in the last place. A subnormal result is zero.
+__device__ inline float rough_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // Until this returns a kernel may read constants, and touch nothing else in global memory.
 // Every block must call it: that is what makes the order of kernels transitive.
 __device__ inline void wait_for_earlier_kernels() {

@@ -7,21 +7,12 @@
 constexpr int CONSUMERS = 2 * ROWS, SUMS = COLUMNS / 2;
 constexpr int LEFT_BYTES = ROWS * LINE_BYTES, STAGE_BYTES = (ROWS + COLUMNS) * LINE_BYTES;
 constexpr int MOST_STEPS = (STEPS + SPLIT - 1) / SPLIT;
-// A block finishes its own rows in runs of eight columns.
+// A block finishes its own rows in runs of eight columns. With threads to spare, each takes a half.
 constexpr int OWN_ROWS = ROWS / SPLIT, OWN_RUNS = OWN_ROWS * COLUMNS / 8;
-constexpr int TOTALS = (OWN_RUNS + CONSUMERS - 1) / CONSUMERS * 8;
+constexpr bool WHOLE_RUNS = OWN_RUNS >= CONSUMERS;
+constexpr int TOTALS = WHOLE_RUNS ? (OWN_RUNS + CONSUMERS - 1) / CONSUMERS * 8
+                                  : (2 * OWN_RUNS + CONSUMERS - 1) / CONSUMERS * 4;
 constexpr int PARTIAL_BYTES = SPLIT > 1 ? ROWS * COLUMNS * 4 : 0;
-
-// Keeps the compiler from moving an access to the sums past a wgmma's fence or wait.
-__device__ inline void pin(float (&sums)[SUMS]) {
-#pragma unroll
-  for (int i = 0; i < SUMS; i++) asm volatile("" : "+f"(sums[i]) :: "memory");
-}
-
-// Describes swizzled lines to wgmma: eight of them take 1,024 bytes.
-__device__ inline u64 describe(unsigned address) {
-  return (address & 0x3ffff) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
-}
 
 struct Pipeline {
   unsigned* status;
@@ -65,7 +56,7 @@ struct Pipeline {
 
   // For the loaders, once they have filled it.
   __device__ void publish(int i) const {
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    publish_stores();
     __syncwarp();
     if (threadIdx.x % 32 == 0) full(i).arrive();
   }
@@ -98,24 +89,25 @@ struct Pipeline {
     pin(sums);
     for (int i = 0; i < steps; i++) {
       full(i).await(i / STAGES, status);
-      asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+      start_products();
       // A slice is 32 bytes of each line, which is two of a descriptor's units.
 #pragma unroll
       for (int slice = 0; slice < SLICES; slice++) {
         wgmma(sums, describe(left(i) + own_lines) + 2 * slice, describe(right(i)) + 2 * slice);
       }
-      asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+      commit_products();
       if (MOST_STEPS > STAGES) {
-        asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
+        await_products<1>();
         if (i > 0 && threadIdx.x % 32 == 0) empty(i - 1).arrive();
       }
     }
-    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    await_products<0>();
     pin(sums);
   }
 
-  __device__ unsigned partial(int from, int half, int run) const {
-    return partials() + ((from * 2 + half) * OWN_RUNS + run) * 16;
+  // The runs' first halves come before their second ones, so that a warp's stores are neighbours.
+  __device__ unsigned partial(int from, int half) const {
+    return partials() + (from * 2 * OWN_RUNS + half) * 16;
   }
 
   // Sends each sum to the block that owns its row, which adds them in the order of their ranks.
@@ -126,14 +118,14 @@ struct Pipeline {
       const int row = thread / 32 * 16 + lower * 8 + thread % 32 / 4;
 #pragma unroll
       for (int half = 0; half < COLUMNS / 16; half++) {
-        const int run = row % OWN_ROWS * (COLUMNS / 8) + half / 2 * 4 + thread % 4;
+        const int run = row % OWN_ROWS / 8 * COLUMNS + half / 2 * 32 + thread % 32;
         const float* own = sums + half * 8 + lower * 2;
         asm volatile("{ .reg .u32 to, barrier;"
                      "  mapa.shared::cluster.u32 to, %0, %2;"
                      "  mapa.shared::cluster.u32 barrier, %1, %2;"
                      "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
                      "    [to], {%3, %4, %5, %6}, [barrier]; }"
-                     :: "r"(partial(rank, half % 2, run)), "r"(summed().address),
+                     :: "r"(partial(rank, half % 2 * OWN_RUNS + run)), "r"(summed().address),
                         "r"(row / OWN_ROWS), "f"(own[0]), "f"(own[1]), "f"(own[4]), "f"(own[5])
                      : "memory");
       }
@@ -141,13 +133,15 @@ struct Pipeline {
     summed().await<true>(0, status);
 #pragma unroll
     for (int half = 0; half < TOTALS / 4; half++) {
-      const int run = minimum(half / 2 * CONSUMERS + thread, OWN_RUNS - 1);
+      const int own = WHOLE_RUNS
+          ? half % 2 * OWN_RUNS + minimum(half / 2 * CONSUMERS + thread, OWN_RUNS - 1)
+          : minimum(half * CONSUMERS + thread, 2 * OWN_RUNS - 1);
 #pragma unroll
       for (int from = 0; from < SPLIT; from++) {
         float part[4];
         asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
                      : "=f"(part[0]), "=f"(part[1]), "=f"(part[2]), "=f"(part[3])
-                     : "r"(partial(from, half % 2, run)));
+                     : "r"(partial(from, own)));
 #pragma unroll
         for (int i = 0; i < 4; i++) {
           totals[4 * half + i] = from == 0 ? part[i] : totals[4 * half + i] + part[i];

@@ -40,6 +40,18 @@ __device__ inline float sigmoid(float x) {
 }
 __device__ inline double sigmoid(double x) { return 1.0 / (1.0 + exp(-x)); }
 
+// For results that are bound for 16 bits, which cannot show the error of a few millionths.
+constexpr float LOG2_E = 1.44269504f;
+__device__ inline float rough_exp(float x) { return rough_exp2(x * LOG2_E); }
+__device__ inline float rough_sigmoid(float x) { return reciprocal(1.0f + rough_exp(-x)); }
+__device__ inline float one_plus_tanh(float x) { return 2.0f * rough_sigmoid(2.0f * x); }
+__device__ inline float one_plus_erf(float x) {
+  // A minimax fit of log2(erfc(t)), which falls for ever.
+  const float t = fabsf(x), inner = (-0.00234855246f * t + 0.0274968296f) * t - 0.146282822f;
+  const float tail = rough_exp2(((inner * t - 0.919506788f) * t - 1.62776899f) * t);
+  return x < 0.0f ? tail : 2.0f - tail;
+}
+
 template <class T> __device__ inline T wrapping_add(T a, T b) { return T(u64(a) + u64(b)); }
 template <class T> __device__ inline T wrapping_sub(T a, T b) { return T(u64(a) - u64(b)); }
 template <class T> __device__ inline T wrapping_mul(T a, T b) { return T(u64(a) * u64(b)); }

@@ -1,6 +1,7 @@
 //! Kernels in which a thread, or a few together, run through the terms of their own results: maps,
 //! reductions, pools, and the products that are too thin for tiles.
 
+mod choose;
 mod walk;
 
 use graphshot_ir::{Binary, DType, Node, Op, Reduction, Value, Window};
@@ -15,12 +16,12 @@ use crate::fuse::Anchor;
 use crate::index::{Condition, Index, maps};
 use crate::layout::{Pool, Write};
 use crate::product::Product;
+pub use choose::choose;
+use choose::{MAX_HELD, MAX_UNROLLED};
+use walk::Place;
 pub use walk::Walk;
-use walk::{MAX_UNROLLED, Place};
 
 const COMBINE: &str = include_str!("../cuda/combine.cuh");
-/// The most terms of a reduction that a thread keeps in registers from one pass to the next.
-const MAX_HELD: usize = 64;
 /// Beyond so many threads most start after the earlier kernel has ended, and gain nothing by loading
 /// their constants first.
 const MAX_EARLY_THREADS: usize = 1 << 18;

@@ -2,10 +2,11 @@
 
 use graphshot_ir::DType;
 
+use super::instructions::{self, SWIZZLE};
 use super::loader::{Chunk, Loader};
 use super::tile::{LOADERS, Problem, Tile};
 use super::tma::Copied;
-use super::{CHUNK_BYTES, LINE_BYTES, SLICE_BYTES, SWIZZLE, weights};
+use super::{CHUNK_BYTES, COLUMN_GROUP, LINE_BYTES, SLICE_BYTES, weights};
 use crate::codegen::Context;
 use crate::codegen::evaluate::{BLOCK, Evaluator, LOADER, Stored, THREAD};
 use crate::codegen::faults::STALLED;
@@ -40,7 +41,7 @@ pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Kernel {
     let chunks = design.chunks(&mut eval);
     let stored = design.epilogue(&mut eval, writes);
     let is_packed = !design.computed.contains(&Side::Right);
-    let packed = is_packed.then(|| pool.add(&weights::pack(cx, &design.depth, design.dtype)));
+    let packed = is_packed.then(|| weights::add(cx, &design.depth, design.dtype, pool));
 
     let mut out = Printer::new(&eval.dag);
     let status = out.signature.status();
@@ -53,7 +54,11 @@ pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Kernel {
 
     let Design { tile, blocks, .. } = design;
     let threads = 2 * tile.rows + design.loaders() + 32;
-    let launch = Launch { blocks, threads, cluster: tile.split, shared_bytes: tile.shared_bytes() };
+    let launch = Launch {
+        cluster: tile.split,
+        shared_bytes: tile.shared_bytes(),
+        ..Launch::new(blocks, threads)
+    };
     Kernel::new(cx, Frame { kind: "tensor-core", support: design.support(), launch }, out, pool)
 }
 
@@ -70,8 +75,9 @@ impl<'c> Design<'c> {
         let sides = [(Side::Left, copied.is_none()), (Side::Right, !is_packed)];
         let cost = |side| if lies_along_depth(cx, &products[0], side) { 4 } else { 10 };
         let computed = sides.map(|(side, is_computed)| is_computed.then(|| cost(side)));
-        let problem = Problem { product: &products[0], steps: depth.steps(), computed };
-        let tile = problem.best_tile();
+        let epilogue = cx.fused_instructions();
+        let problem = Problem { product: &products[0], steps: depth.steps(), computed, epilogue };
+        let tile = problem.choose(cx);
         let blocks = problem.blocks(&tile);
         let (place, rank) = Index::named(BLOCK, blocks).div_rem(tile.split);
         Self {
@@ -117,24 +123,55 @@ impl<'c> Design<'c> {
 
     fn epilogue(&self, eval: &mut Evaluator, writes: &[Write]) -> Vec<Stored> {
         let Tile { rows, columns, split, .. } = self.tile;
-        if split == 1 {
-            return super::store_sums(eval, &self.corner, writes, [rows, columns]);
-        }
-        let (consumers, runs) = (2 * rows, rows / split * columns / 8);
+        let (thread, groups) = (Index::named(THREAD, 2 * rows), columns / COLUMN_GROUP);
         let mut stored = Vec::new();
-        for total in 0..runs.div_ceil(consumers) * 8 {
-            let run = Index::named(THREAD, consumers) + total / 8 * consumers;
-            let (row, column) = run.clamped(runs).div_rem(columns / 8);
-            let at = [&(self.rank.clone() * (rows / split) + row), &(column * 8usize + total % 8)];
-            let (sum, mask) = (format!("totals[{total}]"), Condition::below(&run, runs));
-            stored.extend(self.corner.stored(eval, writes, at, sum, &mask));
+        // A warp has eight rows of a group of columns at a time, and a thread eight columns.
+        let mut store =
+            |eighth: Index, group: Index, lane: &Index, own: Index, sum, mask: &Condition| {
+                let (row, run) = lane.div_rem(4);
+                let at = [&(eighth * 8usize + row), &(group * COLUMN_GROUP + run * 8usize + own)];
+                stored.extend(self.corner.stored(eval, writes, at, sum, mask));
+            };
+        if split == 1 {
+            let (warp, lane) = thread.div_rem(32);
+            for (lower, own) in
+                (0..2).flat_map(|lower| (0..columns / 4).map(move |own| (lower, own)))
+            {
+                let sum = format!("sums[{}]", own / 2 * 4 + 2 * lower + own % 2);
+                let eighth = warp.clone() * 2usize + lower;
+                store(eighth, (own / 8).into(), &lane, (own % 8).into(), sum, &Condition::ALWAYS);
+            }
+            return stored;
+        }
+        let runs = rows / split * columns / 8;
+        let totals =
+            if runs >= 2 * rows { runs.div_ceil(2 * rows) * 8 } else { runs.div_ceil(rows) * 4 };
+        for total in 0..totals {
+            let (half, run, mask) = if runs >= 2 * rows {
+                let run = thread.clone() + total / 8 * 2 * rows;
+                ((total / 4 % 2).into(), run.clamped(runs), Condition::below(&run, runs))
+            } else {
+                let unit = thread.clone() + total / 4 * 2 * rows;
+                let (half, run) = unit.clamped(2 * runs).div_rem(runs);
+                (half, run, Condition::below(&unit, 2 * runs))
+            };
+            let (warp, lane) = run.div_rem(32);
+            let (eighth, group) = warp.div_rem(groups);
+            let eighth = self.rank.clone() * (rows / split / 8) + eighth;
+            store(
+                eighth,
+                group,
+                &lane,
+                half * 4usize + total % 4,
+                format!("totals[{total}]"),
+                &mask,
+            );
         }
         stored
     }
 
     fn print_copier(&self, out: &mut Printer, packed: Option<u64>) {
-        let (product, step) =
-            (&self.depth.segments[0].product, Index::named(STEP, self.depth.steps()));
+        let step = Index::named(STEP, self.depth.steps());
         out.open("if (pipeline.warp_start == CONSUMERS + LOADERS)");
         out.line("if (thread > CONSUMERS + LOADERS) return;");
         let copied = self.copied.as_deref().unwrap_or_default();
@@ -143,14 +180,11 @@ impl<'c> Design<'c> {
         let maps: Vec<_> = copied.iter().map(map).collect();
         maps.iter().for_each(|map| out.line(format!("prefetch_map({map});")));
 
-        // The last tile may be wider than the weights that are left.
-        let padded = weights::padded_columns(product);
-        let columns = (Index::from(padded) - &self.corner.column).clamped(self.tile.columns + 1);
-        let weight_bytes = out.index(&(columns * packed.map_or(0, |_| LINE_BYTES)));
+        let (from, bytes) = weights::for_tile(&self.depth, &self.corner, self.tile.columns, &step);
+        let weight_bytes = out.index(&packed.map_or(Index::ZERO, |_| bytes));
         out.open("const auto weights = [&](int step, unsigned to, Barrier full)");
         if let Some(offset) = packed {
-            let first = (self.corner.batch.clone() * self.depth.steps() + &step) * padded;
-            let from = out.index(&((first + &self.corner.column) * LINE_BYTES));
+            let from = out.index(&from);
             let weights = out.signature.packed(offset);
             out.line(format!("copy_bytes(to, full, {weights} + ({from}), {weight_bytes});"));
         }
@@ -222,30 +256,8 @@ impl<'c> Design<'c> {
         format!(
             "constexpr int ROWS = {rows}, COLUMNS = {columns}, SPLIT = {split}, STAGES = {stages};\n\
              constexpr int STEPS = {steps}, SLICES = {slices}, LOADERS = {loaders}, STALLED = {STALLED};\n\n\
-             {}\n{SWIZZLE}\n{BARRIER}\n{PIPELINE}",
-            wgmma(self.dtype, columns)
+             {}{SWIZZLE}\n{BARRIER}\n{PIPELINE}",
+            instructions::for_warpgroups(self.dtype, columns)
         )
     }
-}
-
-/// The instruction names each register, so it is written for each width.
-fn wgmma(dtype: DType, columns: usize) -> String {
-    let sums = columns / 2;
-    let list = |item: fn(usize) -> String, between: &str| {
-        let items: Vec<_> = (0..sums).map(item).collect();
-        items.chunks(8).map(|line| line.join(", ")).collect::<Vec<_>>().join(between)
-    };
-    let registers = list(|i| format!("%{i}"), ", \"\n      \"");
-    let operands = list(|i| format!("\"+f\"(d[{i}])"), ",\n        ");
-    let (types, transposes) = match dtype {
-        DType::F32 => ("k8.f32.tf32.tf32".into(), ""),
-        _ => (format!("k16.f32.{dtype}.{dtype}"), ", 0, 0"),
-    };
-    format!(
-        "__device__ inline void wgmma(float (&d)[{sums}], u64 left, u64 right) {{\n  \
-         asm volatile(\n      \"wgmma.mma_async.sync.aligned.m64n{columns}{types} {{\"\n      \
-         \"{registers}}}, %{sums}, %{}, 1, 1, 1{transposes};\"\n      \
-         : {operands}\n      : \"l\"(left), \"l\"(right));\n}}\n",
-        sums + 1
-    )
 }

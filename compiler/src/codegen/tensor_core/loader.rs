@@ -7,7 +7,7 @@ use crate::codegen::evaluate::Evaluator;
 use crate::codegen::print::Printer;
 use crate::codegen::scalar::{Expr, Scalar};
 use crate::codegen::tiles::{Corner, Depth, Side, lies_along_depth};
-use crate::index::Index;
+use crate::index::{Condition, Index};
 
 const CHUNKS: usize = LINE_BYTES / CHUNK_BYTES;
 
@@ -48,10 +48,11 @@ impl Loader<'_> {
             let lane = |lane: usize| {
                 let factor =
                     self.depth.factor(eval, self.side, self.corner, &line, &(start.clone() + lane));
-                match self.dtype {
-                    DType::F32 => eval.dag.add(Expr::Call("to_tf32", factor), DType::F32),
-                    narrow => eval.dag.convert(factor, narrow),
+                // wgmma would truncate. The other path rounds as it multiplies.
+                if self.dtype == DType::F32 && eval.cx.arch.has_wgmma() {
+                    return eval.dag.add(Expr::Call("to_tf32", factor), DType::F32);
                 }
+                eval.dag.convert(factor, self.dtype)
             };
             let lanes = (0..width).map(lane).collect();
             Chunk { side: self.side, line, place: place.clone(), lanes }
@@ -73,5 +74,32 @@ impl Chunk {
     pub fn print_put(&self, out: &mut Printer, operands: [&str; 2]) {
         let (address, bits) = (self.address(out, operands), out.bits(&self.lanes));
         out.line(format!("put_chunk({address}, {bits});"));
+    }
+}
+
+/// Fills chunks of shared memory, each given by its address, when it is needed, and its elements.
+/// Those that lie in global memory as they are go by asynchronous copies.
+pub fn print_fills(out: &mut Printer, chunks: &[(String, Condition, &[Scalar])]) {
+    let guarded =
+        |out: &mut Printer, guard: &Condition, statement: String| match guard.as_constant() {
+            Some(true) => out.line(statement),
+            _ => {
+                let guard = out.condition(guard);
+                out.line(format!("if ({guard}) {statement}"));
+            }
+        };
+    let mut computed = Vec::new();
+    for chunk @ (address, guard, lanes) in chunks {
+        match out.as_one_load(lanes) {
+            Some((from, mask)) => {
+                guarded(out, guard, format!("copy_chunk({address}, {from}, {mask});"))
+            }
+            None => computed.push(chunk),
+        }
+    }
+    out.define_runs(&Vec::from_iter(computed.iter().map(|chunk| chunk.2.to_vec())));
+    for (address, guard, lanes) in computed {
+        let bits = out.bits(lanes);
+        guarded(out, guard, format!("put_chunk({address}, {bits});"));
     }
 }

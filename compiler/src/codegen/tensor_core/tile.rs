@@ -1,7 +1,10 @@
 //! Chooses a Hopper kernel's tile, by an estimate of its time.
 
+use std::fmt;
+
 use super::{COLUMN_GROUP, LINE_BYTES};
 use crate::MULTIPROCESSORS;
+use crate::codegen::Context;
 use crate::codegen::tiles::Corner;
 use crate::product::Product;
 
@@ -27,6 +30,8 @@ pub struct Problem<'a> {
     pub steps: usize,
     /// For the left and the right operand: the instructions that an element takes, if it is computed.
     pub computed: [Option<usize>; 2],
+    /// The instructions that a result takes.
+    pub epilogue: usize,
 }
 
 impl Tile {
@@ -50,14 +55,17 @@ impl Problem<'_> {
     pub fn steps_at_once(&self, tile: &Tile) -> usize {
         let lines = self.computed.iter().zip([tile.rows, tile.columns]);
         let lines: usize = lines.filter_map(|(cost, lines)| cost.and(Some(lines))).sum();
-        let most = CHUNKS_IN_FLIGHT * LOADERS / 8 / lines.max(1);
+        let chunks = CHUNKS_IN_FLIGHT / if self.computed[1].is_some() { 2 } else { 1 };
+        let most = chunks * LOADERS / 8 / lines.max(1);
         let steps = self.steps.div_ceil(tile.split);
         steps.div_ceil(steps.div_ceil(most.clamp(1, tile.stages)))
     }
 
-    pub fn best_tile(&self) -> Tile {
-        let by_time = |a: &Tile, b: &Tile| self.microseconds(a).total_cmp(&self.microseconds(b));
-        self.candidates().into_iter().min_by(by_time).expect("the smallest tile always fits")
+    pub fn choose(&self, cx: Context) -> Tile {
+        let [left, right] = self.computed.map(Option::unwrap_or_default);
+        let Self { product, steps, epilogue, .. } = self;
+        let problem = format!("{product} steps {steps} costs {left}, {right}, {epilogue}");
+        cx.choose(problem, self.candidates(), |tile| self.microseconds(tile))
     }
 
     fn candidates(&self) -> Vec<Tile> {
@@ -83,36 +91,44 @@ impl Problem<'_> {
         tiles
     }
 
-    /// The time of the busiest multiprocessor. Most of it goes to bringing in the operands.
+    /// The time of the busiest multiprocessor, less what every tile takes. The weights of the terms
+    /// are fitted to measurements.
     fn microseconds(&self, tile: &Tile) -> f64 {
-        const BYTES_A_MICROSECOND: f64 = 90e3;
-        const INSTRUCTIONS_A_MICROSECOND: f64 = 150e3;
-        const LOAD_LATENCY: f64 = 0.5;
-        let steps = self.steps.div_ceil(tile.split);
-        let blocks = self.blocks(tile).div_ceil(MULTIPROCESSORS);
-        let room = SHARED_BYTES / (tile.shared_bytes() + KIB);
+        let Tile { rows, columns, split, stages } = *tile;
+        let (all_blocks, steps) = (self.blocks(tile), self.steps.div_ceil(split));
+        // A cluster lies within one group of multiprocessors, so large ones leave some idle.
+        let blocks = all_blocks.div_ceil(if split >= 4 { 120 } else { MULTIPROCESSORS });
         let is_computed = self.computed != [None; 2];
-        let resident = room.min(if is_computed { 1 } else { 4 }).min(blocks);
-        let rounds = blocks.div_ceil(resident);
+        let room = SHARED_BYTES / (tile.shared_bytes() + KIB);
+        let rounds = blocks.div_ceil(room.min(if is_computed { 1 } else { 4 }));
+        let lines = self.computed.iter().zip([rows, columns]);
+        let loading: usize = lines.map(|(cost, lines)| cost.unwrap_or(0) * lines * 64).sum();
+        let load_rounds = if is_computed { steps.div_ceil(self.steps_at_once(tile)) } else { 0 };
+        let epilogue = columns / 2 * self.epilogue / split;
+        let is_split = usize::from(split > 1);
+        let terms = [
+            (all_blocks * steps * tile.stage_bytes(), 3.6e-8),
+            (blocks * steps.saturating_sub(stages) * columns * LINE_BYTES, 3.3e-6),
+            (blocks * steps * rows * columns, 4e-6),
+            (rounds * steps, 0.06),
+            (rounds * (steps.div_ceil(stages) - 1), 0.36),
+            (rounds, 0.5),
+            (rounds * epilogue, 1.1e-3),
+            (blocks * rows / 64 * epilogue, 3e-4),
+            (rounds * is_split, 0.5),
+            (blocks * is_split * rows * columns, 1e-4),
+            (usize::from(split == 8), 0.4),
+            (rows / 64, 0.2),
+            (blocks * steps * loading, 7e-6),
+            (rounds * load_rounds, 0.5),
+        ];
+        terms.iter().map(|&(count, each)| count as f64 * each).sum()
+    }
+}
 
-        // The first blocks have much of their weights before the earlier kernel ends.
-        let early = resident * steps.min(tile.stages) * tile.columns * LINE_BYTES / 2;
-        let early = if self.computed[1].is_none() { early } else { 0 };
-        let loading = (blocks * steps * tile.stage_bytes() - early) as f64 / BYTES_A_MICROSECOND;
-        let lines = self.computed.iter().zip([tile.rows, tile.columns]);
-        let instructions: usize = lines.map(|(cost, lines)| cost.unwrap_or(0) * lines * 64).sum();
-        let computing = (blocks * steps * instructions) as f64 / INSTRUCTIONS_A_MICROSECOND;
-        let at_once = if is_computed { self.steps_at_once(tile) } else { 2 * tile.stages };
-        let waits = rounds * steps.div_ceil(at_once);
-        let storing = (tile.rows * tile.columns) as f64 * 6e-5 + 0.1;
-        let exchanging = if tile.split > 1 { 0.4 } else { 0.0 };
-
-        loading.max(computing)
-            + waits as f64 * LOAD_LATENCY
-            + blocks as f64 * storing
-            + rounds as f64 * exchanging
-            + if steps > tile.stages { 0.2 } else { 0.0 }
-            // The next kernel's blocks cannot start early beside a block that takes most of the memory.
-            + if room < 2 { 0.3 } else { 0.0 }
+impl fmt::Display for Tile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { rows, columns, split, stages } = self;
+        write!(f, "tile {rows}x{columns}, split {split}, stages {stages}")
     }
 }

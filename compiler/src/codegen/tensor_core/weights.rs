@@ -8,16 +8,32 @@ use rayon::prelude::*;
 
 use super::{CHUNK_BYTES, COLUMN_GROUP, LINE_BYTES};
 use crate::codegen::Context;
-use crate::codegen::tiles::{Depth, Segment};
+use crate::codegen::tiles::{Corner, Depth, Segment};
 use crate::index::{Index, maps};
-use crate::layout::{narrow_bits, tf32_bits};
+use crate::layout::{Pool, narrow_bits, tf32_bits};
 use crate::product::{DepthOrder, Product};
 
-pub fn padded_columns(product: &Product) -> usize {
+fn padded_columns(product: &Product) -> usize {
     product.columns.next_multiple_of(COLUMN_GROUP)
 }
 
-pub fn pack(cx: Context, depth: &Depth, dtype: DType) -> Vec<u8> {
+/// The offset and the length in bytes of a tile's weights for one step.
+pub fn for_tile(depth: &Depth, corner: &Corner, columns: usize, step: &Index) -> (Index, Index) {
+    let padded = padded_columns(&depth.segments[0].product);
+    let first = (corner.batch.clone() * depth.steps() + step) * padded + &corner.column;
+    // The last tile may be wider than the weights that are left.
+    let own = (Index::from(padded) - &corner.column).clamped(columns + 1);
+    (first * LINE_BYTES, own * LINE_BYTES)
+}
+
+/// The offset of the packed weights among the plan's constants.
+pub fn add(cx: Context, depth: &Depth, dtype: DType, pool: &mut Pool) -> u64 {
+    let orders: Vec<_> = depth.segments.iter().map(|segment| segment.order).collect();
+    let recipe = format!("{} {orders:?}", cx.group);
+    pool.add_once(recipe, || pack(cx, depth, dtype))
+}
+
+fn pack(cx: Context, depth: &Depth, dtype: DType) -> Vec<u8> {
     let product = &depth.segments[0].product;
     let step_bytes = padded_columns(product) * LINE_BYTES;
     let mut packed = vec![0; product.batch * depth.steps() * step_bytes];

@@ -1,0 +1,99 @@
+// The pipeline of a product on any GPU since Ampere. A block computes a tile of ROWS x COLUMNS, in
+// STEPS along the depth. Its warps share the tile's rows, and DEPTH_WARPS of them each step's slices.
+
+constexpr int THREADS = 256, ROW_WARPS = THREADS / 32 / DEPTH_WARPS;
+constexpr int BANDS = ROWS / ROW_WARPS / 16;  // A warp's rows, in sixteens.
+constexpr int LEFT_BYTES = ROWS * LINE_BYTES, STAGE_BYTES = (ROWS + COLUMNS) * LINE_BYTES;
+constexpr int TOTALS = ROWS * COLUMNS / THREADS;
+
+extern __shared__ __align__(128) char dynamic_shared[];
+
+__device__ inline unsigned left_of(int step) {
+  return unsigned(__cvta_generic_to_shared(dynamic_shared)) + step % STAGES * STAGE_BYTES;
+}
+__device__ inline unsigned right_of(int step) { return left_of(step) + LEFT_BYTES; }
+
+// Packed weights lie as they will in shared memory.
+__device__ inline void copy_weights(int step, const char* from, int bytes) {
+#pragma unroll
+  for (int start = 0; start < COLUMNS * LINE_BYTES; start += THREADS * CHUNK_BYTES) {
+    const int own = start + threadIdx.x * CHUNK_BYTES;
+    if (own < bytes) copy_chunk(right_of(step) + own, from + own);
+  }
+}
+
+__device__ inline Words<4> rounded(Words<4> factors) {
+#pragma unroll
+  for (int i = 0; i < 4 && IS_TF32; i++) {
+    factors.word[i] = __float_as_uint(to_tf32(__uint_as_float(factors.word[i])));
+  }
+  return factors;
+}
+
+// Adds the warps' sums in a fixed order. A thread gets every THREADS-th run of four columns.
+__device__ inline void add_partials(const float (&sums)[BANDS][COLUMNS / 2],
+                                    float (&totals)[TOTALS]) {
+  // The extra columns spread a warp's stores over the banks.
+  using Partials = float[DEPTH_WARPS][ROWS][COLUMNS + 4];
+  Partials& partials = *reinterpret_cast<Partials*>(dynamic_shared);
+  const int thread = threadIdx.x, warp = thread / 32;
+  __syncthreads();
+#pragma unroll
+  for (int eighth = 0; eighth < 2 * BANDS; eighth++) {
+    const int row = (warp % ROW_WARPS * 2 * BANDS + eighth) * 8 + thread % 32 / 4;
+#pragma unroll
+    for (int run = 0; run < COLUMNS / 16; run++) {
+      const float* own = sums[eighth / 2] + 8 * run + eighth % 2 * 2;
+      store(&partials[warp / ROW_WARPS][row][run / 2 * 32 + thread % 4 * 8 + run % 2 * 4],
+            Vector<float, 4>{{own[0], own[1], own[4], own[5]}}.bits);
+    }
+  }
+  __syncthreads();
+#pragma unroll
+  for (int own = 0; own < TOTALS / 4; own++) {
+    const int first = (own * THREADS + thread) * 4;
+#pragma unroll
+    for (int from = 0; from < DEPTH_WARPS; from++) {
+      const auto part = load<4>(&partials[from][first / COLUMNS][first % COLUMNS]);
+#pragma unroll
+      for (int i = 0; i < 4; i++) {
+        totals[4 * own + i] = from == 0 ? part.lane[i] : totals[4 * own + i] + part.lane[i];
+      }
+    }
+  }
+}
+
+// `fill(step)` starts to bring in both operands of a step.
+template <class Fill> __device__ inline void multiply(Fill fill, float (&totals)[TOTALS]) {
+  const int warp = threadIdx.x / 32, first_row = warp % ROW_WARPS * BANDS * 16;
+  float sums[BANDS][COLUMNS / 2] = {};
+  // The first rounds only fill the stages.
+#pragma unroll 1
+  for (int step = 1 - STAGES; step < STEPS; step++) {
+    if (step >= 0) {
+      await_copies<STAGES - 2>();
+      __syncthreads();
+    }
+    if (step + STAGES - 1 < STEPS) fill(step + STAGES - 1);
+    commit_copies();
+    if (step < 0) continue;
+#pragma unroll
+    for (int own = 0; own < 4 / DEPTH_WARPS; own++) {
+      const int slice = own * DEPTH_WARPS + warp / ROW_WARPS;
+      Words<4> left[BANDS];
+#pragma unroll
+      for (int band = 0; band < BANDS; band++) {
+        left[band] = rounded(load_left(left_of(step), first_row + 16 * band, slice));
+      }
+#pragma unroll
+      for (int column = 0; column < COLUMNS; column += 16) {
+        const Words<4> right = rounded(load_right(right_of(step), column, slice));
+#pragma unroll
+        for (int band = 0; band < BANDS; band++) {
+          multiply_slice(sums[band] + column / 2, left[band], right);
+        }
+      }
+    }
+  }
+  add_partials(sums, totals);
+}

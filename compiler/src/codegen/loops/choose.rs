@@ -1,0 +1,303 @@
+//! Chooses a loop kernel's walk: it follows the order of the memory that it touches, and gives each
+//! thread as much as the cost model likes.
+
+use graphshot_ir::{Op, Value, Window};
+
+use super::walk::{Share, Walk};
+use crate::MULTIPROCESSORS;
+use crate::codegen::Context;
+use crate::codegen::evaluate::Evaluator;
+use crate::codegen::tiles::{Side, lies_along_depth};
+use crate::codegen::vectors::VECTOR_BYTES;
+use crate::fuse::Anchor;
+use crate::index::{gcd, maps};
+use crate::product::Product;
+
+/// The most terms that a thread has written out, over all its results.
+pub const MAX_UNROLLED: usize = 512;
+/// The most terms of a reduction that a thread keeps in registers from one pass to the next.
+pub const MAX_HELD: usize = 64;
+const MAX_LANES: usize = 8;
+const WARP: usize = 32;
+const SECTOR_BYTES: usize = 32;
+
+/// A walk, and what each of its threads does.
+struct Candidate {
+    walk: Walk,
+    instructions: usize,
+    /// The loads that must return before the next ones can start.
+    round_trips: usize,
+    /// The bytes that it fetches from the cache, in whole sectors.
+    fetched: usize,
+}
+
+/// The results, their axes from the slowest in memory, and the size of an element there.
+struct Space {
+    results: Vec<usize>,
+    order: Vec<usize>,
+    bytes: usize,
+    /// The instructions of the fused ops, for each term and for each result.
+    work: [usize; 2],
+}
+
+pub fn choose(cx: Context) -> Walk {
+    let group = cx.group();
+    let nodes = group.computes.iter().filter_map(|&value| cx.graph.producer(value));
+    let anchor = nodes
+        .map(|node| (&node.op, node))
+        .find(|(op, _)| matches!(op, Op::Reduce { .. } | Op::Pool { .. }));
+    let (kind, candidates) = match (anchor, &group.anchor) {
+        (Some((Op::Reduce { axes, .. }, node)), _) => {
+            (format!("over {axes:?}"), for_reduction(cx, node.operands[0], axes))
+        }
+        (Some((Op::Pool { size, window, .. }, node)), _) => {
+            let x = node.operands[0];
+            let space = Space::new(cx, &group.domain, source_order(cx, &[x], cx.graph.shape(x)));
+            let filter = Filter { size, window, channels: 1, columns: 1, has_weights: false };
+            (format!("window {size:?} by {:?}", window.strides), space.windows(&filter))
+        }
+        (_, Anchor::Product { .. }) => {
+            let product = cx.products()[0];
+            (product.to_string(), for_product(cx, &product))
+        }
+        _ => ("each".into(), for_map(cx)),
+    };
+    let (order, lanes) =
+        (&candidates[0].walk.order, candidates.iter().map(|own| own.walk.lanes() * own.walk.run));
+    let facts = format!("lanes {}, cost {}", lanes.max().unwrap_or(1), candidates[0].instructions);
+    cx.choose(
+        format!("{:?} {kind} order {order:?}, {facts}", group.domain),
+        candidates,
+        Candidate::microseconds,
+    )
+    .walk
+}
+
+/// The order of a value's axes in the largest tensor that it is loaded from, and its element size.
+fn source_order(cx: Context, values: &[Value], shape: &[usize]) -> (Vec<usize>, usize) {
+    let (mut probe, point) = (Evaluator::new(cx), maps::axis_variables(shape));
+    probe.enter(&point, &[]);
+    let roots: Vec<_> = values.iter().map(|&value| probe.element(value, &point)).collect();
+    match probe.dag.largest_load(&roots) {
+        Some((address, view)) => (maps::order_by_stride(address, shape.len()), view.dtype.size()),
+        None => ((0..shape.len()).collect(), cx.graph.dtype(values[0]).size()),
+    }
+}
+
+fn fastest(order: &[usize], shape: &[usize]) -> Option<usize> {
+    order.iter().copied().rfind(|&axis| shape[axis] > 1)
+}
+
+fn powers_of_two(most: usize) -> impl Iterator<Item = usize> + Clone {
+    (0..=most.ilog2()).map(|power| 1 << power)
+}
+
+fn for_map(cx: Context) -> Vec<Candidate> {
+    let (group, domain) = (cx.group(), &cx.group().domain);
+    let values: Vec<_> = group.stores.iter().map(|store| store.value).collect();
+    let roots = group.members.iter().filter(|member| !member.joined).map(|member| member.value);
+    let roots = Vec::from_iter(roots.filter(|x| group.computes.contains(x) || values.contains(x)));
+    let (read_order, read_bytes) = source_order(cx, &roots, domain);
+    let settled = group.stores.iter().rev().find_map(|store| {
+        let strides = cx.layout.settled_strides(store)?;
+        let address = maps::dot(&group.member(store.value)?.point, &strides);
+        Some(maps::order_by_stride(&address, domain.len()))
+    });
+    let sizes = values.iter().map(|&value| cx.layout.storage_type(value).size());
+    let order = settled.unwrap_or_else(|| read_order.clone());
+    let space = Space::new(cx, domain, (order, sizes.fold(read_bytes, usize::min)));
+
+    let each = |share: Share| {
+        let walk = Walk::new(domain, &space.order, share);
+        let (instructions, fetched) =
+            (20 + walk.lanes() * space.work[1], walk.lanes() * read_bytes);
+        Candidate { walk, instructions, round_trips: 1, fetched }
+    };
+    match (fastest(&space.order, domain), fastest(&read_order, domain)) {
+        // A transposition: a thread's stores are a vector, and a warp's loads are neighbours.
+        (Some(written), Some(read))
+            if written != read && domain[written].is_multiple_of(space.most_lanes()) =>
+        {
+            let mut extents = vec![1; domain.len()];
+            extents[written] = space.most_lanes();
+            vec![each(Share::Box { extents, order: read_order })]
+        }
+        _ => space.lanes_within(domain.iter().product()).map(|n| each(Share::Lanes(n))).collect(),
+    }
+}
+
+fn for_reduction(cx: Context, operand: Value, axes: &[usize]) -> Vec<Candidate> {
+    let domain = &cx.group().domain;
+    let kept = |axis: usize| if axes.contains(&axis) { 1 } else { domain[axis] };
+    let results = Vec::from_iter((0..domain.len()).map(kept));
+    let mut space = Space::new(cx, &results, source_order(cx, &[operand], domain));
+    space.work = [space.work[1] / 2, 12];
+    let terms = axes.iter().map(|&axis| domain[axis]).product();
+    if fastest(&space.order, domain).is_some_and(|axis| axes.contains(&axis)) {
+        space.along_terms(terms, terms)
+    } else {
+        space.across_results(terms)
+    }
+}
+
+fn for_product(cx: Context, product: &Product) -> Vec<Candidate> {
+    let domain = &cx.group().domain;
+    let bytes = cx.operand_type(product.right).size();
+    let space = Space::new(cx, domain, (product.axis_order(domain.len()), bytes));
+    if product.rows <= 4 && product.channels >= 8 && lies_along_depth(cx, product, Side::Right) {
+        return space.along_terms(product.depth(), product.channels);
+    }
+    let Some(window) = product.window else { return space.across_results(product.depth()) };
+    let (size, channels, columns) = (product.filter(), product.channels, product.columns);
+    space.windows(&Filter { size, window, channels, columns, has_weights: true })
+}
+
+impl Space {
+    fn new(cx: Context, results: &[usize], (order, bytes): (Vec<usize>, usize)) -> Self {
+        Self { results: results.to_vec(), order, bytes, work: [3, cx.fused_instructions()] }
+    }
+
+    fn most_lanes(&self) -> usize {
+        (VECTOR_BYTES / self.bytes).min(MAX_LANES)
+    }
+
+    /// The lengths of the vectors that divide so many elements.
+    fn lanes_within(&self, elements: usize) -> impl Iterator<Item = usize> + Clone + use<> {
+        powers_of_two(gcd(elements, self.most_lanes()))
+    }
+
+    /// A walk whose threads share the terms of their results.
+    fn shared(&self, walk: Walk, terms: usize) -> Candidate {
+        let (lanes, span) = (walk.lanes(), walk.parts * walk.stride);
+        let (width, steps) = (lanes * walk.run, terms.div_ceil(walk.parts * walk.run));
+        let shuffles = (WARP.min(span) / walk.stride).max(1).ilog2() as usize;
+        let across_warps =
+            if span > WARP { 30 + 2 * lanes * span / WARP.max(walk.stride) } else { 0 };
+        // A shuffle's result comes late, unless there are other lanes' to make meanwhile.
+        let combining = shuffles * (2 * lanes).max(8) + across_warps;
+        let summing = steps * (4 + width * self.work[0]);
+        let is_looped = steps * width > MAX_HELD;
+        let neighbours =
+            if walk.stride > 1 || walk.parts == 1 { walk.threads } else { 1 } / walk.parts;
+        let row = width
+            * self.bytes
+            * if lanes == 1 && walk.stride == 1 { WARP } else { neighbours.max(1) };
+        Candidate {
+            instructions: 20 + summing + combining + lanes * self.work[1],
+            round_trips: if is_looped { steps.div_ceil(8) + 1 } else { 1 },
+            fetched: steps * width * self.bytes * SECTOR_BYTES.div_ceil(row),
+            walk,
+        }
+    }
+
+    /// Neighbouring threads take neighbouring runs of one result's terms, which lie in rows.
+    fn along_terms(&self, terms: usize, row: usize) -> Vec<Candidate> {
+        let mut candidates = Vec::new();
+        for run in self.lanes_within(row) {
+            let most = (terms / run).next_power_of_two().min(512);
+            let fewest = most.min(SECTOR_BYTES * 4 / (run * self.bytes)).min(WARP);
+            for parts in powers_of_two(most).filter(|&parts| parts >= fewest) {
+                let walk = Walk::new(&self.results, &self.order, Share::Lanes(1));
+                candidates.push(self.shared(walk.with_parts(parts, run, 1), terms));
+            }
+        }
+        candidates
+    }
+
+    /// Neighbouring threads take neighbouring results, and share their terms if those are few.
+    fn across_results(&self, terms: usize) -> Vec<Candidate> {
+        const THREADS: usize = 256;
+        let row = fastest(&self.order, &self.results).map_or(1, |axis| self.results[axis]);
+        let mut candidates = Vec::new();
+        for lanes in self.lanes_within(row) {
+            let walk = Walk::new(&self.results, &self.order, Share::Lanes(lanes));
+            let stride =
+                (SECTOR_BYTES / (lanes * self.bytes)).min(walk.items().next_power_of_two());
+            for parts in powers_of_two(terms.min(THREADS / stride)) {
+                let walk = if parts > 1 {
+                    walk.clone().with_parts(parts, 1, stride.max(2))
+                } else {
+                    walk.clone()
+                };
+                candidates.push(self.shared(walk, terms));
+            }
+        }
+        candidates
+    }
+
+    /// A thread takes some channels of some pixels in a row, which share loads and weights.
+    fn windows(&self, filter: &Filter) -> Vec<Candidate> {
+        let (terms, last) = (filter.terms(), self.results.len() - 1);
+        if terms > MAX_UNROLLED / 2 || fastest(&self.order, &self.results) != Some(1) {
+            return self.across_results(terms);
+        }
+        let strips = (1..=8).filter(|&strip| self.results[last].is_multiple_of(strip));
+        let lanes = self.lanes_within(self.results[1]);
+        let boxes = lanes.flat_map(|lanes| strips.clone().map(move |strip| (lanes, strip)));
+        let each = |(lanes, strip): (usize, usize)| {
+            let mut extents = vec![1; self.results.len()];
+            (extents[1], extents[last]) = (lanes, strip);
+            let share = Share::Box { extents, order: self.order.clone() };
+            let (pixels, inputs) =
+                (filter.pixels(strip), filter.channels * lanes.div_ceil(filter.columns));
+            let weights = if filter.has_weights { terms * lanes } else { 0 };
+            let loading = pixels * (4 * (inputs * self.bytes).div_ceil(VECTOR_BYTES) + inputs);
+            Candidate {
+                walk: Walk::new(&self.results, &self.order, share),
+                instructions: 30 + loading + weights + (terms + self.work[1]) * lanes * strip,
+                round_trips: 1,
+                fetched: (pixels * (inputs * self.bytes).max(4) + weights * self.bytes) / 2,
+            }
+        };
+        boxes
+            .filter(|(lanes, strip)| lanes * strip <= 16.min(MAX_UNROLLED / terms))
+            .map(each)
+            .collect()
+    }
+}
+
+impl Candidate {
+    /// A thread's instructions take a while even alone, and more when warps share its scheduler.
+    fn microseconds(&self) -> f64 {
+        const CYCLES_A_MICROSECOND: f64 = 1750.0;
+        const CYCLES_ALONE: f64 = 2.5;
+        const ROUND_TRIP_CYCLES: f64 = 600.0;
+        const BYTES_A_CYCLE: f64 = 64.0;
+        const RESIDENT_THREADS: f64 = 1536.0;
+        let threads = (self.walk.blocks().div_ceil(MULTIPROCESSORS) * self.walk.threads) as f64;
+        let waves = (threads / RESIDENT_THREADS).max(1.0);
+        let issuing = self.instructions as f64 * (CYCLES_ALONE + threads / (4 * WARP) as f64);
+        let waiting = waves * self.round_trips as f64 * ROUND_TRIP_CYCLES;
+        (issuing + waiting + threads * self.fetched as f64 / BYTES_A_CYCLE) / CYCLES_A_MICROSECOND
+    }
+}
+
+impl std::fmt::Display for Candidate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.walk.fmt(f)
+    }
+}
+
+/// A pool, or a convolution whose groups have so many input channels and output columns.
+struct Filter<'a> {
+    size: &'a [usize],
+    window: &'a Window,
+    channels: usize,
+    columns: usize,
+    has_weights: bool,
+}
+
+impl Filter<'_> {
+    fn terms(&self) -> usize {
+        self.size.iter().fold(self.channels, |terms, &side| terms.saturating_mul(side))
+    }
+
+    /// The pixels under so many neighbouring windows.
+    fn pixels(&self, strip: usize) -> usize {
+        let last = self.size.len() - 1;
+        let (width, apart) = (self.size[last], self.window.strides[last]);
+        let overlap =
+            if self.window.dilations[last] == 1 { width.saturating_sub(apart) } else { 0 };
+        self.terms() / self.channels / width * (width * strip - overlap * (strip - 1))
+    }
+}

@@ -1,0 +1,119 @@
+//! Makes one product of those that multiply the same activations by weights, as Q, K and V do.
+
+use std::collections::{BTreeMap, HashMap};
+
+use graphshot_ir::{Binary, Graph, Op, Origin, TypeError, Value};
+
+use crate::lower;
+
+/// A product of an activation and a matrix of weights, with its bias if it has one.
+struct Sibling {
+    product: Value,
+    weights: Value,
+    bias: Option<Value>,
+    result: Value,
+}
+
+/// The graph with siblings merged, if it has any.
+pub fn merge(graph: &Graph) -> Option<Graph> {
+    let is_constant = lower::constant_values(graph);
+    let families = families(graph, &is_constant);
+    (!families.is_empty()).then(|| {
+        lower::lower(&rebuild(graph, &families, &is_constant).expect("the graph was well typed"))
+    })
+}
+
+/// By the activation. A product with more of an epilogue than a bias is better left with it.
+fn families(graph: &Graph, is_constant: &[bool]) -> BTreeMap<Value, Vec<Sibling>> {
+    let (readers, mut families) = (super::readers(graph), BTreeMap::<_, Vec<_>>::new());
+    for node in graph.nodes().iter().filter(|node| node.op == Op::MatMul) {
+        let (product, left, weights) = (node.results[0], node.operands[0], node.operands[1]);
+        let &[_, columns] = graph.shape(weights) else { continue };
+        let biased = match readers[product.index()][..] {
+            [Some(sum)] => graph.producer(sum).filter(|node| node.op == Op::Binary(Binary::Add)),
+            _ => None,
+        };
+        let is_bias = |x: &Value| is_constant[x.index()] && graph.shape(*x) == [columns];
+        let bias = biased.and_then(|node| node.operands.iter().copied().find(is_bias));
+        let result = bias.and(biased).map_or(product, |node| node.results[0]);
+        let moves = |reader: &Option<Value>| {
+            reader.and_then(|x| graph.producer(x)).is_some_and(|node| super::is_view(&node.op))
+        };
+        let is_weights = is_constant[weights.index()] && !is_constant[left.index()];
+        if is_weights && columns.is_multiple_of(8) && readers[result.index()].iter().all(moves) {
+            families.entry(left).or_default().push(Sibling { product, weights, bias, result });
+        }
+    }
+    families.retain(|_, siblings| siblings.len() > 1);
+    families
+}
+
+fn rebuild(
+    old: &Graph,
+    families: &BTreeMap<Value, Vec<Sibling>>,
+    is_constant: &[bool],
+) -> Result<Graph, TypeError> {
+    let (mut new, mut images) = (Graph::new(old.name()), HashMap::new());
+    for port in old.inputs() {
+        images.insert(port.value, new.add_input(&port.name, old.ty(port.value).clone())?);
+    }
+    // The constants go first, since a family needs all its weights at its first product.
+    let (constants, others): (Vec<_>, Vec<_>) =
+        old.nodes().iter().partition(|node| is_constant[node.results[0].index()]);
+    for node in constants.into_iter().chain(others) {
+        let value = node.results[0];
+        let family = node.operands.first().and_then(|left| families.get(left));
+        if let Some(siblings) = family.filter(|siblings| siblings[0].product == value) {
+            add_family(old, &mut new, images[&node.operands[0]], siblings, &mut images)?;
+        }
+        if !images.contains_key(&value) {
+            new.set_origin(node.origin.clone());
+            let operands: Vec<_> = node.operands.iter().map(|operand| images[operand]).collect();
+            images.insert(value, new.add(node.op.clone(), &operands)?);
+        }
+        if let Some(name) = old.value_name(value) {
+            new.name_value(images[&value], name.clone());
+        }
+    }
+    for port in old.outputs() {
+        new.add_output(&port.name, images[&port.value]);
+    }
+    Ok(new)
+}
+
+fn add_family(
+    old: &Graph,
+    new: &mut Graph,
+    left: Value,
+    siblings: &[Sibling],
+    images: &mut HashMap<Value, Value>,
+) -> Result<(), TypeError> {
+    let own = siblings.iter().flat_map(|sibling| [sibling.product, sibling.result]);
+    let mut nodes: Vec<_> =
+        own.flat_map(|x| old.producer(x)).flat_map(|n| n.origin.nodes.clone()).collect();
+    nodes.dedup();
+    new.set_origin(Origin { nodes, rules: vec!["merge_siblings"] });
+
+    let columns = |sibling: &Sibling| old.shape(sibling.weights)[1];
+    let weights: Vec<_> = siblings.iter().map(|sibling| images[&sibling.weights]).collect();
+    let weights = new.add(Op::Concat { axis: 1 }, &weights)?;
+    let mut all = new.add(Op::MatMul, &[left, weights])?;
+    if siblings.iter().any(|sibling| sibling.bias.is_some()) {
+        // Adding -0.0 changes no number.
+        let nothing = new.scalar(new.dtype(all), -0.0);
+        let bias = |sibling: &Sibling| match sibling.bias {
+            Some(bias) => Ok(images[&bias]),
+            None => new.broadcast(nothing, &[columns(sibling)]),
+        };
+        let biases = siblings.iter().map(bias).collect::<Result<Vec<_>, _>>()?;
+        let biases = new.add(Op::Concat { axis: 0 }, &biases)?;
+        all = new.binary(Binary::Add, all, biases)?;
+    }
+    new.set_origin(Origin::default());
+    let (last, mut start) = (new.shape(all).len() - 1, 0);
+    for sibling in siblings {
+        images.insert(sibling.result, new.slice_axis(all, last, start, 1, columns(sibling))?);
+        start += columns(sibling);
+    }
+    Ok(())
+}

@@ -1,0 +1,200 @@
+//! Tuning: times each kernel's candidates inside the whole graph, and keeps the fastest.
+//!
+//! Candidates differ in neither buffers nor edges. So one plan holds a variant for each rank of
+//! candidate, and any mix of those variants' nodes is a graph that runs.
+
+mod file;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use graphshot_ir::{Graph, Tensor, interpret};
+use graphshot_runtime::format::{Port, Variant};
+use graphshot_runtime::{Device, Engine, Session};
+
+use crate::codegen::{Decision, MAX_CANDIDATES, Selection};
+use crate::program::Builder;
+use crate::{Arch, Error, Options};
+pub use file::Tuning;
+
+/// How long one timing keeps the GPU busy.
+const TIMING: Duration = Duration::from_micros(1500);
+/// Candidates sum in other orders, so their outputs differ by some roundings, and no more.
+const TOLERANCE: f64 = 2e-2;
+/// The second pass tries so many of each kernel's best again, beside its new neighbours.
+const FINALISTS: usize = 4;
+
+/// One measurement, as tuning goes on.
+#[derive(Debug)]
+pub struct Progress<'a> {
+    pub done: usize,
+    pub total: usize,
+    pub problem: &'a str,
+    pub candidate: &'a str,
+    /// The kernels that share the problem.
+    pub kernels: usize,
+    /// What a replay took with this candidate, and with the best before it.
+    pub microseconds: [f64; 2],
+}
+
+/// The kernels that share a problem.
+struct Family<'a> {
+    decision: &'a Decision,
+    nodes: Vec<usize>,
+    /// The ranks that are still worth trying, and the one in use.
+    ranks: Vec<usize>,
+    chosen: usize,
+}
+
+struct Bench<'a> {
+    session: Session,
+    variant: &'a Variant,
+    /// Each node's.
+    ranks: Vec<usize>,
+    expected: Vec<Tensor>,
+    replays: u32,
+}
+
+pub fn tune(
+    graphs: &[Graph],
+    options: &Options,
+    device: &Device,
+    budget: Duration,
+    report: &mut dyn FnMut(Progress),
+) -> Result<Tuning, Error> {
+    let [arch] = options.targets[..] else {
+        return Err(Error::input("tuning is for one architecture at a time; give one `--arch`"));
+    };
+    let (start, mut choices) = (Instant::now(), BTreeMap::new());
+    for (place, graph) in graphs.iter().enumerate() {
+        let deadline = start + budget.mul_f64((place + 1) as f64 / graphs.len() as f64);
+        choices.extend(tune_graph(graph, (options, arch), device, deadline, report)?);
+    }
+    Ok(Tuning { arch, precision: options.precision, device: device.name().into(), choices })
+}
+
+fn tune_graph(
+    graph: &Graph,
+    (options, arch): (&Options, Arch),
+    device: &Device,
+    deadline: Instant,
+    report: &mut dyn FnMut(Progress),
+) -> Result<BTreeMap<String, String>, Error> {
+    let mut builder = Builder::new(options);
+    let decisions = builder.add_variant(graph, arch, Selection::Rank(0))?;
+    for rank in 1..MAX_CANDIDATES {
+        builder.add_variant(graph, arch, Selection::Rank(rank))?;
+    }
+    let plan = builder.finish().build()?;
+    let mut bench =
+        Bench::new(Engine::new(&plan, device.clone())?.session()?, &plan.variants()[0])?;
+    let mut families = families(&decisions);
+
+    let trials = |most: usize| families.iter().map(|f| f.ranks.len().min(most) - 1).sum::<usize>();
+    let (mut done, total) = (0, trials(MAX_CANDIDATES) + trials(FINALISTS));
+    for _pass in 0..2 {
+        for family in &mut families {
+            let (incumbent, mut times) = (family.chosen, Vec::new());
+            let Decision { problem, candidates, .. } = family.decision;
+            let mut best = bench.time(&family.nodes, incumbent)?;
+            times.push((best, incumbent));
+            for &rank in family.ranks.iter().filter(|&&rank| rank != incumbent) {
+                if Instant::now() > deadline {
+                    break;
+                }
+                let time = bench.time(&family.nodes, rank)?;
+                bench.check(family.decision, rank)?;
+                done += 1;
+                let (candidate, kernels) = (&candidates[rank], family.nodes.len());
+                report(Progress {
+                    done,
+                    total,
+                    problem,
+                    candidate,
+                    kernels,
+                    microseconds: [time, best],
+                });
+                times.push((time, rank));
+                best = best.min(time);
+            }
+            times.sort_by(|a, b| a.0.total_cmp(&b.0));
+            family.ranks = times.iter().take(FINALISTS).map(|time| time.1).collect();
+            family.chosen = family.ranks[0];
+            bench.select(&family.nodes, family.chosen);
+        }
+    }
+    let choice = |f: &Family| (f.decision.problem.clone(), f.decision.candidates[f.chosen].clone());
+    Ok(families.iter().map(choice).collect())
+}
+
+/// Those with the most kernels come first, in case time runs out.
+fn families(decisions: &[Option<Decision>]) -> Vec<Family<'_>> {
+    let mut families: Vec<Family> = Vec::new();
+    for (node, decision) in decisions.iter().enumerate() {
+        let Some(decision) = decision else { continue };
+        match families.iter_mut().find(|family| family.decision.problem == decision.problem) {
+            Some(family) => family.nodes.push(node),
+            None => {
+                let ranks = (0..decision.candidates.len()).collect();
+                families.push(Family { decision, nodes: vec![node], ranks, chosen: 0 });
+            }
+        }
+    }
+    families.sort_by_key(|family| std::cmp::Reverse(family.nodes.len()));
+    families
+}
+
+impl<'a> Bench<'a> {
+    fn new(mut session: Session, variant: &'a Variant) -> Result<Self, Error> {
+        // Whole numbers may be indices or masks, and one suits both.
+        let input = |(seed, port): (u64, &Port)| match port.ty.dtype {
+            dtype if dtype.is_float() => interpret::random_tensor(&port.ty, seed),
+            dtype => interpret::evaluate(&graphshot_ir::Op::Cast(dtype), &[&Tensor::scalar(1i64)])
+                .map(|one| one[0].broadcast(&port.ty.shape)),
+        };
+        let inputs: Result<Vec<_>, _> = (0..).zip(&variant.inputs).map(input).collect();
+        let expected = session.call(&inputs.map_err(Error::input)?)?;
+        let replay = session.time_replays(20)? / 20;
+        let replays = (TIMING.div_duration_f64(replay.max(TIMING / 500)) as u32).max(2);
+        // An idle GPU is slow to raise its clocks.
+        session.time_replays(50 * replays)?;
+        Ok(Self { session, variant, ranks: vec![0; variant.graph.nodes.len()], expected, replays })
+    }
+
+    fn select(&mut self, nodes: &[usize], rank: usize) {
+        nodes.iter().for_each(|&node| self.ranks[node] = rank);
+    }
+
+    /// The microseconds of a replay once these nodes are of this rank.
+    fn time(&mut self, nodes: &[usize], rank: usize) -> Result<f64, Error> {
+        self.select(nodes, rank);
+        self.session.poison()?;
+        Ok(self.session.time_mixed(&self.ranks, 3, self.replays)?)
+    }
+
+    /// Compares the outputs of the last timing with those of the untuned plan.
+    fn check(&mut self, decision: &Decision, rank: usize) -> Result<(), Error> {
+        self.session.download()?;
+        for (port, expected) in self.variant.outputs.iter().zip(&self.expected) {
+            if port.ty.dtype.is_float()
+                && !agrees(&self.session.output_tensor(&port.name)?, expected)
+            {
+                return Err(Error::input(format!(
+                    "with `{}`, the kernel `{}` changes the output `{}` by more than rounding \
+                     explains; compile without tuning, and check the model with `graphshot verify`",
+                    decision.candidates[rank], decision.problem, port.name
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// By the relative norm of the difference, over the elements that are finite in `expected`.
+fn agrees(found: &Tensor, expected: &Tensor) -> bool {
+    let pairs = found.to_f64().into_iter().zip(expected.to_f64()).filter(|pair| pair.1.is_finite());
+    let (error, norm) = pairs.fold((0.0, 0.0), |(error, norm), (found, expected)| {
+        (error + (found - expected).powi(2), norm + expected * expected)
+    });
+    error <= TOLERANCE * TOLERANCE * norm
+}
