@@ -10,7 +10,7 @@ use graphshot_compiler::nvrtc::{Job, inspect_kernel};
 use graphshot_ir::{Bindings, text};
 use rayon::prelude::*;
 use support::attention::attention;
-use support::products::{convolution, matrix_product};
+use support::products::{convolution, large_product, matrix_product};
 use support::rng::Rng;
 
 const PRECISIONS: [Precision; 3] = [Precision::F16, Precision::BF16, Precision::TF32];
@@ -68,4 +68,9 @@ fn matrix_products_use_tensor_cores_and_compile_cleanly() {
 #[test]
 fn attention_is_fused_and_compiles_cleanly() {
     check(attention, &PRECISIONS[..2], "tensor_core_attention");
+}
+
+#[test]
+fn large_products_compile_cleanly() {
+    check(large_product, &PRECISIONS, "tensor_core");
 }

@@ -3,7 +3,7 @@
 use graphshot::{Arch, Precision};
 
 use crate::exact::{Case, check_all, ends_with, native_arch, portable_arch};
-use crate::support::products::{convolution, matrix_product};
+use crate::support::products::{convolution, large_product, matrix_product};
 use crate::support::rng::Rng;
 
 const CASES: u64 = 40;
@@ -51,4 +51,13 @@ fn convolutions_on_the_portable_path() {
 #[ignore = "needs a GPU"]
 fn matrix_products_on_the_portable_path() {
     check_all(&cases(matrix_product, &ON_TENSOR_CORES, portable_arch()), ends_with("tensor-core"));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn large_products() {
+    check_all(
+        &cases(large_product, &ON_TENSOR_CORES, native_arch())[..24],
+        ends_with("tensor-core"),
+    );
 }

@@ -84,3 +84,20 @@ pub fn matrix_product(rng: &mut Rng) -> String {
         weights(&[n], 3)
     )
 }
+
+/// A product with many tiles for each multiprocessor, so that blocks persist and may pair up.
+pub fn large_product(rng: &mut Rng) -> String {
+    let (depth, columns) = (rng.pick(&[24, 64, 136, 256]), rng.pick(&[64, 200, 256, 520, 768]));
+    let bias = weights(&[columns, 1, 1], 3);
+    let (batch, side, size) = (rng.within(5..=7), rng.within(50..=56), rng.pick(&[1, 1, 1, 3]));
+    let (channels, left) = match rng.below(4) {
+        0 => (3, "x".into()),
+        _ => (depth, format!("conv(x, {})", weights(&[depth, 3, 1, 1], 1))),
+    };
+    let filter = weights(&[columns, channels, size, size], 2);
+    format!(
+        "graph case(x: f32[{batch}, 3, {side}, {side}], skip: f32[{side}, {side}]) -> (y) {{\n  \
+         y = transpose(relu(conv({left}, {filter}, pads = {}) + {bias} + skip), [0, 2, 3, 1])\n}}",
+        size / 2
+    )
+}

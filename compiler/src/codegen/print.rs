@@ -67,10 +67,10 @@ impl<'d> Printer<'d> {
         }
     }
 
-    /// Starts the roots' loads that can be made by `phase`, as far as they fit in the registers.
+    /// Starts the roots' loads of this phase, as far as they fit in the registers.
     pub fn prefetch(&mut self, roots: &[Scalar], phase: Phase, registers: usize) {
         let reached = self.dag.reached(roots, |x| self.known(x).is_some());
-        let early = Vec::from_iter(reached.into_iter().filter(|&x| self.dag.phase(x) <= phase));
+        let early = Vec::from_iter(reached.into_iter().filter(|&x| self.dag.phase(x) == phase));
         let (mut left, mut chosen) = (registers, Vec::new());
         for run in self.load_runs(&early) {
             let size = (run.len() * self.dag.dtype(run[0]).size()).div_ceil(4);

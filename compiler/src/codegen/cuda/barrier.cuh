@@ -8,6 +8,13 @@ struct Barrier {
   __device__ void arrive() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(address) : "memory");
   }
+  // On the same barrier in a block of the cluster.
+  __device__ void arrive_in_block(unsigned rank) const {
+    asm volatile("{ .reg .u32 theirs;"
+                 "  mapa.shared::cluster.u32 theirs, %0, %1;"
+                 "  mbarrier.arrive.shared::cluster.b64 _, [theirs]; }"
+                 :: "r"(address), "r"(rank) : "memory");
+  }
   __device__ void arrive_and_expect(unsigned bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                  :: "r"(address), "r"(bytes) : "memory");
@@ -54,6 +61,14 @@ __device__ inline void copy_bytes(unsigned to, Barrier full, const char* from, u
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
                " [%0], [%1], %2, [%3];"
                :: "r"(to), "l"(from), "r"(bytes), "r"(full.address) : "memory");
+}
+
+// To the same place, and the same barrier, in both blocks of a cluster of two.
+__device__ inline void copy_bytes_to_pair(unsigned to, Barrier full, const char* from,
+                                          unsigned bytes) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+               ".multicast::cluster [%0], [%1], %2, [%3], %4;"
+               :: "r"(to), "l"(from), "r"(bytes), "r"(full.address), "h"(short(0b11)) : "memory");
 }
 
 __device__ inline void copy_lines(unsigned to, Barrier full, const TensorMap& map, int depth,

@@ -21,6 +21,9 @@ use crate::product::DepthOrder;
 const BARRIER: &str = include_str!("../cuda/barrier.cuh");
 const PIPELINE: &str = include_str!("../cuda/hopper.cuh");
 
+/// A thread's results in one group of columns.
+const RESULTS_AT_ONCE: usize = 16;
+
 struct Design<'c> {
     dtype: DType,
     depth: Depth<'c>,
@@ -29,7 +32,9 @@ struct Design<'c> {
     /// The operands that the loaders compute.
     computed: Vec<Side>,
     tile: Tile,
-    blocks: usize,
+    launch: Launch,
+    shares: usize,
+    spare_registers: usize,
     steps_at_once: usize,
     corner: Corner,
     rank: Index,
@@ -45,20 +50,14 @@ pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Kernel {
 
     let mut out = Printer::new(&eval.dag);
     let status = out.signature.status();
-    out.line(format!("const Pipeline pipeline({status});"));
+    out.line(format!("Pipeline pipeline({status});"));
     design.print_copier(&mut out, packed);
     if !design.computed.is_empty() {
         design.print_loaders(&mut out, &chunks);
     }
-    design.print_consumers(&mut out, &stored);
+    design.print_consumers(&mut out, &stored, writes.len());
 
-    let Design { tile, blocks, .. } = design;
-    let threads = 2 * tile.rows + design.loaders() + 32;
-    let launch = Launch {
-        cluster: tile.split,
-        shared_bytes: tile.shared_bytes(),
-        ..Launch::new(blocks, threads)
-    };
+    let launch = design.launch;
     Kernel::new(cx, Frame { kind: "tensor-core", support: design.support(), launch }, out, pool)
 }
 
@@ -78,17 +77,29 @@ impl<'c> Design<'c> {
         let epilogue = cx.fused_instructions();
         let problem = Problem { product: &products[0], steps: depth.steps(), computed, epilogue };
         let tile = problem.choose(cx);
-        let blocks = problem.blocks(&tile);
-        let (place, rank) = Index::named(BLOCK, blocks).div_rem(tile.split);
+        let (shares, pair) = (problem.shares(&tile), 1 + usize::from(tile.paired));
+        let (place, rank) = Index::named(BLOCK, shares).div_rem(tile.split * pair);
+        let mut corner = Corner::of(&products[0], [tile.rows * pair, tile.columns], &place);
+        if tile.paired {
+            corner.row = corner.row + rank.clone() * tile.rows;
+        }
+        let launch = Launch {
+            cluster: tile.split * pair,
+            shared_bytes: tile.shared_bytes(),
+            resident: tile.persistent.unwrap_or(0),
+            ..Launch::new(problem.blocks(&tile), problem.threads(&tile))
+        };
         Self {
             dtype,
             computed: sides.iter().filter(|side| side.1).map(|side| side.0).collect(),
             steps_at_once: problem.steps_at_once(&tile),
-            corner: Corner::of(&products[0], [tile.rows, tile.columns], &place),
+            spare_registers: problem.spare_registers(&tile).unwrap_or(0),
+            corner,
             depth,
             copied,
             tile,
-            blocks,
+            launch,
+            shares,
             rank,
         }
     }
@@ -134,9 +145,7 @@ impl<'c> Design<'c> {
             };
         if split == 1 {
             let (warp, lane) = thread.div_rem(32);
-            for (lower, own) in
-                (0..2).flat_map(|lower| (0..columns / 4).map(move |own| (lower, own)))
-            {
+            for (lower, own) in (0..columns / 2).map(|sum| (sum / 8 % 2, sum / 16 * 8 + sum % 8)) {
                 let sum = format!("sums[{}]", own / 2 * 4 + 2 * lower + own % 2);
                 let eighth = warp.clone() * 2usize + lower;
                 store(eighth, (own / 8).into(), &lane, (own % 8).into(), sum, &Condition::ALWAYS);
@@ -172,7 +181,10 @@ impl<'c> Design<'c> {
 
     fn print_copier(&self, out: &mut Printer, packed: Option<u64>) {
         let step = Index::named(STEP, self.depth.steps());
-        out.open("if (pipeline.warp_start == CONSUMERS + LOADERS)");
+        out.open("if (pipeline.warp_start >= CONSUMERS + LOADERS)");
+        if self.tile.borrows_registers() {
+            out.line("give_registers();");
+        }
         out.line("if (thread > CONSUMERS + LOADERS) return;");
         let copied = self.copied.as_deref().unwrap_or_default();
         let map =
@@ -180,13 +192,16 @@ impl<'c> Design<'c> {
         let maps: Vec<_> = copied.iter().map(map).collect();
         maps.iter().for_each(|map| out.line(format!("prefetch_map({map});")));
 
+        self.open_tiles(out);
         let (from, bytes) = weights::for_tile(&self.depth, &self.corner, self.tile.columns, &step);
         let weight_bytes = out.index(&packed.map_or(Index::ZERO, |_| bytes));
         out.open("const auto weights = [&](int step, unsigned to, Barrier full)");
         if let Some(offset) = packed {
             let from = out.index(&from);
             let weights = out.signature.packed(offset);
-            out.line(format!("copy_bytes(to, full, {weights} + ({from}), {weight_bytes});"));
+            out.line(format!(
+                "pipeline.copy_weights(to, full, {weights} + ({from}), {weight_bytes});"
+            ));
         }
         out.close(";");
 
@@ -202,6 +217,8 @@ impl<'c> Design<'c> {
         out.close(";");
         let left_bytes = if copied.is_empty() { "" } else { "LEFT_BYTES + " };
         out.line(format!("pipeline.copy({left_bytes}{weight_bytes}, weights, activations);"));
+        self.close_tiles(out);
+        out.line("pipeline.drain();");
         out.line("return;");
         out.close("");
     }
@@ -210,7 +227,11 @@ impl<'c> Design<'c> {
         let runs: Vec<_> = steps.iter().flatten().map(|chunk| chunk.lanes.clone()).collect();
         out.open("if (pipeline.warp_start >= CONSUMERS)");
         out.line("const int loader = thread - CONSUMERS;");
-        out.wait(&runs.concat(), 48);
+        match self.tile.persistent {
+            Some(_) => out.wait(&[], 0),
+            None => out.wait(&runs.concat(), 48),
+        }
+        self.open_tiles(out);
         let end = if self.loads_in_one_go() { "1" } else { "pipeline.steps" };
         out.open(format!("for (int done = 0; done < {end}; done += {})", steps.len()));
         out.line("const int step = pipeline.first_step + done;");
@@ -223,28 +244,61 @@ impl<'c> Design<'c> {
             out.close("");
         }
         out.close("");
+        self.close_tiles(out);
         out.line("return;");
         out.close("");
     }
 
-    fn print_consumers(&self, out: &mut Printer, stored: &[Stored]) {
-        let roots: Vec<_> = stored.iter().map(|stored| stored.scalar).collect();
-        out.line("float sums[SUMS] = {};");
-        let registers = if self.computed.is_empty() { 32 } else { 16 };
-        out.prefetch(&roots, Phase::Start, registers);
+    fn print_consumers(&self, out: &mut Printer, stored: &[Stored], writes: usize) {
+        let roots = |stored: &[Stored]| Vec::from_iter(stored.iter().map(|stored| stored.scalar));
+        let is_persistent = self.tile.persistent.is_some();
+        let registers = self.spare_registers.min(if is_persistent { 64 } else { 32 });
+        if self.tile.borrows_registers() {
+            out.line("take_registers();");
+        }
+        if !is_persistent {
+            out.prefetch(&roots(stored), Phase::Start, registers);
+        }
         out.line("pipeline.join_cluster();");
         out.wait(&[], 0);
-        out.prefetch(&roots, Phase::AfterWait, registers);
+        self.open_tiles(out);
+        out.prefetch(&roots(stored), Phase::AfterWait, registers);
+        out.line("float sums[SUMS] = {};");
         out.line("pipeline.multiply(sums);");
         if self.tile.split > 1 {
             out.line("float totals[TOTALS];");
             out.line("pipeline.exchange(sums, totals);");
         }
-        out.store(stored);
+        // A load cannot move above a store, so each batch of results starts the next one's loads.
+        let batches: Vec<_> = stored.chunks(RESULTS_AT_ONCE * writes).collect();
+        for (place, batch) in batches.iter().enumerate() {
+            let ahead = roots(&batches[place..batches.len().min(place + 2)].concat());
+            for phase in [Phase::AfterWait, Phase::Start] {
+                out.prefetch(&ahead, phase, 16);
+            }
+            out.store(batch);
+        }
+        self.close_tiles(out);
+    }
+
+    /// A persistent block goes through its shares as if it were each one's block.
+    fn open_tiles(&self, out: &mut Printer) {
+        if self.tile.persistent.is_some() {
+            let Self { shares, launch: Launch { blocks, .. }, .. } = self;
+            out.open(format!("for (int block = blockIdx.x; block < {shares}; block += {blocks})"));
+        }
+    }
+
+    fn close_tiles(&self, out: &mut Printer) {
+        if self.tile.persistent.is_some() {
+            out.line("pipeline.next_tile();");
+            out.close("");
+        }
     }
 
     fn support(&self) -> String {
-        let Tile { rows, columns, split, stages } = self.tile;
+        let Tile { rows, columns, split, stages, persistent, paired } = self.tile;
+        let persistent = persistent.is_some();
         let (steps, loaders) = (self.depth.steps(), self.loaders());
         // Lines that are mostly padding need not all be multiplied.
         let filled = self.depth.segments.iter().map(|segment| match self.copied {
@@ -255,7 +309,8 @@ impl<'c> Design<'c> {
         let slices = filled.div_ceil(SLICE_BYTES);
         format!(
             "constexpr int ROWS = {rows}, COLUMNS = {columns}, SPLIT = {split}, STAGES = {stages};\n\
-             constexpr int STEPS = {steps}, SLICES = {slices}, LOADERS = {loaders}, STALLED = {STALLED};\n\n\
+             constexpr int STEPS = {steps}, SLICES = {slices}, LOADERS = {loaders}, STALLED = {STALLED};\n\
+             constexpr bool PERSISTENT = {persistent}, PAIRED = {paired};\n\n\
              {}{SWIZZLE}\n{BARRIER}\n{PIPELINE}",
             instructions::for_warpgroups(self.dtype, columns)
         )

@@ -1,6 +1,7 @@
 //! Chooses a Hopper kernel's tile, by an estimate of its time.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use super::{COLUMN_GROUP, LINE_BYTES};
 use crate::MULTIPROCESSORS;
@@ -23,6 +24,10 @@ pub struct Tile {
     /// The blocks that share its depth.
     pub split: usize,
     pub stages: usize,
+    /// The blocks on each multiprocessor, if they take tile after tile.
+    pub persistent: Option<usize>,
+    /// Whether two such blocks share their weights.
+    pub paired: bool,
 }
 
 pub struct Problem<'a> {
@@ -41,14 +46,48 @@ impl Tile {
         KIB + self.stages * (self.stage_bytes() + 16) + partials + 8
     }
 
+    /// Whether the consumers take registers from the copying warp, which is then one of four.
+    pub fn borrows_registers(&self) -> bool {
+        self.rows > 64 && self.columns > 128
+    }
+
     fn stage_bytes(&self) -> usize {
         (self.rows + self.columns) * LINE_BYTES
     }
 }
 
 impl Problem<'_> {
+    /// The shares of work: a tile, or its part of a split depth. Pairs may add some empty ones.
+    pub fn shares(&self, tile: &Tile) -> usize {
+        let pair = 1 + usize::from(tile.paired);
+        Corner::count(self.product, [tile.rows * pair, tile.columns]) * pair * tile.split
+    }
+
     pub fn blocks(&self, tile: &Tile) -> usize {
-        Corner::count(self.product, [tile.rows, tile.columns]) * tile.split
+        tile.persistent.map_or(usize::MAX, |each| each * MULTIPROCESSORS).min(self.shares(tile))
+    }
+
+    pub fn threads(&self, tile: &Tile) -> usize {
+        let loaders = if self.is_computed() { LOADERS } else { 0 };
+        2 * tile.rows + loaders + if tile.borrows_registers() { 128 } else { 32 }
+    }
+
+    /// What a consumer has besides its sums and the least that it needs, if it has that.
+    pub fn spare_registers(&self, tile: &Tile) -> Option<usize> {
+        const LEAST: usize = 48;
+        let warps_a_scheduler =
+            (self.threads(tile) / 32 * tile.persistent.unwrap_or(1)).div_ceil(4);
+        let all = if tile.borrows_registers() { 232 } else { 512 / warps_a_scheduler / 8 * 8 };
+        all.min(255).checked_sub(tile.columns / 2 + LEAST)
+    }
+
+    fn is_computed(&self) -> bool {
+        self.computed != [None; 2]
+    }
+
+    /// Whether its time goes to streaming operands, rather than to latencies.
+    fn is_large(&self) -> bool {
+        Corner::count(self.product, [64, 128]) > MULTIPROCESSORS
     }
 
     /// The steps that the loaders take at once.
@@ -65,44 +104,107 @@ impl Problem<'_> {
         let [left, right] = self.computed.map(Option::unwrap_or_default);
         let Self { product, steps, epilogue, .. } = self;
         let problem = format!("{product} steps {steps} costs {left}, {right}, {epilogue}");
-        cx.choose(problem, self.candidates(), |tile| self.microseconds(tile))
+        if self.is_large() {
+            let tiles = self.one_off_tiles().filter(|tile| tile.split == 1);
+            let tiles = tiles.chain(self.persistent_tiles());
+            return cx.choose(problem, tiles, |tile| self.streaming_microseconds(tile));
+        }
+        cx.choose(problem, self.one_off_tiles(), |tile| self.microseconds(tile))
     }
 
-    fn candidates(&self) -> Vec<Tile> {
-        let widest = self.product.columns.next_multiple_of(COLUMN_GROUP).min(128);
-        let mut tiles = Vec::new();
-        for rows in [64, 128].into_iter().filter(|&rows| rows == 64 || self.product.rows > 64) {
+    /// The rows and columns of the tiles that suit the product.
+    fn sides(&self) -> impl Iterator<Item = (usize, usize)> {
+        let sides = [64, 128]
+            .into_iter()
+            .flat_map(|rows| [32, 64, 96, 128, 192, 256].map(|own| (rows, own)));
+        sides.filter(|&(rows, columns)| {
             // The loaders take their share of the registers, and need more for each line.
-            let is_crowded =
-                self.computed[1].is_some() || (rows > 64 && self.computed[0].is_some());
-            let widest = if is_crowded { widest.min(64) } else { widest };
-            for columns in (COLUMN_GROUP..=widest).step_by(COLUMN_GROUP) {
-                for split in [1, 2, 4, 8].into_iter().filter(|&split| split <= self.steps) {
-                    let steps = self.steps.div_ceil(split);
-                    for resident in [2, 4, 1] {
-                        let with = |stages| Tile { rows, columns, split, stages };
-                        let fits =
-                            |tile: &Tile| (tile.shared_bytes() + KIB) * resident <= SHARED_BYTES;
-                        tiles.extend((steps.min(3)..=steps.min(MAX_STAGES)).map(with).rfind(fits));
-                    }
-                }
-            }
-        }
-        tiles
+            let widest = match self.computed {
+                [None, None] => 256,
+                [Some(_), None] if rows == 64 => 128,
+                _ => 64,
+            };
+            (rows == 64 || self.product.rows > 64)
+                && columns <= widest.min(self.product.columns.next_multiple_of(COLUMN_GROUP))
+        })
+    }
+
+    /// The tile with the most stages, within these, that lets so many blocks be resident.
+    fn deepest(tile: Tile, stages: RangeInclusive<usize>, resident: usize) -> Option<Tile> {
+        let fits = |tile: &Tile| (tile.shared_bytes() + KIB) * resident <= SHARED_BYTES;
+        stages.map(|stages| Tile { stages, ..tile }).rfind(fits)
+    }
+
+    fn one_off_tiles(&self) -> impl Iterator<Item = Tile> {
+        let splits = [1, 2, 4, 8].into_iter().filter(|&split| split <= self.steps);
+        let sides = self.sides().filter(|side| side.1 <= 128);
+        let shapes = sides.flat_map(move |side| splits.clone().map(move |split| (side, split)));
+        shapes.flat_map(|((rows, columns), split)| {
+            let tile = Tile { rows, columns, split, stages: 0, persistent: None, paired: false };
+            let steps = self.steps.div_ceil(split);
+            let stages = steps.min(3)..=steps.min(MAX_STAGES);
+            [1, 2, 4].into_iter().filter_map(move |own| Self::deepest(tile, stages.clone(), own))
+        })
+    }
+
+    fn persistent_tiles(&self) -> impl Iterator<Item = Tile> {
+        let ways = [(1, false), (2, false), (3, false), (1, true), (2, true)];
+        let tiles = self.sides().flat_map(move |(rows, columns)| {
+            ways.into_iter().filter_map(move |(each, paired)| {
+                let tile =
+                    Tile { rows, columns, split: 1, stages: 0, persistent: Some(each), paired };
+                Self::deepest(tile, 3..=8, each)
+            })
+        });
+        tiles.filter(|tile| {
+            let is_alone = tile.persistent == Some(1);
+            self.spare_registers(tile).is_some()
+                && (is_alone || !(tile.borrows_registers() || self.is_computed()))
+                && (!tile.paired || (!self.is_computed() && self.steps > 2 && tile.columns >= 128))
+        })
+    }
+
+    /// The time of the busiest multiprocessor, in a large product.
+    fn streaming_microseconds(&self, tile: &Tile) -> f64 {
+        let Tile { rows, columns, .. } = *tile;
+        let tiles = self.shares(tile).div_ceil(MULTIPROCESSORS) as f64;
+        let room = (SHARED_BYTES / (tile.shared_bytes() + KIB)).min(if self.is_computed() {
+            1
+        } else {
+            3
+        });
+        let resident = (tile.persistent.unwrap_or(room) as f64).min(tiles);
+        let fetched = (rows + columns / (1 + usize::from(tile.paired))) * LINE_BYTES;
+        let in_flight = resident * (tile.stages * tile.stage_bytes()) as f64;
+        let step = [
+            (rows * (columns + 32)) as f64 * 1.9e-5,
+            fetched as f64 / 55e3,
+            tile.stage_bytes() as f64 / in_flight * 0.9,
+            self.loading(tile) as f64 * 7e-6,
+        ];
+        let multiplying = self.steps as f64 * step.into_iter().fold(0.0, f64::max);
+        let storing = (rows * columns * (self.epilogue + 6)) as f64 * 6e-6 + 0.2;
+        let starting = if tile.persistent.is_some() { 0.0 } else { 1.2 };
+        let serial = (multiplying + storing + starting) / resident;
+        tiles * (serial.max(multiplying).max(storing) + 0.2 * storing.min(multiplying))
+    }
+
+    /// The instructions that the loaders take for a step.
+    fn loading(&self, tile: &Tile) -> usize {
+        let lines = self.computed.iter().zip([tile.rows, tile.columns]);
+        lines.map(|(cost, lines)| cost.unwrap_or(0) * lines * 64).sum()
     }
 
     /// The time of the busiest multiprocessor, less what every tile takes. The weights of the terms
     /// are fitted to measurements.
     fn microseconds(&self, tile: &Tile) -> f64 {
-        let Tile { rows, columns, split, stages } = *tile;
+        let Tile { rows, columns, split, stages, .. } = *tile;
         let (all_blocks, steps) = (self.blocks(tile), self.steps.div_ceil(split));
         // A cluster lies within one group of multiprocessors, so large ones leave some idle.
         let blocks = all_blocks.div_ceil(if split >= 4 { 120 } else { MULTIPROCESSORS });
-        let is_computed = self.computed != [None; 2];
+        let is_computed = self.is_computed();
         let room = SHARED_BYTES / (tile.shared_bytes() + KIB);
         let rounds = blocks.div_ceil(room.min(if is_computed { 1 } else { 4 }));
-        let lines = self.computed.iter().zip([rows, columns]);
-        let loading: usize = lines.map(|(cost, lines)| cost.unwrap_or(0) * lines * 64).sum();
         let load_rounds = if is_computed { steps.div_ceil(self.steps_at_once(tile)) } else { 0 };
         let epilogue = columns / 2 * self.epilogue / split;
         let is_split = usize::from(split > 1);
@@ -119,7 +221,7 @@ impl Problem<'_> {
             (blocks * is_split * rows * columns, 1e-4),
             (usize::from(split == 8), 0.4),
             (rows / 64, 0.2),
-            (blocks * steps * loading, 7e-6),
+            (blocks * steps * self.loading(tile), 7e-6),
             (rounds * load_rounds, 0.5),
         ];
         terms.iter().map(|&(count, each)| count as f64 * each).sum()
@@ -128,7 +230,9 @@ impl Problem<'_> {
 
 impl fmt::Display for Tile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rows, columns, split, stages } = self;
-        write!(f, "tile {rows}x{columns}, split {split}, stages {stages}")
+        let Self { rows, columns, split, stages, .. } = self;
+        write!(f, "tile {rows}x{columns}, split {split}, stages {stages}")?;
+        let paired = if self.paired { ", paired" } else { "" };
+        self.persistent.map_or(Ok(()), |each| write!(f, ", persistent {each}{paired}"))
     }
 }
