@@ -9,3 +9,4 @@ mod runtime;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;
+mod tuning;

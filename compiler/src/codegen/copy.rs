@@ -28,6 +28,7 @@ extern "C" __global__ void __launch_bounds__({THREADS})
     );
     let whole = |buffer| vec![View::dense(buffer, DType::U8, &[bytes], &[0])];
     Kernel {
+        decision: None,
         label: "copy".into(),
         origins: vec![origin.into()],
         entry: entry.into(),
