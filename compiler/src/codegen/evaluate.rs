@@ -276,14 +276,15 @@ impl<'c> Evaluator<'c> {
         let is_abrupt = match node.op {
             Op::Unary(op) => matches!(op, Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sign),
             Op::Binary(op) => op.is_comparison() || op == Binary::Rem,
-            Op::Cast(_) => true,
+            Op::Cast(to) => !to.is_float(),
             _ => false,
         };
         let fetch = if is_abrupt { Self::exact_element } else { Self::element };
         let operand = |&x: &Value| fetch(self, x, &maps::broadcast(point, self.graph.shape(x)));
         let x: Vec<_> = node.operands.iter().map(operand).collect();
-        let is_narrowed = self.cx.layout.storage_type(result) != dtype;
-        if is_narrowed && let Some(rough) = self.dag.rough(&node.op, &x) {
+        if self.cx.layout.is_coarse(result)
+            && let Some(rough) = self.dag.rough(&node.op, &x)
+        {
             return rough;
         }
         match node.op {

@@ -303,15 +303,24 @@ impl Dag {
         reached
     }
 
-    /// The address of the roots' first load from the largest stored value, and its view.
-    pub fn largest_load(&self, roots: &[Scalar]) -> Option<(&Index, &View)> {
-        let loads = self.reached(roots, |_| false).into_iter().filter_map(|x| match self.expr(x) {
-            Expr::Load(load) if let Source::Stored(view) = &self.sources[load.source] => {
-                Some((&load.at, view))
+    /// The address and the type of the load that matters most to the roots, which are functions of
+    /// a domain's axes: one that varies along the most of them, and then of the largest value.
+    pub fn main_load(&self, roots: &[Scalar], rank: usize) -> Option<(&Index, DType)> {
+        let weigh = |load: &Load| {
+            let axes = (0..rank).filter(|&axis| load.at.pace(Variable::Axis(axis)) > 0.0).count();
+            let is_gathered =
+                load.at.terms().iter().any(|t| matches!(t.0.kind(), AtomKind::Data { .. }));
+            match &self.sources[load.source] {
+                Source::Stored(view) => Some((axes, view.elements())),
+                // Any other constant is laid out to suit the kernel.
+                Source::Constant { .. } => is_gathered.then_some((axes, 0)),
             }
+        };
+        let loads = self.reached(roots, |_| false).into_iter().filter_map(|x| match self.expr(x) {
+            Expr::Load(load) => Some((weigh(load)?, &load.at, self.dtype(x))),
             _ => None,
         });
-        loads.rev().max_by_key(|(_, view)| view.elements())
+        loads.rev().max_by_key(|load| load.0).map(|(_, at, dtype)| (at, dtype))
     }
 }
 

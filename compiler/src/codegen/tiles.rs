@@ -129,6 +129,6 @@ pub fn lies_along_depth(cx: Context, product: &Product, side: Side) -> bool {
     };
     let mut probe = Evaluator::new(cx);
     let element = probe.element(x, &maps::axis_variables(shape));
-    let load = probe.dag.largest_load(&[element]);
+    let load = probe.dag.main_load(&[element], shape.len());
     load.is_none_or(|(address, _)| address.pace(Variable::Axis(depth_axis)) == 1.0)
 }

@@ -264,8 +264,10 @@ impl Grouping<'_> {
     fn place_product(&mut self, value: Value) {
         let product = Product::of(self.graph, value).expect("the op is a product");
         let terms = product.batch.saturating_mul(product.depth());
-        let (shared_by, extra_cost) =
-            if product.is_thin() { (8, 0) } else { (TILE_SIDE, cost::THROUGH_REGISTERS) };
+        let shared_by = if product.is_thin() { 8 } else { TILE_SIDE };
+        // Only an operand that could be copied if it were stored loses anything by floating.
+        let could_be_copied = !product.is_thin() && !product.has_few_channels();
+        let extra_cost = if could_be_copied { cost::THROUGH_REGISTERS } else { 0 };
         let reads = |own: usize, other: usize| {
             terms.saturating_mul(own).saturating_mul(other.div_ceil(shared_by))
         };

@@ -20,6 +20,8 @@ pub struct Layout<'g> {
     fusion: &'g Fusion,
     /// The 16-bit type that `--precision` asks for, and by value whether it is stored in it.
     narrow: Option<(DType, Vec<bool>)>,
+    /// By value: whether the program itself rounds it to f16 before any error could grow.
+    bound_for_f16: Vec<bool>,
     /// Where readers find each value.
     homes: HashMap<Value, View>,
     /// The size in bytes of each temporary buffer.
@@ -44,7 +46,14 @@ impl<'g> Layout<'g> {
             Some(dtype) => Some((dtype, storage::narrowable(graph, constants, options)?)),
             None => None,
         };
-        let mut layout = Self { graph, fusion, narrow, homes: HashMap::new(), temporaries: vec![] };
+        let mut layout = Self {
+            graph,
+            fusion,
+            narrow,
+            bound_for_f16: storage::bound_for_f16(graph),
+            homes: HashMap::new(),
+            temporaries: vec![],
+        };
         for (index, port) in graph.inputs().iter().enumerate() {
             layout.homes.insert(port.value, layout.port(Buffer::Input(index), port.value));
         }
@@ -67,6 +76,11 @@ impl<'g> Layout<'g> {
             Some((dtype, narrowable)) if narrowable[value.index()] => *dtype,
             _ => self.graph.dtype(value),
         }
+    }
+
+    /// Whether a value's last few bits in f32 can make no difference.
+    pub fn is_coarse(&self, value: Value) -> bool {
+        self.bound_for_f16[value.index()] || self.storage_type(value) != self.graph.dtype(value)
     }
 
     /// Where a value is loaded from. The groups that write it must have been placed.

@@ -3,7 +3,7 @@
 //! They are the activations around products, which are nearly all of a model's traffic. Values that
 //! are apt to leave f16's range stay as they are: sums that are not yet divided, and masked scores.
 
-use graphshot_ir::{DType, Graph, Node, Op, Reduction, Unary, Value, f16};
+use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value, f16};
 
 use crate::constants::{Constants, without_repeats};
 use crate::fuse::is_view;
@@ -90,6 +90,23 @@ fn kept_wide(graph: &Graph, options: &Options) -> Vec<bool> {
         kept[node.results[0].index()] |= node.operands.iter().any(|operand| kept[operand.index()]);
     }
     kept
+}
+
+/// By value: whether it is f16, or f32 that only products, quotients and sums take to a cast to f16.
+pub fn bound_for_f16(graph: &Graph) -> Vec<bool> {
+    let mut bound: Vec<_> = graph.values().map(|value| graph.dtype(value) == DType::F32).collect();
+    graph.outputs().iter().for_each(|port| bound[port.value.index()] = false);
+    for node in graph.nodes().iter().rev() {
+        let passes_on = match node.op {
+            Op::Cast(dtype) => dtype == DType::F16,
+            Op::Binary(Binary::Mul | Binary::Div) | Op::Reduce { kind: Reduction::Sum, .. } => {
+                bound[node.results[0].index()]
+            }
+            _ => false,
+        };
+        node.operands.iter().for_each(|operand| bound[operand.index()] &= passes_on);
+    }
+    graph.values().map(|value| bound[value.index()] || graph.dtype(value) == DType::F16).collect()
 }
 
 fn is_huge(graph: &Graph, constants: &mut Constants, value: Value) -> Result<bool, Error> {

@@ -33,7 +33,7 @@ pub struct Progress<'a> {
     pub candidate: &'a str,
     /// The kernels that share the problem.
     pub kernels: usize,
-    /// What a replay took with this candidate, and with the best before it.
+    /// What a replay took with this candidate, and with the one in use.
     pub microseconds: [f64; 2],
 }
 
@@ -96,26 +96,21 @@ fn tune_graph(
         for family in &mut families {
             let (incumbent, mut times) = (family.chosen, Vec::new());
             let Decision { problem, candidates, .. } = family.decision;
-            let mut best = bench.time(&family.nodes, incumbent)?;
-            times.push((best, incumbent));
+            times.push((0.0, incumbent));
+            // A GPU's speed drifts, so each candidate is timed between two runs of the incumbent.
+            let mut before = bench.time(&family.nodes, incumbent)?;
             for &rank in family.ranks.iter().filter(|&&rank| rank != incumbent) {
                 if Instant::now() > deadline {
                     break;
                 }
                 let time = bench.time(&family.nodes, rank)?;
                 bench.check(family.decision, rank)?;
-                done += 1;
+                let after = bench.time(&family.nodes, incumbent)?;
+                let microseconds = [time, after.min(before)];
+                times.push((microseconds[0] - microseconds[1], rank));
+                (done, before) = (done + 1, after);
                 let (candidate, kernels) = (&candidates[rank], family.nodes.len());
-                report(Progress {
-                    done,
-                    total,
-                    problem,
-                    candidate,
-                    kernels,
-                    microseconds: [time, best],
-                });
-                times.push((time, rank));
-                best = best.min(time);
+                report(Progress { done, total, problem, candidate, kernels, microseconds });
             }
             times.sort_by(|a, b| a.0.total_cmp(&b.0));
             family.ranks = times.iter().take(FINALISTS).map(|time| time.1).collect();

@@ -9,16 +9,17 @@ constexpr int TOTALS = ROWS * COLUMNS / THREADS;
 extern __shared__ __align__(128) char dynamic_shared[];
 
 __device__ inline unsigned left_of(int step) {
-  return unsigned(__cvta_generic_to_shared(dynamic_shared)) + step % STAGES * STAGE_BYTES;
+  return unsigned(__cvta_generic_to_shared(dynamic_shared)) +
+         unsigned(step) % STAGES * STAGE_BYTES;
 }
 __device__ inline unsigned right_of(int step) { return left_of(step) + LEFT_BYTES; }
 
-// Packed weights lie as they will in shared memory.
+// Packed weights lie as they will in shared memory. The block copies a group of columns at a time.
 __device__ inline void copy_weights(int step, const char* from, int bytes) {
 #pragma unroll
   for (int start = 0; start < COLUMNS * LINE_BYTES; start += THREADS * CHUNK_BYTES) {
     const int own = start + threadIdx.x * CHUNK_BYTES;
-    if (own < bytes) copy_chunk(right_of(step) + own, from + own);
+    if (start < bytes) copy_chunk(right_of(step) + own, from + own);
   }
 }
 
@@ -63,36 +64,51 @@ __device__ inline void add_partials(const float (&sums)[BANDS][COLUMNS / 2],
   }
 }
 
-// `fill(step)` starts to bring in both operands of a step.
-template <class Fill> __device__ inline void multiply(Fill fill, float (&totals)[TOTALS]) {
+__device__ inline void multiply_step(int step, float (&sums)[BANDS][COLUMNS / 2]) {
   const int warp = threadIdx.x / 32, first_row = warp % ROW_WARPS * BANDS * 16;
+#pragma unroll
+  for (int own = 0; own < 4 / DEPTH_WARPS; own++) {
+    const int slice = own * DEPTH_WARPS + warp / ROW_WARPS;
+    Words<4> left[BANDS];
+#pragma unroll
+    for (int band = 0; band < BANDS; band++) {
+      left[band] = rounded(load_left(left_of(step), first_row + 16 * band, slice));
+    }
+#pragma unroll
+    for (int column = 0; column < COLUMNS; column += 16) {
+      const Words<4> right = rounded(load_right(right_of(step), column, slice));
+#pragma unroll
+      for (int band = 0; band < BANDS; band++) {
+        multiply_slice(sums[band] + column / 2, left[band], right);
+      }
+    }
+  }
+}
+
+// `fill(step)` starts to bring in both operands of a step. A round takes AT_ONCE steps, whose
+// latencies then overlap, for one barrier.
+template <class Fill> __device__ inline void multiply(Fill fill, float (&totals)[TOTALS]) {
+  constexpr int AHEAD = STAGES - AT_ONCE;
+  constexpr bool IS_EVEN = STEPS % AT_ONCE == 0;
   float sums[BANDS][COLUMNS / 2] = {};
   // The first rounds only fill the stages.
 #pragma unroll 1
-  for (int step = 1 - STAGES; step < STEPS; step++) {
-    if (step >= 0) {
-      await_copies<STAGES - 2>();
+  for (int first = -AHEAD; first < STEPS; first += AT_ONCE) {
+    if (first >= 0) {
+      await_copies<AHEAD / AT_ONCE - 1>();
       __syncthreads();
     }
-    if (step + STAGES - 1 < STEPS) fill(step + STAGES - 1);
+    if (first + AHEAD < STEPS) {
+#pragma unroll
+      for (int i = 0; i < AT_ONCE; i++) {
+        if (IS_EVEN || first + AHEAD + i < STEPS) fill(first + AHEAD + i);
+      }
+    }
     commit_copies();
-    if (step < 0) continue;
+    if (first < 0) continue;
 #pragma unroll
-    for (int own = 0; own < 4 / DEPTH_WARPS; own++) {
-      const int slice = own * DEPTH_WARPS + warp / ROW_WARPS;
-      Words<4> left[BANDS];
-#pragma unroll
-      for (int band = 0; band < BANDS; band++) {
-        left[band] = rounded(load_left(left_of(step), first_row + 16 * band, slice));
-      }
-#pragma unroll
-      for (int column = 0; column < COLUMNS; column += 16) {
-        const Words<4> right = rounded(load_right(right_of(step), column, slice));
-#pragma unroll
-        for (int band = 0; band < BANDS; band++) {
-          multiply_slice(sums[band] + column / 2, left[band], right);
-        }
-      }
+    for (int i = 0; i < AT_ONCE; i++) {
+      if (IS_EVEN || first + i < STEPS) multiply_step(first + i, sums);
     }
   }
   add_partials(sums, totals);

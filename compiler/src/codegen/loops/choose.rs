@@ -78,8 +78,8 @@ fn source_order(cx: Context, values: &[Value], shape: &[usize]) -> (Vec<usize>, 
     let (mut probe, point) = (Evaluator::new(cx), maps::axis_variables(shape));
     probe.enter(&point, &[]);
     let roots: Vec<_> = values.iter().map(|&value| probe.element(value, &point)).collect();
-    match probe.dag.largest_load(&roots) {
-        Some((address, view)) => (maps::order_by_stride(address, shape.len()), view.dtype.size()),
+    match probe.dag.main_load(&roots, shape.len()) {
+        Some((address, dtype)) => (maps::order_by_stride(address, shape.len()), dtype.size()),
         None => ((0..shape.len()).collect(), cx.graph.dtype(values[0]).size()),
     }
 }
@@ -133,11 +133,23 @@ fn for_reduction(cx: Context, operand: Value, axes: &[usize]) -> Vec<Candidate> 
     let mut space = Space::new(cx, &results, source_order(cx, &[operand], domain));
     space.work = [space.work[1] / 2, 12];
     let terms = axes.iter().map(|&axis| domain[axis]).product();
-    if fastest(&space.order, domain).is_some_and(|axis| axes.contains(&axis)) {
+    let mut candidates = if fastest(&space.order, domain).is_some_and(|axis| axes.contains(&axis)) {
         space.along_terms(terms, terms)
     } else {
         space.across_results(terms)
+    };
+    // Each pass of a loop reads the terms again, and by then they may have left the cache.
+    let group = cx.group();
+    let nodes = group.computes.iter().filter_map(|&value| cx.graph.producer(value));
+    let stores_terms =
+        group.stores.iter().any(|own| group.member(own.value).is_some_and(|m| m.per_term));
+    let passes = nodes.filter(|node| matches!(node.op, Op::Reduce { .. })).count()
+        + usize::from(stores_terms);
+    for looped in candidates.iter_mut().filter(|candidate| candidate.round_trips > 1) {
+        looped.round_trips *= passes;
+        looped.fetched *= passes * passes;
     }
+    candidates
 }
 
 fn for_product(cx: Context, product: &Product) -> Vec<Candidate> {

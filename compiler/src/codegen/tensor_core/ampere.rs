@@ -25,6 +25,8 @@ struct Tile {
     rows: usize,
     columns: usize,
     stages: usize,
+    /// The steps between two barriers.
+    at_once: usize,
 }
 
 pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Kernel {
@@ -33,7 +35,7 @@ pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Kernel {
     let depth = Depth::new(cx, LINE_BYTES / dtype.size(), order);
     let is_packed = cx.products().iter().all(|product| cx.constants.contains(product.right));
     let tile = Tile::choose(cx, &product, depth.steps());
-    let Tile { rows, columns, stages } = tile;
+    let Tile { rows, columns, stages, at_once } = tile;
     let blocks = Corner::count(&product, [rows, columns]);
     let corner = Corner::of(&product, [rows, columns], &Index::named(BLOCK, blocks));
 
@@ -74,7 +76,7 @@ pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Kernel {
 
     let support = format!(
         "constexpr int ROWS = {rows}, COLUMNS = {columns}, STAGES = {stages}, STEPS = {};\n\
-         constexpr int DEPTH_WARPS = {};\nconstexpr bool IS_TF32 = {};\n\n{}\n{PIPELINE}",
+         constexpr int AT_ONCE = {at_once}, DEPTH_WARPS = {};\nconstexpr bool IS_TF32 = {};\n\n{}\n{PIPELINE}",
         depth.steps(),
         tile.depth_warps(),
         dtype == DType::F32,
@@ -100,7 +102,12 @@ impl Tile {
         ];
         let tiles =
             sides.into_iter().filter(|side| side.1 <= widest).flat_map(|(rows, columns)| {
-                [3, 4, 6, 8, 12].map(|stages| Self { rows, columns, stages: stages.min(steps + 1) })
+                let ways =
+                    [(1, 3), (1, 4), (1, 6), (2, 3), (2, 4), (3, 3), (3, 4), (4, 3)].into_iter();
+                ways.filter(|way| way.0 <= steps).map(move |(at_once, rounds): (usize, usize)| {
+                    let stages = at_once * rounds.min(steps.div_ceil(at_once) + 1);
+                    Self { rows, columns, stages, at_once }
+                })
             });
         let tiles = tiles.filter(|tile| tile.shared_bytes() <= cx.arch.shared_bytes());
         cx.choose(format!("{product} steps {steps}"), tiles, |tile| {
@@ -126,20 +133,22 @@ impl Tile {
     fn microseconds(&self, product: &Product, steps: usize) -> f64 {
         const BYTES_A_MICROSECOND: f64 = 70e3;
         const LOAD_LATENCY: f64 = 0.6;
-        const STEP_OVERHEAD: f64 = 0.06;
+        const BETWEEN_BARRIERS: f64 = 0.15;
         let blocks = Corner::count(product, [self.rows, self.columns]).div_ceil(MULTIPROCESSORS);
         let rounds = blocks.div_ceil((164 * 1024 / self.shared_bytes()).min(3));
         let loading = (blocks * steps * self.stage_bytes()) as f64 / BYTES_A_MICROSECOND;
-        let waiting = (rounds * steps) as f64 * (LOAD_LATENCY / (self.stages - 1) as f64);
+        let waiting =
+            (rounds * steps) as f64 * (LOAD_LATENCY / (self.stages - self.at_once) as f64);
         let storing = (blocks * self.rows * self.columns) as f64 * 1e-4;
         loading.max(waiting)
             + storing
-            + rounds as f64 * (LOAD_LATENCY + steps as f64 * STEP_OVERHEAD)
+            + rounds as f64
+                * (LOAD_LATENCY + steps.div_ceil(self.at_once) as f64 * BETWEEN_BARRIERS)
     }
 }
 
 impl fmt::Display for Tile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "tile {}x{}, stages {}", self.rows, self.columns, self.stages)
+        write!(f, "tile {}x{}, stages {} by {}", self.rows, self.columns, self.stages, self.at_once)
     }
 }

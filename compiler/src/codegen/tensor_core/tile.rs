@@ -174,7 +174,8 @@ impl Problem<'_> {
             3
         });
         let resident = (tile.persistent.unwrap_or(room) as f64).min(tiles);
-        let fetched = (rows + columns / (1 + usize::from(tile.paired))) * LINE_BYTES;
+        // Weights come in one piece, and cost less than gathered lines.
+        let fetched = (rows + columns * 2 / 3 / (1 + usize::from(tile.paired))) * LINE_BYTES;
         let in_flight = resident * (tile.stages * tile.stage_bytes()) as f64;
         let step = [
             (rows * (columns + 32)) as f64 * 1.9e-5,
@@ -182,11 +183,12 @@ impl Problem<'_> {
             tile.stage_bytes() as f64 / in_flight * 0.9,
             self.loading(tile) as f64 * 7e-6,
         ];
-        let multiplying = self.steps as f64 * step.into_iter().fold(0.0, f64::max);
+        let pairing = if tile.paired { 0.02 } else { 0.0 };
+        let multiplying = self.steps as f64 * (step.into_iter().fold(0.0, f64::max) + pairing);
         let storing = (rows * columns * (self.epilogue + 6)) as f64 * 6e-6 + 0.2;
-        let starting = if tile.persistent.is_some() { 0.0 } else { 1.2 };
+        let starting = if tile.persistent.is_some() { 0.0 } else { 2.0 };
         let serial = (multiplying + storing + starting) / resident;
-        tiles * (serial.max(multiplying).max(storing) + 0.2 * storing.min(multiplying))
+        tiles * (serial.max(multiplying).max(storing) + 0.2 * serial.min(storing + starting))
     }
 
     /// The instructions that the loaders take for a step.
@@ -208,21 +210,24 @@ impl Problem<'_> {
         let load_rounds = if is_computed { steps.div_ceil(self.steps_at_once(tile)) } else { 0 };
         let epilogue = columns / 2 * self.epilogue / split;
         let is_split = usize::from(split > 1);
+        let late_steps = steps.saturating_sub(stages);
         let terms = [
-            (all_blocks * steps * tile.stage_bytes(), 3.6e-8),
-            (blocks * steps.saturating_sub(stages) * columns * LINE_BYTES, 3.3e-6),
-            (blocks * steps * rows * columns, 4e-6),
-            (rounds * steps, 0.06),
-            (rounds * (steps.div_ceil(stages) - 1), 0.36),
-            (rounds, 0.5),
-            (rounds * epilogue, 1.1e-3),
-            (blocks * rows / 64 * epilogue, 3e-4),
-            (rounds * is_split, 0.5),
-            (blocks * is_split * rows * columns, 1e-4),
-            (usize::from(split == 8), 0.4),
-            (rows / 64, 0.2),
-            (blocks * steps * self.loading(tile), 7e-6),
-            (rounds * load_rounds, 0.5),
+            (all_blocks * steps * tile.stage_bytes(), 3.1e-8),
+            (blocks * (steps * rows + late_steps * columns) * LINE_BYTES, 1.2e-6),
+            (blocks * steps * rows * columns, 2.3e-6),
+            (blocks, 0.18),
+            (rounds, 0.69),
+            (rounds * steps, 0.09),
+            (rounds * (steps.div_ceil(stages) - 1), 0.3),
+            (rounds * columns / split, 3e-3),
+            (rounds * epilogue, 1.2e-3),
+            (blocks * rows / 64 * epilogue, 1.8e-4),
+            (rounds * is_split, 0.33),
+            (blocks * is_split * rows * columns, 1.2e-4),
+            (usize::from(split == 8), 0.31),
+            (rows / 64, 0.3),
+            (blocks * steps * self.loading(tile), 1.1e-5),
+            (rounds * load_rounds, 0.3),
         ];
         terms.iter().map(|&(count, each)| count as f64 * each).sum()
     }
