@@ -72,7 +72,7 @@ fn measure(figure: Figure, path: &Path, gpu: &Device) -> Fallible {
 }
 
 fn row(what: &str, microseconds: f64) {
-    println!("  {what:<52}{microseconds:>10.1} µs");
+    println!("  {what:<56}{microseconds:>10.1} µs");
 }
 
 /// The result, and the microseconds that it took.
@@ -185,14 +185,15 @@ impl Subject {
 
     fn pipeline(&self) -> Fallible {
         let compute = gpu_time(&mut self.session(&SessionOptions::new())?, CALLS)?;
-        let transfer = raw_transfer(self.inputs.iter().map(|tensor| tensor.ty().bytes()).sum())?;
+        let bytes = self.inputs.iter().map(|tensor| tensor.ty().bytes()).sum();
         row("kernels alone, back to back", compute);
-        row("input transfers alone, back to back", transfer);
         let mut pipeline = Pipeline::new(&self.engine, 3)?;
         let copy = |session: &mut Session| {
             self.named_inputs().try_for_each(|(name, tensor)| session.set_tensor(name, tensor))
         };
         for (is_copied, way) in [(true, "ordinary"), (false, "page-locked")] {
+            let transfer = raw_transfer(bytes, !is_copied)?;
+            row(&format!("transfers alone from {way} memory, by the driver"), transfer);
             let ((), all) = timed(|| {
                 for _ in 0..CALLS {
                     if pipeline.is_full() {
@@ -205,7 +206,7 @@ impl Subject {
             })?;
             let frame = all / CALLS as f64;
             let share = 100.0 * compute.max(transfer) / frame;
-            row(&format!("a frame from {way} memory: {share:.0}% of that rate"), frame);
+            row(&format!("  a frame, at {share:.0}% of the slower one's rate"), frame);
         }
         Ok(())
     }
@@ -230,18 +231,20 @@ impl Subject {
     }
 }
 
-/// The microseconds for the driver to send so many page-locked bytes, one transfer after another.
-fn raw_transfer(bytes: usize) -> Fallible<f64> {
+/// The microseconds for the driver to send so many bytes, one transfer after another.
+fn raw_transfer(bytes: usize, is_locked: bool) -> Fallible<f64> {
     let context = CudaContext::new(0)?;
     let stream = context.new_stream()?;
     let (mut host, mut device) = (std::ptr::null_mut(), 0);
-    // SAFETY: both buffers have that size, and are freed once the stream is idle.
+    let ordinary = vec![1u8; bytes];
+    // SAFETY: the buffers have that size, and are freed once the stream is idle.
     unsafe {
         sys::cuMemHostAlloc(&mut host, bytes.max(1), 0).result()?;
         sys::cuMemAlloc_v2(&mut device, bytes.max(1)).result()?;
+        let from = if is_locked { host.cast_const() } else { ordinary.as_ptr().cast() };
         let ((), all) = timed(|| {
             for _ in 0..CALLS {
-                sys::cuMemcpyHtoDAsync_v2(device, host, bytes, stream.cu_stream()).result()?;
+                sys::cuMemcpyHtoDAsync_v2(device, from, bytes, stream.cu_stream()).result()?;
             }
             Ok(stream.synchronize()?)
         })?;
