@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use graphshot::{Engine, Session, Tensor};
+use graphshot::{Engine, ErrorKind, Session, Tensor};
 use serde_json::json;
 
 use crate::failure::Outcome;
@@ -33,7 +33,8 @@ pub fn main(Arguments { path, flags }: Arguments) -> Outcome {
     let (mut session, preparing) = timed(|| Engine::new(&plan, gpu.clone())?.session())?;
     let ((), first_call) = timed(|| session.set_all(&inputs).and_then(|()| session.run()))?;
     let variant = &plan.variants()[session.variant()?];
-    let steady = measure(&mut session, &inputs[..variant.inputs.len()], flags.budget())?;
+    let (inputs, states) = inputs.split_at(variant.inputs.len());
+    let steady = measure(&mut session, inputs, !states.is_empty(), flags.budget())?;
     let compiling = loading + building;
 
     let figures = [
@@ -72,13 +73,22 @@ struct Steady {
     output: f64,
 }
 
-fn measure(session: &mut Session, inputs: &[Tensor], budget: Duration) -> Outcome<Steady> {
+fn measure(
+    session: &mut Session,
+    inputs: &[Tensor],
+    has_state: bool,
+    budget: Duration,
+) -> Outcome<Steady> {
     let replay = timing::warm_up(session)?;
     let replays = timing::replays_within(budget.mul_f64(0.4) / ROUNDS, replay);
     let rounds = (0..ROUNDS).map(|_| Ok(microseconds(session.time_replays(replays)?)));
     let rounds = rounds.collect::<Outcome<_>>()?;
 
-    let wall = sample(budget.mul_f64(0.4), || session.replay())?;
+    let wall = sample(budget.mul_f64(0.4), || match session.replay() {
+        // So many replays may run off the end of a cache, which the first did not.
+        Err(error) if has_state && error.kind() == ErrorKind::BadData => Ok(()),
+        outcome => outcome,
+    })?;
     let input = sample(budget / 10, || session.set_all(inputs))?;
     let output = sample(budget / 10, || session.download())?;
     Ok(Steady {

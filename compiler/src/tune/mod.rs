@@ -149,6 +149,7 @@ impl<'a> Bench<'a> {
         };
         let inputs: Result<Vec<_>, _> = (0..).zip(&variant.inputs).map(input).collect();
         let expected = session.call(&inputs.map_err(Error::input)?)?;
+        session.reset_state()?;
         let replay = session.time_replays(20)? / 20;
         let replays = (TIMING.div_duration_f64(replay.max(TIMING / 500)) as u32).max(2);
         // An idle GPU is slow to raise its clocks.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use graphshot_ir::Tensor;
 
-use super::{Replay, Session};
+use super::{Memory, Replay, Session};
 use crate::Error;
 use crate::cuda::Stream;
 
@@ -75,8 +75,9 @@ impl Session {
 
     /// The GPU's time for `replays` back-to-back replays in all, by device events.
     pub fn time_replays(&mut self, replays: u32) -> Result<Duration, Error> {
-        self.rehearse(|session, member| {
-            time(&session.stream, &mut session.replays[member], replays)
+        self.rehearse(|Self { stream, memory, replays: all, .. }, member, states| {
+            let time = time(stream, &mut all[member], replays)?;
+            take_one_step(stream, memory, &mut all[member], states).map(|()| time)
         })
     }
 
@@ -86,10 +87,10 @@ impl Session {
     /// The step from one figure to the next is what a node adds. Events between the kernels would
     /// instead stop them from overlapping, and so time another graph than the one that runs.
     pub fn time_prefixes(&mut self, rounds: u32, replays: u32) -> Result<Vec<f64>, Error> {
-        self.rehearse(|session, member| {
+        self.rehearse(|session, member, states| {
             let counts = 1..=session.engine.member(member).graph.nodes.len();
             counts
-                .map(|count| session.median(member, &vec![member; count], rounds, replays))
+                .map(|count| session.median(member, &vec![member; count], rounds, replays, states))
                 .collect()
         })
     }
@@ -102,22 +103,43 @@ impl Session {
         rounds: u32,
         replays: u32,
     ) -> Result<f64, Error> {
-        self.rehearse(|session, member| session.median(member, sources, rounds, replays))
+        self.rehearse(|session, member, states| {
+            session.median(member, sources, rounds, replays, states)
+        })
     }
 
     fn median(
-        &self,
+        &mut self,
         member: usize,
         sources: &[usize],
         rounds: u32,
         replays: u32,
+        states: &[Tensor],
     ) -> Result<f64, Error> {
         let mut replay = self.build(member, sources)?;
         let rounds = (0..rounds.max(1)).map(|_| time(&self.stream, &mut replay, replays));
         let mut times: Vec<_> = rounds.collect::<Result<_, _>>()?;
+        take_one_step(&self.stream, &mut self.memory, &mut replay, states)?;
         times.sort();
         Ok(times[times.len() / 2].as_secs_f64() * 1e6 / f64::from(replays.max(1)))
     }
+}
+
+/// Leaves the outputs and the status of a single replay from `states`. Many in a row lead elsewhere,
+/// and may well run off the end of a cache.
+fn take_one_step(
+    stream: &Stream,
+    memory: &mut Memory,
+    replay: &mut Replay,
+    states: &[Tensor],
+) -> Result<(), Error> {
+    if states.is_empty() {
+        return Ok(());
+    }
+    memory.status.take(stream)?;
+    memory.restore(stream, states)?;
+    stream.with(|queue| replay.launch(queue))?;
+    memory.restore(stream, states)
 }
 
 fn time(stream: &Stream, replay: &mut Replay, count: u32) -> Result<Duration, Error> {

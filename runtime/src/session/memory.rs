@@ -4,7 +4,7 @@ use super::arena::Arena;
 use crate::cuda::{Buffer, Place, Staged, StatusWord, Stream, Transfer};
 use crate::device_tensor::Lease;
 use crate::format::{Address, Port, Space, Variant};
-use crate::{DeviceTensor, Engine, Error};
+use crate::{DeviceTensor, Engine, Error, Tensor};
 
 /// The members of a shape family share it, so each part has the size that the largest needs.
 pub struct Memory {
@@ -174,6 +174,11 @@ impl Memory {
                 self.leases.push(Lease::new(tensor));
             }
         }
+    }
+
+    pub fn restore(&self, stream: &Stream, states: &[Tensor]) -> Result<(), Error> {
+        let mut pairs = self.states.iter().zip(states);
+        pairs.try_for_each(|(buffer, state)| buffer.write_on(stream, &state.to_bytes()))
     }
 
     /// Waits for the stream, frees what launches held, and takes the status word.

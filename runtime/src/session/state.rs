@@ -26,25 +26,24 @@ impl Session {
     /// Replays the graph on the present inputs, to fill the GPU's caches and raise its clocks.
     /// The state stays as it was, and there are no outputs until the next run.
     pub fn warm_up(&mut self) -> Result<(), Error> {
-        self.rehearse(|session, member| {
+        self.rehearse(|session, member, _| {
             session.stream.with(|queue| session.replays[member].launch(queue))
         })
     }
 
-    /// Has `work` replay the member that the inputs fit, and then puts the state back.
+    /// Has `work` replay the member that the inputs fit, and then puts the state back. `work` is
+    /// also given that state.
     pub(super) fn rehearse<T>(
         &mut self,
-        work: impl FnOnce(&mut Self, usize) -> Result<T, Error>,
+        work: impl FnOnce(&mut Self, usize, &[Tensor]) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let saved = (0..self.states().len()).map(|index| self.state_at(index));
         let saved: Vec<_> = saved.collect::<Result<_, _>>()?;
         let member = self.get_ready()?;
         self.launched = None;
-        let outcome = work(self, member);
+        let outcome = work(self, member, &saved);
         let status = self.check_status(member);
-        for (index, tensor) in saved.iter().enumerate() {
-            self.set_state_at(index, tensor)?;
-        }
+        self.memory.restore(&self.stream, &saved)?;
         status.and(outcome)
     }
 

@@ -1,6 +1,8 @@
 //! State that stays on the GPU, and scalars that go by value.
 
-use graphshot::{Pipeline, Precision, f16};
+use std::time::Duration;
+
+use graphshot::{Model, Pipeline, Precision, f16};
 use graphshot_ir::interpret::{self, random_tensor};
 use graphshot_ir::{Bindings, text};
 
@@ -36,6 +38,23 @@ fn only_a_launch_advances_the_state() {
         assert_eq!(count(&session), 1.0);
     }
     assert_refused(Pipeline::new(&engine, 3), "has state");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn tuning_bears_a_state_that_changes_the_outputs_and_fills_its_cache() {
+    let source = "graph log(x: f16[128, 128], state s: i64[1, 1], state rows: f16[4, 128])
+      -> (y, s = s + 1, rows = scatter(rows, broadcast(s, [1, 128]), slice(y, [1, 128]), axis = 0)) {
+      y = matmul(x, random(f16[128, 128], seed = 1, scale = 0.1)) + cast(s, f16)
+    }";
+    let graph = text::parse(source, "log.gsir".as_ref(), &Bindings::default()).unwrap();
+    let mut model = Model::from_graph(graph, &options()).unwrap();
+    model.tune(&gpu(), Duration::from_secs(2)).unwrap();
+    let mut session = Engine::new(&model.compile().unwrap(), gpu()).unwrap().session().unwrap();
+    session.set_input("x", &[f16::ONE; 128 * 128]).unwrap();
+    session.time_replays(100).unwrap();
+    session.run().unwrap();
+    assert_eq!(count(&session), 1.0);
 }
 
 /// Its numbers are small integers, so every product is exact in any precision.
