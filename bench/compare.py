@@ -27,6 +27,9 @@ COLUMNS = [
 ]
 
 
+OTHERS = {"portable": ["--arch", "sm_80"], "tuned": ["--tune"]}
+
+
 class Contest:
     """One model, for graphshot and for each peer. One that fails its check is not timed."""
 
@@ -58,7 +61,7 @@ class Contest:
             self.program, self.peers = None, {}
         if self.program:
             try:
-                self.check_graphshot(self.program, deadline)
+                self.check_graphshot(self.program, self.row, deadline)
             except Failure as failure:
                 self.fail("graphshot", failure)
                 self.program = None
@@ -71,13 +74,13 @@ class Contest:
                 self.fail(peer, failure)
                 self.peers.pop(peer).stop()
 
-    def check_graphshot(self, program: Program, deadline: float) -> None:
-        self.row |= program.compile(deadline)
-        if "arena_bytes" in self.row:
-            self.row["arena_mb"] = self.row["arena_bytes"] / 1e6
+    def check_graphshot(self, program: Program, row: Row, deadline: float) -> None:
+        row |= program.compile(deadline)
+        if "arena_bytes" in row:
+            row["arena_mb"] = row["arena_bytes"] / 1e6
         outputs = program.run(deadline, self.reference.inputs(SEEDS[0]))
-        self.row["error"] = self.reference.error(outputs, SEEDS[0])
-        self.require_agreement("graphshot", self.row["error"], deadline)
+        row["error"] = self.reference.error(outputs, SEEDS[0])
+        self.require_agreement("graphshot", row["error"], deadline)
 
     def measure(self) -> None:
         try:
@@ -96,6 +99,22 @@ class Contest:
         if times and not self.row["problems"]:
             self.row["speedup"] = min(times) / self.row["gpu_us"]
 
+    def measure_other(self, name: str, flags: list[str]) -> Row:
+        """graphshot with more flags, against the same peers. It is built now, as it may tune."""
+        peer_keys = [f"{peer}_us" for peer in self.peers if f"{peer}_us" in self.row]
+        row: Row = {key: self.row[key] for key in peer_keys}
+        row |= {"model": f"{self.row['model']} {name}", "problems": []}
+        program = Program(self.args, self.reference.model, self.args.precision)
+        program.flags += flags
+        try:
+            self.check_graphshot(program, row, time.monotonic() + self.args.limit)
+            row |= program.bench()
+        except Failure as failure:
+            return row | {"problems": [str(failure)]}
+        if "speedup" in self.row:
+            row["speedup"] = min(row[key] for key in peer_keys) / row["gpu_us"]
+        return row
+
     def stop(self) -> None:
         for worker in self.peers.values():
             worker.stop()
@@ -109,6 +128,8 @@ def main() -> None:
     add("--exporter", choices=models.EXPORTERS, default="legacy", help="of graphshot's model")
     add("--peers", nargs="+", choices=peers.PEERS, default=peers.PEERS, help="which to run")
     add("--skip-peers", dest="peers", action="store_const", const=[], help="time graphshot alone")
+    add("--portable", nargs="+", default=[], metavar="MODEL", help="also time these for sm_80")
+    add("--tuned", nargs="+", default=[], metavar="MODEL", help="also time these after tuning")
     args = parser.parse_args()
     if reason := models.unavailable(args.exporter):
         parser.error(reason)
@@ -130,6 +151,9 @@ def main() -> None:
             if args.device != "cpu":
                 contest.measure()
             report.add(contest.row)
+            for name, flags in OTHERS.items():
+                if contest.row["model"] in getattr(args, name) and "gpu_us" in contest.row:
+                    report.add(contest.measure_other(name, flags))
     finally:
         for contest in contests:
             contest.stop()

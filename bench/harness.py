@@ -103,7 +103,8 @@ class Program:
             return {}
         self.call(deadline, "compile", self.model, "-o", self.plan, *self.flags)
         facts = json.loads(self.call(deadline, "inspect", self.plan, "--json"))
-        return {key: facts[key] for key in ("kernel_nodes", "arena_bytes", "weight_bytes")}
+        sizes = ("kernel_nodes", "arena_bytes", "peak_live_bytes", "weight_bytes")
+        return {key: facts[key] for key in sizes}
 
     def run(self, deadline: float, inputs: Path) -> Tensors:
         outputs = self.plan.with_suffix(".outputs.npz")

@@ -341,3 +341,18 @@ fn a_reader_that_leaves_early_is_no_failure() {
     let desk = Desk::new();
     finish(0, desk.command("compile affine.gsir --dim N=1 --emit ir").stdout(Stdio::from(writer)));
 }
+
+#[test]
+fn verify_names_the_first_value_that_overflows_f16() {
+    let desk = Desk::new();
+    desk.write(
+        "large.gsir",
+        "graph g(x: f32[8, 8]) -> (y) {
+           large = matmul(abs(x) + 16, full(f32[8, 8], 1024))
+           y = matmul(large, full(f32[8, 2], 0.001))
+         }",
+    );
+    let said = desk.run(1, "verify large.gsir --precision f16");
+    assert_says(&said.out, &["overflows f16 is `large`", "--keep-f32 y"]);
+    desk.run(0, "verify large.gsir --precision f16 --keep-f32 y");
+}

@@ -115,6 +115,11 @@ impl Model {
         Ok(self.options.tuning.insert(tuning))
     }
 
+    /// A tuning of the first shapes and target that is not measured, for tests.
+    pub fn tuning_by_rank(&self, rank: usize) -> Result<Tuning, Error> {
+        tune::by_rank(&Vec::from_iter(self.prepared())[0], &self.options, rank)
+    }
+
     fn prepared(&self) -> impl Iterator<Item = Graph> {
         let (narrows, optimize) =
             (self.options.precision.narrow().is_some(), self.options.optimize);

@@ -73,6 +73,14 @@ pub fn tune(
     Ok(Tuning { arch, precision: options.precision, device: device.name().into(), choices })
 }
 
+/// The tuning that takes each kernel's candidate of one rank by the cost model.
+pub fn by_rank(graph: &Graph, options: &Options, rank: usize) -> Result<Tuning, Error> {
+    let (arch, precision) = (options.targets[0], options.precision);
+    let decisions = Builder::new(options).add_variant(graph, arch, Selection::Rank(rank))?;
+    let choices = decisions.into_iter().flatten().map(|own| (own.problem, own.chosen)).collect();
+    Ok(Tuning { arch, precision, device: "none".into(), choices })
+}
+
 fn tune_graph(
     graph: &Graph,
     (options, arch): (&Options, Arch),

@@ -1,0 +1,106 @@
+//! What a transformer compiles to, and how f16 treats its masks and its large values.
+
+mod support;
+
+use graphshot::{Model, Options, Precision, Tensor};
+use graphshot_compiler::Program;
+use graphshot_ir::{Bindings, Graph, text};
+use support::host::run_on_host;
+
+const LAYERS: &str = "
+    fn dense(x, columns, seed) -> (y) {
+      w = random(f32[shape(x)[-1], columns], seed = seed, scale = 0.05)
+      y = matmul(x, w) + random(f32[columns], seed = seed)
+    }
+    fn heads(x, seed) -> (y) { y = transpose(reshape(dense(x, 128, seed), [-1, 2, 64]), [1, 0, 2]) }
+    fn norm(x) -> (y) { y = layer_norm(x, random(f32[128], seed = 1), random(f32[128], seed = 2)) }
+    fn layer(x, mask, seed) -> (y) {
+      p = softmax(matmul(heads(x, seed) * 0.125, transpose(heads(x, seed + 1), [0, 2, 1])) + mask)
+      mixed = reshape(transpose(matmul(p, heads(x, seed + 2)), [1, 0, 2]), [-1, 128])
+      a = norm(dense(mixed, 128, seed + 3) + x)
+      y = norm(dense(gelu(dense(a, 512, seed + 4)), 128, seed + 5) + a)
+    }";
+
+fn parse(source: &str) -> Graph {
+    text::parse(source, "test.gsir".as_ref(), &Bindings::default())
+        .unwrap_or_else(|e| panic!("{e}"))
+}
+
+fn in_f16(arch: &str) -> Options {
+    Options::new().precision(Precision::F16).targets(&[arch.parse().unwrap()])
+}
+
+fn generate(source: &str, options: &Options) -> Program {
+    Model::from_graph(parse(source), options).unwrap().generate().unwrap()
+}
+
+fn labels(program: &Program) -> Vec<&str> {
+    program.variants[0].graph.nodes.iter().map(|node| &node.label[..]).collect()
+}
+
+/// Four causal layers, after an embedding.
+fn decoder(tokens: usize) -> String {
+    format!(
+        "{LAYERS} graph decoder(ids: i64[{tokens}], is_token: bool[{tokens}]) -> (y) {{
+           may_look = (reshape(iota({tokens}), [-1, 1]) >= iota({tokens})) & is_token
+           mask = select(may_look, 0, -inf)
+           words = gather(random(f32[1000, 128], seed = 3), ids, 0)
+           x = norm(words + random(f32[{tokens}, 128], seed = 4))
+           y = layer(layer(layer(layer(x, mask, 10), mask, 20), mask, 30), mask, 40)
+         }}"
+    )
+}
+
+#[test]
+fn a_layer_is_seven_kernels_and_repeated_layers_compile_once() {
+    for arch in ["sm_90a", "sm_80"] {
+        let program = generate(&decoder(96), &in_f16(arch));
+        let labels = labels(&program);
+        assert_eq!(labels.len(), 1 + 4 * 7, "{labels:#?}");
+        assert_eq!(labels.iter().filter(|&&label| label == "tensor-core attention").count(), 4);
+        // The last norm differs from the others in writing f32.
+        assert!(program.sources.len() <= 1 + 7 + 1, "{}", program.listing());
+    }
+}
+
+#[test]
+fn memory_is_linear_in_the_length() {
+    let arena = |tokens| generate(&decoder(tokens), &in_f16("sm_90a")).variants[0].arena_bytes;
+    assert_eq!(arena(8192), 2 * arena(4096));
+}
+
+#[test]
+fn weights_that_something_else_reads_are_not_fused_away() {
+    let source = "graph g(q: f32[64, 32], k: f32[32, 64], v: f32[64, 32]) -> (y, p) {
+        p = softmax(matmul(q, k))
+        y = matmul(p, v)
+    }";
+    assert!(!labels(&generate(source, &in_f16("sm_90a"))).contains(&"tensor-core attention"));
+}
+
+fn on_host(source: &str, options: Options, inputs: &[Tensor]) -> Vec<f64> {
+    run_on_host(&generate(source, &options.tensor_cores(false)), inputs).unwrap()[0].to_f64()
+}
+
+#[test]
+fn a_mask_from_an_input_makes_no_nan() {
+    let source = "graph g(mask: f32[8, 8]) -> (y) {
+        y = softmax(matmul(mask * 0 + 1, full(f32[8, 8], 0.5)) + mask)
+    }";
+    let mask = Tensor::new(&[8, 8], vec![-1e9f32; 64]).unwrap();
+    assert_eq!(on_host(source, in_f16("sm_80"), &[mask]), [0.125; 64]);
+}
+
+#[test]
+fn a_node_that_is_kept_in_f32_does_not_overflow() {
+    let source = "graph g(x: f32[8, 8]) -> (y) {
+        large = matmul(x, full(f32[8, 8], 1024))
+        y = matmul(reshape(large, [4, 16]), full(f32[16, 2], 1 / 1024))
+    }";
+    let x = [Tensor::new(&[8, 8], vec![16f32; 64]).unwrap()];
+    assert_eq!(on_host(source, in_f16("sm_80"), &x), [f64::INFINITY; 8]);
+    assert_eq!(on_host(source, in_f16("sm_80").keep_f32("y"), &x), [2048.0; 8]);
+
+    let error = Model::from_graph(parse(source), &in_f16("sm_80").keep_f32("z")).err().unwrap();
+    assert_eq!(error.to_string(), "--keep-f32 z: the model has no such node");
+}
