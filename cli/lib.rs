@@ -18,6 +18,22 @@
 //!
 //! A program that only runs plans needs no more than the crate `graphshot-runtime`.
 
+// The command's modules use the library as its other users do.
+extern crate self as graphshot;
+
+mod command;
+mod compare;
+mod device;
+mod failure;
+mod inputs;
+mod print;
+mod progress;
+mod source;
+mod timing;
+mod verbs;
+
+#[doc(hidden)]
+pub use command::command;
 pub use graphshot_compiler::{Arch, Error as CompileError, Model, Options, Precision, Tuning};
 pub use graphshot_runtime::{
     DType, Device, DeviceTensor, Element, Engine, Error, ErrorKind, Event, Pipeline, Plan, Session,

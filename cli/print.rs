@@ -4,18 +4,28 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::time::Duration;
 
+use clap::builder::styling::AnsiColor;
 use graphshot::Tensor;
 use graphshot_ir::with_element;
 
 use crate::failure::{Failure, Outcome};
 
 macro_rules! notice {
-    ($($message:tt)+) => {{
-        use std::io::Write;
-        let _ = writeln!(std::io::stderr(), $($message)+);
-    }};
+    ($($message:tt)+) => {
+        $crate::print::write_notice(&format!($($message)+))
+    };
 }
 pub(crate) use notice;
+
+/// Its heading has a colour on a terminal, unless `NO_COLOR` is set.
+pub fn write_notice(message: &str) {
+    let headings = [("error:", AnsiColor::Red), ("note:", AnsiColor::Cyan)];
+    let coloured = headings.into_iter().find_map(|(heading, colour)| {
+        let (style, rest) = (colour.on_default().bold(), message.strip_prefix(heading)?);
+        Some(format!("{style}{heading}{style:#}{rest}"))
+    });
+    let _ = writeln!(anstream::stderr(), "{}", coloured.as_deref().unwrap_or(message));
+}
 
 /// Prints whole lines. A reader that has left, as `head` does, is no failure.
 pub fn result(text: impl Display) -> Outcome {

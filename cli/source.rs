@@ -4,11 +4,12 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use graphshot::{Arch, Model, Options, Plan, Precision, Tuning};
+use graphshot::{Arch, Model, Options, Plan, Precision, Tensor, Tuning};
 use graphshot_ir::{Graph, Op};
 use graphshot_runtime::format::{Variant, Work};
 
 use crate::failure::{Outcome, refuse};
+use crate::progress::during;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Compiling a model")]
@@ -111,7 +112,7 @@ impl ModelFlags {
 
     pub fn load(&self, path: &Path, present: Option<Arch>) -> Outcome<Source> {
         if !is_plan(path) {
-            return Ok(Source::Model(Model::load(path, &self.options(present)?)?));
+            return Ok(Source::Model(load_model(path, &self.options(present)?)?));
         }
         let flags = [
             ("--dim", !self.dims.is_empty()),
@@ -136,7 +137,7 @@ impl ModelFlags {
 impl Source {
     pub fn plan(&self) -> Outcome<Plan> {
         match self {
-            Self::Model(model) => Ok(model.compile()?),
+            Self::Model(model) => compile(model),
             Self::Plan(plan) => Ok(plan.clone()),
         }
     }
@@ -147,7 +148,15 @@ pub fn load_model(path: &Path, options: &Options) -> Outcome<Model> {
     if is_plan(path) {
         refuse!("{} is a plan, which holds no IR; give the .onnx or .gsir file", path.display());
     }
-    Ok(Model::load(path, options)?)
+    Ok(during("reading the model", || Model::load(path, options))?)
+}
+
+pub fn compile(model: &Model) -> Outcome<Plan> {
+    Ok(during("compiling", || model.compile())?)
+}
+
+pub fn interpret(graph: &Graph, inputs: &[Tensor]) -> Outcome<Vec<Tensor>> {
+    Ok(during("interpreting", || graphshot_ir::interpret::run(graph, inputs))?)
 }
 
 fn is_plan(path: &Path) -> bool {

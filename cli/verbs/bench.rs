@@ -9,6 +9,7 @@ use serde_json::json;
 use crate::failure::Outcome;
 use crate::print::Align::{Left, Right};
 use crate::print::{self, counted, microseconds};
+use crate::progress::during;
 use crate::source::kernel_count;
 use crate::timing::{self, TimingFlags, timed};
 
@@ -34,7 +35,8 @@ pub fn main(Arguments { path, flags }: Arguments) -> Outcome {
     let ((), first_call) = timed(|| session.set_all(&inputs).and_then(|()| session.run()))?;
     let variant = &plan.variants()[session.variant()?];
     let (inputs, states) = inputs.split_at(variant.inputs.len());
-    let steady = measure(&mut session, inputs, !states.is_empty(), flags.budget())?;
+    let (has_state, budget) = (!states.is_empty(), flags.budget());
+    let steady = during("measuring", || measure(&mut session, inputs, has_state, budget))?;
     let compiling = loading + building;
 
     let figures = [

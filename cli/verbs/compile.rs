@@ -5,12 +5,17 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use graphshot::{Arch, Model, Plan};
+use graphshot_runtime::format::Variant;
+use serde_json::{Value, json};
 
+use super::inspect::ports_json;
 use crate::device::arch_of;
 use crate::failure::{Outcome, refuse};
 use crate::inputs::{describe, plan_signature};
 use crate::print::{self, bytes, counted, listed, notice};
-use crate::source::{ModelFlags, check_not_among, kernel_count, load_model, ops, weight_files};
+use crate::source::{
+    ModelFlags, check_not_among, compile, kernel_count, load_model, ops, weight_files,
+};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,6 +27,9 @@ pub struct Arguments {
     /// Print this stage, and write no plan
     #[arg(long, value_name = "STAGE", conflicts_with = "output")]
     emit: Option<Stage>,
+    /// Print the summary as JSON
+    #[arg(long, conflicts_with = "emit")]
+    json: bool,
     #[command(flatten)]
     flags: ModelFlags,
 }
@@ -40,7 +48,7 @@ enum Stage {
     Dot,
 }
 
-pub fn main(Arguments { model: path, output, emit, flags }: Arguments) -> Outcome {
+pub fn main(Arguments { model: path, output, emit, json, flags }: Arguments) -> Outcome {
     let start = Instant::now();
     let needs_target = !matches!(emit, Some(Stage::Ir | Stage::Optimized));
     let wants_gpu = needs_target && flags.targets.is_empty();
@@ -62,10 +70,20 @@ pub fn main(Arguments { model: path, output, emit, flags }: Arguments) -> Outcom
     if output.extension().is_some_and(|extension| extension == "onnx" || extension == "gsir") {
         refuse!("{} is the name of a model; end a plan's name in .shot", output.display());
     }
-    let plan = model.compile()?;
+    let plan = compile(&model)?;
     plan.save(&output)?;
 
     let size = output.metadata().map_or(0, |file| file.len());
+    if json {
+        return print::json(json!({
+            "path": output.to_string_lossy(),
+            "seconds": start.elapsed().as_secs_f64(),
+            "bytes": size,
+            "weight_bytes": plan.constants().len(),
+            "ops": ops(&model.graphs()[0]).count(),
+            "variants": Vec::from_iter(plan.variants().iter().map(variant_json)),
+        }));
+    }
     print::result(format_args!(
         "wrote {} in {:.1} s: {}, of which weights {}",
         output.display(),
@@ -74,6 +92,15 @@ pub fn main(Arguments { model: path, output, emit, flags }: Arguments) -> Outcom
         bytes(plan.constants().len() as u64)
     ))?;
     summarize(&model, &plan)
+}
+
+fn variant_json(variant: &Variant) -> Value {
+    json!({
+        "target": variant.target,
+        "inputs": ports_json(plan_signature(&variant.inputs)),
+        "kernel_nodes": kernel_count(variant),
+        "arena_bytes": variant.arena_bytes,
+    })
 }
 
 fn print_stage(model: &Model, stage: Stage) -> Outcome {

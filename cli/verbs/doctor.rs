@@ -3,16 +3,24 @@
 use graphshot::{Arch, Device};
 use graphshot_compiler::nvrtc;
 use graphshot_runtime::Properties;
+use serde_json::json;
 
 use crate::failure::{Failure, Outcome};
 use crate::print::Align::Left;
 use crate::print::{self, bytes};
 
-pub fn main() -> Outcome {
-    let mut rows = vec![["graphshot".into(), env!("CARGO_PKG_VERSION").into()]];
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main(Arguments { json }: Arguments) -> Outcome {
+    let mut findings = vec![("graphshot".to_string(), Ok(env!("CARGO_PKG_VERSION").into()))];
     let mut report = |part: &str, finding: Result<String, String>| {
         let is_there = finding.is_ok();
-        rows.push([part.into(), finding.unwrap_or_else(|advice| format!("MISSING: {advice}"))]);
+        findings.push((part.into(), finding));
         is_there
     };
 
@@ -36,9 +44,22 @@ pub fn main() -> Outcome {
 
     let cache = nvrtc::cache_folder().map(|folder| folder.display().to_string());
     report("cache", cache.ok_or("set GRAPHSHOT_CACHE to a folder, to compile faster".into()));
-    print::table([Left, Left], &rows)?;
+    if json {
+        let parts = findings.into_iter().map(|(part, finding)| match finding {
+            Ok(found) => json!({"part": part, "found": found}),
+            Err(advice) => json!({"part": part, "missing": advice}),
+        });
+        let parts = Vec::from_iter(parts);
+        print::json(json!({"can_compile": can_compile, "can_run": can_run, "parts": parts}))?;
+    } else {
+        let rows = findings.into_iter().map(|(part, finding)| {
+            [part, finding.unwrap_or_else(|advice| format!("MISSING: {advice}"))]
+        });
+        print::table([Left, Left], &Vec::from_iter(rows))?;
+    }
 
     let lack = match (can_compile, can_run) {
+        (true, true) if json => return Ok(()),
         (true, true) => return print::result("this machine can compile models and run plans"),
         (true, false) => "can compile plans, but runs models only on the CPU's interpreter",
         (false, true) => "can run plans, but cannot compile them",

@@ -89,7 +89,7 @@ fn print_plan(plan: &Plan) -> Outcome {
     })
 }
 
-fn ports_json(signature: Signature) -> Value {
+pub fn ports_json(signature: Signature) -> Value {
     let ports = signature.into_iter();
     ports.map(|(name, ty)| json!({"name": name, "dtype": ty.dtype, "shape": ty.shape})).collect()
 }

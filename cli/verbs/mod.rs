@@ -2,6 +2,7 @@
 
 pub mod bench;
 pub mod compile;
+pub mod completions;
 pub mod doctor;
 pub mod inspect;
 pub mod profile;

@@ -12,6 +12,7 @@ use serde_json::json;
 use crate::failure::Outcome;
 use crate::print::Align::{Left, Right};
 use crate::print::{self, listed};
+use crate::progress::during;
 use crate::timing::{self, TimingFlags};
 
 const ROUNDS: u32 = 3;
@@ -39,7 +40,8 @@ pub fn main(Arguments { path, flags }: Arguments) -> Outcome {
     // A prefix takes half a replay, on average.
     let prefix = timing::warm_up(&mut session)? / 2;
     let round = flags.budget() / ROUNDS / nodes.len().max(1) as u32;
-    let prefixes = session.time_prefixes(ROUNDS, timing::replays_within(round, prefix))?;
+    let replays = timing::replays_within(round, prefix);
+    let prefixes = during("measuring", || session.time_prefixes(ROUNDS, replays))?;
     let total = prefixes.last().copied().unwrap_or(0.0);
     let before = [0.0].into_iter().chain(prefixes.iter().copied());
     let times = prefixes.iter().zip(before).map(|(after, before)| after - before);

@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use graphshot::{Device, Engine, Plan, Tensor};
-use graphshot_ir::{files, interpret};
+use graphshot_ir::files;
+use serde_json::{Value, json};
 
 use crate::device::DeviceFlag;
 use crate::failure::Outcome;
 use crate::inputs::InputFlags;
 use crate::print::{self, notice};
-use crate::source::{ModelFlags, Source, check_not_among, weight_files};
+use crate::source::{ModelFlags, Source, check_not_among, interpret, weight_files};
 
 const SHOWN_ELEMENTS: usize = 8;
 
@@ -21,6 +22,9 @@ pub struct Arguments {
     /// Save the outputs to an .npz or .safetensors file, or a single one to an .npy file
     #[arg(long, value_name = "FILE")]
     outputs: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     device: DeviceFlag,
     #[command(flatten)]
@@ -29,7 +33,7 @@ pub struct Arguments {
     flags: ModelFlags,
 }
 
-pub fn main(Arguments { path, outputs, device, inputs, flags }: Arguments) -> Outcome {
+pub fn main(Arguments { path, outputs, json, device, inputs, flags }: Arguments) -> Outcome {
     let source = flags.load(&path, device.arch())?;
     if let Some(file) = &outputs {
         check_not_among(file, inputs.files().chain([&path]))?;
@@ -50,13 +54,17 @@ pub fn main(Arguments { path, outputs, device, inputs, flags }: Arguments) -> Ou
             None => {
                 let graph = &model.rounded()?[inputs.member];
                 let names = graph.outputs().iter().map(|port| port.name.clone());
-                names.zip(interpret::run(graph, &inputs.tensors)?).collect()
+                names.zip(interpret(graph, &inputs.tensors)?).collect()
             }
         },
     };
 
-    for (name, tensor) in &results {
-        print::result(format_args!("{name}: {} = {}", tensor.ty(), preview(tensor)))?;
+    if json {
+        print::json(json!({"outputs": Vec::from_iter(results.iter().map(output_json))}))?;
+    } else {
+        for (name, tensor) in &results {
+            print::result(format_args!("{name}: {} = {}", tensor.ty(), preview(tensor)))?;
+        }
     }
     if let Some(file) = &outputs {
         files::write(file, &results)?;
@@ -70,6 +78,16 @@ fn on_gpu(plan: &Plan, gpu: Device, inputs: &[Tensor]) -> Outcome<Vec<(String, T
     notice!("running on {} ({})", engine.device().name(), engine.target());
     let outputs = engine.session()?.call(inputs)?;
     Ok(plan.outputs().chain(plan.states()).map(|(name, _)| name.into()).zip(outputs).collect())
+}
+
+fn output_json((name, tensor): &(String, Tensor)) -> Value {
+    // JSON has no number for NaN or infinity, so those stay text.
+    let element = |position| {
+        let text = print::element(tensor, position);
+        serde_json::from_str(&text).unwrap_or(Value::String(text))
+    };
+    let first = Vec::from_iter((0..tensor.ty().elements().min(SHOWN_ELEMENTS)).map(element));
+    json!({"name": name, "dtype": tensor.dtype(), "shape": tensor.shape(), "first": first})
 }
 
 fn preview(tensor: &Tensor) -> String {

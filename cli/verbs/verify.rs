@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 
 use graphshot::{DType, Device, Engine, Model, Options, Precision, Session, Tensor, f16};
 use graphshot_ir::{Graph, Op, interpret};
+use serde_json::{Value, json};
 
 use crate::compare::Gap;
 use crate::device::DeviceFlag;
 use crate::failure::{Failure, Outcome, refuse};
 use crate::inputs::{InputFlags, Inputs, describe, graph_signature, read_named};
 use crate::print::{self, counted, listed, notice};
-use crate::source::{ModelFlags, load_model};
+use crate::source::{ModelFlags, compile, interpret, load_model};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -32,6 +33,9 @@ pub struct Arguments {
     /// Give each value a GPU allocation of its own, so that compute-sanitizer sees an overrun
     #[arg(long)]
     separate_buffers: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     device: DeviceFlag,
     #[command(flatten)]
@@ -41,6 +45,20 @@ pub struct Arguments {
 }
 
 type Named = Vec<(String, Tensor)>;
+
+struct Compared {
+    name: String,
+    /// Its type, and for a stored value its op.
+    about: String,
+    gap: Gap,
+}
+
+impl Compared {
+    /// An infinite error is null.
+    fn json(&self, tolerance: f64) -> Value {
+        json!({"name": self.name, "error": self.gap.error, "agrees": self.gap.error <= tolerance})
+    }
+}
 
 fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
     let tolerance = text.parse().ok().filter(|error| (0.0..f64::INFINITY).contains(error));
@@ -59,37 +77,61 @@ pub fn main(arguments: Arguments) -> Outcome {
     let gpu = device.gpu_or_interpreter()?;
     let (found, is_repeatable) = match &gpu {
         Some(gpu) => gpu_outputs(&model, gpu, &inputs, arguments.separate_buffers)?,
-        None => (interpret::run(&model.rounded()?[inputs.member], &inputs.tensors)?, true),
+        None => (interpret(&model.rounded()?[inputs.member], &inputs.tensors)?, true),
     };
     let expected = match expected {
         Some(expected) => expected,
-        None => interpret::run(written, &inputs.tensors)?.into_iter().map(Some).collect(),
+        None => interpret(written, &inputs.tensors)?.into_iter().map(Some).collect(),
     };
 
-    let mut differing = Vec::new();
-    for ((port, found), expected) in written.outputs().iter().zip(&found).zip(&expected) {
-        let Some(expected) = expected else { continue };
-        let gap = Gap::between(found, expected);
-        let verdict = if gap.error <= tolerance { "agrees" } else { "DIFFERS" };
-        print::result(format_args!("{}: {} {verdict}: {gap}", port.name, found.ty()))?;
-        differing.extend((gap.error > tolerance).then_some(format!("`{}`", port.name)));
+    let pairs = written.outputs().iter().zip(&found).zip(&expected);
+    let outputs = Vec::from_iter(pairs.filter_map(|((port, found), expected)| {
+        let gap = Gap::between(found, expected.as_ref()?);
+        Some(Compared { name: port.name.clone(), about: found.ty().to_string(), gap })
+    }));
+    let differing = outputs.iter().filter(|output| output.gap.error > tolerance);
+    let differing = Vec::from_iter(differing.map(|output| format!("`{}`", output.name)));
+    if !arguments.json {
+        for Compared { name, about, gap } in &outputs {
+            let verdict = if gap.error <= tolerance { "agrees" } else { "DIFFERS" };
+            print::result(format_args!("{name}: {about} {verdict}: {gap}"))?;
+        }
     }
+    let (mut traced, mut overflow) = (Vec::new(), None);
     if values || !differing.is_empty() {
         let mut stored = match &gpu {
             Some(gpu) => gpu_values(&path, options, gpu, &inputs)?,
             None => interpreted_values(&model.rounded()?[inputs.member], &inputs)?,
         };
         stored.extend(written.outputs().iter().map(|port| port.name.clone()).zip(found));
-        trace(written, stored, &inputs, tolerance, values)?;
-        if flags.precision == Some(Precision::F16)
-            && let Some(overflow) = first_overflow(&model, &inputs)?
-        {
-            print::result(overflow)?;
+        if flags.precision == Some(Precision::F16) {
+            overflow = first_overflow(&model, &inputs)?;
+        }
+        traced = trace(written, stored, &inputs)?;
+        if !arguments.json {
+            print_trace(&traced, tolerance, values)?;
+            overflow.iter().try_for_each(print::result)?;
         }
     }
 
     let subject = gpu.as_ref().map_or("the optimized graph", Device::name);
     let reference = expect.map_or("the graph as written".into(), |file| file.display().to_string());
+    if arguments.json {
+        let all =
+            |compared: &[Compared]| Vec::from_iter(compared.iter().map(|c| c.json(tolerance)));
+        let diverging = traced.iter().find(|value| value.gap.error > tolerance);
+        print::json(json!({
+            "agrees": is_repeatable && differing.is_empty(),
+            "repeatable": is_repeatable,
+            "subject": subject,
+            "reference": reference,
+            "tolerance": tolerance,
+            "outputs": all(&outputs),
+            "values": all(&traced),
+            "overflow": overflow,
+            "first_diverging": diverging.map(|value| &value.name),
+        }))?;
+    }
     if !is_repeatable {
         return Err(Failure::Difference(
             "the outputs change when no kernel may start early, so two kernels race; this is a bug \
@@ -102,6 +144,9 @@ pub fn main(arguments: Arguments) -> Outcome {
             "{subject} differs from {reference} by more than {tolerance:e}, in {}",
             listed(differing)
         )));
+    }
+    if arguments.json {
+        return Ok(());
     }
     print::result(format_args!("{subject} agrees with {reference}, within {tolerance:e}"))
 }
@@ -155,7 +200,7 @@ fn gpu_outputs(
     inputs: &Inputs,
     separate_buffers: bool,
 ) -> Outcome<(Vec<Tensor>, bool)> {
-    let engine = Engine::new(&model.compile()?, gpu.clone())?;
+    let engine = Engine::new(&compile(model)?, gpu.clone())?;
     let session =
         if separate_buffers { engine.session_with_separate_buffers() } else { engine.session() };
     let outputs = call_poisoned(&mut session?, inputs)?;
@@ -215,7 +260,7 @@ fn first_overflow(model: &Model, inputs: &Inputs) -> Outcome<Option<String>> {
 }
 
 /// Holds stored values against the interpreter's, in the model's order.
-fn trace(written: &Graph, stored: Named, inputs: &Inputs, tolerance: f64, list: bool) -> Outcome {
+fn trace(written: &Graph, stored: Named, inputs: &Inputs) -> Outcome<Vec<Compared>> {
     let stored: HashMap<_, _> = stored.into_iter().collect();
     let mut gaps = Vec::new();
     interpret::run_observed(written, &inputs.tensors, |value, expected| {
@@ -225,14 +270,20 @@ fn trace(written: &Graph, stored: Named, inputs: &Inputs, tolerance: f64, list: 
             && found.shape() == expected.shape()
         {
             let gap = Gap::between(found, expected);
-            gaps.push((format!("`{name}` ({}, {})", node.op.name(), expected.ty()), gap));
+            let about = format!("{}, {}", node.op.name(), expected.ty());
+            gaps.push(Compared { name: name.to_string(), about, gap });
         }
     })?;
+    Ok(gaps)
+}
+
+fn print_trace(gaps: &[Compared], tolerance: f64, list: bool) -> Outcome {
+    let line = |Compared { name, about, gap }: &Compared| format!("`{name}` ({about}): {gap}");
     if list {
-        gaps.iter().try_for_each(|(value, gap)| print::result(format_args!("  {value}: {gap}")))?;
+        gaps.iter().try_for_each(|value| print::result(format_args!("  {}", line(value))))?;
     }
-    print::result(match gaps.iter().find(|(_, gap)| gap.error > tolerance) {
-        Some((value, gap)) => format!("the first value that diverges is {value}: {gap}"),
+    print::result(match gaps.iter().find(|value| value.gap.error > tolerance) {
+        Some(value) => format!("the first value that diverges is {}", line(value)),
         None => format!(
             "against the interpreter, no stored value diverges ({} compared)",
             counted(gaps.len(), "value")

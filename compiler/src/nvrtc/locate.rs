@@ -3,6 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 
 use super::NvrtcError;
 use super::cache::{cache_folder, path_variable, user_cache_folder};
@@ -12,13 +13,21 @@ use super::setup::install_folder;
 /// Where NVIDIA's wheel keeps its libraries.
 pub const IN_WHEEL: &str = "nvidia/cu13/lib";
 
-/// Tries GRAPHSHOT_NVRTC alone if it is set. Otherwise: the cache, toolkits, then Python's wheels.
+static HOST_PACKAGES: OnceLock<Vec<PathBuf>> = OnceLock::new();
+
+/// For a Python that graphshot runs inside: the folders of its packages.
+pub fn prefer_packages_in(folders: Vec<PathBuf>) {
+    HOST_PACKAGES.get_or_init(|| folders);
+}
+
+/// Tries GRAPHSHOT_NVRTC alone if it is set. Otherwise: the host Python's wheels, the cache,
+/// toolkits, then the wheels of `python3`.
 pub fn find() -> Result<Nvrtc, NvrtcError> {
     if let Some(folder) = path_variable("GRAPHSHOT_NVRTC") {
         return Nvrtc::open(&folder).map_err(|why| NvrtcError::WrongFolder { why });
     }
     let mut refusals = Vec::new();
-    let folders = [fetched, toolkits, wheels].into_iter().flat_map(|list| list());
+    let folders = [host_wheels, fetched, toolkits, wheels].into_iter().flat_map(|list| list());
     for folder in folders.filter(|folder| folder.join(FILE_NAME).exists()) {
         match Nvrtc::open(&folder) {
             Ok(nvrtc) => return Ok(nvrtc),
@@ -26,6 +35,11 @@ pub fn find() -> Result<Nvrtc, NvrtcError> {
         }
     }
     Err(NvrtcError::Missing { detail: refusals.concat() })
+}
+
+fn host_wheels() -> Vec<PathBuf> {
+    let sites = HOST_PACKAGES.get().into_iter().flatten().filter(|site| site.is_absolute());
+    sites.map(|site| site.join(IN_WHEEL)).collect()
 }
 
 fn fetched() -> Vec<PathBuf> {

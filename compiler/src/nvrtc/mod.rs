@@ -8,6 +8,7 @@ mod setup;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use graphshot_runtime::format::Module;
 use rayon::prelude::*;
@@ -15,10 +16,13 @@ use rayon::prelude::*;
 use cache::Cache;
 pub use cache::cache_folder;
 use library::{Compiled, Nvrtc};
+pub use locate::prefer_packages_in;
 pub use setup::{PINNED_VERSION, setup};
 
 /// NVRTC recurses on the depth of an expression.
 const STACK_BYTES: usize = 256 << 20;
+
+static OBSERVER: OnceLock<fn(usize, usize)> = OnceLock::new();
 
 /// One kernel to compile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -90,6 +94,11 @@ pub fn installation() -> Result<Installation, NvrtcError> {
     nvrtc().map(|nvrtc| Installation { folder: nvrtc.folder.clone(), version: nvrtc.version })
 }
 
+/// Has `observer` told, after each kernel, how many of its batch are done and how many there are.
+pub fn observe(observer: fn(usize, usize)) {
+    OBSERVER.get_or_init(|| observer);
+}
+
 /// One module for each job, in order. The same jobs and NVRTC give the same bytes.
 pub fn compile_all(jobs: &[Job]) -> Result<Vec<Module>, NvrtcError> {
     let mut distinct = Vec::new();
@@ -141,7 +150,11 @@ fn compile_each(jobs: &[Job]) -> Result<Vec<Compiled>, NvrtcError> {
         .stack_size(STACK_BYTES)
         .build()
         .map_err(|error| NvrtcError::Threads { why: error.to_string() })?;
+    let done = AtomicUsize::new(0);
     let each = jobs.par_iter().with_max_len(1).map(|job| compile(nvrtc, cache.as_ref(), job));
+    let each = each.inspect(|_| {
+        OBSERVER.get().inspect(|tell| tell(done.fetch_add(1, Ordering::Relaxed) + 1, jobs.len()));
+    });
     // All of them finish first, so that the error reported does not depend on timing.
     pool.install(|| each.collect::<Vec<_>>()).into_iter().collect()
 }
