@@ -51,7 +51,9 @@ def attention(heads: int, tokens: int, width: int) -> Operator:
 
 def product(side: int) -> Operator:
     square = [side, side]
-    return Operator(f"product-{side}", {"x": square}, {"w": square}, 'matmul(x, weight("w"))', torch.mm)
+    return Operator(
+        f"product-{side}", {"x": square}, {"w": square}, 'matmul(x, weight("w"))', torch.mm
+    )
 
 
 def measure(args: argparse.Namespace, operator: Operator) -> Row:

@@ -1,0 +1,12 @@
+//! The runtime's C interface. `include/graphshot.h` is generated from these files.
+
+#![expect(clippy::missing_safety_doc, reason = "the header states one contract for all pointers")]
+
+mod plan;
+mod pointers;
+mod session;
+mod status;
+
+pub use plan::*;
+pub use session::*;
+pub use status::*;

@@ -1,0 +1,102 @@
+"""Making a session from a model or a plan."""
+
+import operator
+import re
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from typing import Literal, SupportsIndex
+
+from . import _native
+from ._native import BadInputError, MachineError
+from ._session import Session
+
+Precision = Literal["f32", "tf32", "f16", "bf16"]
+
+
+class InterpreterWarning(UserWarning):
+    """There is no GPU, so a model runs on the CPU's interpreter, which is slow."""
+
+
+def compile(
+    path: str | PathLike[str],
+    *,
+    dims: Mapping[str, int | Sequence[int]] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    precision: Precision | None = None,
+    device: str = "auto",
+    arch: str | Sequence[str] = (),
+    cut: str | Sequence[str] = (),
+    states: Mapping[str, str] | None = None,
+    scalars: str | Sequence[str] = (),
+    keep_f32: str | Sequence[str] = (),
+    tuning: str | PathLike[str] | None = None,
+    small_arena: bool = False,
+    optimize: bool = True,
+) -> Session:
+    """Compiles an `.onnx` or `.gsir` file.
+
+    `dims` fixes symbolic dimensions, and several sizes for one make a family of shapes. `shapes`
+    fixes whole inputs. `device` is `cuda:N`, `cpu` for the interpreter, or `auto`: the first GPU,
+    or else the interpreter, with a warning. `arch` defaults to that GPU's. `states` pairs inputs
+    with the outputs that replace them. The rest are the command's flags of the same names.
+    """
+    ordinal, targets = _ordinal(device), _names(arch)
+    if ordinal is not None:
+        try:
+            present = _native.gpu_arch(ordinal)
+            targets = targets or [present]
+        except MachineError as error:
+            if device != "auto":
+                raise
+            message = f"running on the CPU's interpreter, since {error}"
+            warnings.warn(message, InterpreterWarning, stacklevel=2)
+            ordinal = None
+    choices: dict[str, object] = {
+        "dims": {name: _sizes(name, sizes) for name, sizes in (dims or {}).items()},
+        "shapes": {name: _sizes(name, shape) for name, shape in (shapes or {}).items()},
+        "precision": precision,
+        "targets": targets,
+        "cuts": _names(cut),
+        "states": list((states or {}).items()),
+        "scalars": _names(scalars),
+        "kept_in_f32": _names(keep_f32),
+        "tuning": tuning,
+        "small_arena": small_arena,
+        "optimize": optimize,
+    }
+    model = _native.Model(path, choices)
+    if ordinal is None:
+        return Session(_native.Runner.interpreter(model), model, None)
+    plan = model.compile()
+    return Session(_native.Runner.gpu(plan, ordinal), plan, ordinal)
+
+
+def load(path: str | PathLike[str], *, device: str = "auto") -> Session:
+    """Loads a `.shot` file, which needs a GPU and no NVRTC. Trust it as you would a program."""
+    plan, ordinal = _native.Plan(path), _ordinal(device)
+    if ordinal is None:
+        raise BadInputError("a plan runs only on a GPU; its model also runs on the CPU")
+    return Session(_native.Runner.gpu(plan, ordinal), plan, ordinal)
+
+
+def _ordinal(device: str) -> int | None:
+    """The GPU's number, or None for the interpreter."""
+    match = re.fullmatch(r"auto|cpu|cuda(?::([0-9]{1,9}))?", str(device))
+    if not match:
+        raise BadInputError(f"the device is auto, cpu or cuda:N, not {device!r}")
+    return None if match[0] == "cpu" else int(match[1] or 0)
+
+
+def _names(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _sizes(name: str, sizes: SupportsIndex | Iterable[SupportsIndex]) -> list[int]:
+    try:
+        whole = [operator.index(n) for n in (sizes if isinstance(sizes, Iterable) else [sizes])]
+        if all(0 <= size < 2**63 for size in whole):
+            return whole
+    except TypeError:
+        pass
+    raise BadInputError(f"the sizes of `{name}` must be whole numbers from zero, not {sizes!r}")

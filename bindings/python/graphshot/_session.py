@@ -1,0 +1,160 @@
+"""A compiled model, ready to run."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _host, _native
+from ._libraries import LIBRARIES, Library, Shortcut
+from ._native import BadInputError
+from ._port import ARRAY_DTYPES, Port
+
+
+class Session:
+    """Comes from `graphshot.compile` or `graphshot.load`. Threads that share one take turns."""
+
+    def __init__(
+        self, runner: _native.Runner, source: _native.Model | _native.Plan, ordinal: int | None
+    ) -> None:
+        def ports(described: list[tuple[str, str, list[int]]]) -> list[Port]:
+            return [Port(name, ARRAY_DTYPES[own], tuple(shape)) for name, own, shape in described]
+
+        self._runner, self._source, self._ordinal = runner, source, ordinal
+        self._family = [(ports(inputs), ports(outputs)) for inputs, outputs in runner.family()]
+        self._inputs, outputs = self._family[0]
+        self._outputs = {port.name: index for index, port in enumerate(outputs)}
+        self._states = ports(runner.states())
+        self._shortcut: Shortcut | None = None
+        self._members = {
+            tuple(port.shape for port in inputs): member
+            for member, (inputs, _) in enumerate(self._family)
+        }
+
+    @property
+    def device(self) -> str:
+        """`cuda:N`, or `cpu` for the interpreter."""
+        return "cpu" if self._ordinal is None else f"cuda:{self._ordinal}"
+
+    @property
+    def family(self) -> list[tuple[list[Port], list[Port]]]:
+        """The inputs and the outputs of each member of the family of shapes."""
+        return [(list(inputs), list(outputs)) for inputs, outputs in self._family]
+
+    def get_inputs(self) -> list[Port]:
+        """Their shapes are those of the family's first member."""
+        return list(self._inputs)
+
+    def get_outputs(self) -> list[Port]:
+        """Their shapes are those of the family's first member."""
+        return list(self._family[0][1])
+
+    def get_states(self) -> list[Port]:
+        """What the session keeps from one run to the next. Each starts as zeros."""
+        return list(self._states)
+
+    def get_state(self, name: str) -> NDArray[Any]:
+        index, port = self._state(name)
+        array = _host.empty(port)
+        self._runner.get_state(index, array.reshape(-1).view(np.uint8))
+        return _host.finish(array, port)
+
+    def set_state(self, name: str, value: Any) -> None:
+        index, port = self._state(name)
+        array = _host.as_array(value, port)
+        if array.shape != port.shape:
+            raise BadInputError(f"the state {port} cannot take the shape {list(array.shape)}")
+        self._runner.set_state(index, _host.to_bytes(array, port))
+
+    def _state(self, name: str) -> tuple[int, Port]:
+        for index, port in enumerate(self._states):
+            if port.name == name:
+                return index, port
+        raise BadInputError(f"the model has no state `{name}`; it has [{_listed(self._states)}]")
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes the plan, for `graphshot.load`, the command or the C library. It needs no GPU."""
+        source = self._source
+        (source.compile() if isinstance(source, _native.Model) else source).save(path)
+
+    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
+        """Returns the named outputs, or all of them, as new arrays.
+
+        They are NumPy's, unless an input is on the GPU. Then they are on the GPU too, in the
+        library of the first such input, and the work is ordered on that library's current stream.
+        """
+        for name in output_names or ():
+            if name not in self._outputs:
+                raise BadInputError(f"the model has no output `{name}`; it has {[*self._outputs]}")
+        if len(input_feed) != len(self._inputs):
+            self._refuse_names(input_feed)
+        results = self._shortcut(input_feed) if self._shortcut else None
+        if results is None:
+            results = self._call(input_feed)
+        return [results[self._outputs[name]] for name in output_names] if output_names else results
+
+    def _call(self, input_feed: Mapping[str, Any]) -> list[Any]:
+        leader: Library | None = None
+        stream, may_return_early = 0, True
+        operands: list[object] = []
+        shapes = []
+        for port in self._inputs:
+            if port.name not in input_feed:
+                self._refuse_names(input_feed)
+            value = input_feed[port.name]
+            library = LIBRARIES[type(value)]
+            gpu = library.gpu_of(value) if library else None
+            if library is None or gpu is None:
+                value = _host.as_array(value, port)
+                operands.append(_host.to_bytes(value, port))
+            elif gpu != self._ordinal:
+                where = f"is on cuda:{gpu}, and the session on {self.device}"
+                raise BadInputError(f"the input `{port.name}` {where}")
+            else:
+                if leader is None:
+                    leader, stream = library, library.stream(gpu)
+                lend = library.lend_in_order if library is leader else library.lend
+                operands.append(lend(library.conform(value, port), stream))
+                may_return_early &= library is leader and library.frees_in_stream_order
+            shapes.append(value.shape)
+
+        member = self._members.get(tuple(shapes))
+        if member is None:
+            self._refuse_shapes(shapes)
+        ports, runner = self._family[member][1], self._runner
+        if leader is None or self._ordinal is None:
+            results = [_host.empty(port) for port in ports]
+            operands += [result.reshape(-1).view(np.uint8) for result in results]
+            runner.run(member, operands, None, False)
+            return list(map(_host.finish, results, ports))
+        self._shortcut = self._shortcut or leader.shortcut(runner, self._family, self._ordinal)
+        results, places = leader.outputs(runner, member, ports, self._ordinal, stream)
+        runner.run(member, operands + places, stream, may_return_early)
+        return leader.finish(results)
+
+    def _refuse_names(self, feed: Mapping[str, Any]) -> NoReturn:
+        names = [port.name for port in self._inputs]
+        problems = [f"the model has no input `{name}`" for name in feed if name not in names]
+        problems += [f"the input `{name}` is missing" for name in names if name not in feed]
+        raise BadInputError(f"{', and '.join(problems)}; it takes {_listed(self._inputs)}")
+
+    def _refuse_shapes(self, shapes: Sequence[Sequence[int]]) -> NoReturn:
+        wanted = " or ".join(f"({_listed(inputs)})" for inputs, _ in self._family)
+        for index, (port, shape) in enumerate(zip(self._inputs, shapes, strict=True)):
+            if all(member[index] != tuple(shape) for member in self._members):
+                found = f"the input `{port.name}` has the shape {list(shape)}"
+                raise BadInputError(f"{found}, and the model takes {wanted}")
+        given = ", ".join(
+            f"`{p.name}` {list(s)}" for p, s in zip(self._inputs, shapes, strict=True)
+        )
+        raise BadInputError(f"the shapes of {given} do not go together; the model takes {wanted}")
+
+    def __repr__(self) -> str:
+        inputs, outputs = map(_listed, self._family[0])
+        return f"<graphshot.Session ({inputs}) -> ({outputs}) on {self.device}>"
+
+
+def _listed(ports: list[Port]) -> str:
+    return ", ".join(map(str, ports))

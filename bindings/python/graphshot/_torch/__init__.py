@@ -1,0 +1,99 @@
+"""The backend of `torch.compile(model, backend="graphshot")`."""
+
+import operator
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .._native import BadInputError
+from .partition import build, leave_to_pytorch
+from .program import Unsupported
+
+# For one graph of Dynamo's. Each new shape or set of weights takes one.
+_MOST_COMPILES = 16
+
+_address, _version = torch.Tensor.data_ptr, operator.attrgetter("_version")
+
+
+def backend(
+    module: Any, examples: Sequence[Any], options: dict[str, Any] | None = None, mode: Any = None
+) -> Callable[..., Any]:
+    options = dict(options or {})
+    precision = options.pop("precision", None)
+    if options or mode or precision not in (None, "f32", "tf32", "f16", "bf16"):
+        raise BadInputError("graphshot takes no mode, and one option: precision=f32|tf32|f16|bf16")
+    if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in examples):
+        leave_to_pytorch("a graph", "it needs gradients; call the model under torch.no_grad()")
+        return module.forward
+    return _Specializer(module, examples, precision).run
+
+
+@dataclass
+class _Compiled:
+    run: Callable[[Sequence[Any]], Any]
+    stamp: object
+    weights: list[Any]
+    """Held, so that no other tensor can come to have one's address."""
+
+
+class _Specializer:
+    """Compiles a graph for the shapes and the weights that it is called with."""
+
+    def __init__(self, module: Any, examples: Sequence[Any], precision: Any) -> None:
+        self._module, self._precision = module, precision
+        names = [node.name for node in module.graph.nodes if node.op == "placeholder"]
+        self._weights = [at for at, x in enumerate(examples) if _is_weight(names[at], x)]
+        self._others = sorted({*range(len(examples))} - {*self._weights})
+        self._known: dict[object, list[_Compiled]] = {}
+        self._left: set[object] = set()
+        self._compiles, self._lock = 0, threading.Lock()
+
+    def run(self, *arguments: Any) -> Any:
+        shapes = tuple([getattr(arguments[at], "shape", arguments[at]) for at in self._others])
+        if known := self._known.get(shapes):
+            # The weights have hardly ever changed, so they are checked while the GPU works.
+            latest = known[-1]
+            results = latest.run(arguments)
+            if latest.stamp == self._stamp(arguments):
+                return results
+        with self._lock:
+            compiled = None if shapes in self._left else self._find(shapes, arguments)
+        return compiled.run(arguments) if compiled else self._module.forward(*arguments)
+
+    def _stamp(self, arguments: Sequence[Any]) -> object:
+        weights = [arguments[at] for at in self._weights]
+        try:
+            versions = list(map(_version, weights))
+        except RuntimeError:
+            versions = [0 if weight.is_inference() else weight._version for weight in weights]
+        return list(map(_address, weights)), versions
+
+    def _find(self, shapes: object, arguments: Sequence[Any]) -> _Compiled | None:
+        stamp, known = self._stamp(arguments), self._known.setdefault(shapes, [])
+        compiled = next((own for own in known if own.stamp == stamp), None)
+        if compiled is None:
+            try:
+                compiled = self._compile(arguments, stamp)
+            except Unsupported as reason:
+                leave_to_pytorch("a graph", reason)
+                self._left.add(shapes)
+                self._known[shapes] = []
+                return None
+        self._known[shapes] = [*(own for own in known if own is not compiled), compiled]
+        return compiled
+
+    def _compile(self, arguments: Sequence[Any], stamp: object) -> _Compiled:
+        self._compiles += 1
+        if self._compiles > _MOST_COMPILES:
+            raise Unsupported(f"its shapes or its weights have changed {_MOST_COMPILES} times")
+        run = build(self._module, arguments, self._weights, self._precision)
+        return _Compiled(run, stamp, [arguments[at].detach() for at in self._weights])
+
+
+def _is_weight(name: str, example: Any) -> bool:
+    """Dynamo passes a module's parameters and buffers as arguments, named by their paths."""
+    is_buffer = isinstance(example, torch.Tensor) and "_buffers_" in name
+    return is_buffer or isinstance(example, torch.nn.Parameter)

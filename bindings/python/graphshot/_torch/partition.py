@@ -1,0 +1,208 @@
+"""Splits a graph into pieces for graphshot, and the ops that are left to PyTorch."""
+
+import operator
+import tempfile
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from .._compile import compile
+from .._native import BadInputError
+from .ops import RULES
+from .program import Program, Unsupported
+
+Node = Any
+
+
+def leave_to_pytorch(what: str, reason: object) -> None:
+    warnings.warn(f"graphshot leaves {what} to PyTorch: {reason}", stacklevel=2)
+
+
+def build(
+    module: Any, arguments: Sequence[Any], weights: Sequence[int], precision: Any
+) -> Callable[[Sequence[Any]], Any]:
+    """A function of all the arguments, in which those at `weights` are constants."""
+    graph, positions, constants = _export(module, arguments)
+    constants |= {node: arguments[at] for node, at in positions.items() if at in weights}
+    tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
+    device = next((x.device for x in tensors if x.device.type != "cpu"), torch.device("cpu"))
+    if device.type not in ("cpu", "cuda"):
+        raise Unsupported(f"it is on {device}")
+
+    new, images = torch.fx.Graph(), {}
+    given = new.placeholder("arguments")
+    for node in graph.find_nodes(op="placeholder"):
+        source = (given, positions[node]) if node in positions else ()
+        images[node] = new.call_function(
+            operator.getitem if source else _constant(constants[node]), source
+        )
+    for is_ours, nodes in _stages(graph, _choose(graph, device)):
+        piece = _compile(nodes, constants, device, precision) if is_ours else None
+        if piece is None:
+            for node in nodes:
+                images[node] = new.node_copy(node, images.__getitem__)
+            continue
+        run, inputs, outputs = piece
+        results = new.call_function(run, tuple(images[node] for node in inputs))
+        for index, node in enumerate(outputs):
+            images[node] = new.call_function(operator.getitem, (results, index))
+    new.node_copy(graph.output_node(), images.__getitem__)
+    new.eliminate_dead_code()
+    return torch.fx.GraphModule(graph.owning_module, new).forward
+
+
+def _constant(tensor: Any) -> Callable[[], Any]:
+    def constant() -> Any:
+        return tensor
+
+    return constant
+
+
+def _export(module: Any, arguments: Sequence[Any]) -> tuple[Any, dict[Node, int], dict[Node, Any]]:
+    """The graph in core ATen ops, where its inputs are among the arguments, and its constants."""
+    places = [at for at, x in enumerate(arguments) if isinstance(x, torch.Tensor)]
+
+    class OnTensors(torch.nn.Module):
+        def forward(self, *tensors: Any) -> Any:
+            given = dict(enumerate(arguments)) | dict(zip(places, tensors, strict=True))
+            return module.forward(*given.values())
+
+    try:
+        with torch.inference_mode(False), torch.no_grad(), sdpa_kernel(SDPBackend.MATH):
+            stand_ins = tuple(_stand_in(arguments[at]) for at in places)
+            with warnings.catch_warnings(action="ignore"):
+                program = torch.export.export(OnTensors(), stand_ins, strict=False)
+                program = program.run_decompositions(_decompositions())
+    except Exception as error:
+        first_line = str(error).strip().partition("\n")[0]
+        raise Unsupported(f"torch.export cannot trace it: {first_line}") from error
+    signature = program.graph_signature
+    if len(signature.output_specs) != len(signature.user_outputs):
+        raise Unsupported("it changes an input or a buffer in place, or has another side effect")
+
+    positions, constants, remaining = {}, {}, iter(places)
+    placeholders = program.graph.find_nodes(op="placeholder")
+    for node, spec in zip(placeholders, signature.input_specs, strict=True):
+        if spec.target is None:
+            positions[node] = next(remaining)
+        else:
+            constants[node] = (program.state_dict | program.constants)[spec.target]
+    return program.graph, positions, constants
+
+
+def _decompositions() -> Any:
+    """PyTorch counts resizing as core, and also knows how to write it as indexing."""
+    aten, table = torch.ops.aten, torch.export.default_decompositions()
+    resizing = [aten.upsample_nearest2d, aten.upsample_bilinear2d]
+    table.update(torch._decomp.get_decompositions(resizing))
+    return table
+
+
+def _stand_in(x: Any) -> Any:
+    """A plain tensor like `x`, whether that is a parameter or was made in inference mode."""
+    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
+
+
+def _is_view(node: Node) -> bool:
+    source = node.args[0] if node.target is operator.getitem else node
+    return getattr(source.target, "is_view", False)
+
+
+def _choose(graph: Any, device: Any) -> set[Node]:
+    """The nodes that graphshot takes. It names the others."""
+    ours, refusals = set(), defaultdict(list)
+    # Shapes and types are fixed, and were checked in tracing.
+    checks = graph.find_nodes(
+        op="call_function", target=torch.ops.aten._assert_tensor_metadata.default
+    )
+    for node in checks:
+        graph.erase_node(node)
+    for node in graph.nodes:
+        if node.target is operator.getitem:
+            ours.update([node] if node.args[0] in ours else [])
+        elif node.op == "call_function":
+            try:
+                Program(RULES, device).add(node)
+                ours.add(node)
+            except Unsupported as reason:
+                refusals[f"{node.target} ({reason})"].append(node)
+    if refusals:
+        count = sum(map(len, refusals.values()))
+        leave_to_pytorch(f"{count} op{'s' * (count != 1)}", "; ".join(refusals))
+
+    # A result that views an argument must go on sharing its memory, and `as_strided` reads
+    # whatever lies behind a view.
+    strided = graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default)
+    for end in [*graph.output_node().all_input_nodes, *(x for x in strided if x not in ours)]:
+        views, base = [], end
+        while _is_view(base):
+            views.append(base)
+            base = base.args[0]
+        if base.op == "placeholder" or end in strided:
+            ours -= {*views, *(user for x in views for user in x.users if _is_result_of(user, x))}
+    return ours
+
+
+def _is_result_of(user: Node, node: Node) -> bool:
+    return user.target is operator.getitem and user.args[0] is node
+
+
+def _stages(graph: Any, ours: set[Node]) -> list[tuple[bool, list[Node]]]:
+    """Each node as early as it can be, where PyTorch has the even stages and graphshot the odd."""
+    stage_of: dict[Node, int] = {}
+    stages = defaultdict(list)
+    for node in graph.nodes:
+        if node.op not in ("placeholder", "output"):
+            stage = max((stage_of.get(x, 0) for x in node.all_input_nodes), default=0)
+            stage_of[node] = stage + (stage % 2 != (node in ours))
+            stages[stage_of[node]].append(node)
+    return [(stage % 2 == 1, nodes) for stage, nodes in sorted(stages.items())]
+
+
+def _compile(
+    nodes: list[Node], constants: dict[Node, Any], device: Any, precision: Any
+) -> tuple[Callable[..., list[Any]], list[Node], list[Node]] | None:
+    """A piece's function, inputs and outputs, or None if PyTorch is to run it."""
+    inside = set(nodes)
+    outputs = [node for node in nodes if not inside.issuperset(node.users)]
+    if not outputs or all(map(_is_view, nodes)):
+        return None
+    program = Program(RULES, device, constants)
+    try:
+        for node in nodes:
+            program.add(node)
+        with tempfile.TemporaryDirectory() as folder:
+            where = "auto" if device.type == "cpu" else str(device)
+            path = program.write(Path(folder), outputs)
+            session = compile(path, precision=precision, device=where)
+    except (Unsupported, BadInputError) as reason:
+        leave_to_pytorch(f"the ops from {nodes[0].name} to {nodes[-1].name}", reason)
+        return None
+
+    names = [node.name for node in program.inputs]
+    expected = [node.meta["val"] for node in outputs]
+    is_direct = device.type == "cuda" and any(x.meta["val"].is_cuda for x in program.inputs)
+    is_direct = is_direct and all(x.is_contiguous() for x in expected)
+
+    def graphshot_piece(*inputs: Any) -> list[Any]:
+        results = session.run(None, dict(zip(names, inputs, strict=True)))
+        return results if is_direct else list(map(_laid_out_like, results, expected))
+
+    return graphshot_piece, program.inputs, outputs
+
+
+def _laid_out_like(result: Any, expected: Any) -> Any:
+    """Later ops were traced with PyTorch's own strides, and a `view` may rely on them."""
+    result = torch.as_tensor(result).to(expected.device, expected.dtype)
+    if expected.is_contiguous():
+        return result
+    slowest_first = sorted(range(result.ndim), key=lambda axis: -expected.stride(axis))
+    like = torch.empty_permuted(
+        result.shape, slowest_first, dtype=result.dtype, device=result.device
+    )
+    return like.copy_(result)

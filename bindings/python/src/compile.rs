@@ -1,0 +1,92 @@
+//! Models and plans.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use graphshot::{Arch, CompileError, Device, Options, Tuning};
+use pyo3::prelude::*;
+
+use crate::error::{MachineError, from_compiler, from_runtime};
+
+#[pyclass(frozen, module = "graphshot._native")]
+pub struct Model(pub graphshot::Model);
+
+#[pyclass(frozen, module = "graphshot._native")]
+pub struct Plan(pub graphshot::Plan);
+
+type Sizes = BTreeMap<String, Vec<usize>>;
+
+/// The options of `graphshot.compile`, as a dictionary.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Choices {
+    dims: Sizes,
+    shapes: Sizes,
+    precision: Option<String>,
+    targets: Vec<String>,
+    cuts: Vec<String>,
+    states: Vec<(String, String)>,
+    scalars: Vec<String>,
+    kept_in_f32: Vec<String>,
+    tuning: Option<PathBuf>,
+    small_arena: bool,
+    optimize: bool,
+}
+
+impl Choices {
+    fn options(&self) -> Result<Options, CompileError> {
+        let mut options = Options::new().optimize(self.optimize).small_arena(self.small_arena);
+        options = self.dims.iter().fold(options, |o, (name, sizes)| o.dim(name, sizes));
+        options = self.shapes.iter().fold(options, |o, (name, shape)| o.shape(name, shape));
+        options = self.cuts.iter().fold(options, |o, tensor| o.cut(tensor));
+        options = self.states.iter().fold(options, |o, (input, output)| o.state(input, output));
+        options = self.scalars.iter().fold(options, |o, input| o.scalar(input));
+        options = self.kept_in_f32.iter().fold(options, |o, node| o.keep_f32(node));
+        if let Some(file) = &self.tuning {
+            options = options.tuning(Tuning::load(file)?);
+        }
+        if let Some(precision) = &self.precision {
+            options = options.precision(precision.parse()?);
+        }
+        if !self.targets.is_empty() {
+            let targets = self.targets.iter().map(|name| name.parse());
+            options = options.targets(&targets.collect::<Result<Vec<Arch>, _>>()?);
+        }
+        Ok(options)
+    }
+}
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn new(py: Python<'_>, path: PathBuf, choices: Choices) -> PyResult<Self> {
+        let load = || graphshot::Model::load(path, &choices.options()?);
+        py.detach(load).map(Self).map_err(from_compiler)
+    }
+
+    fn compile(&self, py: Python<'_>) -> PyResult<Plan> {
+        py.detach(|| self.0.compile()).map(Plan).map_err(from_compiler)
+    }
+}
+
+#[pymethods]
+impl Plan {
+    #[new]
+    fn new(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        py.detach(|| graphshot::Plan::load(path)).map(Self).map_err(from_runtime)
+    }
+
+    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        py.detach(|| self.0.save(path)).map_err(from_runtime)
+    }
+}
+
+/// The architecture to compile for a GPU. It raises if there is none that graphshot can use.
+#[pyfunction]
+pub fn gpu_arch(py: Python<'_>, ordinal: usize) -> PyResult<String> {
+    let device = py.detach(|| Device::new(ordinal)).map_err(from_runtime)?;
+    let (name, (major, minor)) = (device.name(), device.capability());
+    let too_old = || format!("{name} has compute capability {major}.{minor}, which is too old");
+    let arch = Arch::for_capability(major, minor);
+    Ok(arch.ok_or_else(|| MachineError::new_err(too_old()))?.to_string())
+}

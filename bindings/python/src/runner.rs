@@ -1,0 +1,281 @@
+//! Running one member of a shape family, on a GPU or on the interpreter.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use graphshot::{Device, DeviceTensor, Engine, Session, Tensor, TensorType};
+use graphshot_ir::{Graph, Port, interpret, with_element};
+use graphshot_runtime::format::PORT_ALIGNMENT;
+use pyo3::prelude::*;
+
+use crate::compile::{Model, Plan};
+use crate::error::{bad_input, from_compiler, from_interpreter, from_runtime};
+use crate::foreign::{self, DeviceArray, HostBytes, Operand};
+
+/// A session remembers each tensor that it was lent until it is waited for. This bounds the list.
+const MOST_LENT: usize = 256;
+
+type Ports = Vec<(String, TensorType)>;
+type Described<'a> = Vec<(&'a str, &'static str, &'a [usize])>;
+
+struct Member {
+    inputs: Ports,
+    outputs: Ports,
+    /// Whether a kernel can meet bad data, which only a call that waits can report.
+    can_fail: bool,
+}
+
+#[pyclass(frozen, module = "graphshot._native")]
+pub struct Runner {
+    family: Vec<Member>,
+    states: Ports,
+    backend: Backend,
+}
+
+/// Its lock is only taken with the GIL released.
+enum Backend {
+    Interpreter { graphs: Vec<Graph>, states: Mutex<Vec<Tensor>> },
+    Gpu { device: Device, ordinal: usize, turn: Box<Mutex<OnGpu>> },
+}
+
+struct OnGpu {
+    session: Session,
+    /// For each input and then each output, what it was last lent. The same one again needs no
+    /// update of the graph.
+    last_lent: Vec<Option<DeviceTensor>>,
+    lent_since_wait: usize,
+}
+
+#[pymethods]
+impl Runner {
+    #[staticmethod]
+    fn interpreter(py: Python<'_>, model: &Model) -> PyResult<Self> {
+        let graphs = py.detach(|| model.0.rounded()).map_err(from_compiler)?;
+        let typed = |graph: &Graph, ports: &[Port]| -> Ports {
+            ports.iter().map(|port| (port.name.clone(), graph.ty(port.value).clone())).collect()
+        };
+        let member = |graph| Member {
+            inputs: typed(graph, Graph::plain_inputs(graph)),
+            outputs: typed(graph, graph.plain_outputs()),
+            can_fail: true,
+        };
+        let (family, first) = (graphs.iter().map(member).collect(), &graphs[0]);
+        let states = typed(first, &first.inputs()[first.plain_inputs().len()..]);
+        let zeros = states.iter().map(|(_, ty)| {
+            with_element!(ty.dtype, T => Tensor::scalar(T::default())).broadcast(&ty.shape)
+        });
+        let backend = Backend::Interpreter { states: Mutex::new(zeros.collect()), graphs };
+        Ok(Self { family, states, backend })
+    }
+
+    #[staticmethod]
+    fn gpu(py: Python<'_>, plan: &Plan, ordinal: usize) -> PyResult<Self> {
+        py.detach(|| Self::load(&plan.0, ordinal)).map_err(from_runtime)
+    }
+
+    /// Each member's inputs and outputs, as (name, type, shape).
+    fn family(&self) -> Vec<(Described<'_>, Described<'_>)> {
+        self.family.iter().map(|own| (describe(&own.inputs), describe(&own.outputs))).collect()
+    }
+
+    fn states(&self) -> Described<'_> {
+        describe(&self.states)
+    }
+
+    fn get_state(&self, py: Python<'_>, index: usize, place: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (name, ty) = &self.states[index];
+        let place = HostBytes::new(place, ty).map_err(bad_input)?;
+        let state = py.detach(|| match &self.backend {
+            Backend::Interpreter { states, .. } => Ok(lock(states)[index].clone()),
+            Backend::Gpu { turn, .. } => lock(turn).session.state(name),
+        });
+        place.fill(&state.map_err(from_runtime)?.to_bytes());
+        Ok(())
+    }
+
+    fn set_state(&self, py: Python<'_>, index: usize, value: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (name, ty) = &self.states[index];
+        let value = owned(&HostBytes::new(value, ty).map_err(bad_input)?.as_tensor(ty));
+        py.detach(|| match &self.backend {
+            Backend::Interpreter { states, .. } => {
+                lock(states)[index] = value;
+                Ok(())
+            }
+            Backend::Gpu { turn, .. } => lock(turn).session.set_state(name, &value),
+        })
+        .map_err(from_runtime)
+    }
+
+    /// GPU memory for one of a member's outputs.
+    fn allocate(&self, py: Python<'_>, member: usize, output: usize) -> PyResult<DeviceArray> {
+        let Backend::Gpu { device, ordinal, .. } = &self.backend else {
+            return Err(bad_input("a session on the CPU takes no tensor that is on a GPU"));
+        };
+        let ty = self.family[member].outputs[output].1.clone();
+        let tensor = py.detach(|| DeviceTensor::zeros(device, ty)).map_err(from_runtime)?;
+        Ok(DeviceArray { tensor, ordinal: *ordinal })
+    }
+
+    /// The member that takes these inputs as they are: in place, in this GPU's memory.
+    fn member_for(&self, inputs: Vec<Bound<'_, PyAny>>) -> Option<usize> {
+        let Backend::Gpu { ordinal, .. } = self.backend else { return None };
+        let fits = |((_, ty), object): (&(String, TensorType), _)| {
+            let operand = Operand::new(object, ty, Some(ordinal));
+            matches!(operand, Ok(Operand::Lent(address)) if address.is_multiple_of(PORT_ALIGNMENT))
+        };
+        self.family.iter().position(|member| member.inputs.iter().zip(&inputs).all(fits))
+    }
+
+    /// `operands` are the inputs, and then the places for the outputs. With a `stream`, the work goes
+    /// on it, and with `may_return_early` it need not have ended by the return.
+    fn run(
+        &self,
+        py: Python<'_>,
+        member: usize,
+        operands: Vec<Bound<'_, PyAny>>,
+        stream: Option<usize>,
+        may_return_early: bool,
+    ) -> PyResult<()> {
+        let own = &self.family[member];
+        assert_eq!(operands.len(), own.inputs.len() + own.outputs.len());
+        let ordinal = match self.backend {
+            Backend::Gpu { ordinal, .. } => Some(ordinal),
+            Backend::Interpreter { .. } => None,
+        };
+        let checked = own.ports().zip(&operands).map(|((name, ty), object)| {
+            Operand::new(object, ty, ordinal).map_err(|why| bad_input(format!("`{name}` {why}")))
+        });
+        let checked: Vec<_> = checked.collect::<PyResult<_>>()?;
+        py.detach(|| match &self.backend {
+            Backend::Interpreter { graphs, states } => {
+                on_interpreter(&graphs[member], own, &checked, &mut lock(states))
+            }
+            Backend::Gpu { turn, .. } => {
+                let mut gpu = lock(turn);
+                gpu.bind(own, &checked)?;
+                gpu.run(own, &checked, stream, may_return_early).map_err(from_runtime)
+            }
+        })
+    }
+}
+
+impl Runner {
+    fn load(plan: &graphshot::Plan, ordinal: usize) -> Result<Self, graphshot::Error> {
+        let device = Device::new(ordinal)?;
+        let engine = Engine::new(plan, device.clone())?;
+        let variants = plan.variants().iter().filter(|variant| variant.target == engine.target());
+        let family = variants.map(|variant| {
+            let [inputs, outputs] = [&variant.inputs, &variant.outputs].map(|ports| {
+                ports.iter().map(|port| (port.name.clone(), port.ty.clone())).collect()
+            });
+            Member { inputs, outputs, can_fail: !variant.faults.is_empty() }
+        });
+        let last_lent = vec![None; plan.inputs().len() + plan.outputs().len()];
+        let gpu = OnGpu { session: engine.session()?, last_lent, lent_since_wait: 0 };
+        let backend = Backend::Gpu { device, ordinal, turn: Box::new(Mutex::new(gpu)) };
+        let states = plan.states().map(|(name, ty)| (name.into(), ty.clone())).collect();
+        Ok(Self { family: family.collect(), states, backend })
+    }
+}
+
+impl Member {
+    fn ports(&self) -> impl Iterator<Item = &(String, TensorType)> {
+        self.inputs.iter().chain(&self.outputs)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn describe(ports: &Ports) -> Described<'_> {
+    ports.iter().map(|(name, ty)| (&**name, ty.dtype.name(), &*ty.shape)).collect()
+}
+
+/// A copy that is no view of a caller's array.
+fn owned(tensor: &Tensor) -> Tensor {
+    Tensor::from_bytes(tensor.ty().clone(), tensor.to_bytes().to_vec()).expect("the size fits")
+}
+
+fn on_interpreter(
+    graph: &Graph,
+    member: &Member,
+    operands: &[Operand],
+    states: &mut Vec<Tensor>,
+) -> PyResult<()> {
+    let on_host = operands.iter().map(|operand| match operand {
+        Operand::Host(bytes) => Ok(bytes),
+        _ => Err(bad_input("a session on the CPU takes no tensor that is on a GPU")),
+    });
+    let on_host: Vec<_> = on_host.collect::<PyResult<_>>()?;
+    let (inputs, outputs) = on_host.split_at(member.inputs.len());
+    let inputs = inputs.iter().zip(&member.inputs).map(|(bytes, (_, ty))| bytes.as_tensor(ty));
+    let inputs = Vec::from_iter(inputs.chain(states.iter().cloned()));
+    let results = interpret::run(graph, &inputs).map_err(from_interpreter)?;
+    *states = results[outputs.len()..].iter().map(owned).collect();
+    outputs.iter().zip(results).for_each(|(place, result)| place.fill(&result.to_bytes()));
+    Ok(())
+}
+
+impl OnGpu {
+    fn bind(&mut self, member: &Member, operands: &[Operand]) -> PyResult<()> {
+        for (place, ((name, ty), operand)) in member.ports().zip(operands).enumerate() {
+            let (session, last) = (&mut self.session, &mut self.last_lent[place]);
+            let is_input = place < member.inputs.len();
+            let tensor = match operand {
+                Operand::Host(bytes) => {
+                    match is_input {
+                        true => session.set_tensor(name, &bytes.as_tensor(ty)),
+                        false => session.unbind_output(name),
+                    }
+                    .map_err(from_runtime)?;
+                    continue;
+                }
+                Operand::Own(tensor) => tensor,
+                &Operand::Lent(address) => match last {
+                    Some(tensor) if tensor.address() == address && tensor.ty() == ty => tensor,
+                    _ => {
+                        let tensor = foreign::borrow(session.device(), address, ty);
+                        self.lent_since_wait += 1;
+                        last.insert(
+                            tensor.map_err(|error| bad_input(format!("`{name}`: {error}")))?,
+                        )
+                    }
+                },
+            };
+            match is_input {
+                true => session.bind_input(name, tensor),
+                false => session.bind_output(name, tensor),
+            }
+            .map_err(from_runtime)?;
+        }
+        Ok(())
+    }
+
+    fn run(
+        &mut self,
+        member: &Member,
+        operands: &[Operand],
+        stream: Option<usize>,
+        may_return_early: bool,
+    ) -> Result<(), graphshot::Error> {
+        match stream {
+            Some(stream) => foreign::launch_on(&mut self.session, stream)?,
+            None => self.session.launch()?,
+        }
+        let outputs = &operands[member.inputs.len()..];
+        let stay_on_gpu = outputs.iter().all(|output| matches!(output, Operand::Lent(_)));
+        if may_return_early && stay_on_gpu && !member.can_fail && self.lent_since_wait < MOST_LENT {
+            return Ok(());
+        }
+        self.lent_since_wait = 0;
+        self.session.wait()?;
+        for ((name, ty), output) in member.outputs.iter().zip(outputs) {
+            if let Operand::Host(place) = output {
+                with_element!(ty.dtype, T => {
+                    place.fill(bytemuck::cast_slice(self.session.output::<T>(name)?));
+                });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,182 @@
+"""The backend of torch.compile, against PyTorch's own results. Any warning fails a test."""
+
+import pytest
+
+torch = pytest.importorskip("torch")
+nn, F = torch.nn, torch.nn.functional
+
+pytestmark = [
+    pytest.mark.filterwarnings("error:graphshot leaves"),
+    pytest.mark.filterwarnings("ignore::graphshot.InterpreterWarning"),
+]
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """The sessions that have run, so that no test passes on PyTorch alone."""
+    import graphshot
+
+    sessions, run = [], graphshot.Session.run
+    monkeypatch.setattr(graphshot.Session, "run", lambda *a: sessions.append(a[0]) or run(*a))
+    return sessions
+
+
+def agrees(model, *inputs, options=None, **tolerance):
+    found = torch.compile(model, backend="graphshot", options=options)(*inputs)
+    torch.testing.assert_close(found, model(*inputs), **tolerance)
+    return found
+
+
+def convnet():
+    model = nn.Sequential(
+        nn.Conv2d(3, 8, 3, stride=2, padding=1, bias=False),
+        nn.BatchNorm2d(8),
+        nn.ReLU(inplace=True),
+        nn.MaxPool2d(3, 2, 1, ceil_mode=True),
+        nn.Conv2d(8, 8, 3, padding=2, dilation=2, groups=4),
+        nn.GroupNorm(2, 8),
+        nn.Hardswish(),
+        nn.ConvTranspose2d(8, 4, 3, stride=2, padding=1, output_padding=1),
+        nn.AvgPool2d(3, 1, 1),
+        nn.Upsample(scale_factor=2),
+        nn.AdaptiveAvgPool2d(2),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Dropout(),
+        nn.Linear(4, 5),
+    )
+    model[1].running_mean.normal_()
+    model[1].running_var.uniform_(0.5, 2)
+    return model.eval()
+
+
+def test_a_convnet_is_one_piece(device, runs):
+    agrees(convnet().to(device), torch.randn(2, 3, 16, 16, device=device))
+    assert len(runs) == 1
+
+
+def test_a_half_convnet_runs_in_inference_mode(device, runs):
+    with torch.inference_mode():
+        model = convnet().to(device, torch.float16, memory_format=torch.channels_last)
+        agrees(model, torch.randn(2, 3, 16, 16, device=device).half(), atol=5e-3, rtol=5e-3)
+    assert len(runs) == 1
+
+
+def test_a_transformer_is_one_piece(device, runs):
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embed, self.norm = nn.Embedding(11, 16), nn.LayerNorm(16)
+            self.project, self.out = nn.Linear(16, 48), nn.Linear(16, 11, bias=False)
+
+        def forward(self, tokens):
+            x = self.norm(self.embed(tokens))
+            heads = (y.view(2, 5, 4, 4).transpose(1, 2) for y in self.project(x).chunk(3, -1))
+            mixed = F.scaled_dot_product_attention(*heads, is_causal=True)
+            return self.out(F.gelu(x + mixed.transpose(1, 2).flatten(2))).log_softmax(-1)[:, -1]
+
+    agrees(Block().to(device), torch.randint(11, (2, 5), device=device))
+    assert len(runs) == 1
+
+
+def test_each_op_agrees(device, runs):
+    def ops(x, i):
+        unit, positive = x.tanh() / 2, x.abs() + 1.5
+        names = "neg exp expm1 erf sigmoid sin cos tan asin acos atan sinh cosh asinh atanh"
+        return (
+            [getattr(unit, name)() for name in names.split()],
+            [positive.log(), positive.log1p(), positive.rsqrt(), positive.reciprocal()],
+            [positive.sqrt(), positive.acosh(), x.floor(), x.ceil(), x.round(), i.floor() + 1],
+            [x**2, x**3, positive**0.5, positive**-0.5, positive**1.7, 2**x, positive**x],
+            [
+                torch.add(x, i, alpha=3),
+                1 - x,
+                i / 2,
+                i * 2.5,
+                i - 7,
+                x.maximum(unit),
+                x.minimum(unit),
+            ],
+            [x > 0, i <= 1.5, i == 1, x != unit, x >= i, x < i, ~i, i & 1, i | 4, i ^ i.flip(0)],
+            [x.logical_not(), x.logical_and(i), x.logical_or(i), x.logical_xor(i)],
+            [x.clamp(min=0.1), x.clamp(unit, positive), F.hardtanh(x), F.relu6(x * 9), F.silu(x)],
+            [F.leaky_relu(x), F.elu(x), F.selu(x), F.gelu(x, approximate="tanh"), x.tril()],
+            [torch.where(x > 0, x, -torch.inf), (x * 9).int(), x.half() * 1e-8, x.half() * 1e5 > 1],
+            [torch.full_like(x, 2) + torch.arange(1, 9, 2, device=x.device), x.repeat(2, 1, 2)],
+            [
+                x[1:, ::2] + 1,
+                x[-1] + 1,
+                x.flip(1),
+                torch.cat([x, i], -1),
+                F.pad(x, (1, 2), value=3),
+            ],
+            [x[i[0]], x[:, i[0]], x[i[0], i[1]], x.index_select(1, i[2]), x.gather(1, i[:2])],
+            [
+                x.sum(),
+                i.sum(0),
+                x.mean((0, 1), True),
+                x.prod(1),
+                x.amax(0),
+                x.min(),
+                (x > 2).any(1),
+            ],
+            [x.argmax(), x.argmin(1), *x.max(0), *x.min(1, True), x.cumsum(1), x.softmax(0)],
+            [x.var(1), x.var(correction=0), F.interpolate(x[None, None], (5, 7), mode="bilinear")],
+            [torch.addmm(x[0], x, x.T @ x, beta=2, alpha=3), F.layer_norm(x, [3, 4])],
+            [F.conv1d(x[None], x[:, :, None].transpose(1, 2).expand(3, 3, 4), padding=1)],
+        )
+
+    agrees(ops, torch.randn(3, 4, device=device), torch.randint(3, (3, 4), device=device))
+    assert len(runs) == 1
+
+
+def test_what_cannot_be_compiled_is_named_and_left_to_pytorch(device, runs):
+    def model(x):
+        return torch.lgamma(x.T.abs() + 1).T.view(-1).sin() + x.sum()
+
+    with pytest.warns(UserWarning, match="graphshot leaves 1 op to PyTorch: aten.lgamma"):
+        agrees(model, torch.randn(3, 4, device=device))
+    assert len(runs) == 2
+
+
+def test_new_weights_and_new_shapes_are_followed(device, runs):
+    first, second = (nn.Sequential(nn.Linear(4, 3), nn.Tanh()).to(device) for _ in range(2))
+    compiled = torch.compile(lambda model, x: model(x), backend="graphshot")
+    x = torch.randn(5, 4, device=device)
+    results = []
+    for model, rows in [(first, 2), (second, 2), (first, 2), (first, 3), (first, 5)]:
+        results.append((compiled(model, x[:rows]), model(x[:rows])))
+    first.load_state_dict(second.state_dict())
+    results.append((compiled(first, x), second(x)))
+    for found, expected in results:
+        torch.testing.assert_close(found, expected)
+    assert len(set(runs)) == 5
+
+
+def test_a_view_of_an_input_stays_one(device, runs):
+    x = torch.randn(3, 4, device=device)
+    view, _ = agrees(lambda x: (x.T[1:], x.T[1:] * 2), x)
+    assert view.data_ptr() == x.T[1:].data_ptr() and len(runs) == 1
+
+
+def test_gradients_and_side_effects_are_left_to_pytorch(device):
+    layer, x = nn.Linear(4, 3).to(device), torch.ones(4, device=device)
+    with torch.enable_grad(), pytest.warns(UserWarning, match="it needs gradients"):
+        assert agrees(layer, x).requires_grad
+    with pytest.warns(UserWarning, match="in place"):
+        torch.compile(lambda x: x.add_(1) * 2, backend="graphshot")(x)
+    assert x.tolist() == [2] * 4
+
+
+def test_precision_is_an_option(device):
+    model, x = nn.Linear(64, 64).to(device), torch.randn(64, 64, device=device)
+    found = agrees(model, x, options={"precision": "bf16"}, atol=2e-2, rtol=0)
+    assert (found - model(x)).abs().max() > 1e-4
