@@ -7,7 +7,9 @@ use clap::{CommandFactory, Parser};
 use crate::failure::Failure;
 use crate::print::notice;
 use crate::progress;
-use crate::verbs::{bench, compile, completions, doctor, inspect, profile, run, setup, verify};
+use crate::verbs::{
+    bench, compile, completions, doctor, inspect, profile, report, run, setup, verify,
+};
 
 /// Compiles a tensor program with fixed shapes into one CUDA graph of generated kernels.
 #[derive(Parser)]
@@ -31,6 +33,8 @@ enum Verb {
     Profile(profile::Arguments),
     /// Describe a model or a plan
     Inspect(inspect::Arguments),
+    /// Write a page that shows what the compiler did with a model
+    Report(report::Arguments),
     /// Say what this machine has, and how to get what it lacks
     Doctor(doctor::Arguments),
     /// Fetch NVRTC, NVIDIA's CUDA compiler library, into the user's cache
@@ -56,6 +60,7 @@ pub fn command(words: impl IntoIterator<Item = OsString>) -> u8 {
         Verb::Bench(arguments) => bench::main(arguments),
         Verb::Profile(arguments) => profile::main(arguments),
         Verb::Inspect(arguments) => inspect::main(arguments),
+        Verb::Report(arguments) => report::main(arguments),
         Verb::Doctor(arguments) => doctor::main(arguments),
         Verb::Completions(arguments) => completions::main(arguments, Verb::command()),
         Verb::Setup(arguments) => setup::main(arguments),

@@ -28,6 +28,7 @@ mod failure;
 mod inputs;
 mod print;
 mod progress;
+mod report;
 mod source;
 mod timing;
 mod verbs;

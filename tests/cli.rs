@@ -356,3 +356,42 @@ fn verify_names_the_first_value_that_overflows_f16() {
     assert_says(&said.out, &["overflows f16 is `large`", "--keep-f32 y"]);
     desk.run(0, "verify large.gsir --precision f16 --keep-f32 y");
 }
+
+#[test]
+fn every_verb_that_reports_prints_json() {
+    let desk = Desk::new();
+    let json = |status, line: &str| -> Value {
+        desk.run(status, &format!("{line} --json")).out.parse().unwrap()
+    };
+    let compiled = json(0, "compile affine.gsir --dim N=1 --arch sm_80");
+    assert_eq!(compiled["bytes"], desk.read("affine.shot").len());
+    assert_eq!(
+        (&compiled["ops"], &compiled["variants"][0]["kernel_nodes"]),
+        (&json!(3), &json!(1))
+    );
+    assert_eq!(json(0, "report affine.gsir --dim N=1")["bytes"], desk.read("affine.html").len());
+
+    desk.save("x.npy", "x", matrix(&[1.0, f32::NAN]));
+    let y = json!({"name": "y", "dtype": "f32", "shape": [1, 2], "first": [3.0, "NaN"]});
+    assert_eq!(json(0, "run affine.gsir --dim N=1 --input x.npy")["outputs"], json!([y]));
+    assert_eq!(json(0, "verify affine.gsir --dim N=1")["agrees"], true);
+    let verdict = json(1, "verify affine.gsir --dim N=1 --input x.npy --expect x.npy");
+    assert_eq!(verdict["agrees"], false);
+    assert_eq!(verdict["outputs"], json!([{"name": "y", "error": 2.0, "agrees": false}]));
+
+    let doctor = json(3, "doctor");
+    assert_eq!((&doctor["can_compile"], &doctor["can_run"]), (&json!(true), &json!(false)));
+    assert!(Path::new(json(0, "setup --if-missing")["folder"].as_str().unwrap()).is_dir());
+}
+
+#[test]
+fn report_writes_over_no_model_and_takes_no_foreign_profile() {
+    let desk = Desk::new();
+    desk.fails(2, "report affine.gsir --dim N=1 -o affine.gsir", &["is read by this command"]);
+    desk.fails(2, "report affine.gsir --dim N=1 -o other.onnx", &["name of a model"]);
+    desk.fails(2, "report affine.gsir --dim N=1 -o absent/page.html", &["cannot write"]);
+    desk.fails(2, "report affine.gsir --dim N=1 --profile affine.gsir", &["profile --json"]);
+    desk.write("other.json", r#"{"device": "H100", "target": "sm_90a", "nodes": []}"#);
+    desk.fails(2, "report affine.gsir --dim N=1 --profile other.json", &["times other kernels"]);
+    assert!(desk.read("affine.gsir") == AFFINE.as_bytes() && !desk.path("affine.html").exists());
+}

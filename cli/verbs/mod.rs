@@ -6,6 +6,7 @@ pub mod completions;
 pub mod doctor;
 pub mod inspect;
 pub mod profile;
+pub mod report;
 pub mod run;
 pub mod setup;
 pub mod verify;

@@ -4,7 +4,15 @@ use std::collections::BTreeSet;
 
 use graphshot_runtime::format::{Node, Region, Space, Variant, Work};
 
-use super::Program;
+use super::{Program, Source};
+
+impl Source {
+    /// Why no neighbour took in the kernel's ops, if they are of a kind that can be fused.
+    pub fn refusal(&self) -> Option<&str> {
+        let (_, rest) = self.text.split_once("\n// Not fused into a neighbour: ")?;
+        rest.split_once(".\n").map(|(reason, _)| reason)
+    }
+}
 
 impl Program {
     /// Every distinct kernel. A definition that an earlier kernel has printed is left out.

@@ -1,0 +1,83 @@
+// The panel beside the graphs.
+
+const TOKEN = /(\/\/.*)|\b(auto|bool|const|constexpr|double|else|extern|float|for|if|int|long|return|struct|template|typename|unsigned|using|void|while|__\w+__)\b|\b(\d[\w.]*)/g;
+
+function code(paragraphs) {
+  const text = paragraphs.map((at) => data.paragraphs[at]).join(""), parts = [];
+  let end = 0;
+  for (const match of text.matchAll(TOKEN)) {
+    const kind = match[1] ? "comment" : match[2] ? "keyword" : "number";
+    parts.push(text.slice(end, match.index), html("span", { class: kind }, match[0]));
+    end = match.index + match[0].length;
+  }
+  return html("pre", {}, parts, text.slice(end));
+}
+
+const chips = (title, items) => items.length > 0 && [
+  html("h3", {}, title),
+  html("div", { class: "chips" }, items.map((item) => (typeof item === "string" ? html("span", {}, item) : item))),
+];
+const link = (text, onclick) => html("button", { onclick }, text);
+const kernelLink = (at, actions) => link(`${at} ${data.kernels[at].label}`, () => actions.chooseKernel(at));
+const ruleLink = (rule, actions, text = rule) => link(text, () => actions.find(rule));
+
+function overview(actions) {
+  const refused = new Map();
+  data.kernels.forEach(({ refusal }, at) => {
+    if (refusal) (refused.get(refusal) ?? refused.set(refusal, []).get(refusal)).push(kernelLink(at, actions));
+  });
+  const rules = Object.entries(data.rules).map(([rule, names]) =>
+    ruleLink(rule, actions, `${rule}: ${counted(names.length, "node")}`));
+  const slowest = data.kernels.map((_, at) => at);
+  if (data.profile) slowest.sort((a, b) => data.profile.times[b] - data.profile.times[a]);
+  const removed = data.written.filter((row) => row.ops.length && !row.kernels.length);
+  return [
+    html("h2", {}, "What the compiler did"),
+    html("p", {}, "Choose an op or a kernel to see more. An op has the colour of its kernel."),
+    chips("Rules that fired", rules.length ? rules : ["none"]),
+    refused.size ? [...refused].map(([reason, links]) => chips(`Not fused, since ${reason}`, links))
+                 : chips("Fusions refused", ["none"]),
+    chips("In no kernel", removed.flatMap((row) => row.names)),
+    data.profile && chips("Slowest kernels", slowest.slice(0, 5).map((at) => kernelLink(at, actions))),
+  ];
+}
+
+function kernelDetails(at, actions) {
+  const { label, names, from, launch, refusal, support, source } = data.kernels[at];
+  const time = data.profile?.times[at];
+  const facts = [
+    launch && `${counted(launch.blocks, "block")} of ${counted(launch.threads, "thread")}`,
+    launch?.cluster > 1 && `clusters of ${launch.cluster}`,
+    launch?.sharedBytes && `${bytes(launch.sharedBytes)} of dynamic shared memory`,
+    data.profile && `${micros(time)}, ${((100 * time) / replayTime()).toFixed(1)}% of a replay`,
+  ];
+  const reason = refusal ? `It was not fused into a neighbour, since ${refusal}.`
+    : "Products, reductions, pools, scans, sorts and scatters each start a kernel, and other ops join them.";
+  return [
+    html("h2", {}, `Kernel ${at}: ${label}`),
+    html("p", {}, html("small", {}, facts.filter(Boolean).join(" · "))),
+    launch && [html("h3", {}, "Why it is a kernel of its own"), html("p", {}, reason)],
+    chips("Does the work of", names),
+    chips("Rules that fired", rulesOf(names).map((rule) => ruleLink(rule, actions))),
+    chips("Runs after", from.map((other) => kernelLink(other, actions))),
+    source && [
+      html("h3", {}, "CUDA"),
+      code(source),
+      html("details", {}, html("summary", {}, "The definitions before it"), code(support)),
+    ],
+  ];
+}
+
+function rowDetails(row, actions) {
+  const rules = row.rules.length ? row.rules : rulesOf(row.names);
+  const isRemoved = row.ops.length > 0 && !row.kernels.length;
+  return [
+    html("h2", {}, row.names.join(", ")),
+    html("p", {}, html("small", {}, `${row.ops.join(", ") || "input"} → ${row.type}`)),
+    isRemoved && html("p", {}, "No kernel computes it: nothing needs it, or its result is in memory already."),
+    chips("Went into", row.kernels.map((at) => kernelLink(at, actions))),
+    chips("Rules that fired", rules.map((rule) => ruleLink(rule, actions))),
+    chips("Constant operands", row.weights),
+  ];
+}
+

@@ -1,0 +1,74 @@
+//! `graphshot report`
+
+use std::path::{Path, PathBuf};
+
+use graphshot::Arch;
+use graphshot_ir::write_atomically;
+use serde_json::json;
+
+use crate::device::arch_of;
+use crate::failure::{Failure, Outcome, refuse};
+use crate::print::{self, bytes, counted};
+use crate::progress::during;
+use crate::report::{self, Profile};
+use crate::source::{ModelFlags, check_not_among, kernel_count, load_model, weight_files};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// An .onnx or .gsir file
+    model: PathBuf,
+    /// Where to write the page [default: the model's name with .html, in this folder]
+    #[arg(short, long, value_name = "OUT.html")]
+    output: Option<PathBuf>,
+    /// Draw a timeline, from what `graphshot profile --json` printed for the same model and flags
+    #[arg(long, value_name = "FILE.json")]
+    profile: Option<PathBuf>,
+    /// Print the summary as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    flags: ModelFlags,
+}
+
+pub fn main(
+    Arguments { model: path, output, profile: profile_path, json, flags }: Arguments,
+) -> Outcome {
+    let profile = profile_path.as_deref().map(Profile::read).transpose()?;
+    let chosen = flags.targets.first().copied().or(profile.as_ref().map(|own| own.target));
+    let target = chosen.or_else(|| arch_of(0)).unwrap_or(Arch::DEFAULTS[0]);
+    let model = load_model(&path, &flags.options(None)?.targets(&[target]))?;
+
+    let file_name = Path::new(path.file_name().unwrap_or_default());
+    let output = output.unwrap_or_else(|| file_name.with_extension("html"));
+    check_not_among(&output, weight_files(&model.graphs()[0]).chain([&path]).chain(&profile_path))?;
+    if output.extension().is_some_and(|end| ["onnx", "gsir", "shot"].iter().any(|own| end == *own))
+    {
+        refuse!("{} is the name of a model; end a report's name in .html", output.display());
+    }
+
+    let program = during("generating kernels", || model.generate())?;
+    profile.iter().try_for_each(|profile| profile.check(&program.variants[0]))?;
+    let subject = report::Subject {
+        title: &file_name.to_string_lossy(),
+        precision: flags.precision,
+        model: &model,
+        program: &program,
+        profile: profile.as_ref(),
+    };
+    let page = report::page(&subject);
+    write_atomically(&output, |file| file.write_all(page.as_bytes())).map_err(|error| {
+        Failure::BadInput(format!("cannot write {}: {error}", output.display()))
+    })?;
+
+    let kernels = kernel_count(&program.variants[0]);
+    if json {
+        return print::json(json!({
+            "path": output.to_string_lossy(),
+            "bytes": page.len(),
+            "target": target.to_string(),
+            "kernel_nodes": kernels,
+        }));
+    }
+    let (size, kernels) = (bytes(page.len() as u64), counted(kernels, "kernel"));
+    print::result(format_args!("wrote {}: {size}, {kernels} for {target}", output.display()))
+}
