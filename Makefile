@@ -1,13 +1,15 @@
 # `dev` builds sooner, and `release` compiles models sooner.
 PROFILE ?= release
 PHOTO ?= tests/data/chelsea.png
+PREFIX ?= /usr/local
 
-BUILT := $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
-GRAPHSHOT := cargo run --quiet --profile $(PROFILE) --
+BUILT = $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
+GRAPHSHOT = cargo run --quiet --profile $(PROFILE) --
 VENV := .venv/installed
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo classify test lint gpu-suite gpu-test nvrtc
+.PHONY: demo classify install-c test test-rust test-c test-python packaging lint
+.PHONY: gpu-suite gpu-test workspace nvrtc browser
 
 # Compiles an example for Hopper, and runs it on the GPU, or else on the interpreter.
 demo: nvrtc
@@ -18,10 +20,28 @@ demo: nvrtc
 classify: nvrtc
 	cargo run --profile $(PROFILE) --features photos --example classify -- "$(PHOTO)"
 
-# Every test that needs no GPU.
-test: PROFILE = dev
-test: nvrtc $(VENV)
+# Puts the C library, its header, and its pkg-config and CMake files under PREFIX.
+install-c:
+	cargo build --profile $(PROFILE) --package graphshot-c
+	bindings/c/install $(BUILT) "$(PREFIX)"
+
+# Every test that needs no GPU. The Python tests use one too, if it is there.
+test: test-rust test-c test-python
+
+test-rust: workspace $(VENV)
 	cargo test --workspace --no-fail-fast
+
+test-c: override PROFILE = dev
+test-c: workspace $(VENV)
+	bindings/c/tests/run $(BUILT)
+
+test-python: workspace browser $(VENV)
+	VIRTUAL_ENV=$(CURDIR)/.venv maturin develop --quiet
+	pytest --quiet
+
+# Installs graphshot outside the checkout in each way that a user can. `release` also checks sizes.
+packaging: workspace $(VENV)
+	tests/packaging $(PROFILE)
 
 lint: $(VENV)
 	cargo fmt --all --check
@@ -41,11 +61,23 @@ gpu-suite: $(VENV)
 	python tests/onnx_cases.py $(BUILT)/onnx-cases
 	tar -czf prebuilt/onnx-cases.tar.gz -C $(BUILT) onnx-cases
 
-gpu-test: nvrtc gpu-suite
+gpu-test: nvrtc gpu-suite test-python
 	tests/gpu/run
+	bindings/c/tests/run $(or $(CARGO_TARGET_DIR),target)/debug gpu
+
+# All packages together, so that their dependencies get one set of features, and are built once.
+workspace: override PROFILE = dev
+workspace:
+	cargo build --workspace
+	$(BUILT)/graphshot setup --if-missing
 
 nvrtc:
-	cargo run --profile $(PROFILE) -- setup --if-missing
+	$(subst --quiet,,$(GRAPHSHOT)) setup --if-missing
+
+browser:
+	command -v chromium && command -v chromedriver || { \
+		sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); $$sudo apt-get update -qq && \
+		$$sudo apt-get install -qqy --no-install-recommends chromium chromium-driver fonts-dejavu-core; }
 
 $(VENV): tests/requirements.txt
 	python3 -m venv .venv
