@@ -8,30 +8,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import models
-from harness import Program, Report, Row, common_parser
-from reference import LEAST_LIVELINESS, SEEDS, TOLERANCES, Reference, zoo_folder
+from expected import CHECK_COLUMNS, add_precisions_argument
+from harness import Report, common_parser
+from reference import Reference, zoo_folder
 from workers import CORES, Failure
 
-COLUMNS = [
-    ("model", ""),
-    ("exporter", ""),
-    ("precision", ""),
-    ("error", ".1e"),
-    ("liveliness", ".2f"),
-    ("kernel_nodes", "d"),
-]
-
-
-def check(args: argparse.Namespace, reference: Reference, row: Row, deadline: float) -> None:
-    """Fills in the row, as far as it gets."""
-    row["liveliness"] = reference.liveliness()
-    program = Program(args, reference.model, row["precision"])
-    row |= program.compile(deadline)
-    results = [program.run(deadline, reference.inputs(seed)) for seed in SEEDS]
-    row["error"] = max(map(reference.error, results, SEEDS))
-    reference.require_agreement(row["error"], row["precision"], args.device, deadline)
-    if not LEAST_LIVELINESS <= row["liveliness"] < float("inf"):
-        raise Failure("two inputs give much the same output, so the agreement proves nothing")
+COLUMNS = [("model", ""), ("exporter", ""), *CHECK_COLUMNS]
 
 
 def check_export(
@@ -44,19 +26,14 @@ def check_export(
         report.add(labels | {"problems": [f"the export: {failure}"]})
         return
     for precision in args.precisions:
-        row: Row = labels | {"precision": precision, "problems": []}
-        try:
-            check(args, reference, row, deadline)
-        except Failure as failure:
-            row["problems"].append(str(failure))
-        report.add(row)
+        report.add(labels | reference.check(args, precision, deadline))
 
 
 def main() -> None:
     parser = common_parser(__doc__)
     models.add_models_argument(parser)
+    add_precisions_argument(parser)
     add = parser.add_argument
-    add("--precisions", nargs="+", choices=TOLERANCES, default=["f32", "f16"], help="which")
     add("--exporters", nargs="+", choices=models.EXPORTERS, default=models.EXPORTERS, help="which")
     args = parser.parse_args()
     report, deadline = Report(args.json, COLUMNS), time.monotonic() + args.limit

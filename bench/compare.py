@@ -11,8 +11,9 @@ import torch
 
 import models
 import peers
+from expected import SEEDS, TOLERANCES
 from harness import Program, Report, Row, common_parser, progress
-from reference import SEEDS, TOLERANCES, Reference, zoo_folder
+from reference import Reference, zoo_folder
 from workers import CORES, Failure, Worker
 
 COLUMNS = [

@@ -20,7 +20,9 @@ CHECK_COLUMNS = [("precision", ""), ("error", ".1e"), ("liveliness", ".2f"), ("k
 
 def add_precisions_argument(parser: argparse.ArgumentParser) -> None:
     default = ["f32", "f16"]
-    parser.add_argument("--precisions", nargs="+", choices=TOLERANCES, default=default, help="which")
+    parser.add_argument(
+        "--precisions", nargs="+", choices=TOLERANCES, default=default, help="which"
+    )
 
 
 class Expected:

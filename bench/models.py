@@ -24,6 +24,7 @@ import torchvision.models as stock
 from torch import Tensor, nn
 
 import attention
+import trained
 import vision
 
 EXPORTERS = ("legacy", "dynamo")
@@ -40,6 +41,8 @@ class Entry:
     inputs: Callable[[int, int, int], dict[str, Tensor]] = image_inputs
     outputs: tuple[str, ...] = ("output",)
     size: int = 224
+    # Published weights, by their name on the Hugging Face hub.
+    checkpoint: str | None = None
 
 
 GPT2_OUTPUTS = ("logits", *attention.cache_names("present"))
@@ -64,6 +67,11 @@ ZOO = {
     "gpt2_prefill": Entry(attention.Gpt2, attention.tokens, GPT2_OUTPUTS, size=128),
     "gpt2_step": Entry(attention.Gpt2, attention.next_token, GPT2_OUTPUTS, size=128),
 }
+ZOO |= {
+    f"trained_{name}": replace(ZOO[name], checkpoint=checkpoint)
+    for name, checkpoint in trained.CHECKPOINTS.items()
+}
+ZOO["trained_gpt2_step"] = replace(ZOO["trained_gpt2_step"], inputs=trained.next_token)
 
 GROUPS = {
     "resnets": ["resnet18", "resnet50", "resnet34:192:2"],
@@ -79,6 +87,7 @@ GROUPS = {
         "deeplab_v3",
     ],
     "transformers": ["minilm", "bert", "vit", "detr", "gpt2_prefill", "gpt2_step"],
+    "trained": [name for name, entry in ZOO.items() if entry.checkpoint],
 }
 
 
@@ -168,6 +177,8 @@ def build(spec: Spec) -> nn.Module:
     """
     torch.manual_seed(0)
     model = ZOO[spec.name].network().eval()
+    if checkpoint := ZOO[spec.name].checkpoint:
+        return trained.load(model, checkpoint)
     torch.manual_seed(0)
     # Backwards, so that an embedding that is tied to the last layer ends up as an embedding.
     for module in reversed(list(model.modules())):
