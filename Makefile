@@ -8,7 +8,7 @@ GRAPHSHOT = cargo run --quiet --profile $(PROFILE) --
 VENV := .venv/installed
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo classify install-c test test-rust test-c test-python packaging lint
+.PHONY: demo classify sentences install-c test test-rust test-c test-python packaging lint
 .PHONY: gpu-suite gpu-test workspace nvrtc browser
 
 # Compiles an example for Hopper, and runs it on the GPU, or else on the interpreter.
@@ -19,6 +19,12 @@ demo: nvrtc
 # Fetches ResNet-18, and classifies PHOTO.
 classify: nvrtc
 	cargo run --profile $(PROFILE) --features photos --example classify -- "$(PHOTO)"
+
+# Fetches MiniLM, and says how alike the sentences FIRST and SECOND are.
+sentences: export FIRST ?= A cat is sleeping on the sofa.
+sentences: export SECOND ?= The kitten naps on a couch.
+sentences: nvrtc
+	cargo run --profile $(PROFILE) --example sentences -- -- "$$FIRST" "$$SECOND"
 
 # Puts the C library, its header, and its pkg-config and CMake files under PREFIX.
 install-c:

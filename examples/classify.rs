@@ -2,30 +2,31 @@
 //!
 //!     cargo run --release --features photos --example classify -- tests/data/chelsea.png
 
-use std::error::Error;
+mod support;
+
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
-use std::{env, fs};
+use std::process::ExitCode;
 
 use clap::Parser;
-use graphshot::{Arch, Device, Engine, Model, Options, Precision, Tensor};
-use graphshot_compiler::nvrtc::cache_folder;
-use graphshot_ir::{Bindings, files, interpret, text};
+use graphshot::{Model, Options, Precision, Tensor};
+use graphshot_ir::{Bindings, files, text};
 use image::imageops::FilterType;
 use image::{DynamicImage, ImageDecoder, ImageReader};
+
+use support::{Fallible, exit_code, fetch, run_once};
 
 const PROGRAM: &str = include_str!("resnet18.gsir");
 const WEIGHTS: (&str, &str) = ("timm/resnet18.a1_in1k", "model.safetensors");
 /// timm's repository does not name ImageNet's classes, and this one does.
 const CLASS_NAMES: (&str, &str) = ("microsoft/resnet-50", "config.json");
+const BY_HAND: &str = "fetch the weights yourself, and give them with --weights";
 
 // How the model's training prepared its photos.
 const SIDE: u32 = 224;
 const CROP: f64 = 0.95;
 const MEAN: [f32; 3] = [0.485, 0.456, 0.406];
 const DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
-
-type Fallible<T> = Result<T, Box<dyn Error>>;
 
 /// Classifies a photo with timm/resnet18.a1_in1k, which it fetches from the model hub once (47 MB).
 #[derive(Parser)]
@@ -41,16 +42,17 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let Err(error) = classify(Arguments::parse()) else { return ExitCode::SUCCESS };
-    eprintln!("error: {}", error.to_string().trim_start_matches("error: "));
-    ExitCode::FAILURE
+    exit_code(classify(Arguments::parse()))
 }
 
 fn classify(Arguments { photo, weights, precision }: Arguments) -> Fallible<()> {
     let image = read_photo(&photo).map_err(|why| format!("{}: {why}", photo.display()))?;
     let (weights, names) = match weights {
         Some(weights) => (weights, None),
-        None => (fetch(WEIGHTS)?, class_names().inspect_err(|why| eprintln!("note: {why}")).ok()),
+        None => (
+            fetch(WEIGHTS, BY_HAND)?,
+            class_names().inspect_err(|why| eprintln!("note: {why}")).ok(),
+        ),
     };
     let logits = infer(&weights, precision, image)?.to_f64();
 
@@ -72,24 +74,8 @@ fn infer(weights: &Path, precision: Precision, image: Tensor) -> Fallible<Tensor
     let read_weights = |_: &Path| Ok(tensors.clone());
     let graph = text::parse_with(PROGRAM, "resnet18.gsir".as_ref(), &batch, &read_weights)
         .map_err(|why| format!("{} does not hold ResNet-18's weights\n{why}", weights.display()))?;
-    let options = Options::new().precision(precision);
-
-    let gpu = match Device::new(0) {
-        Ok(gpu) => gpu,
-        Err(why) => {
-            eprintln!("note: running on the CPU's interpreter, since {why}");
-            let model = Model::from_graph(graph, &options)?;
-            return Ok(interpret::run(&model.rounded()?[0], &[image])?.remove(0));
-        }
-    };
-    eprintln!("running on {} in {precision}", gpu.name());
-    let (major, minor) = gpu.capability();
-    let arch = Arch::for_capability(major, minor).ok_or("this GPU is too old for graphshot")?;
-    let plan = Model::from_graph(graph, &options.targets(&[arch]))?.compile()?;
-    let mut session = Engine::new(&plan, gpu)?.session()?;
-    session.set_tensor("image", &image)?;
-    session.run()?;
-    Ok(session.output_tensor("logits")?)
+    let load = |options: Options| Model::from_graph(graph, &options);
+    run_once(load, precision, &[("image", image)], "logits")
 }
 
 /// The photo's upright centre, scaled and normalised, as f32[1, 3, 224, 224].
@@ -108,34 +94,7 @@ fn read_photo(path: &Path) -> Fallible<Tensor> {
 }
 
 fn class_names() -> Fallible<serde_json::Value> {
-    let config: serde_json::Value = serde_json::from_slice(&fs::read(fetch(CLASS_NAMES)?)?)?;
+    let config: serde_json::Value =
+        serde_json::from_slice(&fs::read(fetch(CLASS_NAMES, BY_HAND)?)?)?;
     Ok(config["id2label"].clone())
-}
-
-/// Downloads a file into the cache, unless it is there. With curl, the user's proxy and certificate
-/// settings apply.
-fn fetch((repository, file): (&str, &str)) -> Fallible<PathBuf> {
-    let cache = cache_folder().ok_or("there is no home folder; set GRAPHSHOT_CACHE to a folder")?;
-    let folder = cache.join("models").join(repository);
-    let path = folder.join(file);
-    if path.exists() {
-        return Ok(path);
-    }
-    let hub = env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".into());
-    let address = format!("{}/{repository}/resolve/main/{file}", hub.trim_end_matches('/'));
-    eprintln!("fetching {address} to {}", path.display());
-
-    fs::create_dir_all(&folder).map_err(|why| format!("{}: {why}", folder.display()))?;
-    let draft = tempfile::NamedTempFile::new_in(&folder)?;
-    let mut curl = Command::new("curl");
-    curl.args(["--fail", "--location", "--silent", "--show-error", "--url", &address, "--output"]);
-    let advice = "fetch the weights yourself, and give them with --weights";
-    match curl.arg(draft.path()).status() {
-        Ok(status) if status.success() => draft.persist(&path)?,
-        Ok(_) => {
-            return Err(format!("cannot fetch {address}; check the network, or {advice}").into());
-        }
-        Err(why) => return Err(format!("cannot run curl ({why}); install it, or {advice}").into()),
-    };
-    Ok(path)
 }
