@@ -14,9 +14,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from expected import CHECK_COLUMNS, Expected, add_precisions_argument
-from harness import Report, Tensors, common_parser
-from workers import Failure, isolated
+from expected import CHECK_COLUMNS, SEEDS, Expected, add_precisions_argument
+from harness import Report, common_parser
+from workers import Failure
 
 LARGEST_KEPT = 4096
 # The start of a stripped tensor's doc string. Its mean and deviation follow.
@@ -46,9 +46,9 @@ def seed_weights(model: onnx.ModelProto) -> None:
 def sample(given: onnx.ValueInfoProto, args: argparse.Namespace, seed: int) -> np.ndarray:
     """An input's values. Its name tells a mask, token types and positions from token ids."""
     sizes, dims = dict(args.dim), given.type.tensor_type.shape.dim
-    shape = [dim.dim_value or sizes.get(dim.dim_param) for dim in dims]
-    if None in shape:
-        name = dims[shape.index(None)].dim_param or "NAME"
+    shape = [dim.dim_value or sizes.get(dim.dim_param, 0) for dim in dims]
+    if 0 in shape:
+        name = dims[shape.index(0)].dim_param or "NAME"
         raise Failure(f"the input {given.name} has an open size; give it with --dim {name}=SIZE")
     dtype = helper.tensor_dtype_to_np_dtype(given.type.tensor_type.elem_type)
     generator = np.random.default_rng([seed, *given.name.encode()])
@@ -68,8 +68,15 @@ def sample(given: onnx.ValueInfoProto, args: argparse.Namespace, seed: int) -> n
     return np.asarray(values, dtype)
 
 
+def read(path: Path) -> onnx.ModelProto:
+    try:
+        return onnx.load(path)
+    except Exception as error:
+        raise Failure(f"it cannot be read as ONNX: {error}") from error
+
+
 def prepare(args: argparse.Namespace, expected: Expected) -> None:
-    model = onnx.load(args.file)
+    model = read(args.file)
     if args.seed_weights:
         seed_weights(model)
     if any(tensor.doc_string.startswith(STRIPPED) for tensor in model.graph.initializer):
@@ -77,11 +84,32 @@ def prepare(args: argparse.Namespace, expected: Expected) -> None:
     onnx.save(model, expected.model)
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = [given for given in model.graph.input if given.name not in weights]
+    samples = {seed: {given.name: sample(given, args, seed) for given in inputs} for seed in SEEDS}
+    try:
+        expected.record(samples.__getitem__)
+    except Exception as error:
+        raise Failure(f"onnxruntime cannot run it: {error}") from error
 
-    def samples(seed: int) -> Tensors:
-        return {given.name: sample(given, args, seed) for given in inputs}
 
-    expected.record(samples)
+def write_stripped(source: Path, target: Path) -> None:
+    if target.exists():
+        raise Failure(f"{target} already exists")
+    model = read(source)
+    strip(model)
+    onnx.save(model, target)
+
+
+def check(args: argparse.Namespace) -> None:
+    args.flag += [f"--dim={name}={size}" for name, size in args.dim]
+    report = Report(args.json, [("model", ""), *CHECK_COLUMNS])
+    deadline = time.monotonic() + args.limit
+    args.work.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=args.work) as folder:
+        expected = Expected(Path(folder, "model.onnx"))
+        prepare(args, expected)
+        for precision in args.precisions:
+            report.add({"model": args.file.stem} | expected.check(args, precision, deadline))
+    report.finish()
 
 
 def dimension(text: str) -> tuple[str, int]:
@@ -101,28 +129,13 @@ def main() -> None:
     add("--strip", type=Path, metavar="FILE", help="only write it there without large weights")
     add("--seed-weights", action="store_true", help="fill a stripped file with random weights")
     args = parser.parse_args()
-    if not args.file.is_file():
-        parser.error(f"there is no file {args.file}")
-    if args.strip:
-        if args.strip.exists():
-            parser.error(f"{args.strip} already exists")
-        model = onnx.load(args.file)
-        strip(model)
-        onnx.save(model, args.strip)
-        return
-    args.flag += [f"--dim={name}={size}" for name, size in args.dim]
-    report = Report(args.json, [("model", ""), *CHECK_COLUMNS])
-    deadline = time.monotonic() + args.limit
-    args.work.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=args.work) as folder:
-        expected = Expected(Path(folder, "model.onnx"))
-        try:
-            isolated(deadline, prepare, args, expected)
-        except Failure as failure:
-            sys.exit(f"{args.file}: {failure}")
-        for precision in args.precisions:
-            report.add({"model": args.file.stem} | expected.check(args, precision, deadline))
-    report.finish()
+    try:
+        if args.strip:
+            write_stripped(args.file, args.strip)
+        else:
+            check(args)
+    except (Failure, OSError) as failure:
+        sys.exit(f"{args.file}: {failure}")
 
 
 if __name__ == "__main__":
