@@ -25,6 +25,14 @@ def add_precisions_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def centred(tensors: Tensors) -> Tensors:
+    """Without the offset in each row of logits. A softmax ignores it, and it is most of GPT-2's."""
+    logits = tensors.get("logits")
+    if logits is None or logits.ndim == 0 or logits.shape[-1] == 1:
+        return tensors
+    return tensors | {"logits": logits - logits.mean(-1, dtype="float64", keepdims=True)}
+
+
 class Expected:
     """The inputs and outputs are kept in files beside the model."""
 
@@ -52,11 +60,12 @@ class Expected:
 
     def liveliness(self) -> float:
         """How far apart the outputs for two inputs are."""
-        first, second = (load(self.outputs(seed)) for seed in SEEDS)
+        first, second = (centred(load(self.outputs(seed))) for seed in SEEDS)
         return min(distances(first, second))
 
     def error(self, found: Tensors, seed: int) -> float:
-        return max(distances(found, load(self.outputs(seed))))
+        right = load(self.outputs(seed))
+        return max(distances(found, right) + distances(centred(found), centred(right)))
 
     def peer_error(self, precision: str, device: str, deadline: float) -> float | None:
         """Another implementation's error in this precision, if there is one to ask."""
