@@ -52,10 +52,18 @@ fn replay_and_count() {
     };
     // The first call of each driver function looks up its symbol.
     frame(0);
-    let before = (free_bytes(), ALLOCATIONS.get());
-    (1..4).for_each(frame);
-    assert_eq!((free_bytes(), ALLOCATIONS.get()), before);
-    assert_eq!(on_host(&tensors[0]), [15.0; 2]);
+    free_bytes();
+    let before = ALLOCATIONS.get();
+    // Free memory is the whole GPU's, so another process moves it now and then.
+    let changes = (1..20).filter(|&turn| {
+        let free = free_bytes();
+        frame(turn);
+        free_bytes() != free
+    });
+    let changes = changes.count();
+    assert_eq!(ALLOCATIONS.get(), before);
+    assert!(changes < 10, "the GPU's free memory changed in {changes} of 19 frames");
+    assert_eq!(on_host(&tensors[0]), [1_048_575.0; 2]);
 }
 
 #[test]
