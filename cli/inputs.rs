@@ -22,6 +22,9 @@ pub struct InputFlags {
     /// The seed of the random inputs that are used when none is given
     #[arg(long, default_value_t = 0, conflicts_with_all = ["single", "archive"])]
     seed: u64,
+    /// Refuse an input that holds NaN or infinity
+    #[arg(long)]
+    check_finite: bool,
 }
 
 fn parse_input(text: &str) -> Result<(Option<String>, PathBuf), &'static str> {
@@ -86,6 +89,11 @@ impl InputFlags {
         }
         let tensors = first.iter().map(|(name, ty)| take(&given, name, ty));
         let tensors: Vec<_> = tensors.collect::<Outcome<_>>()?;
+        for ((name, _), tensor) in first.iter().zip(&tensors).filter(|_| self.check_finite) {
+            if let Some(at) = tensor.first_non_finite() {
+                refuse!("element {at} of the input `{name}` is not finite");
+            }
+        }
         let fits = |member: &Signature| member.iter().zip(&tensors).all(|(p, t)| p.1 == *t.ty());
         if let Some(member) = family.iter().position(fits) {
             return Ok(Inputs { member, tensors });

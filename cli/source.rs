@@ -44,6 +44,9 @@ pub struct ModelFlags {
     /// Take each kernel's tile from this file, which `compile --tune` wrote
     #[arg(long, value_name = "FILE")]
     tuning: Option<PathBuf>,
+    /// Also give the derivative of each float output by this input, as d_OUTPUT
+    #[arg(long, value_name = "INPUT")]
+    derivative: Option<String>,
     /// No rewrites and no fusion
     #[arg(long)]
     no_opt: bool,
@@ -100,6 +103,7 @@ impl ModelFlags {
         if let Some(file) = &self.tuning {
             options = options.tuning(Tuning::load(file)?);
         }
+        options = self.derivative.iter().fold(options, |o, input| o.derivative(input));
         if let Some(precision) = self.precision {
             options = options.precision(precision);
         }
@@ -125,6 +129,7 @@ impl ModelFlags {
             ("--small-arena", self.small_arena),
             ("--keep-f32", !self.kept_in_f32.is_empty()),
             ("--tuning", self.tuning.is_some()),
+            ("--derivative", self.derivative.is_some()),
             ("--no-opt", self.no_opt),
         ];
         if let Some((flag, _)) = flags.into_iter().find(|&(_, given)| given) {
@@ -181,18 +186,19 @@ pub fn check_not_among<'a>(output: &Path, read: impl IntoIterator<Item = &'a Pat
 
 /// The files that a graph's weights were read from, with repeats.
 pub fn weight_files(graph: &Graph) -> impl Iterator<Item = &PathBuf> {
-    graph.nodes().iter().filter_map(|node| match &node.op {
+    graph.all_nodes().into_iter().filter_map(|node| match &node.op {
         Op::Constant(constant) => constant.source.as_ref().map(|source| &source.file),
+        Op::SparseMatMul(pattern) => pattern.file(),
         _ => None,
     })
 }
 
 /// The names of a graph's ops. Constants do not count.
 pub fn ops(graph: &Graph) -> impl Iterator<Item = &'static str> {
-    let ops = graph.nodes().iter().map(|node| &node.op);
+    let ops = graph.all_nodes().into_iter().map(|node| &node.op);
     ops.filter(|op| !matches!(op, Op::Constant(_) | Op::Random { .. })).map(Op::name)
 }
 
 pub fn kernel_count(variant: &Variant) -> usize {
-    variant.graph.nodes.iter().filter(|node| matches!(node.work, Work::Kernel(_))).count()
+    variant.graph.all_nodes().filter(|node| matches!(node.work, Work::Kernel(_))).count()
 }

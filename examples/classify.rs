@@ -72,8 +72,14 @@ fn infer(weights: &Path, precision: Precision, image: Tensor) -> Fallible<Tensor
     let tensors = files::read(weights)?;
     let batch = Bindings { dims: [("N".into(), 1)].into(), ..Bindings::default() };
     let read_weights = |_: &Path| Ok(tensors.clone());
-    let graph = text::parse_with(PROGRAM, "resnet18.gsir".as_ref(), &batch, &read_weights)
-        .map_err(|why| format!("{} does not hold ResNet-18's weights\n{why}", weights.display()))?;
+    let graph = text::parse_with(
+        PROGRAM,
+        "resnet18.gsir".as_ref(),
+        &batch,
+        &read_weights,
+        &text::no_models,
+    )
+    .map_err(|why| format!("{} does not hold ResNet-18's weights\n{why}", weights.display()))?;
     let load = |options: Options| Model::from_graph(graph, &options);
     run_once(load, precision, &[("image", image)], "logits")
 }

@@ -395,3 +395,27 @@ fn report_writes_over_no_model_and_takes_no_foreign_profile() {
     desk.fails(2, "report affine.gsir --dim N=1 --profile other.json", &["times other kernels"]);
     assert!(desk.read("affine.gsir") == AFFINE.as_bytes() && !desk.path("affine.html").exists());
 }
+
+#[test]
+fn a_loop_reports_its_limit_and_can_be_differentiated() {
+    let desk = Desk::new();
+    desk.write(
+        "grow.gsir",
+        "graph grow(x: f64[]) -> (y) { y = x  while !(y > 9) limit 9 { y = y * x } }",
+    );
+    desk.save("x.npy", "x", Tensor::scalar(2f64));
+    desk.run(0, "run grow.gsir --derivative x --input x.npy --outputs y.npz");
+    let outputs = [("y".into(), Tensor::scalar(16f64)), ("d_y".into(), Tensor::scalar(32f64))];
+    assert_eq!(files::read(&desk.path("y.npz")).unwrap(), outputs);
+    desk.fails(2, "run grow.gsir --derivative z", &["--derivative z", "no input `z`"]);
+    assert_says(
+        &desk.run(0, "compile grow.gsir --arch sm_90a --emit graph").out,
+        &["while", "end a trip"],
+    );
+    desk.run(0, "compile grow.gsir --arch sm_80,sm_90a");
+    desk.run(0, "inspect grow.shot");
+
+    desk.save("x.npy", "x", Tensor::scalar(f64::NAN));
+    desk.fails(2, "run grow.gsir --input x.npy", &["y (while)", "limit of 9 trips"]);
+    desk.fails(2, "run grow.gsir --input x.npy --check-finite", &["`x` is not finite"]);
+}

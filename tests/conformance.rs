@@ -3,7 +3,7 @@
 mod support;
 
 use graphshot_compiler::onnx::ImportError;
-use graphshot_compiler::{Options, lower::lower, rewrite::rewrite};
+use graphshot_compiler::{Model, Options};
 use graphshot_ir::{Graph, interpret};
 use rayon::prelude::*;
 
@@ -23,7 +23,9 @@ fn the_cases_pass_as_written() {
 
 #[test]
 fn the_cases_pass_when_optimized() {
-    assert_interpreted(|graph| rewrite(&lower(graph)));
+    assert_interpreted(|graph| {
+        Model::from_graph(graph.clone(), &Options::new()).unwrap().optimized()[0].clone()
+    });
 }
 
 #[test]

@@ -7,6 +7,7 @@ import itertools
 from types import SimpleNamespace
 
 import numpy as np
+import onnxruntime
 from numpy import inf, nan
 from onnx import TensorProto, helper, numpy_helper, parser
 
@@ -226,7 +227,56 @@ def convolution(index, transposed):
     return case(f"{op.lower()}_{index}", nodes, inputs, {"y": y}, constants, tolerance=1e-9)
 
 
+def control_flow():
+    body = """body = step (int64 i, bool go, float[2] a) => (bool on, float[2] b) {
+        b = Add(a, gain) total = ReduceSum<keepdims = 0>(b) on = Less(total, bound) }"""
+    constants = {"bound": f32(10)}
+    for count, going, y in [
+        (9, True, [5, 6]),
+        (2, True, [4, 5]),
+        (0, True, [2, 3]),
+        (9, False, [2, 3]),
+    ]:
+        inputs = {"n": i64(count), "going": np.array(going), "x": f32([2, 3]), "gain": f32(1)}
+        nodes = f"y = Loop<{body}>(n, going, x)"
+        yield case(f"loop_{count}_{going}", nodes, inputs, {"y": f32(y)}, constants)
+
+    inner = """then_branch = yes () => (float[2] p) { p = Mul(a, row) },
+        else_branch = no () => (float[2] q) { q = Neg(a) }"""
+    nodes = f"""y, all = Scan<num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
+        scan_output_axes = [-1], body = step (float[2] a, float[2] row) => (float[2] b, float[2] c) {{
+        least = ReduceMin(row) test = Greater(least, zero) b = If<{inner}>(test) c = Identity(b) }}>(x, rows)"""
+    inputs = {"x": f32([1, 2]), "rows": f32([[2, -1, 3], [5, 1, 4]])}
+    outputs = {"y": f32([-6, -40]), "all": f32([[3, -3, -6], [8, -8, -40]])}
+    yield case("scan_backwards_with_a_branch", nodes, inputs, outputs, {"zero": f32(0)})
+
+
+def recurrent(op, gates, options):
+    """Two directions and sequences of different lengths, against onnxruntime."""
+    rng = np.random.default_rng(gates)
+    shapes = {"x": (5, 3, 4), "w": (2, 6 * gates, 4), "r": (2, 6 * gates, 6), "b": (2, 12 * gates)}
+    arrays = {name: f32(rng.normal(0, 0.5, shape)) for name, shape in shapes.items()}
+    inputs = {
+        "x": arrays.pop("x"),
+        "lengths": np.int32([5, 2, 3]),
+        "h": f32(rng.normal(size=(2, 3, 6))),
+    }
+    call = f'{op}<hidden_size = 6, direction = "bidirectional", {options}>'
+    nodes = f"y, last = {call}(x, w, r, b, lengths, h)"
+    blank = {"y": np.zeros((5, 2, 3, 6), np.float32), "last": inputs["h"]}
+    made = case(f"{op.lower()}_{options.split()[0]}", nodes, inputs, blank, arrays, tolerance=1e-5)
+    expected = onnxruntime.InferenceSession(made.model.SerializeToString()).run(None, inputs)
+    made.data_sets = [(list(inputs.values()), expected)]
+    return made
+
+
 def own_cases():
+    yield from control_flow()
+    yield recurrent("RNN", 1, 'activations = ["Relu", "Sigmoid"]')
+    yield recurrent("GRU", 3, "linear_before_reset = 1")
+    yield recurrent("GRU", 3, "clip = 0.7")
+    yield recurrent("LSTM", 4, "clip = 0.7")
+    yield recurrent("LSTM", 4, "input_forget = 1")
     for source in (batch_norm_traps, number_traps, shape_traps, old_opsets, local_functions):
         yield from source()
     yield from (convolution(index, transposed=False) for index in range(30))

@@ -42,7 +42,7 @@ fn op_counts(graph: &Graph) -> BTreeMap<&'static str, usize> {
 }
 
 fn weight_bytes(graph: &Graph) -> u64 {
-    let sizes = graph.nodes().iter().map(|node| match &node.op {
+    let sizes = graph.all_nodes().into_iter().map(|node| match &node.op {
         Op::Constant(constant) => constant.tensor.ty().bytes(),
         Op::Random { ty, .. } => ty.bytes(),
         _ => 0,

@@ -10,6 +10,7 @@
 
 mod codegen;
 mod constants;
+mod control;
 mod error;
 mod fuse;
 mod index;
@@ -27,6 +28,7 @@ mod program;
 #[doc(hidden)]
 pub mod rewrite;
 mod schedule;
+mod sparse;
 mod state;
 mod tune;
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use graphshot_ir::{Bindings, DType, Graph, Op, Value, text};
+use graphshot_ir::{Bindings, DType, Graph, Op, Value, files, text};
 use graphshot_runtime::{Device, Plan};
 
 use crate::codegen::Selection;
@@ -13,11 +13,11 @@ use crate::fuse::{self, Destination, Fusion};
 use crate::layout::Layout;
 use crate::program::{Builder, Program};
 use crate::tune::{self, Progress, Tuning};
-use crate::{Error, Options, lower, onnx, rewrite, state};
+use crate::{Error, Options, control, lower, onnx, rewrite, state};
 
 /// A model with its shapes fixed: one graph for each member of its family of shapes.
 pub struct Model {
-    options: Options,
+    options: Box<Options>,
     written: Vec<Graph>,
     optimized: Vec<Graph>,
 }
@@ -39,24 +39,30 @@ impl Model {
             return Err(Error::input("no architecture to compile for was given"));
         }
         written.iter().try_for_each(Graph::verify).map_err(Error::input)?;
+        if let Some(input) = &options.derivative {
+            let derived = written.iter().map(|graph| graph.with_derivative(input));
+            let flagged = |why| Error::input(format!("--derivative {input}: {why}"));
+            written = derived.collect::<Result<_, _>>().map_err(flagged)?;
+        }
         state::declare(&mut written, options)?;
         if let Some(tuning) = &options.tuning {
             tuning.check_options(&options.targets, options.precision)?;
         }
-        let names = || written[0].nodes().iter().flat_map(|node| &node.origin.nodes);
+        let names = || written[0].all_nodes().into_iter().flat_map(|node| &node.origin.nodes);
         if let Some(name) =
             options.kept_in_f32.iter().find(|&kept| names().all(|own| **own != **kept))
         {
             return Err(Error::input(format!("--keep-f32 {name}: the model has no such node")));
         }
         let optimize = |graph: &Graph| match lower::lower(graph) {
+            lowered if lowered.has_control() => control::optimize(&lowered, options.optimize),
             lowered if options.optimize => {
                 rewrite::rewrite(&state::scatter_untransposed(lowered.with_roles_of(graph)))
             }
             lowered => lowered,
         };
         let optimized = written.iter().map(|graph| optimize(graph).with_roles_of(graph)).collect();
-        Ok(Self { options: options.clone(), written, optimized })
+        Ok(Self { options: Box::new(options.clone()), written, optimized })
     }
 
     /// Generates the kernels and compiles them. It needs NVRTC, and no GPU.
@@ -87,7 +93,18 @@ impl Model {
         let Some(narrow) = self.options.precision.narrow() else {
             return Ok(self.optimized.clone());
         };
-        self.prepared().map(|graph| self.round(&graph, narrow)).collect()
+        let round = |graph: Graph| {
+            if !graph.has_control() {
+                return self.round(&graph, narrow);
+            }
+            let mut failure = None;
+            let rounded = control::map_pieces(&graph, &mut |piece| {
+                let rounded = self.round(&fuse::prepare(piece, true), narrow);
+                rounded.map_err(|error| failure = Some(error)).unwrap_or_else(|()| piece.clone())
+            });
+            failure.map_or(Ok(rounded), Err)
+        };
+        self.prepared().map(round).collect()
     }
 
     pub fn generate(&self) -> Result<Program, Error> {
@@ -124,7 +141,11 @@ impl Model {
         let (narrows, optimize) =
             (self.options.precision.narrow().is_some(), self.options.optimize);
         self.optimized.iter().map(move |g| {
-            if optimize { fuse::prepare(g, narrows).with_roles_of(g) } else { g.clone() }
+            if optimize && !g.has_control() {
+                fuse::prepare(g, narrows).with_roles_of(g)
+            } else {
+                g.clone()
+            }
         })
     }
 
@@ -167,7 +188,10 @@ fn read(path: &Path, bindings: &Bindings, cuts: &[String]) -> Result<Graph, Erro
     }
     let source = fs::read_to_string(path)
         .map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))?;
-    cut(text::parse(&source, path, bindings).map_err(Error::input)?, cuts)
+    let weights = |file: &Path| files::read(file).map_err(|error| error.to_string());
+    let import =
+        |file: &Path, shapes: &Bindings| onnx::import(file, shapes, &[]).map_err(|e| e.to_string());
+    cut(text::parse_with(&source, path, bindings, &weights, &import).map_err(Error::input)?, cuts)
 }
 
 /// The graph with the named values for its outputs, if there are any.

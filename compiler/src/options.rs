@@ -123,6 +123,7 @@ pub struct Options {
     pub(crate) states: Vec<(String, String)>,
     pub(crate) scalars: Vec<String>,
     pub(crate) small_arena: bool,
+    pub(crate) derivative: Option<String>,
     pub(crate) keep_values: bool,
     pub(crate) kept_in_f32: Vec<String>,
     pub(crate) tensor_cores: bool,
@@ -147,6 +148,7 @@ impl Options {
             states: Vec::new(),
             scalars: Vec::new(),
             small_arena: false,
+            derivative: None,
             keep_values: false,
             kept_in_f32: Vec::new(),
             tensor_cores: true,
@@ -227,6 +229,13 @@ impl Options {
 
     pub(crate) fn keeps_f32(&self, node: &Node) -> bool {
         self.kept_in_f32.iter().any(|kept| node.origin.nodes.iter().any(|name| **name == **kept))
+    }
+
+    /// Adds an output `d_NAME` for each float output: its derivative by this input. If that has more
+    /// than one element, it also adds the input `d_INPUT`, the direction of the derivative.
+    pub fn derivative(mut self, input: &str) -> Self {
+        self.derivative = Some(input.into());
+        self
     }
 
     /// Reuses no memory, so that every stored value can be read after a run.

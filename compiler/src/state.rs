@@ -146,12 +146,6 @@ fn delay_writers(kernels: &mut Vec<Kernel>, old: Buffer, new: Buffer) {
 }
 
 fn rename(kernels: &mut [Kernel], from: Buffer, to: Buffer) {
-    for Kernel { parameters, reads, writes, .. } in kernels {
-        let passed = parameters.iter_mut().filter_map(|parameter| match parameter {
-            Parameter::Buffer(buffer) | Parameter::TensorMap(buffer, _) => Some(buffer),
-            _ => None,
-        });
-        let viewed = reads.iter_mut().chain(writes).map(|view| &mut view.buffer);
-        passed.chain(viewed).filter(|buffer| **buffer == from).for_each(|buffer| *buffer = to);
-    }
+    let renamed = |buffer| if buffer == from { to } else { buffer };
+    kernels.iter_mut().for_each(|kernel| kernel.rename(&renamed));
 }

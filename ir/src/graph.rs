@@ -123,6 +123,11 @@ impl Graph {
         self.values[value.index()].name.get_or_insert_with(|| name.into());
     }
 
+    /// The origin that a node would get now.
+    pub fn origin(&self) -> &Origin {
+        &self.current_origin
+    }
+
     /// Sets the origin of the nodes that are added from now on.
     pub fn set_origin(&mut self, origin: Origin) {
         self.current_origin = origin;

@@ -50,6 +50,10 @@ pub(crate) fn infer(op: &Op, operands: &[&TensorType]) -> Result<Vec<TensorType>
     if let Op::Composite(composite) = op {
         return composite.infer(operands);
     }
+    if op.is_control() {
+        let refusal = |reason| TypeError::new(op.name(), operands, reason);
+        return crate::control::infer(op, operands).map_err(refusal);
+    }
     let ty =
         infer_core(op, operands).map_err(|reason| TypeError::new(op.name(), operands, reason))?;
     if ty.is_within_limits() {
@@ -152,6 +156,23 @@ fn infer_core(op: &Op, operands: &[&TensorType]) -> Inferred {
         }
         (Op::Conv { window, groups }, [x, weights]) => conv(x, weights, window, *groups),
         (Op::MatMul, [a, b]) => matmul(a, b),
+        (Op::SparseMatMul(pattern), [x, values]) => {
+            let ([rows, columns], entries) = (pattern.shape(), pattern.indices().len());
+            require!(
+                matches!(common_dtype(x, values)?, DType::F32 | DType::F64),
+                "it takes f32 or f64"
+            );
+            let fits = x.rank() <= 2 && x.shape.first() == Some(&columns);
+            require!(
+                fits,
+                "the matrix has {columns} columns, so it takes [{columns}] or [{columns}, K]"
+            );
+            require!(
+                values.shape == [entries],
+                "the matrix has {entries} entries, and each needs a value"
+            );
+            shaped(x, &[&[rows], &x.shape[1..]].concat())
+        }
         (Op::Pool { kind, size, window }, [x]) => {
             check_reduction(*kind, x)?;
             let positions = window_positions(x, size, window)?;

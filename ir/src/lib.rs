@@ -17,6 +17,10 @@ mod build;
 #[cfg(feature = "graph")]
 mod composite;
 #[cfg(feature = "graph")]
+mod control;
+#[cfg(feature = "graph")]
+mod derivative;
+#[cfg(feature = "graph")]
 pub mod files;
 #[cfg(feature = "graph")]
 mod graph;
@@ -27,6 +31,8 @@ pub mod interpret;
 #[cfg(feature = "graph")]
 mod op;
 #[cfg(feature = "graph")]
+pub mod sparse;
+#[cfg(feature = "graph")]
 pub mod text;
 #[cfg(feature = "graph")]
 mod verify;
@@ -36,7 +42,9 @@ mod widen;
 #[cfg(feature = "graph")]
 pub use {
     bindings::{BindError, Bindings, BoundInputs, DeclaredInput, Dim},
-    composite::Composite,
+    composite::{Composite, Distribution},
+    control::{DEFAULT_TRIP_LIMIT, Region},
+    derivative::DerivativeError,
     graph::{Graph, Node, Origin, Port, Value},
     infer::TypeError,
     op::{Binary, Constant, Op, Reduction, Unary, WeightSource, Window},

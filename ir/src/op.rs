@@ -1,8 +1,10 @@
 //! The ops. Their documentation is the contract that the interpreter and the kernels both keep.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use crate::{Composite, DType, Tensor, TensorType};
+use crate::sparse::Pattern;
+use crate::{Composite, DType, Region, Tensor, TensorType};
 
 /// An operation, with its attributes. Axes are counted from zero, and are never negative.
 ///
@@ -93,11 +95,26 @@ pub enum Op {
     },
     /// `([..., M, K], [..., K, N])`, where the leading axes broadcast.
     MatMul,
+    /// `(x: [columns] or [columns, K], values: [entries])`, in f32 or f64: the matrix with this
+    /// pattern and those values, times `x`.
+    SparseMatMul(Arc<Pattern>),
     /// Reduces windows of `size` over `[N, C, ...]`. Padding takes no part.
     Pool {
         kind: Reduction,
         size: Vec<usize>,
         window: Window,
+    },
+
+    /// `(condition, carried..., invariants...)`. While the condition holds, the body takes all but
+    /// the condition, and gives the next condition and the next carried values. The results are the
+    /// last carried values. A condition that still holds after `limit` trips fails the run.
+    While {
+        body: Region,
+        limit: usize,
+    },
+    /// `(condition, inputs...)`: the outputs of the first side if it holds, else those of the second.
+    If {
+        sides: [Region; 2],
     },
 
     Composite(Composite),
@@ -242,10 +259,13 @@ impl Op {
             Self::Scan { kind, .. } => pick(kind, ["cumsum", "cumprod", "cummax", "cummin"]),
             Self::ArgSort { .. } => "argsort",
             Self::Conv { .. } => "conv",
+            Self::SparseMatMul(_) => "sparse_matmul",
             Self::MatMul => "matmul",
             Self::Pool { kind, .. } => {
                 pick(kind, ["sum_pool", "prod_pool", "max_pool", "min_pool"])
             }
+            Self::While { .. } => "while",
+            Self::If { .. } => "if",
             Self::Composite(op) => op.name(),
         }
     }

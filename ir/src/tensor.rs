@@ -160,6 +160,11 @@ impl Tensor {
         with_element!(self.dtype(), T => self.elements::<T>().iter().map(|&x| Element::to_f64(x)).collect())
     }
 
+    /// The row-major position of the first element that is NaN or infinite.
+    pub fn first_non_finite(&self) -> Option<usize> {
+        with_element!(self.dtype(), T => self.elements::<T>().iter().position(|&x| !Element::to_f64(x).is_finite()))
+    }
+
     /// The elements as little-endian bytes in row-major order.
     pub fn to_bytes(&self) -> Bytes {
         if self.ty.elements() == 0 {

@@ -35,6 +35,9 @@ impl Graph {
         // Inputs that share a name have been reported already.
         faults.extend(repeats("values", tally(inputs()).into_keys().chain(named)));
 
+        let regions = self.nodes().iter().flat_map(|node| node.op.regions());
+        faults.extend(regions.filter_map(|region| region.verify().err()).flat_map(|e| e.faults));
+
         if faults.is_empty() {
             Ok(())
         } else {

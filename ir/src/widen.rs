@@ -1,6 +1,6 @@
 //! The same program in f64, to measure rounding errors against.
 
-use crate::{DType, Graph, Op, TypeError, Value};
+use crate::{DType, Graph, Op, TensorType, TypeError, Value};
 
 impl Graph {
     /// This graph with all its float arithmetic, and its float outputs, in f64.
@@ -9,14 +9,19 @@ impl Graph {
     /// still rounds to the type that it names. A value's name goes to its f64 counterpart, but for
     /// an input's.
     pub fn widened(&self) -> Graph {
-        self.try_widen().expect("an op that takes one float type takes f64")
+        self.widened_from(|dtype| dtype)
     }
 
-    fn try_widen(&self) -> Result<Graph, TypeError> {
+    fn widened_from(&self, input_type: fn(DType) -> DType) -> Graph {
+        self.try_widen(input_type).expect("an op that takes one float type takes f64")
+    }
+
+    fn try_widen(&self, input_type: fn(DType) -> DType) -> Result<Graph, TypeError> {
         let mut wide = Graph::new(self.name());
         let mut images = vec![None; self.values().len()];
         for port in self.inputs() {
-            let input = wide.add_input(&port.name, self.ty(port.value).clone())?;
+            let ty = TensorType::new(input_type(self.dtype(port.value)), self.shape(port.value));
+            let input = wide.add_input(&port.name, ty)?;
             images[port.value.index()] = Some(wide.widen(input)?);
         }
         let image = |images: &[Option<Value>], value: Value| {
@@ -30,7 +35,9 @@ impl Graph {
                 Op::Cast(DType::F32) if self.dtype(node.operands[0]).arithmetic() == DType::F32 => {
                     Op::Cast(DType::F64)
                 }
-                ref op => op.clone(),
+                ref op => op.map_regions(|region| {
+                    region.widened_from(|dtype| if dtype.is_float() { DType::F64 } else { dtype })
+                }),
             };
             for (&old, new) in node.results.iter().zip(wide.add_node(op, &operands)?) {
                 let new = wide.widen(new)?;

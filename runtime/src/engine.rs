@@ -125,7 +125,7 @@ impl fmt::Debug for Engine {
 
 fn launches<'a>(plan: &'a Plan, target: &'a str) -> impl Iterator<Item = &'a Launch> {
     let variants = plan.variants().iter().filter(move |variant| variant.target == target);
-    variants.flat_map(|variant| &variant.graph.nodes).filter_map(|node| match &node.work {
+    variants.flat_map(|variant| variant.graph.all_nodes()).filter_map(|node| match &node.work {
         Work::Kernel(launch) => Some(launch),
         _ => None,
     })

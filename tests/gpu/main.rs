@@ -3,6 +3,7 @@
 mod attention;
 mod conformance;
 mod exact;
+mod loops;
 mod products;
 mod random;
 mod runtime;

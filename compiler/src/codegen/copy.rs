@@ -3,9 +3,9 @@
 use graphshot_ir::DType;
 
 use super::kernel::{Kernel, Launch};
+use super::parts::{Parts, WAIT};
 use super::signature::Parameter;
 use super::vectors::VECTOR_BYTES;
-use super::{DEVICE_PRELUDE, MATH_PRELUDE};
 use crate::layout::{Buffer, View};
 
 const THREADS: usize = 256;
@@ -14,28 +14,20 @@ const THREADS: usize = 256;
 pub fn copy(from: Buffer, to: Buffer, bytes: usize, origin: &str) -> Kernel {
     let width = VECTOR_BYTES.min(1 << bytes.trailing_zeros());
     let piece = if width == 1 { "u8".into() } else { format!("BitsOf<{width}>::Type") };
-    let (pieces, entry) = (bytes / width, "copy_kernel");
-    let text = format!(
-        r#"{DEVICE_PRELUDE}
-{MATH_PRELUDE}
-extern "C" __global__ void __launch_bounds__({THREADS})
-{entry}({piece}* from, {piece}* to) {{
-  const i64 at = i64(blockIdx.x) * {THREADS} + threadIdx.x;
-  wait_for_earlier_kernels();
-  if (at < {pieces}) to[at] = from[at];
-}}
-"#
-    );
+    let pieces = bytes / width;
+    let parts = Parts {
+        parameters: ["from", "to"].map(|name| (format!("{piece}*"), name.into())).into(),
+        body: format!(
+            "  const i64 at = i64(block) * {THREADS} + thread;\n{WAIT}  if (at < {pieces}) to[at] = from[at];\n"
+        ),
+        ..Parts::default()
+    };
     let whole = |buffer| vec![View::dense(buffer, DType::U8, &[bytes], &[0])];
     Kernel {
-        decision: None,
-        label: "copy".into(),
         origins: vec![origin.into()],
-        entry: entry.into(),
-        text,
-        launch: Launch::new(pieces.div_ceil(THREADS), THREADS),
         parameters: vec![Parameter::Buffer(from), Parameter::Buffer(to)],
         reads: whole(from),
         writes: whole(to),
+        ..Kernel::of_parts("copy", parts, Launch::new(pieces.div_ceil(THREADS), THREADS))
     }
 }

@@ -15,8 +15,16 @@ pub struct Faults {
 
 impl Faults {
     pub fn new(graph: &Graph) -> Self {
-        let stalled = "a kernel gave up waiting for its operands; this is a bug in graphshot";
-        let mut faults = Self { messages: vec![stalled.into()], codes: HashMap::new() };
+        Self::after(Self::first_messages(), graph)
+    }
+
+    pub fn first_messages() -> Vec<String> {
+        vec!["a kernel gave up waiting for its operands; this is a bug in graphshot".into()]
+    }
+
+    /// For a graph that is a piece of a plan, whose earlier pieces have these messages.
+    pub fn after(messages: Vec<String>, graph: &Graph) -> Self {
+        let mut faults = Self { messages, codes: HashMap::new() };
         for node in graph.nodes() {
             let extent = match node.op {
                 Op::WrapIndex { extent } => extent,

@@ -4,26 +4,34 @@ use std::collections::HashSet;
 
 use graphshot_ir::{DType, Op};
 
+use super::control::Nested;
+use super::parts::Parts;
 use super::print::Printer;
 use super::scalar::Source;
 use super::signature::{Binding, Parameter};
-use super::{Context, DEVICE_PRELUDE, Decision, MATH_PRELUDE};
+use super::{Context, Decision};
 use crate::constants::without_repeats;
 use crate::fuse::Anchor;
-use crate::layout::{Pool, View, narrow_bits};
+use crate::layout::{Buffer, Pool, View, narrow_bits};
 
 const OPS_IN_A_LABEL: usize = 8;
 
+#[derive(Clone)]
 pub struct Kernel {
     pub label: String,
     pub origins: Vec<String>,
     pub entry: String,
     pub text: String,
+    pub(super) parts: Parts,
     pub launch: Launch,
     pub decision: Option<Decision>,
     pub parameters: Vec<Parameter>,
     pub reads: Vec<View>,
     pub writes: Vec<View>,
+    /// Pairs of a buffer that it reads and one that it writes, which may be one buffer.
+    pub may_overwrite: Vec<(Buffer, Buffer)>,
+    /// If it has this it is no kernel, but stands for a loop or a branch and all that that touches.
+    pub nested: Option<Nested>,
 }
 
 #[derive(Clone, Copy)]
@@ -56,39 +64,57 @@ impl Kernel {
         let Printer { mut signature, text: body, .. } = body;
         let body = signature.take_by_value(|input| cx.graph.is_scalar(input)) + &body;
         let label = format!("{} {}", frame.kind, ops(cx)).trim_start().to_string();
-        let words = label.split(|c: char| !c.is_ascii_alphanumeric()).filter(|w| !w.is_empty());
-        let entry = words.chain(["kernel"]).collect::<Vec<_>>().join("_");
-
-        let mut text = format!("{DEVICE_PRELUDE}\n{MATH_PRELUDE}\n{}\n", frame.support);
-        if let Anchor::Map { reason } = cx.group().anchor {
-            text += &format!("// Not fused into a neighbour: {reason}.\n");
-        }
-        let Launch { threads, resident, .. } = frame.launch;
-        let resident = if resident > 0 { format!(", {resident}") } else { String::new() };
-        text += &format!("extern \"C\" __global__ void __launch_bounds__({threads}{resident})");
-        if frame.launch.cluster > 1 {
-            text += &format!(" __cluster_dims__({}, 1, 1)", frame.launch.cluster);
-        }
-        text += &format!("\n{entry}({}) {{\n", signature.declarations());
-        text += &format!(
-            "  [[maybe_unused]] const int block = blockIdx.x, thread = threadIdx.x;\n{body}}}\n"
-        );
-
+        let note = match cx.group().anchor {
+            Anchor::Map { reason } => format!("// Not fused into a neighbour: {reason}.\n"),
+            _ => String::new(),
+        };
+        let parts =
+            Parts { support: frame.support, note, parameters: signature.declarations(), body };
         let bind = |binding| match binding {
             Binding::Ready(parameter) => parameter,
             Binding::Pending(source) => Parameter::Constant(add_constant(cx, &source, pool)),
         };
         Self {
-            label,
             origins: origins(cx),
-            entry,
-            text,
-            launch: frame.launch,
             decision: cx.chooser.take(),
             parameters: signature.bindings.into_iter().map(bind).collect(),
             reads: signature.reads,
             writes: signature.writes,
+            ..Self::of_parts(&label, parts, frame.launch)
         }
+    }
+
+    /// A kernel whose parameters are still to be bound.
+    pub(super) fn of_parts(label: &str, parts: Parts, launch: Launch) -> Self {
+        let words = label.split(|c: char| !c.is_ascii_alphanumeric()).filter(|w| !w.is_empty());
+        let entry = words.chain(["kernel"]).collect::<Vec<_>>().join("_");
+        Self {
+            label: label.into(),
+            origins: Vec::new(),
+            text: parts.text(&entry, &launch),
+            entry,
+            parts,
+            launch,
+            parameters: Vec::new(),
+            reads: Vec::new(),
+            writes: Vec::new(),
+            may_overwrite: Vec::new(),
+            nested: None,
+            decision: None,
+        }
+    }
+
+    /// Has it use other buffers.
+    pub fn rename(&mut self, renamed: &dyn Fn(Buffer) -> Buffer) {
+        let passed = self.parameters.iter_mut().filter_map(|parameter| match parameter {
+            Parameter::Buffer(buffer) | Parameter::TensorMap(buffer, _) => Some(buffer),
+            _ => None,
+        });
+        let viewed = self.reads.iter_mut().chain(&mut self.writes).map(|view| &mut view.buffer);
+        let paired = self.may_overwrite.iter_mut().flat_map(|(read, written)| [read, written]);
+        passed.chain(viewed).chain(paired).for_each(|buffer| *buffer = renamed(*buffer));
+        let bodies = self.nested.iter_mut().flat_map(|nested| &mut nested.bodies);
+        bodies.flat_map(|body| &mut body.kernels).for_each(|kernel| kernel.rename(renamed));
     }
 }
 

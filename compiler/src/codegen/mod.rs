@@ -5,16 +5,21 @@
 
 mod attention;
 mod choice;
+pub mod compose;
+pub mod control;
 mod copy;
 mod evaluate;
 mod faults;
 mod kernel;
 mod loops;
 mod operators;
+mod overwrite;
+mod parts;
 mod print;
 mod scalar;
 mod serial;
 mod signature;
+mod sparse;
 mod tensor_core;
 mod tiled;
 mod tiles;
@@ -26,14 +31,14 @@ use graphshot_ir::{DType, Graph, Node, Op, Value};
 
 use crate::constants::Constants;
 use crate::fuse::{self, Anchor, Fusion, Group};
-use crate::layout::{Layout, Pool, View, Write};
+use crate::layout::{Buffer, Layout, Pool, View, Write};
 use crate::product::Product;
 
 use crate::{Arch, Error, Options, Precision};
 use choice::Chooser;
 pub use choice::{Decision, MAX_CANDIDATES, Selection};
 pub use copy::copy;
-use faults::Faults;
+pub use faults::Faults;
 pub use kernel::Kernel;
 pub use signature::Parameter;
 
@@ -122,17 +127,19 @@ enum Kind {
     Tiles,
     Attention,
     Serial,
+    Sparse,
 }
 
 pub fn generate(
     graph: &Graph,
     fusion: &Fusion,
     mut constants: Constants,
+    faults: Faults,
     (options, arch, selection): (&Options, Arch, Selection),
     pool: &mut Pool,
 ) -> Result<Generated, Error> {
     let mut layout = Layout::new(graph, fusion, &mut constants, options)?;
-    let (faults, chooser) = (Faults::new(graph), &Chooser::new(selection));
+    let chooser = &Chooser::new(selection);
     let (mut kernels, mut all_writes) = (Vec::new(), Vec::new());
     for (index, group) in fusion.groups.iter().enumerate().filter(|g| !g.1.stores.is_empty()) {
         for &value in &group.reads {
@@ -162,6 +169,12 @@ pub fn generate(
         match kind {
             Kind::Loops(walk) => kernels.push(loops::generate(cx, &walk, &writes, pool)),
             Kind::Attention => kernels.push(attention::generate(cx, &writes, pool)),
+            Kind::Sparse => {
+                let spare = Buffer::Temporary(layout.temporaries.len());
+                let (own, bytes) = sparse::generate(cx, &writes, spare, pool);
+                kernels.extend(own);
+                layout.temporaries.push(bytes);
+            }
             Kind::Serial => kernels.extend(serial::generate(cx, &writes, pool)),
             Kind::Tiles if tensor_core::applies(cx) => {
                 kernels.push(tensor_core::generate(cx, &writes, pool));
@@ -180,6 +193,7 @@ fn choose(cx: Context) -> (Kind, Vec<usize>) {
     let rank = cx.group().domain.len();
     match cx.products().first() {
         Some(product) if !product.is_thin() => (Kind::Tiles, product.axis_order(rank)),
+        _ if cx.group().anchor == Anchor::Sparse => (Kind::Sparse, (0..rank).collect()),
         _ if cx.group().anchor == Anchor::Serial => (Kind::Serial, (0..rank).collect()),
         _ if matches!(cx.group().anchor, Anchor::Attention(_)) => {
             (Kind::Attention, (0..rank).collect())

@@ -17,6 +17,8 @@ pub enum Parameter {
     /// The one element of this input, by value.
     Scalar(usize),
     Status,
+    /// The handle of a loop's or a branch's condition.
+    Condition(usize),
     /// Its base counts from the start of the buffer.
     TensorMap(Buffer, TensorMap),
 }
@@ -107,9 +109,8 @@ impl Signature {
         lines
     }
 
-    pub fn declarations(&self) -> String {
-        let each = self.types.iter().zip(&self.names).map(|(ty, name)| format!("{ty} {name}"));
-        each.collect::<Vec<_>>().join(", ")
+    pub fn declarations(&self) -> Vec<(String, String)> {
+        self.types.iter().cloned().zip(self.names.iter().cloned()).collect()
     }
 }
 

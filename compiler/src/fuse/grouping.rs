@@ -2,6 +2,9 @@
 //!
 //! A value may only join the latest group that it depends on, so groups stay in an order that runs.
 
+mod body;
+mod sparse;
+
 use std::collections::{HashMap, HashSet};
 
 use graphshot_ir::{Binary, Graph, Node, Op, Value};
@@ -32,6 +35,7 @@ pub struct Grouping<'g> {
     graph: &'g Graph,
     constants: &'g Constants<'g>,
     enabled: bool,
+    pub in_body: bool,
     /// By value: how often it is an operand or an output.
     readers: Vec<usize>,
     /// What attention adds to its scores. Storing that could take memory quadratic in the length.
@@ -52,6 +56,7 @@ pub fn group<'g>(
     constants: &'g Constants,
     mut attentions: HashMap<Value, Attention>,
     enabled: bool,
+    in_body: bool,
 ) -> Grouping<'g> {
     let count = graph.values().len();
     let mut readers = vec![0; count];
@@ -65,6 +70,7 @@ pub fn group<'g>(
         graph,
         constants,
         enabled,
+        in_body,
         readers,
         masks: HashSet::new(),
         latest: vec![None; count],
@@ -82,9 +88,12 @@ pub fn group<'g>(
             Some(attention) => grouping.place_attention(attention, node.results[0]),
             None => grouping.place(node),
         }
-        if is_output.contains(&node.results[0]) {
+        if is_output.contains(&node.results[0]) && !in_body {
             grouping.store_output(node.results[0]);
         }
+    }
+    if in_body {
+        grouping.place_outputs(&outputs);
     }
     let mut seen = HashSet::new();
     for &value in outputs.iter().filter(|&&value| graph.ty(value).elements() > 0) {
@@ -101,6 +110,8 @@ impl Grouping<'_> {
         let (graph, value) = (self.graph, node.results[0]);
         match &node.op {
             Op::Conv { .. } | Op::MatMul => self.place_product(value),
+            Op::SparseMatMul(_) => self.place_sparse(node),
+            Op::Reduce { .. } if self.join_blocks(node) => {}
             Op::Reduce { axes, .. } => self.place_reduction(value, node.operands[0], axes),
             Op::Pool { size, .. } => {
                 let taps = size.iter().fold(1usize, |taps, &side| taps.saturating_mul(side));
@@ -247,7 +258,7 @@ impl Grouping<'_> {
         if cone.cost + cone.ops > cost::MAX_CONE {
             self.materialize(value, "it is too long a computation for a loader");
         }
-        if !self.masks.contains(&value) {
+        if !self.in_body && !self.masks.contains(&value) {
             self.read(value, elements.saturating_mul(self.readers[value.index()]), 0);
         }
     }
@@ -310,7 +321,8 @@ impl Grouping<'_> {
                 && member.is_some_and(|member| member.point == maps::axis_variables(domain))
         };
         let own = self.owners[operand.index()].filter(reads_in_step);
-        let existing = own.or_else(|| self.last_group_over(domain, operand));
+        let earlier = own.or_else(|| self.earlier_reduction(&anchor, operand));
+        let existing = earlier.or_else(|| self.last_group_over(domain, operand));
         let fits = |&group: &usize| {
             let members = self.groups[group].members.iter().map(|member| member.value);
             let bytes: usize = members.chain([value]).map(|x| self.reduced_bytes(x)).sum();

@@ -21,7 +21,7 @@ use crate::constants::Constants;
 use crate::index::Index;
 pub use attention::Attention;
 pub use cost::of as instructions;
-pub use prepare::prepare;
+pub use prepare::{block_terms, prepare, prepare_within};
 
 pub struct Fusion {
     /// Each after all that it reads.
@@ -32,6 +32,8 @@ pub struct Fusion {
     pub concats: HashMap<Value, Placement>,
     /// The order of axes that a product wants its operand stored in, slowest first.
     pub wishes: HashMap<Value, Vec<usize>>,
+    /// Whether the graph is a piece of a loop's body.
+    pub in_body: bool,
 }
 
 pub struct Group {
@@ -63,6 +65,8 @@ pub enum Anchor {
         segments: Vec<Value>,
     },
     Attention(Attention),
+    /// A sparse product, and the first steps of reductions over its rows.
+    Sparse,
     /// A scan, a sort or a scatter, which nothing can join.
     Serial,
 }
@@ -99,8 +103,12 @@ pub struct Placement {
 
 impl Fusion {
     pub fn new(graph: &Graph, constants: &Constants, options: &Options) -> Self {
+        Self::within(graph, constants, options, false)
+    }
+
+    pub fn within(graph: &Graph, constants: &Constants, options: &Options, in_body: bool) -> Self {
         let attentions = attention::find_all(graph, constants, options);
-        let grouping = grouping::group(graph, constants, attentions, options.optimize);
+        let grouping = grouping::group(graph, constants, attentions, options.optimize, in_body);
         stores::decide(graph, constants, grouping)
     }
 

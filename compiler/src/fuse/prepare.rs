@@ -1,15 +1,24 @@
 //! Adds the values that fusion may want to store, and that the program has no name for.
 
+mod sparse;
+
 use std::collections::HashMap;
 
 use graphshot_ir::{Graph, Op, Reduction, TypeError, Value};
 
 use crate::MULTIPROCESSORS;
+pub use sparse::block_terms;
 
-/// The most terms that one block sums while other multiprocessors idle.
-const TERMS_FOR_A_BLOCK: usize = 1 << 16;
-/// The fewest terms that are worth a block.
-const TERMS_FOR_A_PIECE: usize = 1 << 12;
+#[derive(Clone, Copy)]
+struct Terms {
+    /// The most that one block sums while other multiprocessors idle.
+    for_a_block: usize,
+    /// The fewest that are worth a block.
+    for_a_piece: usize,
+}
+
+const TERMS: Terms = Terms { for_a_block: 1 << 16, for_a_piece: 1 << 12 };
+const TERMS_IN_A_BODY: Terms = Terms { for_a_block: 1 << 12, for_a_piece: 1 << 9 };
 /// A concatenation of more parts is made from pieces of `PARTS_IN_A_PIECE`.
 const MAX_PARTS: usize = 256;
 const PARTS_IN_A_PIECE: usize = 64;
@@ -18,16 +27,24 @@ const PARTS_IN_A_PIECE: usize = 64;
 /// input and a product that would prefer it in another layout or type. `narrows` says if f32 is
 /// such a type.
 pub fn prepare(graph: &Graph, narrows: bool) -> Graph {
-    let merged = super::siblings::merge(graph);
-    try_prepare(merged.as_ref().unwrap_or(graph), narrows).expect("the graph was well typed")
+    prepare_within(graph, narrows, false)
 }
 
-fn try_prepare(old: &Graph, narrows: bool) -> Result<Graph, TypeError> {
+/// In a piece of a loop's body, the second step of a reduction costs no kernel.
+pub fn prepare_within(graph: &Graph, narrows: bool, in_body: bool) -> Graph {
+    let limits = if in_body { TERMS_IN_A_BODY } else { TERMS };
+    let merged = super::siblings::merge(graph);
+    try_prepare(merged.as_ref().unwrap_or(graph), narrows, limits)
+        .expect("the graph was well typed")
+}
+
+fn try_prepare(old: &Graph, narrows: bool, limits: Terms) -> Result<Graph, TypeError> {
     let mut new = Graph::new(old.name());
     let (mut images, mut views) = (HashMap::new(), HashMap::new());
     for port in old.inputs() {
         images.insert(port.value, new.add_input(&port.name, old.ty(port.value).clone())?);
     }
+    let mut followers = sparse::Followers::default();
     for node in old.nodes() {
         new.set_origin(node.origin.clone());
         let mut operands: Vec<_> = node.operands.iter().map(|operand| images[operand]).collect();
@@ -45,8 +62,12 @@ fn try_prepare(old: &Graph, narrows: bool) -> Result<Graph, TypeError> {
                 *operand = views[operand];
             }
         }
+        let follows_sparse = followers.note(old, node);
         let result = match &node.op {
-            Op::Reduce { kind, axes } => reduce(&mut new, *kind, operands[0], axes)?,
+            Op::Reduce { kind, axes } if follows_sparse => {
+                sparse::by_blocks(&mut new, node, (*kind, axes), operands[0], limits)?
+            }
+            Op::Reduce { kind, axes } => reduce(&mut new, *kind, operands[0], axes, limits)?,
             Op::Concat { .. } => concat(&mut new, &node.op, operands)?,
             op => new.add(op.clone(), &operands)?,
         };
@@ -70,7 +91,13 @@ fn concat(g: &mut Graph, op: &Op, mut parts: Vec<Value>) -> Result<Value, TypeEr
 }
 
 /// Reduces pieces of the longest axis first, where the whole would keep few blocks busy for long.
-fn reduce(g: &mut Graph, kind: Reduction, x: Value, axes: &[usize]) -> Result<Value, TypeError> {
+fn reduce(
+    g: &mut Graph,
+    kind: Reduction,
+    x: Value,
+    axes: &[usize],
+    limits: Terms,
+) -> Result<Value, TypeError> {
     let (shape, dtype) = (g.shape(x).to_vec(), g.dtype(x));
     let terms: usize = axes.iter().map(|&axis| shape[axis]).product();
     let results = g.ty(x).elements() / terms;
@@ -79,13 +106,13 @@ fn reduce(g: &mut Graph, kind: Reduction, x: Value, axes: &[usize]) -> Result<Va
     let side_by_side = if is_rows { 1 } else { results.min(16) };
     let blocks = results / side_by_side;
     let longest = axes.iter().copied().rev().max_by_key(|&axis| shape[axis]);
-    let is_slow = blocks < MULTIPROCESSORS && terms * side_by_side > TERMS_FOR_A_BLOCK;
+    let is_slow = blocks < MULTIPROCESSORS && terms * side_by_side > limits.for_a_block;
     let Some(axis) = longest.filter(|_| is_slow && shape.len() < 16) else {
         return g.add(Op::Reduce { kind, axes: axes.to_vec() }, &[x]);
     };
 
     let extent = shape[axis];
-    let wanted = (4 * MULTIPROCESSORS / blocks).min(terms * side_by_side / TERMS_FOR_A_PIECE);
+    let wanted = (4 * MULTIPROCESSORS / blocks).min(terms * side_by_side / limits.for_a_piece);
     let wanted = wanted.min(extent);
     let exact = (wanted.div_ceil(2)..=wanted).rev().find(|&count| extent.is_multiple_of(count));
     let length = exact.map_or(extent.div_ceil(wanted).next_multiple_of(8), |count| extent / count);

@@ -11,7 +11,7 @@ use crate::product::Product;
 use crate::state;
 
 pub fn decide(graph: &Graph, constants: &Constants, grouping: Grouping) -> Fusion {
-    let Grouping { mut groups, owners, in_place, copies, .. } = grouping;
+    let Grouping { mut groups, owners, in_place, copies, in_body, .. } = grouping;
     let assembly = concat::assemble(graph, &in_place);
     let mut store = |value: Value, destination| {
         let group = owners[value.index()].unwrap_or_else(|| copies[&value]);
@@ -35,10 +35,16 @@ pub fn decide(graph: &Graph, constants: &Constants, grouping: Grouping) -> Fusio
         store(value, Destination::Slot(placement));
     }
 
-    let mut fusion = Fusion { groups, owners, concats: assembly.concats, wishes: HashMap::new() };
+    let mut fusion =
+        Fusion { groups, owners, concats: assembly.concats, wishes: HashMap::new(), in_body };
     for group in (0..fusion.groups.len()).rev() {
         trace(graph, constants, &mut fusion, group);
         for value in fusion.groups[group].reads.clone() {
+            // A body's output is read where it is, unless a product wants it in a layout of its own.
+            let is_product = matches!(fusion.groups[group].anchor, Anchor::Product { .. });
+            if in_body && outputs.contains(&value) && !is_product {
+                continue;
+            }
             if let Some(owner) = fusion.owners[value.index()].filter(|_| in_arena.insert(value)) {
                 fusion.groups[owner].stores.push(Store { value, destination: Destination::Arena });
             }

@@ -133,6 +133,10 @@ impl<'g> Layout<'g> {
             }
             writes.push(Write { value: *value, view });
         }
+        // An output that is stored nowhere else is read where it is.
+        for Write { value, view } in &writes {
+            self.homes.entry(*value).or_insert_with(|| view.clone());
+        }
         writes
     }
 

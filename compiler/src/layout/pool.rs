@@ -12,8 +12,9 @@ const ALIGNMENT: usize = 256;
 pub struct Pool {
     bytes: Vec<u8>,
     offsets: HashMap<u128, u64>,
-    graph: usize,
-    by_recipe: HashMap<(usize, String), u64>,
+    /// The graph that recipes refer to, and the piece of it.
+    graph: (usize, usize),
+    by_recipe: HashMap<((usize, usize), String), u64>,
 }
 
 impl Pool {
@@ -29,7 +30,12 @@ impl Pool {
 
     /// Says which graph the recipes from now on refer to.
     pub fn enter(&mut self, graph: usize) {
-        self.graph = graph;
+        self.graph = (graph, 0);
+    }
+
+    /// Each piece of a graph with loops or branches numbers its values afresh.
+    pub fn enter_next_piece(&mut self) {
+        self.graph.1 += 1;
     }
 
     /// Like [`add`](Self::add), but makes the contents only the first time that it sees `recipe`.

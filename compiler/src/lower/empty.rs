@@ -24,7 +24,7 @@ pub(super) fn add(
         Op::Reduce { kind, .. } | Op::Pool { kind, .. } => {
             graph.scalar(ty.dtype, kind.identity(ty.dtype))
         }
-        Op::Conv { .. } | Op::MatMul => graph.scalar(ty.dtype, 0.0),
+        Op::Conv { .. } | Op::MatMul | Op::SparseMatMul(_) => graph.scalar(ty.dtype, 0.0),
         _ => unreachable!("{} of an empty tensor is empty or ill typed", op.name()),
     };
     graph.broadcast(fill, &ty.shape)

@@ -4,6 +4,7 @@ mod error;
 mod fold;
 mod ops;
 mod proto;
+mod regions;
 mod site;
 #[cfg(test)]
 mod tests;
@@ -86,7 +87,7 @@ pub fn import(path: &Path, bindings: &Bindings, cuts: &[String]) -> Result<Graph
         };
         graph.add_output(name, value);
     }
-    Ok(pruned(&graph, &path.file_stem().unwrap_or_default().to_string_lossy()))
+    Ok(pruned(&graph, inputs.len(), &path.file_stem().unwrap_or_default().to_string_lossy()))
 }
 
 fn output_names<'m>(
@@ -140,8 +141,9 @@ fn add_input<'m>(
     Ok(Slot::Ready(builder.graph.borrow_mut().add_input(&input.name, ty)?))
 }
 
-/// The graph without the nodes that only decided shapes.
-fn pruned(graph: &Graph, name: &str) -> Graph {
+/// The graph without the nodes that only decided shapes or became regions, and with only its first
+/// `inputs`. The others were placeholders.
+fn pruned(graph: &Graph, inputs: usize, name: &str) -> Graph {
     let mut live: HashSet<Value> = graph.outputs().iter().map(|port| port.value).collect();
     let mut kept = Vec::new();
     for node in graph.nodes().iter().rev() {
@@ -151,7 +153,7 @@ fn pruned(graph: &Graph, name: &str) -> Graph {
         }
     }
     let (mut copy, mut images) = (Graph::new(name), HashMap::new());
-    for port in graph.inputs() {
+    for port in &graph.inputs()[..inputs] {
         let input = copy.add_input(&port.name, graph.ty(port.value).clone());
         images.insert(port.value, input.expect("it was added once before"));
     }

@@ -91,6 +91,8 @@ pub struct Attribute {
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
     pub ints: Vec<i64>,
+    #[prost(bytes = "bytes", repeated, tag = "9")]
+    pub texts: Vec<Bytes>,
     /// An [`AttributeKind`].
     #[prost(int32, tag = "20")]
     pub kind: i32,
@@ -108,6 +110,7 @@ pub enum AttributeKind {
     Graph = 5,
     Floats = 6,
     Ints = 7,
+    Strings = 8,
 }
 
 #[derive(Message)]

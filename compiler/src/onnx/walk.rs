@@ -3,6 +3,8 @@
 //! A node that fails leaves its results unknown, and the walk goes on, so that one error can list
 //! every op that is not supported.
 
+mod control;
+
 use std::collections::{HashMap, HashSet};
 
 use graphshot_ir::{Constant, Op, Origin, Value, WeightSource};
@@ -10,7 +12,7 @@ use graphshot_ir::{Constant, Op, Origin, Value, WeightSource};
 use super::OPSETS;
 use super::error::{Lowered, Problem, invalid, require, unsupported};
 use super::ops;
-use super::proto::{self, AttributeKind, is_standard, standard_version};
+use super::proto::{self, is_standard, standard_version};
 use super::site::{NamedAttribute, Site};
 use super::val::{Builder, Val};
 use super::weights::Weights;
@@ -206,12 +208,8 @@ impl<'m> Walk<'m> {
         let (builder, weights, opset) = (self.builder, self.weights, scope.opset);
         let site = Site { builder, weights, opset, node, inputs: &inputs, attributes: &attributes };
         builder.graph.borrow_mut().set_origin(Origin::named(name));
-        if matches!(lower, ops::Lower::Branch) {
-            let taken = if site.known_float(0)? != 0.0 { "then_branch" } else { "else_branch" };
-            site.attribute(taken, AttributeKind::Graph)?;
-            let branch = attributes.iter().find(|(name, _)| *name == taken);
-            let branch = branch.and_then(|(_, attribute)| attribute.graph.as_ref());
-            return self.branch(scope, node, branch.ok_or(invalid!("it has no {taken}"))?);
+        if let ops::Lower::Nested(kind) = lower {
+            return self.control(scope, kind, site, &attributes);
         }
         let results = lower.apply(site)?;
         let extra = (results.len()..node.outputs.len()).find(|&index| site.wants_output(index));
@@ -239,22 +237,6 @@ impl<'m> Walk<'m> {
         let mut scope = Scope { slots, opset, prefix, arguments, depth };
         let outputs: Vec<_> = function.outputs.iter().map(String::as_str).collect();
         Ok(self.run(&mut scope, &function.nodes, &outputs))
-    }
-
-    /// A branch sees the names around it, and may not define them again, so it needs no scope.
-    fn branch(
-        &mut self,
-        scope: &mut Scope<'m>,
-        node: &proto::Node,
-        branch: &'m proto::Graph,
-    ) -> Lowered<Vec<Slot<'m>>> {
-        let outputs: Vec<_> = branch.outputs.iter().map(|output| output.name.as_str()).collect();
-        require!(outputs.len() == node.outputs.len(), "its branch has another number of outputs");
-        scope.store(&branch.initializers);
-        scope.depth += 1;
-        let results = self.run(scope, &branch.nodes, &outputs);
-        scope.depth -= 1;
-        Ok(results)
     }
 }
 

@@ -9,13 +9,13 @@ use graphshot_ir::{Graph, Port, Tensor, TensorType, interpret};
 use graphshot_runtime::Plan;
 use graphshot_runtime::format::{self, Variant};
 
-use crate::codegen::{self, Decision, Kernel, Selection};
+use crate::codegen::{self, Decision, Faults, Kernel, Selection};
 use crate::constants::Constants;
 use crate::fuse::Fusion;
 use crate::layout::{Buffer, Pool, View, Write};
 use crate::nvrtc::{self, Job};
 use crate::schedule::{Arena, schedule};
-use crate::{Arch, Error, Options, state};
+use crate::{Arch, Error, Options, control, state};
 
 pub struct Program {
     /// A kernel's module is its index in `sources`.
@@ -96,19 +96,23 @@ impl<'o> Builder<'o> {
         // The graph outlives the builder, so its address tells it from the others.
         self.pool.enter(std::ptr::from_ref(declared).addr());
         let graph = &*state::expose_updates(declared);
-        let constants = Constants::new(graph);
-        let fusion = Fusion::new(graph, &constants, options);
-        let mut code = codegen::generate(
-            graph,
-            &fusion,
-            constants,
-            (options, arch, selection),
-            &mut self.pool,
-        )?;
+        let mut code = if graph.has_control() {
+            control::generate(graph, options, arch, &mut self.pool)?
+        } else {
+            let (constants, faults) = (Constants::new(graph), Faults::new(graph));
+            let fusion = Fusion::new(graph, &constants, options);
+            codegen::generate(
+                graph,
+                &fusion,
+                constants,
+                faults,
+                (options, arch, selection),
+                &mut self.pool,
+            )?
+        };
         state::place(graph, &mut code.kernels, &mut code.temporaries);
-        let modules: Vec<_> =
-            code.kernels.iter_mut().map(|kernel| self.module(kernel, arch)).collect();
-        let schedule = schedule(&code.kernels, &modules, &code.temporaries, arch, self.options)?;
+        let mut module = |kernel: &Kernel| self.module(kernel, arch);
+        let schedule = schedule(&code.kernels, &mut module, &code.temporaries, arch, options)?;
 
         let port = |port: &Port| format::Port {
             name: port.name.clone(),
@@ -129,10 +133,9 @@ impl<'o> Builder<'o> {
         Ok(code.kernels.into_iter().map(|kernel| kernel.decision).collect())
     }
 
-    /// Takes a kernel's text. Equal kernels are one module.
-    fn module(&mut self, kernel: &mut Kernel, arch: Arch) -> usize {
-        let source =
-            Source { arch, entry: kernel.entry.clone(), text: std::mem::take(&mut kernel.text) };
+    /// Equal kernels are one module.
+    fn module(&mut self, kernel: &Kernel, arch: Arch) -> usize {
+        let source = Source { arch, entry: kernel.entry.clone(), text: kernel.text.clone() };
         let next = self.modules.len();
         *self.modules.entry(source).or_insert(next)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use graphshot_runtime::format::{Node, Region, Space, Variant, Work};
+use graphshot_runtime::format::{Node, NodeGraph, Region, Space, Variant, Work};
 
 use super::{Program, Source};
 
@@ -38,46 +38,66 @@ impl Program {
                 "arena {} bytes, {} live at most\n",
                 variant.arena_bytes, variant.peak_live_bytes
             );
-            for (index, node) in variant.graph.nodes.iter().enumerate() {
-                let regions =
-                    |all: &[Region]| Vec::from_iter(all.iter().map(|r| region(variant, r)));
-                let after = node.after.iter().map(|edge| edge.node.to_string()).collect();
-                text += &format!("{index:>4} {}{}\n", node.label, launch(node));
-                let (reads, writes) = (regions(&node.reads), regions(&node.writes));
-                let lists = [
-                    ("from", node.origins.clone()),
-                    ("after", after),
-                    ("reads", reads),
-                    ("writes", writes),
-                ];
-                for (name, list) in lists.iter().filter(|list| !list.1.is_empty()) {
-                    text += &format!("       {name} {}\n", list.join(", "));
-                }
-            }
+            text += &list(variant, &variant.graph);
         }
         text
     }
 
     /// The graphs, for Graphviz.
     pub fn dot(&self) -> String {
-        let quoted = |text: &str| {
-            format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
-        };
         let mut text = String::from("digraph plan {\n  node [shape=box];\n");
         for (place, variant) in self.variants.iter().enumerate() {
-            text +=
-                &format!("  subgraph cluster_{place} {{\n    label={};\n", quoted(&title(variant)));
-            for (index, node) in variant.graph.nodes.iter().enumerate() {
-                let label = quoted(&format!("{}\n{}", node.label, node.origins.join("\n")));
-                text += &format!("    n{place}_{index} [label={label}];\n");
-                for edge in &node.after {
-                    text += &format!("    n{place}_{} -> n{place}_{index};\n", edge.node);
-                }
-            }
-            text += "  }\n";
+            text += &cluster(&place.to_string(), &title(variant), &variant.graph);
         }
         text + "}\n"
     }
+}
+
+/// The bodies of a loop or a branch follow it, indented.
+fn list(variant: &Variant, graph: &NodeGraph) -> String {
+    let mut text = String::new();
+    for (index, node) in graph.nodes.iter().enumerate() {
+        let regions = |all: &[Region]| Vec::from_iter(all.iter().map(|r| region(variant, r)));
+        let after = node.after.iter().map(|edge| edge.node.to_string()).collect();
+        text += &format!("{index:>4} {}{}\n", node.label, launch(node));
+        let (reads, writes) = (regions(&node.reads), regions(&node.writes));
+        let lists = [
+            ("from", node.origins.clone()),
+            ("after", after),
+            ("reads", reads),
+            ("writes", writes),
+        ];
+        for (name, list) in lists.iter().filter(|list| !list.1.is_empty()) {
+            text += &format!("       {name} {}\n", list.join(", "));
+        }
+        for (body, heading) in node.work.bodies().iter().zip(["do", "else"]) {
+            text += &format!("       {heading}\n");
+            text.extend(list(variant, body).lines().map(|line| format!("       {line}\n")));
+        }
+    }
+    text
+}
+
+fn cluster(id: &str, title: &str, graph: &NodeGraph) -> String {
+    let quoted = |text: &str| {
+        format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+    };
+    let mut text = format!("  subgraph cluster_{id} {{\n    label={};\n", quoted(title));
+    for (index, node) in graph.nodes.iter().enumerate() {
+        let label = quoted(&format!("{}\n{}", node.label, node.origins.join("\n")));
+        text += &format!("    n{id}_{index} [label={label}];\n");
+        for edge in &node.after {
+            text += &format!("    n{id}_{} -> n{id}_{index};\n", edge.node);
+        }
+        for (body, heading) in node.work.bodies().iter().zip(["do", "else"]) {
+            let inner = format!("{id}_{index}_{heading}");
+            text += &cluster(&inner, heading, body);
+            if !body.nodes.is_empty() {
+                text += &format!("    n{id}_{index} -> n{inner}_0 [style=dashed];\n");
+            }
+        }
+    }
+    text + "  }\n"
 }
 
 fn title(variant: &Variant) -> String {

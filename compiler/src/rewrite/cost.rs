@@ -27,6 +27,7 @@ pub(super) fn cost(algebra: &Algebra, form: &Form) -> Cost {
             let left = algebra.shape(form.operands[0]);
             CONTRACTION + written * left[left.len() - 1] as Cost
         }
+        Op::SparseMatMul(_) => CONTRACTION,
         Op::Pool { size, .. } => {
             let taps = size.iter().fold(1, |taps: usize, &extent| taps.saturating_mul(extent));
             written * read.min(taps as Cost)

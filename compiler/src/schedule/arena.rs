@@ -10,6 +10,7 @@ use crate::layout::Buffer;
 
 const ALIGNMENT: u64 = 256;
 
+#[derive(Clone)]
 pub struct Arena {
     pub(super) offsets: Vec<u64>,
     pub bytes: u64,

@@ -7,6 +7,7 @@ use graphshot_runtime::format::{
     Address, Argument, Edge, Launch, Node, NodeGraph, Space, TensorMap, Work,
 };
 
+use crate::codegen::control::Nested;
 use crate::codegen::{Kernel, Parameter};
 use crate::layout::{Buffer, View};
 use crate::{Arch, Error, Options};
@@ -18,31 +19,63 @@ pub struct Schedule {
     pub graph: NodeGraph,
 }
 
-/// `modules` has each kernel's module.
+/// `module` gives a kernel's module.
 pub fn schedule(
     kernels: &[Kernel],
-    modules: &[usize],
+    module: &mut dyn FnMut(&Kernel) -> usize,
     temporaries: &[usize],
     arch: Arch,
     options: &Options,
 ) -> Result<Schedule, Error> {
-    let order = edges::Order::new(kernels, options.small_arena);
-    let arena = Arena::plan(kernels, temporaries, &order.ancestry, !options.keep_values);
-    let programmatic = arch.target().is_hopper_or_newer();
-    let node = |(index, kernel): (usize, &Kernel)| {
-        let regions =
-            |views: &[View]| views.iter().map(|v| v.region(arena.base(v.buffer))).collect();
-        Ok(Node {
-            label: kernel.label.clone(),
-            origins: kernel.origins.clone(),
-            work: Work::Kernel(launch(kernel, modules[index], &arena)?),
-            after: order.parents(index).map(|node| Edge { node, programmatic }).collect(),
-            reads: regions(&kernel.reads),
-            writes: regions(&kernel.writes),
+    let mut arena = Arena::of_body(kernels, temporaries, options);
+    arena.place_nested(kernels);
+    let graph = Linker { module, arena: &arena, arch, options }.graph(kernels)?;
+    Ok(Schedule { arena, graph })
+}
+
+struct Linker<'a> {
+    module: &'a mut dyn FnMut(&Kernel) -> usize,
+    arena: &'a Arena,
+    arch: Arch,
+    options: &'a Options,
+}
+
+impl Linker<'_> {
+    fn graph(&mut self, kernels: &[Kernel]) -> Result<NodeGraph, Error> {
+        let (order, arena) = (edges::Order::new(kernels, self.options.small_arena), self.arena);
+        let is_hopper = self.arch.target().is_hopper_or_newer();
+        let node = |(index, kernel): (usize, &Kernel)| {
+            let is_launch = kernel.nested.is_none();
+            // What a loop or a branch touches, its bodies say.
+            let regions = |views: &[View]| {
+                views.iter().filter(|_| is_launch).map(|v| v.region(arena.base(v.buffer))).collect()
+            };
+            let edge = |node: usize| Edge {
+                node,
+                programmatic: is_hopper && is_launch && kernels[node].nested.is_none(),
+            };
+            Ok(Node {
+                label: kernel.label.clone(),
+                origins: kernel.origins.clone(),
+                work: self.work(kernel)?,
+                after: order.parents(index).map(edge).collect(),
+                reads: regions(&kernel.reads),
+                writes: regions(&kernel.writes),
+            })
+        };
+        Ok(NodeGraph { nodes: kernels.iter().enumerate().map(node).collect::<Result<_, Error>>()? })
+    }
+
+    fn work(&mut self, kernel: &Kernel) -> Result<Work, Error> {
+        let Some(Nested { condition, bodies }) = &kernel.nested else {
+            return launch(kernel, (self.module)(kernel), self.arena).map(Work::Kernel);
+        };
+        let (condition, body) = (*condition, self.graph(&bodies[0].kernels)?);
+        Ok(match bodies.get(1) {
+            None => Work::While { condition, body },
+            Some(second) => Work::If { condition, sides: [body, self.graph(&second.kernels)?] },
         })
-    };
-    let nodes = kernels.iter().enumerate().map(node).collect::<Result<_, Error>>()?;
-    Ok(Schedule { arena, graph: NodeGraph { nodes } })
+    }
 }
 
 fn launch(kernel: &Kernel, module: usize, arena: &Arena) -> Result<Launch, Error> {
@@ -56,6 +89,7 @@ fn launch(kernel: &Kernel, module: usize, arena: &Arena) -> Result<Launch, Error
             Argument::Pointer(Address { space: Space::Constant, offset })
         }
         Parameter::Scalar(input) => Argument::Scalar(input),
+        Parameter::Condition(condition) => Argument::Condition(condition),
         Parameter::Status => Argument::Pointer(Address { space: Space::Status, offset: 0 }),
         Parameter::TensorMap(buffer, ref map) => {
             let mut base = arena.base(buffer);
@@ -74,6 +108,21 @@ fn launch(kernel: &Kernel, module: usize, arena: &Arena) -> Result<Launch, Error
 }
 
 impl Arena {
+    /// For the kernels of a plan, or of a body in it.
+    pub fn of_body(kernels: &[Kernel], temporaries: &[usize], options: &Options) -> Self {
+        let order = edges::Order::new(kernels, options.small_arena);
+        Self::plan(kernels, temporaries, &order.ancestry, !options.keep_values)
+    }
+
+    /// Puts the temporaries of each body within its scratch buffer.
+    fn place_nested(&mut self, kernels: &[Kernel]) {
+        for body in kernels.iter().flat_map(|kernel| &kernel.nested).flat_map(|each| &each.bodies) {
+            let start = self.base(body.scratch).offset;
+            body.own.clone().for_each(|own| self.offsets[own] = start + body.arena.offsets[own]);
+            self.place_nested(&body.kernels);
+        }
+    }
+
     /// Where a buffer starts.
     pub fn base(&self, buffer: Buffer) -> Address {
         match buffer {

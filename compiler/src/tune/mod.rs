@@ -65,6 +65,11 @@ pub fn tune(
     let [arch] = options.targets[..] else {
         return Err(Error::input("tuning is for one architecture at a time; give one `--arch`"));
     };
+    if graphs.iter().any(Graph::has_control) {
+        return Err(Error::input(
+            "a program with a loop or a branch cannot be tuned; compile it without `--tune`",
+        ));
+    }
     let (start, mut choices) = (Instant::now(), BTreeMap::new());
     for (place, graph) in graphs.iter().enumerate() {
         let deadline = start + budget.mul_f64((place + 1) as f64 / graphs.len() as f64);

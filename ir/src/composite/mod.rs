@@ -1,12 +1,14 @@
 //! Ops that are defined by their expansion into the core.
 
 mod activation;
+mod draw;
 mod norm;
 mod order;
 mod window;
 
 use crate::infer::require;
 use crate::{Binary, DType, Graph, TensorType, TypeError, Value, Window};
+pub use draw::Distribution;
 
 /// An op that people write, and that lowering replaces with core ops.
 #[derive(Clone, Debug, PartialEq)]
@@ -66,6 +68,11 @@ pub enum Composite {
         axis: usize,
         sizes: Vec<usize>,
     },
+    /// `(seed, stream)`, one i64 each: random numbers, which those two decide.
+    Draw {
+        kind: Distribution,
+        ty: TensorType,
+    },
 }
 
 impl Composite {
@@ -86,6 +93,9 @@ impl Composite {
             Self::ArgExtreme { greatest: false, .. } => "argmin",
             Self::TopK { .. } => "top_k",
             Self::Split { .. } => "split",
+            Self::Draw { kind: Distribution::Bits, .. } => "random_bits",
+            Self::Draw { kind: Distribution::Uniform, .. } => "uniform",
+            Self::Draw { kind: Distribution::Normal, .. } => "normal",
         }
     }
 
@@ -144,6 +154,7 @@ impl Composite {
             (Self::TopK { axis, count, greatest }, &[x]) => {
                 return order::top_k(g, x, *axis, *count, *greatest);
             }
+            (Self::Draw { kind, ty }, &[seed, stream]) => draw::draw(g, [seed, stream], *kind, ty),
             (Self::Split { axis, sizes }, &[x]) => return split(g, x, *axis, sizes),
             _ => Err(format!("it does not take {} operands", operands.len()).into()),
         };

@@ -1,6 +1,6 @@
 //! Files of named tensors: NumPy's `.npy` and `.npz`, and `.safetensors`.
 
-mod npy;
+pub(crate) mod npy;
 mod npz;
 mod safetensors;
 

@@ -38,7 +38,7 @@ pub(super) fn encode(tensor: &Tensor) -> Vec<u8> {
     [MAGIC, &[1, 0], &length, header.as_bytes(), &tensor.to_bytes()].concat()
 }
 
-pub(super) fn decode(file: Bytes) -> Fallible<Tensor> {
+pub(crate) fn decode(file: Bytes) -> Fallible<Tensor> {
     let (header, start) = split_header(&file).ok_or("it is not an .npy file, or is cut short")?;
     let damaged = "its header is damaged";
     let description = field(header, "descr").ok_or(damaged)?;
@@ -66,7 +66,7 @@ pub(super) fn decode(file: Bytes) -> Fallible<Tensor> {
 }
 
 /// The header, and where the elements start.
-fn split_header(file: &[u8]) -> Option<(&str, usize)> {
+pub(crate) fn split_header(file: &[u8]) -> Option<(&str, usize)> {
     let (length, rest) = match *file.strip_prefix(MAGIC)? {
         [1, _, a, b, ref rest @ ..] => (u32::from_le_bytes([a, b, 0, 0]) as usize, rest),
         [2 | 3, _, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]) as usize, rest),

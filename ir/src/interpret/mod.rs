@@ -4,12 +4,14 @@
 
 mod arithmetic;
 mod contract;
+mod control;
 mod elementwise;
 mod lanes;
 mod movement;
 mod random;
 mod reduce;
 mod sliding;
+mod sparse;
 
 pub use random::random_tensor;
 
@@ -28,12 +30,24 @@ pub enum RunError {
     Index { node: String, index: i64, extent: usize },
     #[error("{node}: this machine cannot spare the {bytes} bytes of memory that it needs")]
     Memory { node: String, bytes: usize },
+    #[error("{node}: the loop has not ended after its limit of {limit} trips")]
+    TripLimit { node: String, limit: usize },
 }
 
 /// A failure, before it is known which node to blame.
 enum Fault {
-    Index { index: i64, extent: usize },
-    Memory { bytes: usize },
+    Index {
+        index: i64,
+        extent: usize,
+    },
+    Memory {
+        bytes: usize,
+    },
+    TripLimit {
+        limit: usize,
+    },
+    /// A node of a region is to blame.
+    Within(Box<RunError>),
 }
 
 impl Fault {
@@ -41,6 +55,8 @@ impl Fault {
         match self {
             Self::Index { index, extent } => RunError::Index { node, index, extent },
             Self::Memory { bytes } => RunError::Memory { node, bytes },
+            Self::TripLimit { limit } => RunError::TripLimit { node, limit },
+            Self::Within(error) => *error,
         }
     }
 }
@@ -147,6 +163,8 @@ fn apply(op: &Op, operands: &[&Tensor], ty: &TensorType) -> Computed<Vec<Tensor>
             let inputs = operands.iter().map(|&tensor| tensor.clone()).collect();
             return execute(&body, inputs, &mut |_, _| {}).map_err(|(_, fault)| fault);
         }
+        Op::While { body, limit } => return control::repeat(body, *limit, operands),
+        Op::If { sides } => return control::branch(sides, operands),
         _ if ty.elements() == 0 => lanes::to_tensor::<i64>(ty, &[]),
         Op::Constant(constant) => Ok(constant.tensor.clone()),
         Op::Random { seed, scale, .. } => random::normal(ty, *seed, *scale),
@@ -178,6 +196,7 @@ fn apply(op: &Op, operands: &[&Tensor], ty: &TensorType) -> Computed<Vec<Tensor>
         Op::Conv { window, groups } => {
             contract::conv(operands[0], operands[1], window, *groups, ty)
         }
+        Op::SparseMatMul(pattern) => sparse::product(pattern, operands[0], operands[1], ty),
         Op::MatMul => contract::matmul(operands[0], operands[1], ty),
     };
     Ok(vec![result?])

@@ -54,6 +54,10 @@ impl<'a> Arguments<'a> {
         Some(self.named.remove(at).1)
     }
 
+    pub fn all_named(&mut self) -> Vec<(&'a Name, Located)> {
+        std::mem::take(&mut self.named)
+    }
+
     /// An argument that comes with its name, or else is the next one.
     pub fn optional(&mut self, name: &'a str) -> Option<Located> {
         self.named(name).or_else(|| self.positional.pop_front())

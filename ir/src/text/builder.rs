@@ -1,8 +1,11 @@
 //! Running a program's statements to build its graph. Functions are inlined as they are called.
 
+mod control;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::ImportModel;
 use super::arguments::Arguments;
 use super::builtins::{self, Emitter};
 use super::error::{Parsed, Span, suggestion};
@@ -19,17 +22,20 @@ use crate::{Bindings, DeclaredInput, Dim, Graph, Op, Origin, TensorType};
 /// A few functions that each call the next twice could otherwise fill the memory.
 const MAX_INLINED_EXPRESSIONS: usize = 1 << 21;
 
-pub(super) fn build(program: &Program, bindings: &Bindings, weights: Weights) -> Parsed<Graph> {
+pub(super) fn build(
+    program: &Program,
+    bindings: &Bindings,
+    weights: Weights<'_>,
+    import: ImportModel,
+) -> Parsed<Graph> {
     let definition = &program.graph;
     check_distinct(program.functions.iter().map(|function| &function.name), "function")?;
-    check_distinct(definition.parameters.iter().map(|input| &input.name), "input")?;
-    check_distinct(definition.outputs.iter().map(|output| &output.name), "output")?;
     for function in &program.functions {
         check_distinct(&function.parameters, "parameter")?;
     }
 
     let mut builder = Builder {
-        emitter: Emitter { graph: Graph::new(&*definition.name.text), weights },
+        emitter: Emitter { graph: Graph::new(&*definition.name.text), weights, import },
         functions: program.functions.iter().map(|f| (&*f.name.text, f)).collect(),
         dims: HashMap::new(),
         proposals: Proposals::default(),
@@ -38,14 +44,7 @@ pub(super) fn build(program: &Program, bindings: &Bindings, weights: Weights) ->
         depth: 0,
         inlined: 0,
     };
-    let mut scope = Scope::default();
-    builder.add_inputs(definition, bindings, &mut scope)?;
-    let results = builder.run(definition, &mut scope)?;
-    for (output, result) in definition.outputs.iter().zip(results) {
-        builder.emitter.graph.set_origin(Origin::named(&output.name.text));
-        let value = builder.emitter.tensor(&result, None)?;
-        builder.emitter.graph.add_output(&output.name.text, value);
-    }
+    builder.define(definition, bindings)?;
     for Input { role, name, .. } in &definition.parameters {
         let graph = &mut builder.emitter.graph;
         let given = match role {
@@ -67,10 +66,12 @@ fn check_distinct<'a>(names: impl IntoIterator<Item = &'a Name>, kind: &str) -> 
     }
 }
 
-/// The graph's body, or one call of a function.
+/// The graph's body, one call of a function, or a block.
 #[derive(Default)]
 struct Scope {
     items: HashMap<Variable, Item>,
+    /// The names from outside a block, which it may give new values.
+    changeable: HashSet<Variable>,
     /// Goes before the names of its values, with a dot.
     prefix: Option<Arc<str>>,
     /// The full name that the running statement defines.
@@ -97,6 +98,21 @@ struct Builder<'p, 'w> {
 }
 
 impl<'p> Builder<'p, '_> {
+    /// Fills the current graph, which is empty.
+    fn define(&mut self, definition: &'p Definition<Input>, bindings: &Bindings) -> Parsed<()> {
+        check_distinct(definition.parameters.iter().map(|input| &input.name), "input")?;
+        check_distinct(definition.outputs.iter().map(|output| &output.name), "output")?;
+        let mut scope = Scope::default();
+        self.add_inputs(definition, bindings, &mut scope)?;
+        let results = self.run(definition, &mut scope)?;
+        for (output, result) in definition.outputs.iter().zip(results) {
+            self.emitter.graph.set_origin(Origin::named(&output.name.text));
+            let value = self.emitter.tensor(&result, None)?;
+            self.emitter.graph.add_output(&output.name.text, value);
+        }
+        Ok(())
+    }
+
     fn add_inputs(
         &mut self,
         graph: &Definition<Input>,
@@ -126,8 +142,8 @@ impl<'p> Builder<'p, '_> {
 
     /// Runs a body, and returns its outputs.
     fn run<P>(&mut self, definition: &'p Definition<P>, scope: &mut Scope) -> Parsed<Vec<Located>> {
-        for statement in &definition.body {
-            self.statement(statement, scope)?;
+        for step in &definition.body {
+            self.step(step, scope)?;
         }
         let mut results = Vec::new();
         for output in &definition.outputs {
@@ -169,7 +185,9 @@ impl<'p> Builder<'p, '_> {
             if let (Variable::Named(name), Item::Tensor(value)) = (variable, &item) {
                 self.proposals.add(self.calls.len(), *value, scope.qualified(name));
             }
-            if scope.items.insert(variable.clone(), item).is_some() {
+            if scope.items.insert(variable.clone(), item).is_some()
+                && !scope.changeable.contains(variable)
+            {
                 return Err(target
                     .span
                     .fault(format!("{variable} is defined twice; use a new name")));
@@ -216,6 +234,7 @@ impl<'p> Builder<'p, '_> {
         }
         let items = match &expr.kind {
             ExprKind::Call(callee, arguments) => self.call(callee, arguments, expr.span, scope),
+            ExprKind::Explicit(call) => self.explicit(call, scope),
             ExprKind::Literal(item) => Ok(vec![item.clone()]),
             ExprKind::Variable(variable) => self.look_up(variable, expr.span, scope),
             ExprKind::List(elements) => {
@@ -255,8 +274,7 @@ impl<'p> Builder<'p, '_> {
             Variable::Named(name) => Some(&**name),
             Variable::Temporary(_) => None,
         });
-        let (Variable::Named(name) | Variable::Temporary(name)) = variable;
-        Err(span.fault(format!("{variable} is not defined{}", suggestion(name, known))))
+        Err(span.fault(format!("{variable} is not defined{}", suggestion(variable.text(), known))))
     }
 
     fn call(

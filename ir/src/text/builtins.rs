@@ -6,34 +6,43 @@ use super::item::{Item, Located};
 use super::number::{self, Number};
 use super::ops::{BLANKS, operand_count, own_dtype, read_attributes};
 use super::weights::Weights;
+use super::{ImportModel, call, sparse};
 use crate::{Binary, DType, Graph, Op, Tensor, TensorType, TypeError, Value};
 
 const MAX_STRING_BYTES: usize = 4096;
 
 type Builtin = fn(&mut Emitter, &mut Arguments) -> Parsed<Item>;
 
-const BUILTINS: [(&str, Builtin); 5] = [
+const BUILTINS: [(&str, Builtin); 9] = [
     ("constant", constant),
     ("full", full),
     ("weight", weight),
     ("shape", shape),
     ("dtype", dtype),
+    ("sparse", sparse::read),
+    ("csr", sparse::csr),
+    ("entries", sparse::entries),
+    ("sparse_matmul", sparse::product),
 ];
 
 pub(super) fn names() -> impl Iterator<Item = &'static str> {
-    BLANKS.iter().map(Op::name).chain(BUILTINS.map(|(name, _)| name))
+    BLANKS.iter().map(Op::name).chain(BUILTINS.map(|(name, _)| name)).chain([call::NAME])
 }
 
 /// Adds the nodes that calls and operators stand for.
 pub(super) struct Emitter<'w> {
     pub graph: Graph,
     pub weights: Weights<'w>,
+    pub import: ImportModel<'w>,
 }
 
 impl Emitter<'_> {
     /// The callee must be one of [`names`].
     pub fn call(&mut self, mut args: Arguments) -> Parsed<Vec<Item>> {
         let (name, span) = (&*args.callee.text, args.span);
+        if name == call::NAME {
+            return call::model(self, args);
+        }
         if let Some((_, builtin)) = BUILTINS.iter().find(|(known, _)| *known == name) {
             let item = builtin(self, &mut args)?;
             return args.finish().map(|()| vec![item]);
@@ -142,8 +151,11 @@ fn weight(emitter: &mut Emitter, args: &mut Arguments) -> Parsed<Item> {
 }
 
 fn shape(emitter: &mut Emitter, args: &mut Arguments) -> Parsed<Item> {
-    let extents = emitter.type_of(&args.operands(Some(1))?[0])?.shape.iter();
-    Ok(Item::List(extents.map(|&extent| Number::Integer(extent as i128)).collect()))
+    let extents = match &args.operands(Some(1))?[0] {
+        Located { item: Item::Sparse(matrix), .. } => matrix.pattern.shape().to_vec(),
+        tensor => emitter.type_of(tensor)?.shape.clone(),
+    };
+    Ok(Item::List(extents.iter().map(|&extent| Number::Integer(extent as i128)).collect()))
 }
 
 fn dtype(emitter: &mut Emitter, args: &mut Arguments) -> Parsed<Item> {

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::error::{Fault, Parsed, Span};
 use super::number::Number;
+use super::sparse::Sparse;
 use crate::{DType, TensorType, Value};
 
 #[derive(Clone)]
@@ -14,6 +15,7 @@ pub(super) enum Item {
     String(Rc<str>),
     DType(DType),
     Type(Rc<TensorType>),
+    Sparse(Rc<Sparse>),
 }
 
 /// An item, and the expression to blame for it.
@@ -32,6 +34,7 @@ impl Located {
             Item::List(numbers) => {
                 format!("[{}]", Vec::from_iter(numbers.iter().map(Number::to_string)).join(", "))
             }
+            Item::Sparse(_) => "a sparse matrix".into(),
             Item::String(_) => "a string".into(),
             Item::DType(dtype) => format!("the element type {dtype}"),
             Item::Type(ty) => format!("the type {ty}"),

@@ -12,12 +12,14 @@
 mod arguments;
 mod builder;
 mod builtins;
+mod call;
 mod error;
 mod item;
 mod names;
 mod number;
 mod ops;
 mod print;
+mod sparse;
 mod syntax;
 mod token;
 mod weights;
@@ -30,25 +32,41 @@ use crate::{Bindings, Graph, Tensor, files};
 
 /// Reads a program. `path` names it in errors, and its weights are found beside it.
 pub fn parse(source: &str, path: &Path, bindings: &Bindings) -> Result<Graph, ParseError> {
-    parse_with(source, path, bindings, &|file| files::read(file).map_err(|e| e.to_string()))
+    parse_with(
+        source,
+        path,
+        bindings,
+        &|file| files::read(file).map_err(|e| e.to_string()),
+        &no_models,
+    )
 }
+
+#[doc(hidden)]
+pub fn no_models(_: &Path, _: &Bindings) -> Result<Graph, String> {
+    Err("only the compiler can read ONNX".into())
+}
+
+/// Gives the model in a file, with these shapes for its inputs, or says why it cannot.
+#[doc(hidden)]
+pub type ImportModel<'a> = &'a dyn Fn(&Path, &Bindings) -> Result<Graph, String>;
 
 /// Gives the named tensors of a file of weights, or says why it cannot.
 #[doc(hidden)]
 pub type ReadWeights<'a> = &'a dyn Fn(&Path) -> Result<Vec<(String, Tensor)>, String>;
 
-/// Like [`parse`], for a caller that knows more formats of weights than [`files`] does.
+/// Like [`parse`], for a caller that knows more formats than [`files`] does.
 #[doc(hidden)]
 pub fn parse_with(
     source: &str,
     path: &Path,
     bindings: &Bindings,
     read_weights: ReadWeights<'_>,
+    import: ImportModel<'_>,
 ) -> Result<Graph, ParseError> {
     let source = source.strip_prefix('\u{feff}').unwrap_or(source);
     let build = |program: syntax::Program| {
         let weights = weights::Weights::new(path, program.weights.clone(), read_weights);
-        builder::build(&program, bindings, weights)
+        builder::build(&program, bindings, weights, import)
     };
     syntax::parse(source).and_then(build).map_err(|fault| ParseError::new(fault, source, path))
 }

@@ -7,7 +7,7 @@ use super::error::Parsed;
 use super::item::Located;
 use super::number::Number;
 use super::token::Quoted;
-use crate::{Binary, Composite, DType, Op, Reduction, TensorType, Unary, Window};
+use crate::{Binary, Composite, DType, Distribution, Op, Reduction, TensorType, Unary, Window};
 
 const REDUCTIONS: [Reduction; 4] =
     [Reduction::Sum, Reduction::Prod, Reduction::Max, Reduction::Min];
@@ -57,17 +57,20 @@ pub(super) static BLANKS: LazyLock<Vec<Op>> = LazyLock::new(|| {
         Composite::Split { axis, sizes: vec![] },
     ];
     ops.extend(composites.map(Op::Composite));
+    for kind in [Distribution::Bits, Distribution::Uniform, Distribution::Normal] {
+        ops.push(Op::Composite(Composite::Draw { kind, ty: TensorType::new(DType::F32, []) }));
+    }
     ops
 });
 
 /// None where any number will do.
 pub(super) fn operand_count(op: &Op) -> Option<usize> {
-    use Composite::{BatchNorm, Clip, ConvTranspose, LayerNorm};
+    use Composite::{BatchNorm, Clip, ConvTranspose, Draw, LayerNorm};
     Some(match op {
         Op::Concat { .. } => return None,
         Op::Constant(_) | Op::Random { .. } | Op::Iota { .. } => 0,
         Op::Binary(_) | Op::Pad { .. } | Op::Gather { .. } | Op::MatMul => 2,
-        Op::Conv { .. } | Op::Composite(ConvTranspose { .. }) => 2,
+        Op::Conv { .. } | Op::Composite(ConvTranspose { .. } | Draw { .. }) => 2,
         Op::Select | Op::Scatter { .. } | Op::Composite(LayerNorm { .. } | Clip) => 3,
         Op::Composite(BatchNorm { .. }) => 5,
         _ => 1,
@@ -77,7 +80,8 @@ pub(super) fn operand_count(op: &Op) -> Option<usize> {
 /// The type of a bare number that is a condition or an index, and so takes none from its neighbours.
 pub(super) fn own_dtype(op: &Op, operand: usize) -> Option<DType> {
     match (op, operand) {
-        (Op::Select, 0) => Some(DType::Bool),
+        (Op::Select | Op::While { .. } | Op::If { .. }, 0) => Some(DType::Bool),
+        (Op::Composite(Composite::Draw { .. }), _) => Some(DType::I64),
         (Op::WrapIndex { .. }, 0) | (Op::Gather { .. } | Op::Scatter { .. }, 1) => Some(DType::I64),
         _ => None,
     }
@@ -133,6 +137,9 @@ pub(super) fn read_attributes(op: &mut Op, args: &mut Arguments, x: &[usize]) ->
             *groups = args.named_or("groups", 1, Located::count)?;
         }
         Op::Pool { size, window, .. } => (*size, *window) = read_pool(args, rank)?,
+        Op::While { .. } | Op::If { .. } | Op::SparseMatMul(_) => {
+            unreachable!("{} has no blank", op.name())
+        }
         Op::Composite(op) => read_composite(op, args, rank)?,
     }
     Ok(())
@@ -141,6 +148,7 @@ pub(super) fn read_attributes(op: &mut Op, args: &mut Arguments, x: &[usize]) ->
 fn read_composite(op: &mut Composite, args: &mut Arguments, rank: usize) -> Parsed<()> {
     match op {
         Composite::Silu | Composite::Clip => {}
+        Composite::Draw { ty, .. } => *ty = args.required("type")?.ty()?,
         Composite::BatchNorm { epsilon } => {
             *epsilon = args.named_or("epsilon", EPSILON, Located::float)?;
         }
@@ -256,6 +264,8 @@ pub(super) fn write_attributes(op: &Op) -> Vec<String> {
         }
         Op::Conv { window, groups } => out.window(window).unless(1, "groups", *groups),
         Op::Pool { size, window, .. } => out.put("size", size).window(window),
+        Op::While { limit, .. } => out.put("limit", limit),
+        Op::If { .. } | Op::SparseMatMul(_) => &mut out,
         Op::Composite(op) => write_composite(op, &mut out),
     };
     out.0
@@ -264,6 +274,7 @@ pub(super) fn write_attributes(op: &Op) -> Vec<String> {
 fn write_composite<'a>(op: &Composite, out: &'a mut Attributes) -> &'a mut Attributes {
     match op {
         Composite::Silu | Composite::Clip => out,
+        Composite::Draw { ty, .. } => out.bare(ty),
         Composite::BatchNorm { epsilon } => out.float("epsilon", *epsilon),
         Composite::LayerNorm { axis, epsilon } => out.put("axis", axis).float("epsilon", *epsilon),
         Composite::Softmax { axis } | Composite::LogSoftmax { axis } => out.put("axis", axis),

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::number::from_element;
 use super::ops::write_attributes;
+use super::sparse;
 use super::token::{Quoted, spell};
 use crate::{Constant, Graph, Node, Op, Tensor, Value};
 
@@ -21,14 +22,13 @@ impl fmt::Display for Graph {
             Op::Constant(Constant { source: Some(source), .. }) => Some(source.file.as_path()),
             _ => None,
         });
-        let printer =
-            Printer { graph: self, names: spellings(self), weights, brief: f.alternate() };
+        let (names, brief) = (spellings(self), f.alternate());
+        let printer = Printer { graph: self, names, weights, brief, indent: 0 };
         if let Some(file) = weights {
             writeln!(f, "weights {}\n", Quoted('"', &file.to_string_lossy()))?;
         }
-        printer.signature(f)?;
-        self.nodes().iter().try_for_each(|node| printer.statement(node, f))?;
-        writeln!(f, "}}")
+        printer.definition(f)?;
+        writeln!(f)
     }
 }
 
@@ -48,6 +48,7 @@ struct Printer<'g> {
     names: Vec<String>,
     weights: Option<&'g Path>,
     brief: bool,
+    indent: usize,
 }
 
 impl Printer<'_> {
@@ -57,6 +58,12 @@ impl Printer<'_> {
 
     fn typed(&self, value: Value) -> String {
         format!("{}: {}", self.name(value), self.graph.ty(value))
+    }
+
+    fn definition(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.signature(f)?;
+        self.graph.nodes().iter().try_for_each(|node| self.statement(node, f))?;
+        write!(f, "{:1$}}}", "", self.indent)
     }
 
     fn signature(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -79,9 +86,13 @@ impl Printer<'_> {
         let shows_type =
             matches!(node.op, Op::Constant(Constant { source: None, .. }) | Op::Random { .. });
         let target = |&value| if shows_type { self.name(value).into() } else { self.typed(value) };
+        write!(f, "{:1$}", "", self.indent)?;
         write!(f, "  {} = ", commas(node.results.iter().map(target)))?;
         if let Op::Constant(constant) = &node.op {
             self.constant(constant, f)?;
+        } else if let (Op::SparseMatMul(pattern), &[x, values]) = (&node.op, &node.operands[..]) {
+            let (matrix, x, values) = (sparse::spell(pattern), self.name(x), self.name(values));
+            write!(f, "sparse_matmul({matrix}, {x}, values = {values})")?;
         } else {
             let operands = node.operands.iter().map(|&value| self.name(value).into());
             write!(
@@ -90,6 +101,11 @@ impl Printer<'_> {
                 node.op.name(),
                 commas(operands.chain(write_attributes(&node.op)))
             )?;
+        }
+        for graph in node.op.regions() {
+            write!(f, " ")?;
+            Printer { graph, names: spellings(graph), indent: self.indent + 2, ..*self }
+                .definition(f)?;
         }
 
         let origin = Vec::from_iter(node.origin.nodes.iter().map(|name| spell(name)));

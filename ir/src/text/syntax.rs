@@ -1,13 +1,16 @@
 //! The grammar, and the tree that it gives.
 
+mod control;
+
 use std::fmt;
 use std::sync::Arc;
 
 use super::error::{Fault, Parsed, Span};
 use super::item::Item;
 use super::number::Number;
-use super::token::{KEYWORDS, Token, is_reserved, spell, tokenize, unquote};
+use super::token::{Token, is_reserved, spell, tokenize, unquote};
 use crate::{Binary, DType, Dim, Unary};
+pub(super) use control::{Explicit, Step};
 
 /// How deep brackets and calls may nest, so that no program overflows the stack.
 pub(super) const MAX_DEPTH: usize = 128;
@@ -23,7 +26,7 @@ pub(super) struct Definition<Parameter> {
     pub name: Name,
     pub parameters: Vec<Parameter>,
     pub outputs: Vec<Output>,
-    pub body: Vec<Statement>,
+    pub body: Vec<Step>,
 }
 
 #[derive(Clone)]
@@ -72,6 +75,13 @@ pub(super) enum Variable {
     Temporary(Arc<str>),
 }
 
+impl Variable {
+    pub fn text(&self) -> &Arc<str> {
+        let (Self::Named(text) | Self::Temporary(text)) = self;
+        text
+    }
+}
+
 impl fmt::Display for Variable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -96,6 +106,7 @@ pub(super) enum ExprKind {
     /// Operators of one precedence, applied from the left. A long sum makes no deep tree.
     Infix(Box<Expr>, Vec<(Binary, Expr)>),
     Call(Name, Vec<(Option<Name>, Expr)>),
+    Explicit(Box<Explicit>),
 }
 
 /// With their precedences. As in Python and Rust, `&` binds tighter than a comparison.
@@ -155,12 +166,7 @@ impl<'s> Parser<'s> {
         let parameters = self.sequence("(", parameter, ")")?;
         self.expect("->")?;
         let outputs = self.sequence("(", Self::output, ")")?;
-        self.expect("{")?;
-        let mut body = Vec::new();
-        while !self.eat("}") {
-            body.push(self.statement()?);
-        }
-        Ok(Definition { name, parameters, outputs, body })
+        Ok(Definition { name, parameters, outputs, body: self.block()? })
     }
 
     fn input(&mut self) -> Parsed<Input> {
@@ -290,6 +296,8 @@ impl<'s> Parser<'s> {
             ExprKind::List(self.sequence("[", Self::expr, "]")?)
         } else if matches!(self.token(), Token::Symbol | Token::End) {
             return Err(self.expected("a value"));
+        } else if ["while", "if"].contains(&self.text()) && self.following() == "(" {
+            self.explicit()?
         } else if self.following() == "(" {
             ExprKind::Call(self.name()?, self.sequence("(", Self::argument, ")")?)
         } else {
@@ -337,11 +345,6 @@ impl<'s> Parser<'s> {
     fn name(&mut self) -> Parsed<Name> {
         let (word, span) = (self.text(), self.span());
         let text = match self.token() {
-            Token::Word if KEYWORDS.contains(&word) => {
-                return Err(
-                    span.fault(format!("`{word}` is reserved: there is no control flow yet"))
-                );
-            }
             Token::Word if is_reserved(word) => {
                 return Err(
                     span.fault(format!("{word} is reserved; as a name, put it in backticks"))

@@ -30,8 +30,7 @@ pub(super) enum Token {
     End,
 }
 
-/// Kept for control flow.
-pub(super) const KEYWORDS: [&str; 3] = ["while", "if", "else"];
+const KEYWORDS: [&str; 3] = ["while", "if", "else"];
 
 /// Whether a word can name a value only in backticks.
 pub(super) fn is_reserved(word: &str) -> bool {

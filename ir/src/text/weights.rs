@@ -21,11 +21,15 @@ impl<'a> Weights<'a> {
         Self { folder, default_file, read, files: HashMap::new() }
     }
 
+    pub fn beside_program(&self, file: &str) -> PathBuf {
+        self.folder.join(file)
+    }
+
     pub fn find(&mut self, name: &str, file: Option<&str>) -> Result<Constant, String> {
         let file = file.or(self.default_file.as_deref()).ok_or(
             "no file of weights is named; begin the program with `weights \"FILE.safetensors\"`",
         )?;
-        let file = self.folder.join(file);
+        let file = self.beside_program(file);
         let tensors = match self.files.entry(file.clone()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert((self.read)(&file)?.into_iter().collect()),

@@ -1,6 +1,9 @@
+mod control;
+mod derivative;
 mod files;
 mod graph;
 mod interpreter;
+mod sparse;
 mod text;
 mod text_errors;
 

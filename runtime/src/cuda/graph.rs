@@ -4,14 +4,21 @@ use std::ptr::{self, null};
 
 use cudarc::driver::sys;
 
+use super::conditional::Handles;
 use super::context::Owned;
-use super::{Context, Operation, Queue, Result, Transfer, call, written};
+use super::{Conditional, Context, Operation, Queue, Result, Transfer, call, written};
 use crate::format::Edge;
 
 pub struct Graph {
     pub(super) handle: Owned<sys::CUgraph>,
-    /// The driver's nodes for each operation. A large copy takes several.
-    steps: Vec<Vec<Node>>,
+    steps: Vec<Step>,
+    handles: Handles,
+}
+
+/// The driver's nodes for one operation. A large copy takes several.
+struct Step {
+    nodes: Vec<Node>,
+    bodies: Vec<Vec<Step>>,
 }
 
 struct Node {
@@ -34,34 +41,77 @@ impl Graph {
         // SAFETY: the two functions are a pair.
         let handle =
             unsafe { Owned::new(context, |to| call!(cuGraphCreate(to, 0)), sys::cuGraphDestroy) }?;
-        Ok(Self { handle, steps: Vec::new() })
+        Ok(Self { handle, steps: Vec::new(), handles: Handles::default() })
     }
 
     /// Edges count operations in the order of their adding.
     pub fn add(&mut self, operation: &mut Operation, after: &[Edge]) -> Result {
-        let nodes = self.handle.context.enter(|| {
-            let nodes = self.add_nodes(operation)?;
-            for edge in after {
-                for from in &self.steps[edge.node] {
-                    nodes
-                        .iter()
-                        .try_for_each(|&to| self.add_edge(from.raw, to, edge.programmatic))?;
-                }
+        let (graph, context) = (self.handle.raw, self.handle.context);
+        let mut filler = Filler { graph, context: context.0, handles: &mut self.handles };
+        context.enter(|| filler.add(&mut self.steps, operation, after))
+    }
+
+    pub fn instantiate(self, for_device_launch: bool) -> Result<Executable> {
+        let flag = sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH;
+        let flags = if for_device_launch { flag.0.into() } else { 0 };
+        // SAFETY: the two functions are a pair.
+        let handle = unsafe {
+            let create = |to| call!(cuGraphInstantiateWithFlags(to, self.handle.raw, flags));
+            Owned::new(self.handle.context, create, sys::cuGraphExecDestroy)
+        }?;
+        Ok(Executable { handle, source: self })
+    }
+}
+
+/// Adds nodes to a graph or to a body in it, whose context is current.
+struct Filler<'a> {
+    graph: sys::CUgraph,
+    context: sys::CUcontext,
+    handles: &'a mut Handles,
+}
+
+impl Filler<'_> {
+    fn add(&mut self, steps: &mut Vec<Step>, operation: &mut Operation, after: &[Edge]) -> Result {
+        let mut bodies = Vec::new();
+        let nodes = self.add_nodes(operation, &mut bodies)?;
+        for edge in after {
+            for from in &steps[edge.node].nodes {
+                nodes.iter().try_for_each(|&to| self.add_edge(from.raw, to, edge.programmatic))?;
             }
-            Ok(nodes)
-        })?;
+        }
         let is_enabled = !matches!(operation, Operation::Copy(Transfer { bytes: 0, .. }));
-        self.steps.push(nodes.into_iter().map(|raw| Node { raw, is_enabled }).collect());
+        let nodes = nodes.into_iter().map(|raw| Node { raw, is_enabled }).collect();
+        steps.push(Step { nodes, bodies });
         Ok(())
     }
 
-    fn add_nodes(&self, operation: &mut Operation) -> Result<Vec<sys::CUgraphNode>> {
-        let (graph, context) = (self.handle.raw, self.handle.context.0);
+    fn add_conditional(
+        &mut self,
+        conditional: &mut Conditional,
+        bodies: &mut Vec<Vec<Step>>,
+    ) -> Result<sys::CUgraphNode> {
+        let (node, graphs) = self.handles.add_node(conditional, self.graph, self.context)?;
+        for (graph, operations) in graphs.into_iter().zip(&mut conditional.bodies) {
+            let mut filler = Filler { graph, context: self.context, handles: self.handles };
+            let steps = bodies.push_mut(Vec::new());
+            operations.iter_mut().try_for_each(|(each, after)| filler.add(steps, each, after))?;
+        }
+        Ok(node)
+    }
+
+    fn add_nodes(
+        &mut self,
+        operation: &mut Operation,
+        bodies: &mut Vec<Vec<Step>>,
+    ) -> Result<Vec<sys::CUgraphNode>> {
+        let (graph, context) = (self.graph, self.context);
         // SAFETY: the graph is live, and the driver copies each description. The plan lists the
         // parameters that a kernel takes, and the validator has checked a copy's ranges.
         let node = unsafe {
             match operation {
+                Operation::Conditional(conditional) => self.add_conditional(conditional, bodies),
                 Operation::Kernel(kernel) => written(|to| {
+                    self.handles.provide(kernel, graph, context)?;
                     call!(cuGraphAddKernelNode_v2(to, graph, null(), 0, kernel.describe()))
                 }),
                 // Later nodes may be ordered through an empty copy.
@@ -96,18 +146,7 @@ impl Graph {
         };
         let data = if programmatic { ptr::from_ref(&early_start) } else { null() };
         // SAFETY: both nodes are this graph's, and each array has the one element that is claimed.
-        unsafe { call!(cuGraphAddDependencies_v2(self.handle.raw, &from, &to, data, 1)) }
-    }
-
-    pub fn instantiate(self, for_device_launch: bool) -> Result<Executable> {
-        let flag = sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH;
-        let flags = if for_device_launch { flag.0.into() } else { 0 };
-        // SAFETY: the two functions are a pair.
-        let handle = unsafe {
-            let create = |to| call!(cuGraphInstantiateWithFlags(to, self.handle.raw, flags));
-            Owned::new(self.handle.context, create, sys::cuGraphExecDestroy)
-        }?;
-        Ok(Executable { handle, source: self })
+        unsafe { call!(cuGraphAddDependencies_v2(self.graph, &from, &to, data, 1)) }
     }
 }
 
@@ -120,10 +159,35 @@ impl Executable {
     /// back to its first length.
     pub fn update(&mut self, step: usize, operation: &mut Operation) -> Result {
         let (graph, context) = (self.handle.raw, self.handle.context);
-        let nodes = &mut self.source.steps[step];
-        context.enter(|| match operation {
+        let Graph { steps, handles, .. } = &mut self.source;
+        context.enter(|| steps[step].update(operation, graph, context, handles))
+    }
+
+    /// Moves it to the GPU, which its first launch would otherwise do.
+    pub fn upload(&self, queue: Queue) -> Result {
+        // SAFETY: both are live.
+        unsafe { call!(cuGraphUpload(self.handle.raw, queue.0)) }
+    }
+
+    pub fn launch(&self, queue: Queue) -> Result {
+        // SAFETY: both are live. The session keeps the graph's memory and kernels until it is idle.
+        unsafe { call!(cuGraphLaunch(self.handle.raw, queue.0)) }
+    }
+}
+
+impl Step {
+    fn update(
+        &mut self,
+        operation: &mut Operation,
+        graph: sys::CUgraphExec,
+        context: Context,
+        handles: &Handles,
+    ) -> Result {
+        let Self { nodes, bodies } = self;
+        match operation {
             // SAFETY: the node is this kernel's, and the driver copies the description.
             Operation::Kernel(kernel) => unsafe {
+                handles.pass(kernel);
                 call!(cuGraphExecKernelNodeSetParams_v2(graph, nodes[0].raw, kernel.describe()))
             },
             Operation::Copy(transfer) => {
@@ -144,17 +208,11 @@ impl Executable {
                 })
             }
             Operation::Wait(_) | Operation::Record(_) => Ok(()),
-        })
-    }
-
-    /// Moves it to the GPU, which its first launch would otherwise do.
-    pub fn upload(&self, queue: Queue) -> Result {
-        // SAFETY: both are live.
-        unsafe { call!(cuGraphUpload(self.handle.raw, queue.0)) }
-    }
-
-    pub fn launch(&self, queue: Queue) -> Result {
-        // SAFETY: both are live. The session keeps the graph's memory and kernels until it is idle.
-        unsafe { call!(cuGraphLaunch(self.handle.raw, queue.0)) }
+            Operation::Conditional(conditional) => {
+                let operations = conditional.bodies.iter_mut().flatten();
+                let mut pairs = bodies.iter_mut().flatten().zip(operations);
+                pairs.try_for_each(|(step, (each, _))| step.update(each, graph, context, handles))
+            }
+        }
     }
 }

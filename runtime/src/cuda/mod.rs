@@ -4,6 +4,7 @@
 //! new enough. That is what keeps cudarc, which panics on a missing library or symbol, from doing so.
 //! Kernels and addresses come from a validated plan, which is trusted as a program is.
 
+mod conditional;
 mod context;
 mod event;
 mod foreign;
@@ -28,7 +29,7 @@ pub use foreign::{ForeignStream, check_device_range};
 pub use graph::{Executable, Graph};
 pub use memory::{Buffer, Staged, StatusWord};
 pub use module::Kernel;
-pub use operation::{KernelCall, Operation, Parameter, Place, Queue, Transfer};
+pub use operation::{Conditional, KernelCall, Operation, Parameter, Place, Queue, Transfer};
 pub use stream::Stream;
 pub use tensor_map::encode_tensor_map;
 

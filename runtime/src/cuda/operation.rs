@@ -6,7 +6,8 @@ use std::ptr::{self, null_mut};
 use cudarc::driver::sys;
 
 use super::{Event, Kernel, Result, call};
-use crate::format::Launch;
+use crate::Error;
+use crate::format::{Argument, Edge, Launch};
 
 /// A copy node's row must stay under the driver's largest pitch, which is 2 GiB less a byte.
 const MAX_COPY_BYTES: u64 = 1 << 30;
@@ -16,6 +17,14 @@ pub enum Operation {
     Copy(Transfer),
     Wait(Event),
     Record(Event),
+    Conditional(Conditional),
+}
+
+/// A loop, which has one body, or a branch, which has two.
+pub struct Conditional {
+    pub condition: usize,
+    /// Each operation with the edges that lead to it.
+    pub bodies: Vec<Vec<(Operation, Vec<Edge>)>>,
 }
 
 /// Room for the largest kind of parameter. The driver reads only as much as the kernel takes.
@@ -36,6 +45,8 @@ impl Parameter {
 pub struct KernelCall {
     description: sys::CUDA_KERNEL_NODE_PARAMS,
     pub parameters: Vec<Parameter>,
+    /// The parameters that the graph fills in, each with the condition whose handle it is.
+    pub(super) conditions: Vec<(usize, usize)>,
     /// Kept, so that describing the call allocates nothing.
     places: Vec<*mut c_void>,
 }
@@ -62,7 +73,17 @@ impl KernelCall {
         };
         let count = launch.arguments.len();
         let parameters = vec![Parameter::word(0); count];
-        Self { description, parameters, places: Vec::with_capacity(count) }
+        let conditions =
+            launch.arguments.iter().enumerate().filter_map(|argument| match argument {
+                (place, Argument::Condition(condition)) => Some((place, *condition)),
+                _ => None,
+            });
+        Self {
+            description,
+            parameters,
+            conditions: conditions.collect(),
+            places: Vec::with_capacity(count),
+        }
     }
 
     pub(super) fn describe(&mut self) -> &sys::CUDA_KERNEL_NODE_PARAMS {
@@ -143,6 +164,8 @@ impl Queue {
         // stream is idle. The plan lists the parameters that a kernel takes.
         unsafe {
             match operation {
+                Operation::Conditional(_) => Err(Self::refusal()),
+                Operation::Kernel(kernel) if !kernel.conditions.is_empty() => Err(Self::refusal()),
                 Operation::Kernel(kernel) => {
                     let k = kernel.describe();
                     call!(cuLaunchKernel(
@@ -166,6 +189,12 @@ impl Queue {
                 Operation::Record(event) => self.record(event),
             }
         }
+    }
+
+    fn refusal() -> Error {
+        Error::bad_call(
+            "a plan with a loop or a branch runs only as a graph, not as plain launches",
+        )
     }
 
     pub(super) fn wait_for(self, event: &Event) -> Result {

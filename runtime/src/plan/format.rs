@@ -86,7 +86,54 @@ pub struct Edge {
 #[serde(rename_all = "snake_case")]
 pub enum Work {
     Kernel(Launch),
-    Copy { from: Address, to: Address, bytes: u64 },
+    Copy {
+        from: Address,
+        to: Address,
+        bytes: u64,
+    },
+    /// Runs its body for as long as the condition holds. A kernel before it sets the condition, and
+    /// one in the body sets it again. Conditions are numbered within a variant.
+    While {
+        condition: usize,
+        body: NodeGraph,
+    },
+    /// Runs its first side if the condition holds, and else its second.
+    If {
+        condition: usize,
+        sides: [NodeGraph; 2],
+    },
+}
+
+impl Work {
+    pub fn bodies(&self) -> &[NodeGraph] {
+        match self {
+            Self::While { body, .. } => std::slice::from_ref(body),
+            Self::If { sides, .. } => sides,
+            Self::Kernel(_) | Self::Copy { .. } => &[],
+        }
+    }
+
+    /// The condition of a loop or a branch.
+    pub fn condition(&self) -> Option<usize> {
+        let (Self::While { condition, .. } | Self::If { condition, .. }) = self else {
+            return None;
+        };
+        Some(*condition)
+    }
+}
+
+impl Node {
+    /// This node, and then every node in its bodies.
+    pub fn with_nested(&self) -> Vec<&Node> {
+        [self].into_iter().chain(self.work.bodies().iter().flat_map(NodeGraph::all_nodes)).collect()
+    }
+}
+
+impl NodeGraph {
+    /// Its nodes, and those in their bodies.
+    pub fn all_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().flat_map(Node::with_nested)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,6 +154,8 @@ pub enum Argument {
     Pointer(Address),
     /// The one element of this input.
     Scalar(usize),
+    /// The handle with which a kernel sets this condition.
+    Condition(usize),
     /// Passed by value, as a `__grid_constant__` parameter.
     TensorMap(TensorMap),
 }

@@ -1,6 +1,7 @@
 //! Plans: their contents, their file and their validator. Nothing here touches a GPU.
 
 mod ancestry;
+mod conditions;
 mod file;
 pub mod format;
 mod races;

@@ -53,13 +53,17 @@ pub fn find_race(nodes: &[Node]) -> Option<Race> {
     None
 }
 
-/// Every region that a node touches, and whether it writes it.
+/// Every region that a node or one in its bodies touches, and whether it writes it.
 pub fn accesses(node: &Node) -> impl Iterator<Item = (Region, bool)> {
+    node.with_nested().into_iter().flat_map(own_accesses)
+}
+
+fn own_accesses(node: &Node) -> impl Iterator<Item = (Region, bool)> {
     let copied = match node.work {
         Work::Copy { from, to, bytes } => {
             Some([(Region::contiguous(from, bytes), false), (Region::contiguous(to, bytes), true)])
         }
-        Work::Kernel(_) => None,
+        _ => None,
     };
     let reads = node.reads.iter().map(|&region| (region, false));
     let writes = node.writes.iter().map(|&region| (region, true));

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use graphshot_ir::DType;
 
-use super::Contents;
 use super::format::*;
 use super::races::{accesses, find_race};
+use super::{Contents, conditions};
 
 const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
 const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
@@ -50,7 +50,7 @@ pub(super) fn validate_plan(plan: &Contents) -> Check {
             variant.states == first.states && variant.scalars == first.scalars,
             "its variants differ in their states or scalars"
         );
-        for node in &variant.graph.nodes {
+        for node in variant.graph.all_nodes() {
             if let Work::Kernel(launch) = &node.work {
                 let (built, wanted) = (&plan.modules[launch.module].target, &variant.target);
                 require!(built == wanted, "a variant for {wanted} launches a kernel for {built}");
@@ -77,11 +77,8 @@ pub fn validate(
     }
 
     let nodes = &variant.graph.nodes;
-    let name = |index: usize| format!("node {index} ({})", nodes[index].label);
-    let validator = Validator { variant, target, module_count, constant_bytes };
-    for index in 0..nodes.len() {
-        validator.node(index).map_err(|why| Invalid(format!("{}: {why}", name(index))))?;
-    }
+    Validator { variant, nodes, target, module_count, constant_bytes }.graph()?;
+    conditions::check(&variant.graph).map_err(Invalid)?;
 
     let writes = nodes.iter().flat_map(accesses).filter(|&(_, writes)| writes);
     let written: BTreeSet<_> = writes.map(|(region, _)| region.start.space).collect();
@@ -89,29 +86,41 @@ pub fn validate(
         let filled = ty.bytes() == 0 || written.contains(&Space::Output(index));
         require!(filled, "no node writes the output `{name}`");
     }
-
-    match find_race(nodes) {
-        None => Ok(()),
-        Some(race) => Err(Invalid(format!(
-            "{} and {} race: they touch the same bytes of {:?}, and no path orders them",
-            name(race.earlier),
-            name(race.later),
-            race.space
-        ))),
-    }
+    Ok(())
 }
 
 struct Validator<'a> {
     variant: &'a Variant,
+    /// Those of the variant's graph, or of a body in it.
+    nodes: &'a [Node],
     target: Target,
     module_count: usize,
     constant_bytes: u64,
 }
 
 impl Validator<'_> {
+    fn graph(&self) -> Check {
+        let name = |index: usize| format!("node {index} ({})", self.nodes[index].label);
+        for index in 0..self.nodes.len() {
+            self.node(index).map_err(|why| Invalid(format!("{}: {why}", name(index))))?;
+        }
+        match find_race(self.nodes) {
+            None => Ok(()),
+            Some(race) => Err(Invalid(format!(
+                "{} and {} race: they touch the same bytes of {:?}, and no path orders them",
+                name(race.earlier),
+                name(race.later),
+                race.space
+            ))),
+        }
+    }
+
     fn node(&self, index: usize) -> Check {
-        let node = &self.variant.graph.nodes[index];
+        let node = &self.nodes[index];
         self.edges(index)?;
+        for body in node.work.bodies() {
+            Validator { nodes: &body.nodes, ..*self }.graph()?;
+        }
         for (region, writes) in accesses(node) {
             self.range(region)?;
             let space = region.start.space;
@@ -120,6 +129,7 @@ impl Validator<'_> {
         }
         match node.work {
             Work::Kernel(ref launch) => self.launch(launch),
+            Work::While { .. } | Work::If { .. } => Ok(()),
             Work::Copy { from, to, bytes } => {
                 let overlap =
                     Region::contiguous(from, bytes).overlaps(&Region::contiguous(to, bytes));
@@ -130,7 +140,7 @@ impl Validator<'_> {
     }
 
     fn edges(&self, index: usize) -> Check {
-        let nodes = &self.variant.graph.nodes;
+        let nodes = self.nodes;
         let is_kernel = |node: usize| matches!(nodes[node].work, Work::Kernel(_));
         let mut parents = BTreeSet::new();
         for &Edge { node: parent, programmatic } in &nodes[index].after {
@@ -205,6 +215,7 @@ impl Validator<'_> {
                     require!(self.variant.scalars.contains(input), "input {input} is no scalar");
                     bytes + size_of::<u64>()
                 }
+                Argument::Condition(_) => bytes + size_of::<u64>(),
                 Argument::TensorMap(map) => {
                     self.tensor_map(map)?;
                     bytes.next_multiple_of(64) + TENSOR_MAP_BYTES

@@ -12,6 +12,7 @@ pub struct SessionOptions {
     waits: Vec<(String, Event)>,
     signals: Vec<(String, Event)>,
     pub(super) launching: Launching,
+    pub(super) check_finite: bool,
     pub(crate) plain_edges: bool,
     pub(crate) separate_buffers: bool,
 }
@@ -47,6 +48,13 @@ impl SessionOptions {
     /// long before the graph ends.
     pub fn signal_after(mut self, name: &str, event: &Event) -> Self {
         self.signals.push((name.into(), event.clone()));
+        self
+    }
+
+    /// Refuses NaN and infinity in the inputs that are set from the host, as
+    /// [`BadData`](crate::ErrorKind::BadData). Inputs that are bound or filled in place go unchecked.
+    pub fn check_finite(mut self) -> Self {
+        self.check_finite = true;
         self
     }
 

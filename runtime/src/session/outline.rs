@@ -54,14 +54,15 @@ pub fn outline<E: Clone>(nodes: &[Node], wiring: &Wiring<E>) -> Vec<Task<E>> {
 }
 
 fn ports(node: &Node) -> Vec<Space> {
-    let arguments = match &node.work {
+    let arguments = node.with_nested().into_iter().flat_map(|node| match &node.work {
         Work::Kernel(launch) => launch.arguments.as_slice(),
-        Work::Copy { .. } => &[],
-    };
-    let passed = arguments.iter().map(|argument| match argument {
-        Argument::Pointer(address) => address.space,
-        Argument::Scalar(input) => Space::Input(*input),
-        Argument::TensorMap(map) => map.base.space,
+        _ => &[],
+    });
+    let passed = arguments.filter_map(|argument| match argument {
+        Argument::Pointer(address) => Some(address.space),
+        Argument::Scalar(input) => Some(Space::Input(*input)),
+        Argument::TensorMap(map) => Some(map.base.space),
+        Argument::Condition(_) => None,
     });
     let touched = accesses(node).map(|(region, _)| region.start.space);
     let is_port = |space: &Space| matches!(space, Space::Input(_) | Space::Output(_));

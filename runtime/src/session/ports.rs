@@ -1,6 +1,6 @@
 //! Giving a session its inputs, and taking its outputs.
 
-use graphshot_ir::{DType, Element, Tensor};
+use graphshot_ir::{DType, Element, Tensor, TensorType};
 
 use super::family::{self, Given, Size};
 use super::{Session, find, options};
@@ -125,6 +125,9 @@ impl Session {
 
     fn set(&mut self, index: usize, dtype: DType, size: Size, bytes: &[u8]) -> Result<(), Error> {
         family::check_input(self.engine.family(), index, dtype, size)?;
+        if self.options.check_finite {
+            self.check_finite(index, dtype, bytes)?;
+        }
         let port = Space::Input(index);
         if self.engine.member(0).scalars.contains(&index) {
             cuda::check_alive()?;
@@ -141,6 +144,19 @@ impl Session {
         }
         self.accept(index, size, None);
         Ok(())
+    }
+
+    fn check_finite(&self, index: usize, dtype: DType, bytes: &[u8]) -> Result<(), Error> {
+        let flat = Tensor::from_bytes(
+            TensorType::new(dtype, [bytes.len() / dtype.size()]),
+            bytes.to_vec(),
+        );
+        let Some(at) = flat.ok().and_then(|flat| flat.first_non_finite()) else { return Ok(()) };
+        let name = &self.engine.member(0).inputs[index].name;
+        Err(Error::new(
+            ErrorKind::BadData,
+            format!("element {at} of the input `{name}` is not finite"),
+        ))
     }
 
     fn check_in_memory(&self, index: usize, name: &str) -> Result<(), Error> {

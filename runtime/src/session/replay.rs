@@ -4,10 +4,10 @@ use super::memory::Memory;
 use super::options::{Launching, SessionOptions};
 use super::outline::{Job, Task, outline};
 use crate::cuda::{
-    Event, Executable, Graph, KernelCall, Operation, Parameter, Place, Queue, Transfer,
-    encode_tensor_map,
+    Conditional, Event, Executable, Graph, KernelCall, Operation, Parameter, Place, Queue,
+    Transfer, encode_tensor_map,
 };
-use crate::format::{Argument, Space, Work};
+use crate::format::{Argument, Node, Space, Work};
 use crate::{Engine, Error};
 
 pub struct Replay {
@@ -39,7 +39,7 @@ impl Replay {
         let steps = outline(nodes, &options.wiring(engine)?).into_iter().map(|mut task| {
             task.after.iter_mut().for_each(|edge| edge.programmatic &= !options.plain_edges);
             let member = if let Job::Node(index) = task.job { sources[index] } else { member };
-            let mut step = Step { operation: blank(engine, member, &task.job), task };
+            let mut step = Step { operation: blank(engine, member, &task.job, options), task };
             step.fill(engine, member, memory).map(|()| step)
         });
         let mut replay = Self {
@@ -95,48 +95,83 @@ impl Replay {
 }
 
 /// A job's operation, with no addresses yet.
-fn blank(engine: &Engine, member: usize, job: &Job<Event>) -> Operation {
+fn blank(engine: &Engine, member: usize, job: &Job<Event>, options: &SessionOptions) -> Operation {
     match job {
         Job::Wait(event) => Operation::Wait(event.clone()),
         Job::Signal(event) => Operation::Record(event.clone()),
-        Job::Node(index)
-            if let Work::Kernel(launch) = &engine.member(member).graph.nodes[*index].work =>
-        {
+        Job::Node(index) => {
+            blank_work(engine, &engine.member(member).graph.nodes[*index].work, options)
+        }
+        Job::Transfer(_) => NO_COPY,
+    }
+}
+
+const NO_COPY: Operation =
+    Operation::Copy(Transfer { from: Place::Device(0), to: Place::Device(0), bytes: 0 });
+
+fn blank_work(engine: &Engine, work: &Work, options: &SessionOptions) -> Operation {
+    let step = |node: &Node| {
+        let mut after = node.after.clone();
+        after.iter_mut().for_each(|edge| edge.programmatic &= !options.plain_edges);
+        (blank_work(engine, &node.work, options), after)
+    };
+    match work {
+        Work::Kernel(launch) => {
             Operation::Kernel(KernelCall::new(&engine.0.kernels[&launch.module], launch))
         }
-        _ => Operation::Copy(Transfer { from: Place::Device(0), to: Place::Device(0), bytes: 0 }),
+        Work::Copy { .. } => NO_COPY,
+        &(Work::While { condition, .. } | Work::If { condition, .. }) => {
+            let bodies = work.bodies().iter().map(|body| body.nodes.iter().map(step).collect());
+            Operation::Conditional(Conditional { condition, bodies: bodies.collect() })
+        }
+    }
+}
+
+/// Gives the operation that was made for `work` its addresses.
+fn fill(
+    operation: &mut Operation,
+    work: &Work,
+    engine: &Engine,
+    memory: &Memory,
+) -> Result<(), Error> {
+    let resolve = |address| memory.resolve(engine, address);
+    let parameter = |argument: &Argument| match argument {
+        Argument::Pointer(address) => Ok(Parameter::word(resolve(*address))),
+        Argument::Scalar(input) => Ok(Parameter::word(memory.slot(Space::Input(*input)).scalar)),
+        // The graph knows its handles.
+        Argument::Condition(_) => Ok(Parameter::word(0)),
+        Argument::TensorMap(map) => {
+            encode_tensor_map(engine.device().context, map, resolve(map.base))
+        }
+    };
+    match (work, operation) {
+        (Work::Kernel(launch), Operation::Kernel(call)) => {
+            let mut pairs = call.parameters.iter_mut().zip(&launch.arguments);
+            pairs.try_for_each(|(to, from)| parameter(from).map(|value| *to = value))
+        }
+        (&Work::Copy { from, to, bytes }, Operation::Copy(transfer)) => {
+            let (from, to) = (Place::Device(resolve(from)), Place::Device(resolve(to)));
+            *transfer = Transfer { from, to, bytes };
+            Ok(())
+        }
+        (_, Operation::Conditional(Conditional { bodies, .. })) => {
+            let nodes = work.bodies().iter().flat_map(|body| &body.nodes);
+            let mut pairs = bodies.iter_mut().flatten().zip(nodes);
+            pairs.try_for_each(|((inner, _), node)| fill(inner, &node.work, engine, memory))
+        }
+        _ => Ok(()),
     }
 }
 
 impl Step {
-    fn work<'a>(&self, engine: &'a Engine, member: usize) -> Option<&'a Work> {
-        let Job::Node(index) = self.task.job else { return None };
-        Some(&engine.member(member).graph.nodes[index].work)
-    }
-
     fn fill(&mut self, engine: &Engine, member: usize, memory: &Memory) -> Result<(), Error> {
-        let resolve = |address| memory.resolve(engine, address);
-        let parameter = |argument: &Argument| match argument {
-            Argument::Pointer(address) => Ok(Parameter::word(resolve(*address))),
-            Argument::Scalar(input) => {
-                Ok(Parameter::word(memory.slot(Space::Input(*input)).scalar))
-            }
-            Argument::TensorMap(map) => {
-                encode_tensor_map(engine.device().context, map, resolve(map.base))
-            }
-        };
-        match (self.work(engine, member), &self.task.job, &mut self.operation) {
-            (Some(Work::Kernel(launch)), _, Operation::Kernel(call)) => {
-                let mut pairs = call.parameters.iter_mut().zip(&launch.arguments);
+        match (&self.task.job, &mut self.operation) {
+            (&Job::Node(index), operation) => {
                 let filled =
-                    pairs.try_for_each(|(to, from)| parameter(from).map(|value| *to = value));
+                    fill(operation, &engine.member(member).graph.nodes[index].work, engine, memory);
                 return filled.map_err(|error| self.blame(engine, member, error));
             }
-            (Some(&Work::Copy { from, to, bytes }), _, Operation::Copy(transfer)) => {
-                let (from, to) = (Place::Device(resolve(from)), Place::Device(resolve(to)));
-                *transfer = Transfer { from, to, bytes };
-            }
-            (_, &Job::Transfer(port), Operation::Copy(transfer)) => {
+            (&Job::Transfer(port), Operation::Copy(transfer)) => {
                 *transfer = memory.transfer(engine.member(member), port);
             }
             _ => {}

@@ -48,6 +48,7 @@ inline float __fdividef(float a, float b) { return a / b; }
 inline float __fadd_rn(float a, float b) { return a + b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+template <class T> T __ldcs(const T* address) { return *address; }
 template <class T> T __ldg(const T* address) { return *address; }
 
 inline void __syncthreads(int line = __builtin_LINE()) { shim::barrier(line); }

@@ -26,3 +26,13 @@ inline float reciprocal(float x) { return 1.0f / x; }
 inline float rough_exp2(float x) { return exp2f(x); }
 
 inline void wait_for_earlier_kernels() { shim::wait_for_earlier_kernels(); }
+
+inline unsigned arrive(unsigned* counter, unsigned last) {
+  const unsigned before = *counter;
+  *counter = before >= last ? 0 : before + 1;
+  return before;
+}
+
+inline void cudaGraphSetConditional(unsigned long long condition, unsigned holds) {
+  shim::set_condition(condition, holds);
+}

@@ -24,6 +24,10 @@ enum Command {
     Launch,
     /// An address, and how many bytes to send to standard output.
     Print,
+    /// A position among the commands.
+    Jump,
+    /// A position, and a condition.
+    JumpUnless,
 }
 
 const READ: u64 = 1;
@@ -63,7 +67,7 @@ impl<'a> Job<'a> {
         for (index, input) in inputs[..variant.inputs.len()].iter().enumerate() {
             job.store(Space::Input(index), &input.to_bytes(), READ);
         }
-        job.store(Space::Status, &[0; STATUS_BYTES], WRITE);
+        job.store(Space::Status, &[0; STATUS_BYTES], READ | WRITE);
         job
     }
 
@@ -91,23 +95,65 @@ impl<'a> Job<'a> {
                 .address(Address { space, offset: 0 })
                 .counted(&state.to_bytes());
         }
-        let nodes = &self.variant.graph.nodes;
-        for index in random_order(nodes, &mut Rng::new(poison.into())) {
-            let node = &nodes[index];
-            match node.work {
-                Work::Kernel(ref launch) => self.launch(index, launch, symbol(launch), backwards),
-                Work::Copy { from, to, bytes } => {
-                    self.command(Command::Copy).address(to).words(&[bytes]).address(from);
-                }
-            }
-        }
+        self.run(&self.variant.graph.nodes, &mut Rng::new(poison.into()), backwards, &symbol);
         for space in [Space::Status].into_iter().chain(outputs).chain(states) {
             self.command(Command::Print).whole(space);
         }
     }
 
-    fn launch(&mut self, index: usize, launch: &Launch, symbol: &Symbol, backwards: bool) {
-        let node = &self.variant.graph.nodes[index];
+    fn run<'s>(
+        &mut self,
+        nodes: &[Node],
+        rng: &mut Rng,
+        backwards: bool,
+        symbol: &dyn Fn(&Launch) -> &'s Symbol,
+    ) {
+        for index in random_order(nodes, rng) {
+            let (node, start) = (&nodes[index], self.commands.len() as u64);
+            match node.work {
+                Work::Kernel(ref launch) => {
+                    self.launch((index, node), launch, symbol(launch), backwards)
+                }
+                Work::Copy { from, to, bytes } => {
+                    self.command(Command::Copy).address(to).words(&[bytes]).address(from);
+                }
+                Work::While { condition, ref body } => {
+                    let exit = self.jump_ahead(Some(condition));
+                    self.run(&body.nodes, rng, backwards, symbol);
+                    self.command(Command::Jump).words(&[start]).land(exit);
+                }
+                Work::If { condition, ref sides } => {
+                    let otherwise = self.jump_ahead(Some(condition));
+                    self.run(&sides[0].nodes, rng, backwards, symbol);
+                    let exit = self.jump_ahead(None);
+                    self.land(otherwise);
+                    self.run(&sides[1].nodes, rng, backwards, symbol);
+                    self.land(exit);
+                }
+            }
+        }
+    }
+
+    /// Returns where its target is to be written, by [`land`](Self::land).
+    fn jump_ahead(&mut self, unless: Option<usize>) -> usize {
+        self.command(if unless.is_some() { Command::JumpUnless } else { Command::Jump });
+        let place = self.commands.len();
+        self.words(&[0]).words(unless.map(|condition| condition as u64).as_slice());
+        place
+    }
+
+    fn land(&mut self, jump: usize) {
+        let here = (self.commands.len() as u64).to_ne_bytes();
+        self.commands[jump..][..here.len()].copy_from_slice(&here);
+    }
+
+    fn launch(
+        &mut self,
+        (index, node): (usize, &Node),
+        launch: &Launch,
+        symbol: &Symbol,
+        backwards: bool,
+    ) {
         let reads = node.reads.iter().map(|region| (region, READ));
         let declared = reads.chain(node.writes.iter().map(|region| (region, READ | WRITE)));
         // What may be done with the other spaces never changes.
@@ -132,6 +178,7 @@ impl<'a> Job<'a> {
                         bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)),
                     ])
                 }
+                Argument::Condition(condition) => self.words(&[1, condition as u64]),
                 _ => panic!("a plain kernel takes pointers and scalars"),
             };
         }

@@ -8,6 +8,7 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
+#include <map>
 #include <string>
 
 #include "runner.h"
@@ -15,12 +16,15 @@
 namespace shim {
 namespace {
 
-enum Command : uint64_t { ALLOCATE, STORE, FILL, PERMIT, FORBID, COPY, LAUNCH, PRINT };
+enum Command : uint64_t { ALLOCATE, STORE, FILL, PERMIT, FORBID, COPY, LAUNCH, PRINT, JUMP, JUMP_UNLESS };
 
 // Ends a kernel that would never end.
 constexpr rlim_t MAX_CPU_SECONDS = 600;
 
 std::string running_node = "the runner";
+
+// The conditions that have been set since they were last tested.
+std::map<uint64_t, bool> conditions;
 
 void read_bytes(void* to, size_t count) {
   if (fread(to, 1, count, stdin) != count) fail("the job ends early");
@@ -80,7 +84,18 @@ void launch() {
   }
 }
 
+void jump(Command command) {
+  const uint64_t target = read();
+  if (command == JUMP_UNLESS) {
+    const auto condition = conditions.extract(read());
+    if (!condition) fail("it leaves the condition of the next loop or branch unset");
+    if (condition.mapped()) return;
+  }
+  fseek(stdin, target, SEEK_SET);
+}
+
 void carry_out(Command command) {
+  if (command == JUMP || command == JUMP_UNLESS) return jump(command);
   if (command == LAUNCH) return launch();
   if (command == FORBID) return memory::forbid_all(read<Region>());
   if (command == PERMIT) {
@@ -101,6 +116,8 @@ void carry_out(Command command) {
 }
 
 }  // namespace
+
+void set_condition(unsigned long long condition, bool holds) { conditions[condition] = holds; }
 
 void fail(const char* format, ...) {
   fprintf(stderr, "%s, block %u, thread %u: ", running_node.c_str(), blockIdx.x, threadIdx.x);

@@ -90,16 +90,16 @@ impl<'a> Call<'a> {
                 .map_err(|invalid| HostError::Broken(format!("the plan is invalid: {invalid}")))?;
         }
         let is_portable = |variant: &&Variant| {
-            variant.graph.nodes.iter().all(|node| !node.label.starts_with("tensor-core"))
+            variant.graph.all_nodes().all(|node| !node.label.starts_with("tensor-core"))
         };
         let variant = fitting.into_iter().find(is_portable).ok_or(HostError::NotPortable)?;
         Ok(Self { program, variant, inputs })
     }
 
     fn kernels(&self) -> impl Iterator<Item = Kernel<'a>> {
-        self.variant.graph.nodes.iter().filter_map(|node| match &node.work {
+        self.variant.graph.all_nodes().filter_map(|node| match &node.work {
             Work::Kernel(launch) => Some(self.kernel(launch)),
-            Work::Copy { .. } => None,
+            _ => None,
         })
     }
 

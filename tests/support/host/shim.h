@@ -21,6 +21,7 @@ void barrier(int line);
 unsigned long long shuffle(unsigned mask, unsigned long long bits, unsigned source);
 unsigned lane();
 void wait_for_earlier_kernels();
+void set_condition(unsigned long long condition, bool holds);
 
 float widen_f16(unsigned short bits);
 unsigned short round_to_f16(float x);

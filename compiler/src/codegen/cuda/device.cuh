@@ -64,3 +64,14 @@ __device__ inline void wait_for_earlier_kernels() {
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
+
+// Adds one to a counter, which wraps after `last`, and returns what it held. Earlier writes are
+// visible to whoever arrives later.
+__device__ inline unsigned arrive(unsigned* counter, unsigned last) {
+  unsigned before;
+  asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(counter), "r"(last) : "memory");
+  return before;
+}
+
+// Decides whether a loop takes another trip, or which side a branch takes. The driver defines it.
+extern "C" __device__ void cudaGraphSetConditional(unsigned long long condition, unsigned holds);

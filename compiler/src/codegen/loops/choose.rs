@@ -65,11 +65,9 @@ pub fn choose(cx: Context) -> Walk {
     let (order, lanes) =
         (&candidates[0].walk.order, candidates.iter().map(|own| own.walk.lanes() * own.walk.run));
     let facts = format!("lanes {}, cost {}", lanes.max().unwrap_or(1), candidates[0].instructions);
-    cx.choose(
-        format!("{:?} {kind} order {order:?}, {facts}", group.domain),
-        candidates,
-        Candidate::microseconds,
-    )
+    cx.choose(format!("{:?} {kind} order {order:?}, {facts}", group.domain), candidates, |own| {
+        own.microseconds() + if cx.fusion.in_body { own.launch_microseconds() } else { 0.0 }
+    })
     .walk
 }
 
@@ -269,6 +267,11 @@ impl Space {
 }
 
 impl Candidate {
+    /// In a loop's body, one small block needs no launch: it runs at the end of the kernel before it.
+    fn launch_microseconds(&self) -> f64 {
+        if self.walk.blocks() == 1 && self.walk.threads <= 2 * WARP { 0.0 } else { 1.0 }
+    }
+
     /// A thread's instructions take a while even alone, and more when warps share its scheduler.
     fn microseconds(&self) -> f64 {
         const CYCLES_A_MICROSECOND: f64 = 1750.0;

@@ -6,12 +6,12 @@ mod walk;
 
 use graphshot_ir::{Binary, DType, Node, Op, Reduction, Value, Window};
 
-use super::Context;
 use super::evaluate::{Evaluator, Stored};
 use super::kernel::{Frame, Kernel, Launch};
 use super::operators::{self, type_name};
 use super::print::Printer;
 use super::scalar::{STEP, Scalar};
+use super::{Context, overwrite};
 use crate::fuse::Anchor;
 use crate::index::{Condition, Index, maps};
 use crate::layout::{Pool, Write};
@@ -21,7 +21,7 @@ use choose::{MAX_HELD, MAX_UNROLLED};
 use walk::Place;
 pub use walk::Walk;
 
-const COMBINE: &str = include_str!("../cuda/combine.cuh");
+pub const COMBINE: &str = include_str!("../cuda/combine.cuh");
 /// Beyond so many threads most start after the earlier kernel has ended, and gain nothing by loading
 /// their constants first.
 const MAX_EARLY_THREADS: usize = 1 << 18;
@@ -66,7 +66,8 @@ pub fn generate(cx: Context, walk: &Walk, writes: &[Write], pool: &mut Pool) -> 
     let partials = passes.iter().flat_map(|pass| pass.partial.iter().copied());
     let stored = results.iter().chain(&terms).map(|stored| stored.scalar);
     let registers = if walk.blocks() * walk.threads <= MAX_EARLY_THREADS { 72 } else { 0 };
-    out.wait(&Vec::from_iter(partials.chain(stored)), registers);
+    let roots = Vec::from_iter(partials.chain(stored));
+    out.wait(&roots, registers);
     passes.iter().for_each(|pass| print_pass(&mut out, walk, pass));
     out.store(&results);
     if let Some(steps) = term_steps {
@@ -79,7 +80,10 @@ pub fn generate(cx: Context, walk: &Walk, writes: &[Write], pool: &mut Pool) -> 
 
     let support = if walk.parts > 1 { COMBINE } else { "" }.to_string();
     let frame = Frame { kind: "", support, launch: Launch::new(walk.blocks(), walk.threads) };
-    Kernel::new(cx, frame, out, pool)
+    // Several threads may compute one result, but a term is one thread's alone.
+    let unshared = if terms.is_empty() && walk.parts == 1 { &results } else { &terms };
+    let may_overwrite = overwrite::pairs(&eval.dag, &roots, unshared);
+    Kernel { may_overwrite, ..Kernel::new(cx, frame, out, pool) }
 }
 
 fn print_pass(out: &mut Printer, walk: &Walk, pass: &Pass) {

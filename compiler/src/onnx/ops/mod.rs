@@ -8,6 +8,7 @@ mod index;
 mod loss;
 mod norm;
 mod product;
+mod recurrent;
 mod reduce;
 mod resize;
 mod sample;
@@ -19,7 +20,7 @@ use graphshot_ir::{Binary as B, Reduction as R, Unary as U};
 use super::error::{Lowered, invalid, require, unsupported};
 use super::site::Site;
 use super::val::{Built, Val};
-use Lower::{Binary, Branch, Float, Many, One, Unary, Variadic};
+use Lower::{Binary, Float, Many, Nested, One, Unary, Variadic};
 
 type Results<'a> = Lowered<Vec<Val<'a>>>;
 
@@ -34,8 +35,15 @@ pub enum Lower {
     Float(for<'a> fn(Site<'a>, Val<'a>) -> Built<'a>),
     One(fn(Site) -> Built),
     Many(fn(Site) -> Results),
-    /// Inlines a subgraph, which only the walk can do.
-    Branch,
+    /// Has subgraphs, which only the walk can import.
+    Nested(Control),
+}
+
+#[derive(Clone, Copy)]
+pub enum Control {
+    If,
+    Loop,
+    Scan,
 }
 
 impl Lower {
@@ -51,7 +59,7 @@ impl Lower {
             }
             One(lower) => lower(s),
             Many(lower) => return lower(s),
-            Branch => Err(invalid!("it needs its branches")),
+            Nested(_) => Err(invalid!("it needs its subgraphs")),
         };
         Ok(vec![result?])
     }
@@ -80,7 +88,7 @@ pub const SUPPORTED: &[(&str, &[(&str, Lower)])] = &[
     ("Reductions and losses", REDUCTIONS),
     ("Shapes and constants", SHAPES),
     ("Indexing", INDEXING),
-    ("Control flow", &[("If", Branch)]),
+    ("Control flow", CONTROL),
 ];
 
 /// Ops that are refused for a reason of their own, which ends with the way out.
@@ -103,10 +111,6 @@ pub const REFUSED: &[(&[&str], &str)] = &[
         "graphshot does not run quantized models. Use the float model, with --precision f16",
     ),
     (
-        &["GRU", "LSTM", "Loop", "RNN", "Scan"],
-        "graphshot does not import loops. Export one step, or unroll the loop",
-    ),
-    (
         &[
             "Bernoulli",
             "Multinomial",
@@ -117,6 +121,15 @@ pub const REFUSED: &[(&[&str], &str)] = &[
         ],
         "a plan gives the same result on every run. Pass the random numbers in as an input",
     ),
+];
+
+const CONTROL: &[(&str, Lower)] = &[
+    ("GRU", Many(recurrent::gru)),
+    ("If", Nested(Control::If)),
+    ("LSTM", Many(recurrent::lstm)),
+    ("Loop", Nested(Control::Loop)),
+    ("RNN", Many(recurrent::rnn)),
+    ("Scan", Nested(Control::Scan)),
 ];
 
 const ARITHMETIC: &[(&str, Lower)] = &[

@@ -1,6 +1,7 @@
 //! What the standard's node tests leave out: the container, the refusals, and the manual's table.
 
 mod container;
+mod greedy;
 mod manual;
 mod refusals;
 mod traps;

@@ -1,0 +1,24 @@
+//! Loops and branches.
+//!
+//! A graph is cut at each of them into [pieces](pieces) of straight code. The other passes take one
+//! piece at a time, and so know nothing of control flow.
+
+mod copier;
+mod generate;
+mod pieces;
+mod repeat;
+mod simplify;
+
+use graphshot_ir::Graph;
+
+pub use copier::{Copier, Target, reached};
+pub use generate::generate;
+pub use pieces::map_pieces;
+
+use crate::{lower::lower, rewrite::rewrite};
+
+/// `graph` is lowered. In the result each region holds the constants that it uses.
+pub fn optimize(graph: &Graph, rewrites: bool) -> Graph {
+    let simple = lower(&simplify::simplify(graph, rewrites));
+    if rewrites { lower(&map_pieces(&simple, &mut rewrite)) } else { simple }
+}

@@ -1,0 +1,84 @@
+//! The straight code between the loops and branches of a lowered graph.
+
+use std::collections::HashSet;
+
+use graphshot_ir::{Graph, Node, Value};
+
+use super::copier::{Copier, Target, constants, reached};
+
+/// Straight code, and the loop or branch that follows it, if one does.
+pub struct Stretch<'g> {
+    /// What it computes for later code and for the graph's outputs. Constants are not among them,
+    /// since each piece has its own.
+    pub exports: Vec<Value>,
+    pub control: Option<&'g Node>,
+    own: HashSet<Value>,
+}
+
+/// A stretch as a graph.
+pub struct Piece {
+    pub graph: Graph,
+    /// What its inputs stand for.
+    pub imports: Vec<Value>,
+}
+
+/// The last one has no control node.
+pub fn stretches(graph: &Graph) -> Vec<Stretch<'_>> {
+    let constant = constants(graph);
+    let mut needed: HashSet<_> = graph.outputs().iter().map(|port| port.value).collect();
+    let mut controls = graph.nodes().iter().rev().filter(|node| node.op.is_control());
+    let (mut stretches, mut control) = (Vec::new(), None);
+    for nodes in graph.nodes().rsplit(|node| node.op.is_control()) {
+        needed.extend(control.iter().flat_map(|node: &&Node| &node.operands));
+        let own = nodes.iter().map(|node| node.results[0]).filter(|x| !constant[x.index()]);
+        let exports = own.clone().filter(|value| needed.contains(value)).collect();
+        needed.extend(nodes.iter().flat_map(|node| &node.operands));
+        stretches.push(Stretch { exports, control, own: own.collect() });
+        control = controls.next();
+    }
+    stretches.reverse();
+    stretches
+}
+
+impl Stretch<'_> {
+    pub fn defines(&self, value: Value) -> bool {
+        self.own.contains(&value)
+    }
+
+    /// The graph that gives these values, which may also be constants and earlier values.
+    pub fn piece(&self, graph: &Graph, outputs: &[Value]) -> Piece {
+        let constant = constants(graph);
+        let is_import = |value: Value| !constant[value.index()] && !self.defines(value);
+        let border = reached(graph, outputs, is_import);
+        let imports: Vec<_> = border.into_iter().filter(|&value| is_import(value)).collect();
+        let (mut target, mut copier) = (Target::new(graph.name()), Copier::new(graph));
+        imports.iter().for_each(|&value| copier.bind(value, target.input(graph, value)));
+        for (position, image) in copier.images(&mut target, outputs).into_iter().enumerate() {
+            target.graph.add_output(&position.to_string(), image);
+        }
+        Piece { graph: target.graph, imports }
+    }
+}
+
+/// The graph with each of its pieces changed, those in its regions too.
+pub fn map_pieces(old: &Graph, change: &mut dyn FnMut(&Graph) -> Graph) -> Graph {
+    let mut target = Target::new(old.name());
+    let mut copier = Copier::with_inputs(old, &mut target);
+    for stretch in stretches(old) {
+        let Piece { graph, imports } = stretch.piece(old, &stretch.exports);
+        let changed = change(&graph);
+        let mut inliner = Copier::new(&changed);
+        for (port, image) in changed.inputs().iter().zip(copier.images(&mut target, &imports)) {
+            inliner.bind(port.value, image);
+        }
+        let outputs: Vec<_> = changed.outputs().iter().map(|port| port.value).collect();
+        for (&value, image) in stretch.exports.iter().zip(inliner.images(&mut target, &outputs)) {
+            copier.bind(value, image);
+        }
+        if let Some(node) = stretch.control {
+            copier.add(&mut target, node, node.op.map_regions(|region| map_pieces(region, change)));
+        }
+    }
+    copier.outputs(&mut target, 0..old.outputs().len());
+    target.graph
+}

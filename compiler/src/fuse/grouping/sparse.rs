@@ -1,0 +1,43 @@
+//! Sparse products, and the reductions that their kernels begin.
+
+use graphshot_ir::Node;
+
+use super::{Anchor, Grouping, MAX_REDUCED_BYTES, Member};
+use crate::fuse::block_terms;
+use crate::index::{Index, maps};
+use crate::sparse::Share;
+
+impl Grouping<'_> {
+    pub(super) fn place_sparse(&mut self, node: &Node) {
+        let (value, x, values) = (node.results[0], node.operands[0], node.operands[1]);
+        let terms = self.elements(values) * self.graph.shape(value).get(1).unwrap_or(&1);
+        // Each tensor that `x` is computed from would be one more scattered read for every term.
+        self.read(x, terms, SCATTERED);
+        self.read(values, terms, 0);
+        let group = self.open(Anchor::Sparse, value);
+        self.groups[group].members[0].per_term = true;
+    }
+
+    /// Whether the node is a reduction that the sparse product before it can do block by block.
+    pub(super) fn join_blocks(&mut self, node: &Node) -> bool {
+        let Some(terms) = block_terms(self.graph, node) else { return false };
+        let Some(index) = self.owners[terms.index()] else { return false };
+        let (group, value) = (&self.groups[index], node.results[0]);
+        let mut point = maps::axis_variables(&group.domain);
+        let bytes = group.members.iter().map(|member| self.reduced_bytes(member.value));
+        let fits = group.anchor == Anchor::Sparse
+            && self.has_room(index)
+            && self.latest[node.operands[0].index()] == Some(index)
+            && group.member(terms).is_some_and(|member| member.point == point)
+            && bytes.sum::<usize>() + self.reduced_bytes(value) <= MAX_REDUCED_BYTES;
+        if fits {
+            let block = point[0].div_rem(Share::of(&group.domain).rows).0;
+            point.splice(..1, [block, Index::ZERO]);
+            self.add_member(index, Member { value, point, per_term: false, joined: true });
+        }
+        fits
+    }
+}
+
+/// What a scattered read costs, in instructions.
+const SCATTERED: usize = 32;

@@ -1,0 +1,204 @@
+//! RNN, GRU and LSTM, as loops. The inputs' part of every step is one product before the loop.
+
+use graphshot_ir::{Binary, DType, Unary};
+
+use super::Results;
+use crate::onnx::error::{Lowered, invalid, require, unsupported};
+use crate::onnx::proto::AttributeKind;
+use crate::onnx::regions::Loop;
+use crate::onnx::site::Site;
+use crate::onnx::val::{Built, Val};
+
+const WEIGHTS: usize = 1;
+const RECURRENCE: usize = 2;
+const BIAS: usize = 3;
+const LENGTHS: usize = 4;
+const FIRST_STATE: usize = 5;
+const PEEPHOLES: usize = 7;
+
+struct Kind {
+    gates: usize,
+    states: usize,
+    activations: &'static [&'static str],
+    /// From the inputs' part of the gates and the states, to the next states.
+    step: for<'a> fn(&Cell<'a>, Val<'a>, &[Val<'a>]) -> Results<'a>,
+}
+
+/// One direction.
+struct Cell<'a> {
+    s: Site<'a>,
+    direction: usize,
+    hidden: usize,
+    activations: Vec<Unary>,
+    recurrence: Val<'a>,
+    recurrent_bias: Val<'a>,
+}
+
+pub fn rnn(s: Site) -> Results {
+    layer(s, &Kind { gates: 1, states: 1, activations: &["Tanh"], step: rnn_step })
+}
+
+pub fn gru(s: Site) -> Results {
+    layer(s, &Kind { gates: 3, states: 1, activations: &["Sigmoid", "Tanh"], step: gru_step })
+}
+
+pub fn lstm(s: Site) -> Results {
+    layer(
+        s,
+        &Kind { gates: 4, states: 2, activations: &["Sigmoid", "Tanh", "Tanh"], step: lstm_step },
+    )
+}
+
+fn rnn_step<'a>(cell: &Cell<'a>, x: Val<'a>, states: &[Val<'a>]) -> Results<'a> {
+    Ok(vec![cell.activate(0, x.plus(cell.recur(states[0], 0, 1)?)?)?])
+}
+
+fn gru_step<'a>(cell: &Cell<'a>, x: Val<'a>, states: &[Val<'a>]) -> Results<'a> {
+    let (h, resets_late) = (states[0], cell.s.flag("linear_before_reset", false)?);
+    let recurrent = cell.recur(h, 0, if resets_late { 3 } else { 2 })?;
+    let gate = |index| cell.activate(0, cell.gate(x, index)?.plus(cell.gate(recurrent, index)?)?);
+    let (update, reset) = (gate(0)?, gate(1)?);
+    let remembered = match resets_late {
+        true => reset.times(cell.gate(recurrent, 2)?)?,
+        false => cell.recur(reset.times(h)?, 2, 1)?,
+    };
+    let candidate = cell.activate(1, cell.gate(x, 2)?.plus(remembered)?)?;
+    Ok(vec![update.like(1.0).minus(update)?.times(candidate)?.plus(update.times(h)?)?])
+}
+
+fn lstm_step<'a>(cell: &Cell<'a>, x: Val<'a>, states: &[Val<'a>]) -> Results<'a> {
+    let gates = x.plus(cell.recur(states[0], 0, 4)?)?;
+    let gate = |index, memory: Val<'a>| {
+        let mut sum = cell.gate(gates, index)?;
+        if cell.s.optional(PEEPHOLES).is_some() {
+            let peepholes = own(cell.s, PEEPHOLES, cell.direction, &[3 * cell.hidden])?;
+            sum = sum.plus(cell.gate(peepholes, index)?.times(memory)?)?;
+        }
+        cell.activate(0, sum)
+    };
+    let input = gate(0, states[1])?;
+    let forget = match cell.s.flag("input_forget", false)? {
+        true => input.like(1.0).minus(input)?,
+        false => gate(2, states[1])?,
+    };
+    let candidate = cell.activate(1, cell.gate(gates, 3)?)?;
+    let memory = forget.times(states[1])?.plus(input.times(candidate)?)?;
+    Ok(vec![gate(1, memory)?.times(memory.unary(cell.activations[2])?)?, memory])
+}
+
+impl<'a> Cell<'a> {
+    fn gate(&self, all: Val<'a>, index: usize) -> Built<'a> {
+        all.slice(all.rank() - 1, index * self.hidden, 1, self.hidden)
+    }
+
+    /// The state's part of `count` gates.
+    fn recur(&self, state: Val<'a>, first: usize, count: usize) -> Built<'a> {
+        let part = |all: Val<'a>| all.slice(0, first * self.hidden, 1, count * self.hidden);
+        state.matmul(part(self.recurrence)?.swap_axes(0, 1)?)?.plus(part(self.recurrent_bias)?)
+    }
+
+    fn activate(&self, which: usize, x: Val<'a>) -> Built<'a> {
+        let clipped =
+            self.s.optional_float("clip")?.map_or(Ok(x), |bound| x.clip(-bound, bound))?;
+        clipped.unary(self.activations[which])
+    }
+}
+
+/// One direction's part of an input, which must have this shape.
+fn own<'a>(s: Site<'a>, index: usize, direction: usize, shape: &[usize]) -> Built<'a> {
+    let mut all = s.input(index)?;
+    if (FIRST_STATE..PEEPHOLES).contains(&index) && all.rank() == 3 && s.flag("layout", false)? {
+        all = all.swap_axes(0, 1)?;
+    }
+    let fits =
+        all.shape().split_first().is_some_and(|(&count, rest)| direction < count && rest == shape);
+    require!(fits, "its input {index} is {}, but needs {shape:?} for each direction", all.ty());
+    all.slice(0, direction, 1, 1)?.reshape(shape)
+}
+
+fn activations(s: Site, kind: &Kind, direction: usize) -> Lowered<Vec<Unary>> {
+    let given = s.attribute("activations", AttributeKind::Strings)?;
+    let name = |at: usize| match given {
+        None => Ok(kind.activations[at].into()),
+        Some(given) => {
+            let text = given.texts.get(direction * kind.activations.len() + at);
+            text.map(|text| String::from_utf8_lossy(text))
+                .ok_or(invalid!("it has too few activations"))
+        }
+    };
+    let activation = |at| match &*name(at)?.to_lowercase() {
+        "sigmoid" => Ok(Unary::Sigmoid),
+        "tanh" => Ok(Unary::Tanh),
+        "relu" => Ok(Unary::Relu),
+        other => {
+            Err(unsupported!("its activation is {other}, and graphshot has Sigmoid, Tanh and Relu"))
+        }
+    };
+    (0..kind.activations.len()).map(activation).collect()
+}
+
+fn layer<'a>(s: Site<'a>, kind: &Kind) -> Results<'a> {
+    let choices: [(_, &[bool]); 3] =
+        [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
+    let directions = s.choice("direction", &choices)?.iter().enumerate();
+    let runs = directions.map(|(direction, &backwards)| run(s, kind, direction, backwards));
+    let runs = runs.collect::<Lowered<Vec<_>>>()?;
+    let batch_first = s.flag("layout", false)?;
+    let output = |index: usize| {
+        let axis = usize::from(index == 0);
+        let parts = runs.iter().map(|run| run[index].reshape_axes(axis..axis, &[1]));
+        let parts = parts.collect::<Lowered<Vec<_>>>()?;
+        let joined = parts[0].concat(axis, &parts[1..])?;
+        if batch_first {
+            joined.transpose(if index == 0 { &[2, 0, 1, 3] } else { &[1, 0, 2] })
+        } else {
+            Ok(joined)
+        }
+    };
+    (0..=kind.states).map(output).collect()
+}
+
+/// The first state after every step, and then the last of each state.
+fn run<'a>(s: Site<'a>, kind: &Kind, direction: usize, backwards: bool) -> Results<'a> {
+    s.input(0)?.dims::<3>()?;
+    let x = if s.flag("layout", false)? { s.input(0)?.swap_axes(0, 1)? } else { s.input(0)? };
+    let ([length, batch, features], [.., hidden]) = (x.dims()?, s.input(RECURRENCE)?.dims::<3>()?);
+    if length == 0 {
+        return Err(unsupported!("its sequence is empty"));
+    }
+    let width = kind.gates * hidden;
+    let or_zeros = |index, shape: &[usize]| match s.optional(index) {
+        Some(_) => own(s, index, direction, shape),
+        None => x.like(0.0).broadcast(shape),
+    };
+    let bias = or_zeros(BIAS, &[2 * width])?;
+    let weights = own(s, WEIGHTS, direction, &[width, features])?.swap_axes(0, 1)?;
+    let projected = x.matmul(weights)?.plus(bias.slice(0, 0, 1, width)?)?;
+    let cell = Cell {
+        s,
+        direction,
+        hidden,
+        activations: activations(s, kind, direction)?,
+        recurrence: own(s, RECURRENCE, direction, &[width, hidden])?,
+        recurrent_bias: bias.slice(0, width, 1, width)?,
+    };
+    let starts = (0..kind.states).map(|state| or_zeros(FIRST_STATE + state, &[batch, hidden]));
+
+    let (repeated, states) = Loop::new(s.builder, &starts.collect::<Lowered<Vec<_>>>()?)?;
+    let trip = repeated.trip;
+    let time = if backwards { trip.like(length as f64 - 1.0).minus(trip)? } else { trip };
+    let mut next = (kind.step)(&cell, projected.gather(0, time)?, &states)?;
+    let mut emitted = next[0];
+    if let Some(lengths) = s.optional(LENGTHS) {
+        let is_real = time.binary(Binary::Lt, lengths.cast(DType::I64)?.reshape(&[batch, 1])?)?;
+        emitted = is_real.select(emitted, 0.0)?;
+        next = next
+            .iter()
+            .zip(states)
+            .map(|(&new, old)| is_real.select(new, old))
+            .collect::<Lowered<_>>()?;
+    }
+    let mut results = repeated.scan(length, &next, &[(emitted, time)])?;
+    results.rotate_right(1);
+    Ok(results)
+}

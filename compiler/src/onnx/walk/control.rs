@@ -1,0 +1,188 @@
+//! If, Loop and Scan.
+
+use graphshot_ir::{Binary, DEFAULT_TRIP_LIMIT, DType};
+
+use super::{Scope, Slot, Walk};
+use crate::onnx::error::{Lowered, invalid, require, unsupported};
+use crate::onnx::ops::Control;
+use crate::onnx::proto::{self, AttributeKind};
+use crate::onnx::regions::{self, Loop};
+use crate::onnx::site::{NamedAttribute, Site};
+use crate::onnx::val::{Built, Val, axis_among};
+
+/// Exporters write a count from here up to mean that there is none.
+const UNBOUNDED: i64 = i32::MAX as i64;
+
+/// None where a problem in a body has left them unknown.
+type Results<'a> = Lowered<Option<Vec<Val<'a>>>>;
+
+impl<'m> Walk<'m> {
+    pub(super) fn control<'a>(
+        &mut self,
+        scope: &mut Scope<'m>,
+        kind: Control,
+        s: Site<'a>,
+        attributes: &[NamedAttribute<'m>],
+    ) -> Lowered<Vec<Slot<'m>>> {
+        let graph = |name: &str| {
+            s.attribute(name, AttributeKind::Graph)?;
+            let found = attributes.iter().find(|(own, _)| *own == name);
+            found
+                .and_then(|(_, attribute)| attribute.graph.as_ref())
+                .ok_or(invalid!("it has no {name}"))
+        };
+        let results = match kind {
+            Control::If if s.input(0)?.is_constant() => {
+                let taken = if s.known_float(0)? != 0.0 { "then_branch" } else { "else_branch" };
+                self.subgraph(scope, s, graph(taken)?, &[])
+            }
+            Control::If => self.branch(scope, s, [graph("then_branch")?, graph("else_branch")?]),
+            Control::Loop => self.repeat(scope, s, graph("body")?),
+            Control::Scan => self.scan(scope, s, graph("body")?),
+        };
+        let Some(results) = results? else { return Ok(Vec::new()) };
+        require!(results.len() == s.node.outputs.len(), "its body has another number of outputs");
+        Ok(results.iter().map(|result| Slot::Ready(result.value)).collect())
+    }
+
+    /// A subgraph sees the names around it, and its own end with it.
+    fn subgraph<'a>(
+        &mut self,
+        scope: &mut Scope<'m>,
+        s: Site<'a>,
+        graph: &'m proto::Graph,
+        inputs: &[Val],
+    ) -> Results<'a> {
+        require!(inputs.len() == graph.inputs.len(), "its body must take {} inputs", inputs.len());
+        let (outer, origin) = (scope.slots.clone(), s.builder.graph.borrow().origin().clone());
+        scope.store(&graph.initializers);
+        let names = graph.inputs.iter().map(|input| input.name.as_str());
+        scope.slots.extend(names.zip(inputs.iter().map(|input| Slot::Ready(input.value))));
+        let outputs: Vec<_> = graph.outputs.iter().map(|output| output.name.as_str()).collect();
+        scope.depth += 1;
+        let results = self.run(scope, &graph.nodes, &outputs);
+        scope.depth -= 1;
+        scope.slots = outer;
+        s.builder.graph.borrow_mut().set_origin(origin);
+        let ready =
+            |slot| if let Slot::Ready(value) = slot { Some(s.builder.val(value)) } else { None };
+        Ok(results.into_iter().map(ready).collect())
+    }
+
+    fn branch<'a>(
+        &mut self,
+        scope: &mut Scope<'m>,
+        s: Site<'a>,
+        sides: [&'m proto::Graph; 2],
+    ) -> Results<'a> {
+        let first = s.builder.value_count();
+        let (then, otherwise) =
+            (self.subgraph(scope, s, sides[0], &[])?, self.subgraph(scope, s, sides[1], &[])?);
+        let both = then.zip(otherwise);
+        both.map(|(then, otherwise)| regions::branch(s.input(0)?, first, [&then, &otherwise]))
+            .transpose()
+    }
+
+    fn repeat<'a>(
+        &mut self,
+        scope: &mut Scope<'m>,
+        s: Site<'a>,
+        body: &'m proto::Graph,
+    ) -> Results<'a> {
+        let known_count = s.optional(0).filter(|count| count.is_constant()).map(|_| s.known_int(0));
+        let known_count = known_count.transpose()?.filter(|&count| count < UNBOUNDED);
+        let always = s.builder.scalar(DType::Bool, 1.0);
+        let first_test = s.optional(1).unwrap_or(always).reshape(&[])?;
+        let starts =
+            (2..s.inputs.len()).map(|index| s.input(index)).collect::<Lowered<Vec<_>>>()?;
+
+        let (repeated, carried) = Loop::new(s.builder, &starts)?;
+        // The body runs only while its condition holds.
+        let inputs = [&[repeated.trip, always], &carried[..]].concat();
+        let Some(outputs) = self.subgraph(scope, s, body, &inputs)? else { return Ok(None) };
+        require!(
+            outputs.len() > starts.len(),
+            "its body must give a condition and each carried value"
+        );
+        let (next, slices) = outputs[1..].split_at(starts.len());
+        let next_test = if s.optional(1).is_some() { outputs[0].reshape(&[])? } else { always };
+
+        let holds =
+            |test: Val| test.is_constant() && test.evaluate().is_ok_and(|x| x.to_f64() == [1.0]);
+        let known_count = known_count.map(|count| count.max(0) as usize);
+        if let Some(length) = known_count.filter(|_| holds(first_test) && holds(next_test)) {
+            let slices = Vec::from_iter(slices.iter().map(|&slice| (slice, repeated.trip)));
+            return repeated.scan(length, next, &slices).map(Some);
+        }
+        if (starts.len()..s.node.outputs.len()).any(|index| s.wants_output(index)) {
+            return Err(unsupported!(
+                "the length of its scan outputs depends on the data. Carry a tensor of the greatest length instead"
+            ));
+        }
+        let counted = |test: Val<'a>, done: Val<'a>| match s.optional(0) {
+            Some(count) => done.binary(Binary::Lt, count.reshape(&[])?)?.binary(Binary::And, test),
+            None => Ok(test),
+        };
+        let tests = [
+            counted(first_test, repeated.trip.like(0.0))?,
+            counted(next_test, repeated.trip.plus(1.0)?)?,
+        ];
+        let mut results =
+            repeated.finish(tests, next, known_count.unwrap_or(DEFAULT_TRIP_LIMIT).max(1))?;
+        // Nothing reads the scan outputs.
+        results.extend(slices.iter().map(|_| always));
+        Ok(Some(results))
+    }
+
+    fn scan<'a>(
+        &mut self,
+        scope: &mut Scope<'m>,
+        s: Site<'a>,
+        body: &'m proto::Graph,
+    ) -> Results<'a> {
+        if s.opset < 9 {
+            return Err(unsupported!("before opset 9 it has a batch axis. Export the model again"));
+        }
+        let inputs =
+            (0..s.inputs.len()).map(|index| s.input(index)).collect::<Lowered<Vec<_>>>()?;
+        let states = inputs.len().checked_sub(s.count("num_scan_inputs")?);
+        let (starts, scanned) = inputs.split_at(states.ok_or(invalid!("it has too few inputs"))?);
+        let setting = |name, at: usize| -> Lowered<i64> {
+            Ok(s.ints(name)?.and_then(|all| all.get(at).copied()).unwrap_or(0))
+        };
+        let axis = |at: usize| scanned[at].axis(setting("scan_input_axes", at)?);
+        let length = scanned[0].shape()[axis(0)?];
+        if length == 0 {
+            return Err(unsupported!("it scans an empty axis"));
+        }
+
+        let (repeated, mut given) = Loop::new(s.builder, starts)?;
+        let trip = repeated.trip;
+        let position = |name, at| -> Built<'a> {
+            if setting(name, at)? == 0 {
+                Ok(trip)
+            } else {
+                trip.like(length as f64 - 1.0).minus(trip)
+            }
+        };
+        for (at, x) in scanned.iter().enumerate() {
+            require!(x.shape()[axis(at)?] == length, "its scan inputs differ in length");
+            given.push(x.gather(axis(at)?, position("scan_input_directions", at)?)?);
+        }
+        let Some(outputs) = self.subgraph(scope, s, body, &given)? else { return Ok(None) };
+        let (next, slices) = outputs
+            .split_at_checked(starts.len())
+            .ok_or(invalid!("its body must give each state"))?;
+        let placed = slices
+            .iter()
+            .enumerate()
+            .map(|(at, &x)| Ok((x, position("scan_output_directions", at)?)));
+        let mut results = repeated.scan(length, next, &placed.collect::<Lowered<Vec<_>>>()?)?;
+        for (at, stack) in results[starts.len()..].iter_mut().enumerate() {
+            let mut order = Vec::from_iter(1..stack.rank());
+            order.insert(axis_among(setting("scan_output_axes", at)?, stack.rank())?, 0);
+            *stack = stack.transpose(&order)?;
+        }
+        Ok(Some(results))
+    }
+}

@@ -1,0 +1,38 @@
+//! The text of loops and branches. tests/loops has what they compute.
+
+use graphshot_ir::{Bindings, Tensor, interpret, text};
+
+use crate::parse;
+
+#[test]
+fn a_faulty_block_is_refused_with_its_reason() {
+    let deep = format!("{} x = x + 1 {}", "if sum(x) > 0 {".repeat(17), "}".repeat(17));
+    let endless = "if true {".repeat(5000);
+    for (body, expected) in [
+        ("while x > 0 { x = x - 1 }", "a condition is one bool, not bool[2]"),
+        ("while sum(x) > 0 { x = sum(x) }", "`x` starts as f32[2], but becomes f32[1]"),
+        ("while sum(x) > 0 { t = x }", "changes no name"),
+        ("while sum(x) > 0 limit 0 { x = x - 1 }", "the trip limit must be from 1"),
+        ("while sum(x) > 0 { t = x  t = x  x = t }", "`t` is defined twice"),
+        ("while sum(x) > 0 { t = x  x = t }  y = t", "`t` is not defined"),
+        ("if true { y = x } else { y = sum(x) }", "`y` is f32[2] on one side, but f32[1]"),
+        ("if true { y = x }", "define a name on both sides"),
+        ("y = while(true, x) graph b(a: f32[3]) -> (go = true, a) {}", "takes `a` as f32[3]"),
+        (&deep, "nest at most 16 deep"),
+        (&endless, "nested more than"),
+    ] {
+        let source = format!("graph g(x: f32[2]) -> (x) {{ {body} }}");
+        let error = text::parse(&source, "test.gsir".as_ref(), &Bindings::default()).unwrap_err();
+        assert!(error.to_string().contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn a_function_may_loop_and_widening_reaches_its_body() {
+    let graph = parse(
+        "fn creep(x, by) -> (x) { i = 0  while i < 4 { x = x + by  i = i + 1 } }
+         graph g(x: f32[]) -> (y) { y = creep(creep(x, 0.25), 0.5) }",
+    );
+    let run = |graph| interpret::run(graph, &[Tensor::scalar(16777216f32)]).unwrap()[0].to_f64();
+    assert_eq!((run(&graph), run(&graph.widened())), (vec![16777216.0], vec![16777219.0]));
+}

@@ -1,0 +1,115 @@
+//! Reading sparse matrices.
+
+use std::io::Write;
+
+use graphshot_ir::sparse::{Matrix, Pattern};
+use graphshot_ir::{Tensor, files};
+
+fn dense(Matrix { pattern, values }: Matrix) -> Vec<Vec<f64>> {
+    let ([rows, columns], values) = (pattern.shape(), values.to_f64());
+    let mut dense = vec![vec![0.0; columns]; rows];
+    for (row, entry) in (0..rows).flat_map(|row| pattern.row(row).map(move |entry| (row, entry))) {
+        dense[row][pattern.indices()[entry] as usize] += values[entry];
+    }
+    dense
+}
+
+fn read(name: &str, contents: &[u8], transpose: bool) -> Result<Vec<Vec<f64>>, String> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(name), contents).unwrap();
+    Matrix::read(&folder.path().join(name), transpose).map(dense)
+}
+
+fn market(text: &str) -> Result<Vec<Vec<f64>>, String> {
+    read("a.mtx", format!("%%MatrixMarket matrix coordinate {text}").as_bytes(), false)
+}
+
+#[test]
+fn matrix_market() {
+    let general = "real general\r\n% note\r\n\r\n2 3 3\r\n2 3 1.5\r\n1 1 -2e0\r\n2 3 1";
+    assert_eq!(market(general).unwrap(), [[-2.0, 0.0, 0.0], [0.0, 0.0, 2.5]]);
+    assert_eq!(market("Pattern Symmetric\n2 2 2\n2 1\n2 2\n").unwrap(), [[0.0, 1.0], [1.0, 1.0]]);
+    assert_eq!(
+        market("integer skew-symmetric\n2 2 1\n2 1 4\n").unwrap(),
+        [[0.0, -4.0], [4.0, 0.0]]
+    );
+    assert_eq!(market("real general\n1 1 0\n").unwrap(), [[0.0]]);
+}
+
+#[test]
+fn a_list_of_edges_may_be_gzipped_and_transposed() {
+    let text = b"# Directed graph \xe9\n# FromNodeId\tToNodeId\n0\t2\n1 0 1217567877\n0,2\n";
+    assert_eq!(read("a.txt", text, false).unwrap(), [[0.0, 0.0, 2.0], [1.0, 0.0, 0.0], [0.0; 3]]);
+    let mut zipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    zipped.write_all(text).unwrap();
+    let zipped = zipped.finish().unwrap();
+    assert_eq!(
+        read("a.txt.gz", &zipped, true).unwrap(),
+        [[0.0, 1.0, 0.0], [0.0; 3], [2.0, 0.0, 0.0]]
+    );
+    assert!(read("a.txt.gz", &zipped[..zipped.len() - 9], true).is_err());
+}
+
+#[test]
+fn a_malformed_file_names_its_line() {
+    let cases = [
+        (market("complex general\n"), "line 1: the entries are `complex`"),
+        (market("real symmetric\n%\n2 3 0\n"), "line 3: a symmetric matrix must be square"),
+        (market("real general\n2 2 2\n1 1 1\n3 1 1\n"), "line 4: a row is from 1 to 2, not 3"),
+        (market("real general\n2 2 1\n1 0 1\n"), "line 3: a column is from 1 to 2, not 0"),
+        (market("real general\n2 2 1\n1 1 x\n"), "line 3: expected a value, found `x`"),
+        (market("real general\n2 2 2\n1 1 1\n"), "line 4: the file ends after 1 of its 2"),
+        (market("pattern general\n2 2 1\n1 1\n2 2\n"), "line 4: there are more entries"),
+        (market("real skew-symmetric\n2 2 1\n1 1 3\n"), "line 3: a skew-symmetric matrix has no"),
+        (market("real general\n99999999999 2 0\n"), "line 2: a matrix has at most"),
+        (read("a.mtx", b"2 2 1\n", false), "line 1: expected a banner"),
+        (read("a.txt", b"0 1\n# c\n1 -1\n", false), "line 3: expected the number of a node"),
+        (read("a.txt", b"0 1\n7\n", false), "line 2: expected the number of a node, but"),
+        (read("a.txt", b"0 99999999999\n", false), "line 1: nodes are numbered below"),
+        (read("a.txt", b"", false), "before its first edge"),
+        (read("a.npz", b"0 1\n", false), "no .npz file"),
+    ];
+    for (result, expected) in cases {
+        let message = result.unwrap_err();
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+fn scipy_formats() {
+    let read = |format: &str, names: [&str; 2], first: &[i32], second: &[i32]| {
+        let members = [
+            ("format", Tensor::vector(format.as_bytes().to_vec())),
+            ("shape", Tensor::vector(vec![2i64, 2])),
+            ("data", Tensor::vector(vec![5f32, 6.0, 7.0])),
+            (names[0], Tensor::vector(first.to_vec())),
+            (names[1], Tensor::vector(second.to_vec())),
+        ];
+        let folder = tempfile::tempdir().unwrap();
+        files::write(&folder.path().join("a.npz"), &members.map(|(name, x)| (name.into(), x)))
+            .unwrap();
+        Matrix::read(&folder.path().join("a.npz"), false).map(dense)
+    };
+    let (compressed, listed) = (["indptr", "indices"], ["row", "col"]);
+    assert_eq!(read("csr", compressed, &[0, 2, 3], &[1, 0, 1]).unwrap(), [[6.0, 5.0], [0.0, 7.0]]);
+    assert_eq!(read("csc", compressed, &[0, 2, 3], &[1, 0, 1]).unwrap(), [[6.0, 0.0], [5.0, 7.0]]);
+    assert_eq!(read("coo", listed, &[1, 0, 1], &[0, 1, 0]).unwrap(), [[0.0, 6.0], [12.0, 0.0]]);
+    assert!(
+        read("coo", listed, &[1, 2, 1], &[0, 1, 0])
+            .unwrap_err()
+            .contains("entry 1 has the index 2")
+    );
+    assert!(read("csr", compressed, &[0, 1, 2], &[1, 0]).unwrap_err().contains("3 values, but 2"));
+    assert!(read("dia", listed, &[], &[]).unwrap_err().contains(".tocsr()"));
+}
+
+#[test]
+fn inconsistent_rows_are_refused() {
+    let refusal =
+        |offsets: &[i64], indices: &[i64]| Pattern::new([2, 3], offsets, indices).unwrap_err();
+    assert!(refusal(&[0, 1], &[0]).contains("2 rows need 3 offsets"));
+    assert!(refusal(&[0, 1, 3], &[0, 1]).contains("from 0 to 3"));
+    assert!(refusal(&[0, 3, 2], &[0, 1]).contains("row 1 ends before it starts"));
+    assert!(refusal(&[0, 1, 2], &[0, 3]).contains("entry 1 has the index 3"));
+    assert!(refusal(&[0, 1, 2], &[-1, 0]).contains("entry 0 has the index -1"));
+}
