@@ -1,7 +1,7 @@
 // The graphs before and after, side by side. Each has one node a row, and its edges in lanes beside
 // the rows, as a version history does: that takes linear time, and leaves room for long names.
 
-const ROW = 26, MARGIN = 18, LANE = 13, MOST_GUTTER = 130, RIBBON = 56, KERNEL_WIDTH = 350;
+const ROW = 26, BAND = 40 * ROW, MARGIN = 18, LANE = 13, MOST_GUTTER = 130, RIBBON = 56, KERNEL_WIDTH = 350;
 
 // A node keeps its lane until its last reader, which takes over the lowest lane that it frees.
 function assignLanes(nodes) {
@@ -74,19 +74,25 @@ function drawGraph(rows, chooseRow, chooseKernel) {
   }));
   const paths = ribbons.map((own, at) => svg("path", { class: "ribbon", style: colour(at), d: own.join("") }));
   const opDot = (row) => (row.kernels.length ? { style: colour(row.kernels[0]) } : { class: "hollow" });
-  const drawing = svg("svg", { width, height: largest([...rowYs, ...kernelYs], 0) + MARGIN },
+  const height = largest([...rowYs, ...kernelYs], 0) + MARGIN;
+  const drawing = svg("svg", { width, height },
     paths,
     drawLanes(rows, left.offsets.map((x) => MARGIN + x), rowYs, opDot),
     drawLanes(data.kernels, right.offsets.map((x) => lanesX + x), kernelYs, (_, at) => ({ style: colour(at) })));
 
-  const box = (kind, kernel, x, y, width, onclick, text) => html("div", {
-    class: `row ${kind}`, onclick, style: `${colour(kernel)} left: ${x}px; top: ${y - 11}px; width: ${width}px`,
-  }, text);
+  // Rows lie in bands, and the browser lays out only the bands that are in sight.
+  const bands = [], top = MARGIN - ROW / 2;
+  const box = (kind, kernel, x, y, boxWidth, onclick, text) => {
+    const at = Math.floor((y - top) / BAND), start = top + at * BAND;
+    bands[at] ??= html("div", { class: "band", style: `top: ${start}px; width: ${width}px; height: ${Math.min(BAND, height - start)}px` });
+    const style = `${colour(kernel)} left: ${x}px; top: ${y - start - 11}px; width: ${boxWidth}px`;
+    return bands[at].appendChild(html("div", { class: `row ${kind}`, onclick, style }, text));
+  };
   const rowBoxes = rows.map((row, at) =>
     box("op", row.kernels[0], rowX, rowYs[at], rowEnd - rowX, () => chooseRow(at), opText(row)));
   const kernelBoxes = data.kernels.map((kernel, at) =>
     box("kernel", at, kernelX, kernelYs[at], KERNEL_WIDTH, () => chooseKernel(at), kernelText(kernel, at)));
-  replace(byId("graph"), drawing, rowBoxes, kernelBoxes);
+  replace(byId("graph"), drawing, bands);
   return { rowBoxes, kernelBoxes, ribbons: paths };
 }
 
