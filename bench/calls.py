@@ -50,16 +50,14 @@ def overhead() -> None:
 def resnet50(**how: Any) -> Callable[[], object]:
     """A call of ResNet-50 in f16 at batch 1, compiled and checked against f32."""
     torch.manual_seed(0)
-    model, x = torchvision.models.resnet50().cuda(), torch.randn(8, 3, 224, 224, device="cuda")
-    # Its norms learn the scale of its random weights, so that f16 does not overflow.
+    model, x = torchvision.models.resnet50().eval(), torch.randn(1, 3, 224, 224)
+    # Random weights would otherwise grow past what f16 holds.
     for name, parameter in model.named_parameters():
         if name.endswith("bn3.weight"):
             parameter.fill_(0.2)
-    for _ in range(30):
-        model(x)
-    expected = model.eval()(x[:1])
-    model = model.to(torch.float16, memory_format=torch.channels_last)
-    image = x[:1].to(torch.float16, memory_format=torch.channels_last)
+    expected = model(x).cuda()
+    model = model.to("cuda", torch.float16, memory_format=torch.channels_last)
+    image = x.to("cuda", torch.float16, memory_format=torch.channels_last)
     if how.get("backend") == "graphshot":
         # Each gets the layout that it is fastest with.
         image = image.contiguous()
