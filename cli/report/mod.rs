@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use graphshot::{Model, Precision};
 use graphshot_compiler::{Program, Source};
-use graphshot_runtime::format::{Node, Work};
+use graphshot_runtime::format::{Node, NodeGraph, Work};
 use serde_json::{Value, json};
 
 use crate::inputs::{describe, plan_signature};
@@ -45,10 +45,12 @@ pub fn page(subject: &Subject) -> String {
 
 fn data(&Subject { title, precision, model, program, profile }: &Subject) -> Value {
     let (variant, written) = (&program.variants[0], &model.graphs()[0]);
-    let nodes = Vec::from_iter(&variant.graph.nodes);
+    let mut steps = Vec::new();
+    flatten(&variant.graph, None, &mut steps);
+    let nodes = Vec::from_iter(steps.iter().map(|step| step.node));
     let homes = ops::Homes::new(&nodes);
     let mut paragraphs = Paragraphs::default();
-    let kernels = nodes.iter().map(|node| kernel(node, &program.sources, &mut paragraphs));
+    let kernels = steps.iter().map(|step| kernel(step, &program.sources, &mut paragraphs));
     let kernels = Vec::from_iter(kernels);
     json!({
         "title": title,
@@ -69,13 +71,43 @@ fn data(&Subject { title, precision, model, program, profile }: &Subject) -> Val
             "peak": variant.peak_live_bytes,
             "blocks": arena::blocks(&nodes),
         },
-        "profile": profile.map(|own| json!({"device": own.device, "times": own.times()})),
+        "profile": profile.map(|own| json!({"device": own.device, "times": times(own, &steps)})),
     })
 }
 
-fn kernel<'a>(node: &Node, sources: &'a [Source], paragraphs: &mut Paragraphs<'a>) -> Value {
-    let after = Vec::from_iter(node.after.iter().map(|edge| edge.node));
-    let mut kernel = json!({"label": node.label, "names": node.origins, "from": after});
+/// A node of the plan. Those in a loop or a branch follow it, and all are numbered in that order.
+struct Step<'a> {
+    node: &'a Node,
+    after: Vec<usize>,
+    /// The loop or the branch that holds it.
+    within: Option<usize>,
+}
+
+fn flatten<'a>(graph: &'a NodeGraph, within: Option<usize>, steps: &mut Vec<Step<'a>>) {
+    let mut places = Vec::new();
+    for node in &graph.nodes {
+        let mut after = Vec::from_iter(node.after.iter().map(|edge| places[edge.node]));
+        after.extend(within.filter(|_| node.after.is_empty()));
+        let place = steps.len();
+        places.push(place);
+        steps.push(Step { node, after, within });
+        node.work.bodies().iter().for_each(|body| flatten(body, Some(place), steps));
+    }
+}
+
+/// A profile times a loop or a branch as a whole, so what is inside has no time.
+fn times(profile: &Profile, steps: &[Step]) -> Vec<Option<f64>> {
+    let mut times = profile.times();
+    steps.iter().map(|step| step.within.is_none().then(|| times.next()).flatten()).collect()
+}
+
+fn kernel<'a>(
+    Step { node, after, within }: &Step,
+    sources: &'a [Source],
+    paragraphs: &mut Paragraphs<'a>,
+) -> Value {
+    let mut kernel =
+        json!({"label": node.label, "names": node.origins, "from": after, "within": within});
     if let Work::Kernel(launch) = &node.work {
         let source = &sources[launch.module];
         let (support, own) = source.text.split_at(source.text.rfind("extern \"C\"").unwrap_or(0));

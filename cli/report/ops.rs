@@ -37,6 +37,7 @@ struct Row<'g> {
     weights: Vec<String>,
     rules: &'g [&'static str],
     is_output: bool,
+    is_control: bool,
 }
 
 /// The ops that one of the user's nodes stands for share a row.
@@ -48,16 +49,19 @@ pub fn rewritten(graph: &Graph, homes: &Homes) -> Value {
     rows(graph, homes, |_, _| false)
 }
 
-/// Constants get no row, and nor does what is computed from them alone.
-fn rows(graph: &Graph, homes: &Homes, continues: impl Fn(&Row, &Node) -> bool) -> Value {
-    let (mut rows, mut row_of) = (Vec::new(), HashMap::new());
-    for port in graph.inputs() {
-        row_of.insert(port.value, rows.len());
-        let (names, ty) = (vec![port.name.as_str().into()], graph.ty(port.value).to_string());
-        rows.push(Row { names, ty, ..Row::default() });
-    }
+type Continues = fn(&Row, &Node) -> bool;
+type RowOf = HashMap<graphshot_ir::Value, usize>;
+
+/// Constants get no row, and nor does what is computed from them alone. The ops in a loop or a
+/// branch follow its own row.
+fn add_rows<'g>(
+    graph: &'g Graph,
+    row_of: &mut RowOf,
+    continues: Continues,
+    rows: &mut Vec<Row<'g>>,
+) {
     for node in graph.nodes() {
-        if !node.operands.iter().any(|operand| row_of.contains_key(operand)) {
+        if !node.op.is_control() && !node.operands.iter().any(|x| row_of.contains_key(x)) {
             continue;
         }
         if !rows.last().is_some_and(|row| continues(row, node)) {
@@ -66,6 +70,7 @@ fn rows(graph: &Graph, homes: &Homes, continues: impl Fn(&Row, &Node) -> bool) -
         }
         let (index, row) = (rows.len() - 1, rows.last_mut().expect("there is one by now"));
         row.ops.push(node.op.name());
+        row.is_control |= node.op.is_control();
         for &operand in &node.operands {
             match row_of.get(&operand) {
                 Some(&source) => row.from.extend((source != index).then_some(source)),
@@ -76,7 +81,21 @@ fn rows(graph: &Graph, homes: &Homes, continues: impl Fn(&Row, &Node) -> bool) -
             row.ty = graph.ty(result).to_string();
             row_of.insert(result, index);
         }
+        for body in node.op.regions() {
+            let mut inside = body.inputs().iter().map(|port| (port.value, index)).collect();
+            add_rows(body, &mut inside, continues, rows);
+        }
     }
+}
+
+fn rows(graph: &Graph, homes: &Homes, continues: Continues) -> Value {
+    let (mut rows, mut row_of) = (Vec::new(), HashMap::new());
+    for port in graph.inputs() {
+        row_of.insert(port.value, rows.len());
+        let (names, ty) = (vec![port.name.as_str().into()], graph.ty(port.value).to_string());
+        rows.push(Row { names, ty, ..Row::default() });
+    }
+    add_rows(graph, &mut row_of, continues, &mut rows);
     for &index in graph.outputs().iter().filter_map(|port| row_of.get(&port.value)) {
         rows[index].is_output = true;
     }
@@ -89,6 +108,7 @@ fn rows(graph: &Graph, homes: &Homes, continues: impl Fn(&Row, &Node) -> bool) -
             "weights": row.weights,
             "rules": row.rules,
             "isOutput": row.is_output,
+            "isRemoved": !row.ops.is_empty() && !row.is_control && homes.of(&row.names).is_empty(),
             "kernels": if row.ops.is_empty() { Vec::new() } else { homes.of(&row.names) },
         })
     };
@@ -98,7 +118,7 @@ fn rows(graph: &Graph, homes: &Homes, continues: impl Fn(&Row, &Node) -> bool) -
 /// For each rule that fired, the user's nodes that it had a part in rewriting.
 pub fn rules(graph: &Graph) -> BTreeMap<&'static str, BTreeSet<&str>> {
     let mut rules = BTreeMap::<_, BTreeSet<_>>::new();
-    for origin in graph.nodes().iter().map(|node| &node.origin) {
+    for origin in graph.all_nodes().into_iter().map(|node| &node.origin) {
         for &rule in &origin.rules {
             rules.entry(rule).or_default().extend(origin.nodes.iter().map(|name| &**name));
         }

@@ -50,7 +50,7 @@ impl Profile {
         Ok(())
     }
 
-    pub fn times(&self) -> Vec<f64> {
-        self.nodes.iter().map(|node| node.1).collect()
+    pub fn times(&self) -> impl Iterator<Item = f64> {
+        self.nodes.iter().map(|node| node.1)
     }
 }

@@ -142,6 +142,15 @@ def test_two_thousand_nodes_make_a_small_page(page):
     assert "bent500" in page.texts(".op.chosen bdi")
 
 
+def test_a_loop_shows_its_body(page):
+    page.open(
+        "graph g(a: f32[64]) -> (x) {\nx = a\nwhile reduce_max(x) < 9 {\nbent = exp(x)\nx = x + bent\n}\n}"
+    )
+    assert any("bent" in name for name in page.texts(".op bdi")) and not page.all(".removed")
+    details = page.choose(".kernel", "exp")
+    assert "Is inside" in details and "__global__" in details
+
+
 def test_a_program_with_no_work_has_a_page(page):
     page.open("graph g(x: f32[0]) -> (y = x) {}")
     assert page.texts(".op bdi") == ["x"] and not page.all(".kernel")

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use graphshot_ir::{Bindings, DType, Node};
@@ -116,6 +117,7 @@ impl FromStr for Arch {
 pub struct Options {
     dims: BTreeMap<String, Vec<usize>>,
     shapes: BTreeMap<String, Vec<usize>>,
+    files: BTreeMap<String, PathBuf>,
     pub(crate) precision: Precision,
     pub(crate) targets: Vec<Arch>,
     pub(crate) optimize: bool,
@@ -141,6 +143,7 @@ impl Options {
         Self {
             dims: BTreeMap::new(),
             shapes: BTreeMap::new(),
+            files: BTreeMap::new(),
             precision: Precision::default(),
             targets: Arch::DEFAULTS.to_vec(),
             optimize: true,
@@ -238,6 +241,13 @@ impl Options {
         self
     }
 
+    /// Reads `path` wherever a program of text IR names the file `name`.
+    #[doc(hidden)]
+    pub fn substitute_file(mut self, name: &str, path: PathBuf) -> Self {
+        self.files.insert(name.into(), path);
+        self
+    }
+
     /// Reuses no memory, so that every stored value can be read after a run.
     #[doc(hidden)]
     pub fn keep_values(mut self, keep: bool) -> Self {
@@ -248,7 +258,8 @@ impl Options {
     /// The bindings of each member of the family.
     pub(crate) fn family(&self) -> Result<Vec<Bindings>, Error> {
         const MAX_MEMBERS: usize = 256;
-        let mut family = vec![Bindings { dims: BTreeMap::new(), shapes: self.shapes.clone() }];
+        let (shapes, files) = (self.shapes.clone(), self.files.clone());
+        let mut family = vec![Bindings { dims: BTreeMap::new(), shapes, files }];
         for (name, sizes) in &self.dims {
             if sizes.is_empty() || family.len() * sizes.len() > MAX_MEMBERS {
                 let limit = format!("a family has from 1 to {MAX_MEMBERS} combinations of sizes");

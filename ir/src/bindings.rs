@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 
 /// What the user gave with `--dim` and `--shape`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -9,6 +10,8 @@ pub struct Bindings {
     pub dims: BTreeMap<String, usize>,
     /// By the name of the input.
     pub shapes: BTreeMap<String, Vec<usize>>,
+    /// The files to read in place of those that a program of text IR names.
+    pub files: BTreeMap<String, PathBuf>,
 }
 
 /// One axis of an input, as a model declares it.

@@ -2,10 +2,13 @@
 
 import operator
 import re
+import tempfile
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from os import PathLike
-from typing import Literal, SupportsIndex
+from pathlib import Path
+from typing import Any, Literal, SupportsIndex
 
 from . import _native
 from ._native import BadInputError, MachineError
@@ -31,6 +34,8 @@ def compile(
     scalars: str | Sequence[str] = (),
     keep_f32: str | Sequence[str] = (),
     tuning: str | PathLike[str] | None = None,
+    derivative: str | None = None,
+    matrices: Mapping[str, Any] | None = None,
     small_arena: bool = False,
     optimize: bool = True,
 ) -> Session:
@@ -39,7 +44,8 @@ def compile(
     `dims` fixes symbolic dimensions, and several sizes for one make a family of shapes. `shapes`
     fixes whole inputs. `device` is `cuda:N`, `cpu` for the interpreter, or `auto`: the first GPU,
     or else the interpreter, with a warning. `arch` defaults to that GPU's. `states` pairs inputs
-    with the outputs that replace them. The rest are the command's flags of the same names.
+    with the outputs that replace them. `matrices` has SciPy sparse matrices, by the names of
+    the files that they stand in for. The rest are the command's flags of the same names.
     """
     ordinal, targets = _ordinal(device), _names(arch)
     if ordinal is not None:
@@ -62,10 +68,12 @@ def compile(
         "scalars": _names(scalars),
         "kept_in_f32": _names(keep_f32),
         "tuning": tuning,
+        "derivative": derivative,
         "small_arena": small_arena,
         "optimize": optimize,
     }
-    model = _native.Model(path, choices)
+    with _saved(matrices or {}, path) as files:
+        model = _native.Model(path, choices | {"files": files})
     if ordinal is None:
         return Session(_native.Runner.interpreter(model), model, None)
     plan = model.compile()
@@ -78,6 +86,26 @@ def load(path: str | PathLike[str], *, device: str = "auto") -> Session:
     if ordinal is None:
         raise BadInputError("a plan runs only on a GPU; its model also runs on the CPU")
     return Session(_native.Runner.gpu(plan, ordinal), plan, ordinal)
+
+
+@contextmanager
+def _saved(matrices: Mapping[str, Any], program: str | PathLike[str]) -> Iterator[dict[str, str]]:
+    """A file for each matrix, while the compiler reads them."""
+    if not matrices:
+        yield {}
+        return
+    from scipy import sparse
+
+    text = Path(program).read_bytes()
+    with tempfile.TemporaryDirectory() as folder:
+        files = {name: f"{folder}/{index}.npz" for index, name in enumerate(matrices)}
+        for name, matrix in matrices.items():
+            if f'"{name}"'.encode() not in text:
+                raise BadInputError(f'{program} names no matrix "{name}"')
+            if not sparse.issparse(matrix) or matrix.ndim != 2:
+                raise BadInputError(f'"{name}" must be a SciPy sparse matrix')
+            sparse.save_npz(files[name], matrix.tocsr(), compressed=False)
+        yield files
 
 
 def _ordinal(device: str) -> int | None:

@@ -29,6 +29,8 @@ struct Choices {
     scalars: Vec<String>,
     kept_in_f32: Vec<String>,
     tuning: Option<PathBuf>,
+    derivative: Option<String>,
+    files: BTreeMap<String, PathBuf>,
     small_arena: bool,
     optimize: bool,
 }
@@ -42,6 +44,9 @@ impl Choices {
         options = self.states.iter().fold(options, |o, (input, output)| o.state(input, output));
         options = self.scalars.iter().fold(options, |o, input| o.scalar(input));
         options = self.kept_in_f32.iter().fold(options, |o, node| o.keep_f32(node));
+        options = self.derivative.iter().fold(options, |o, input| o.derivative(input));
+        options =
+            self.files.iter().fold(options, |o, (name, path)| o.substitute_file(name, path.into()));
         if let Some(file) = &self.tuning {
             options = options.tuning(Tuning::load(file)?);
         }

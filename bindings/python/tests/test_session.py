@@ -89,7 +89,19 @@ def test_an_input_is_converted_where_that_loses_nothing(session, x):
     assert_array_equal(session.run(["y"], {"x": x})[0], Y, strict=True)
 
 
-def test_a_sparse_matrix_is_accepted(session):
+def test_a_sparse_matrix_stands_in_for_a_file(write, device):
+    sparse = pytest.importorskip("scipy.sparse")
+    path = write('graph g(x: f64[3]) -> (y = sparse_matmul(sparse("a"), x)) {}')
+    dense = np.array([[0, 2, 0], [1, 0, 3]])
+    for matrix in (sparse.csr_array(dense / 1), sparse.lil_matrix(dense)):
+        session = graphshot.compile(path, matrices={"a": matrix}, device=device)
+        assert session.run(None, {"x": [1, 10, 100]})[0].tolist() == [20, 301]
+    for matrices, message in (({"b": matrix}, 'no matrix "b"'), ({"a": dense}, '"a" must be')):
+        with pytest.raises(BadInputError, match=message):
+            graphshot.compile(path, matrices=matrices, device=device)
+
+
+def test_a_sparse_input_is_made_dense(session):
     sparse = pytest.importorskip("scipy.sparse")
     for kind in (sparse.csr_array, sparse.coo_matrix):
         assert_array_equal(session.run(["y"], {"x": kind(X)})[0], Y, strict=True)

@@ -40,7 +40,7 @@ function timelineChart() {
   const bars = times.map((time, kernel) => {
     const x = end, height = (96 * time) / longest;
     end += time;
-    return { kernel, x, width: time * 0.96, y: 100 - height, height, tip: micros(data.profile.times[kernel]) };
+    return { kernel, x, width: time * 0.96, y: 100 - height, height, tip: micros(data.profile.times[kernel] ?? 0) };
   });
   const note = `what each kernel adds to a replay on ${data.profile.device}`;
   return { id: "timeline", title: "Timeline", note, width: end, height: 100, ends: ["0", micros(replayTime())], bars };

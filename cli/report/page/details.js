@@ -30,7 +30,7 @@ function overview(actions) {
     ruleLink(rule, actions, `${rule}: ${counted(names.length, "node")}`));
   const slowest = data.kernels.map((_, at) => at);
   if (data.profile) slowest.sort((a, b) => data.profile.times[b] - data.profile.times[a]);
-  const removed = data.written.filter((row) => row.ops.length && !row.kernels.length);
+  const removed = data.written.filter((row) => row.isRemoved);
   return [
     html("h2", {}, "What the compiler did"),
     html("p", {}, "Choose an op or a kernel to see more. An op has the colour of its kernel."),
@@ -43,22 +43,23 @@ function overview(actions) {
 }
 
 function kernelDetails(at, actions) {
-  const { label, names, from, launch, refusal, support, source } = data.kernels[at];
+  const { label, names, from, within, launch, refusal, support, source } = data.kernels[at];
   const time = data.profile?.times[at];
   const facts = [
     launch && `${counted(launch.blocks, "block")} of ${counted(launch.threads, "thread")}`,
     launch?.cluster > 1 && `clusters of ${launch.cluster}`,
     launch?.sharedBytes && `${bytes(launch.sharedBytes)} of dynamic shared memory`,
-    data.profile && `${micros(time)}, ${((100 * time) / replayTime()).toFixed(1)}% of a replay`,
+    typeof time === "number" && `${micros(time)}, ${((100 * time) / replayTime()).toFixed(1)}% of a replay`,
   ];
   const reason = refusal ? `It was not fused into a neighbour, since ${refusal}.`
     : "Products, reductions, pools, scans, sorts and scatters each start a kernel, and other ops join them.";
   return [
-    html("h2", {}, `Kernel ${at}: ${label}`),
+    html("h2", {}, `${launch ? "Kernel" : "Node"} ${at}: ${label}`),
     html("p", {}, html("small", {}, facts.filter(Boolean).join(" · "))),
     launch && [html("h3", {}, "Why it is a kernel of its own"), html("p", {}, reason)],
     chips("Does the work of", names),
     chips("Rules that fired", rulesOf(names).map((rule) => ruleLink(rule, actions))),
+    within !== null && chips("Is inside", [kernelLink(within, actions)]),
     chips("Runs after", from.map((other) => kernelLink(other, actions))),
     source && [
       html("h3", {}, "CUDA"),
@@ -70,11 +71,10 @@ function kernelDetails(at, actions) {
 
 function rowDetails(row, actions) {
   const rules = row.rules.length ? row.rules : rulesOf(row.names);
-  const isRemoved = row.ops.length > 0 && !row.kernels.length;
   return [
     html("h2", {}, row.names.join(", ")),
     html("p", {}, html("small", {}, `${row.ops.join(", ") || "input"} → ${row.type}`)),
-    isRemoved && html("p", {}, "No kernel computes it: nothing needs it, or its result is in memory already."),
+    row.isRemoved && html("p", {}, "No kernel computes it: nothing needs it, or its result is in memory already."),
     chips("Went into", row.kernels.map((at) => kernelLink(at, actions))),
     chips("Rules that fired", rules.map((rule) => ruleLink(rule, actions))),
     chips("Constant operands", row.weights),

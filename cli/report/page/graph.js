@@ -45,17 +45,19 @@ function kernelHeights(rows, rowYs) {
 }
 
 function opText(row) {
-  const isRemoved = row.ops.length && !row.kernels.length;
   const ops = row.ops.length > 3 ? `${row.ops[0]} … ${row.ops.at(-1)}` : row.ops.join(", ");
   return [
     html("b", {}, ops || "input"),
-    html("span", { class: "name" }, html("bdi", { class: isRemoved ? "removed" : "" }, row.names.join(", "))),
+    html("span", { class: "name" }, html("bdi", { class: row.isRemoved ? "removed" : "" }, row.names.join(", "))),
     html("small", {}, row.isOutput && "output ", row.type),
   ];
 }
 
 function kernelText(kernel, index) {
-  const note = [kernel.refusal && "not fused", data.profile && micros(data.profile.times[index])];
+  const note = [
+    kernel.refusal && "not fused",
+    kernel.within !== null ? `in ${kernel.within}` : data.profile && micros(data.profile.times[index]),
+  ];
   return [html("b", {}, `${index}`), html("span", {}, kernel.label), html("small", {}, note.filter(Boolean).join(" · "))];
 }
 

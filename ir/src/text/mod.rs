@@ -65,7 +65,8 @@ pub fn parse_with(
 ) -> Result<Graph, ParseError> {
     let source = source.strip_prefix('\u{feff}').unwrap_or(source);
     let build = |program: syntax::Program| {
-        let weights = weights::Weights::new(path, program.weights.clone(), read_weights);
+        let weights =
+            weights::Weights::new(path, &bindings.files, program.weights.clone(), read_weights);
         builder::build(&program, bindings, weights, import)
     };
     syntax::parse(source).and_then(build).map_err(|fault| ParseError::new(fault, source, path))

@@ -1,7 +1,7 @@
 //! Finding weights by name. Each file is read once, and only when a weight in it is asked for.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{self, Path, PathBuf};
 
 use super::ReadWeights;
@@ -10,19 +10,25 @@ use crate::{Constant, Tensor, WeightSource};
 
 pub(super) struct Weights<'a> {
     folder: &'a Path,
+    substitutes: &'a BTreeMap<String, PathBuf>,
     default_file: Option<String>,
     read: ReadWeights<'a>,
     files: HashMap<PathBuf, HashMap<String, Tensor>>,
 }
 
 impl<'a> Weights<'a> {
-    pub fn new(program: &'a Path, default_file: Option<String>, read: ReadWeights<'a>) -> Self {
+    pub fn new(
+        program: &'a Path,
+        substitutes: &'a BTreeMap<String, PathBuf>,
+        default_file: Option<String>,
+        read: ReadWeights<'a>,
+    ) -> Self {
         let folder = program.parent().unwrap_or(Path::new(""));
-        Self { folder, default_file, read, files: HashMap::new() }
+        Self { folder, substitutes, default_file, read, files: HashMap::new() }
     }
 
     pub fn beside_program(&self, file: &str) -> PathBuf {
-        self.folder.join(file)
+        self.substitutes.get(file).cloned().unwrap_or_else(|| self.folder.join(file))
     }
 
     pub fn find(&mut self, name: &str, file: Option<&str>) -> Result<Constant, String> {
