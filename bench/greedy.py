@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -125,8 +126,8 @@ def main() -> None:
     )
 
     program, flags = folder / "greedy.gsir", [f"--dim=T={slots}"]
-    inputs = {
-        "prompt": np.int64(given + [0] * (slots - len(given))),
+    inputs: dict[str, Any] = {
+        "prompt": np.array(given + [0] * (slots - len(given)), np.int64),
         "given": len(given),
         "end": END,
     }
