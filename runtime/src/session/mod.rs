@@ -141,7 +141,15 @@ impl Session {
 
     /// A graph for the caller to make a part of its own.
     pub(crate) fn export(&mut self) -> Result<Graph, Error> {
-        let member = self.get_ready()?;
+        let member = self.member()?;
+        let nodes = &self.engine.member(member).graph.nodes;
+        if nodes.iter().any(|node| !node.work.bodies().is_empty()) {
+            return Err(Error::bad_call(
+                "CUDA does not let a plan with a loop or a branch join a capture or another graph; \
+                 launch it on a stream that is not capturing",
+            ));
+        }
+        self.get_ready()?;
         self.hand_over(member)?;
         self.replays[member].graph()
     }

@@ -64,6 +64,9 @@ fn sessions_join_a_capture_and_a_refusal_does_not_spoil_it() {
         first.bind_input("x", &x).unwrap();
         first.bind_output("y", &between).unwrap();
         second.bind_input("x", &between).unwrap();
+        let source = "graph grow(a: f32[]) -> (x) { x = a  while x < 9 limit 100 { x = x + 1 } }";
+        let mut looping = crate::runtime::engine(source, &options()).session().unwrap();
+        looping.set_input("a", &[0f32]).unwrap();
 
         let mut graph = null_mut();
         // SAFETY: everything outlives the launches, each of which is waited for.
@@ -72,6 +75,7 @@ fn sessions_join_a_capture_and_a_refusal_does_not_spoil_it() {
             cuda!(cuStreamBeginCapture_v2(stream, mode));
             first.launch_on(stream.cast()).unwrap();
             assert_refused(unset.launch_on(stream.cast()), "not set");
+            assert_refused(looping.launch_on(stream.cast()), "a loop or a branch");
             second.launch_on(stream.cast()).unwrap();
             cuda!(cuStreamEndCapture(stream, &mut graph));
             assert_eq!(on_host(&between), [0.0; 2]);
