@@ -42,7 +42,10 @@ struct Row<'g> {
 
 /// The ops that one of the user's nodes stands for share a row.
 pub fn as_written(graph: &Graph, homes: &Homes) -> Value {
-    rows(graph, homes, |row, node| !row.ops.is_empty() && row.names == node.origin.nodes)
+    rows(graph, homes, |row, node| {
+        let is_plain = !row.ops.is_empty() && !row.is_control && !node.op.is_control();
+        is_plain && row.names == node.origin.nodes
+    })
 }
 
 pub fn rewritten(graph: &Graph, homes: &Homes) -> Value {
@@ -70,7 +73,7 @@ fn add_rows<'g>(
         }
         let (index, row) = (rows.len() - 1, rows.last_mut().expect("there is one by now"));
         row.ops.push(node.op.name());
-        row.is_control |= node.op.is_control();
+        row.is_control = node.op.is_control();
         for &operand in &node.operands {
             match row_of.get(&operand) {
                 Some(&source) => row.from.extend((source != index).then_some(source)),

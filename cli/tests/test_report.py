@@ -147,6 +147,7 @@ def test_a_loop_shows_its_body(page):
         "graph g(a: f32[64]) -> (x) {\nx = a\nwhile reduce_max(x) < 9 {\nbent = exp(x)\nx = x + bent\n}\n}"
     )
     assert any("bent" in name for name in page.texts(".op bdi")) and not page.all(".removed")
+    assert "while" in page.texts(".op b")
     details = page.choose(".kernel", "exp")
     assert "Is inside" in details and "__global__" in details
 
