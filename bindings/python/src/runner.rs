@@ -11,8 +11,8 @@ use crate::compile::{Model, Plan};
 use crate::error::{bad_input, from_compiler, from_interpreter, from_runtime};
 use crate::foreign::{self, DeviceArray, HostBytes, Operand};
 
-/// A session remembers each tensor that it was lent until it is waited for. This bounds the list.
-const MOST_LENT: usize = 256;
+/// Until it is waited for, a session remembers each tensor that it was lent, and reports no fault.
+const MOST_UNAWAITED: usize = 64;
 
 type Ports = Vec<(String, TensorType)>;
 type Described<'a> = Vec<(&'a str, &'static str, &'a [usize])>;
@@ -42,7 +42,7 @@ struct OnGpu {
     /// For each input and then each output, what it was last lent. The same one again needs no
     /// update of the graph.
     last_lent: Vec<Option<DeviceTensor>>,
-    lent_since_wait: usize,
+    unawaited: usize,
 }
 
 #[pymethods]
@@ -167,10 +167,11 @@ impl Runner {
             let [inputs, outputs] = [&variant.inputs, &variant.outputs].map(|ports| {
                 ports.iter().map(|port| (port.name.clone(), port.ty.clone())).collect()
             });
-            Member { inputs, outputs, can_fail: !variant.faults.is_empty() }
+            // Every plan has the first fault, a stalled kernel, which no data can cause.
+            Member { inputs, outputs, can_fail: variant.faults.len() > 1 }
         });
         let last_lent = vec![None; plan.inputs().len() + plan.outputs().len()];
-        let gpu = OnGpu { session: engine.session()?, last_lent, lent_since_wait: 0 };
+        let gpu = OnGpu { session: engine.session()?, last_lent, unawaited: 0 };
         let backend = Backend::Gpu { device, ordinal, turn: Box::new(Mutex::new(gpu)) };
         let states = plan.states().map(|(name, ty)| (name.into(), ty.clone())).collect();
         Ok(Self { family: family.collect(), states, backend })
@@ -235,7 +236,6 @@ impl OnGpu {
                     Some(tensor) if tensor.address() == address && tensor.ty() == ty => tensor,
                     _ => {
                         let tensor = foreign::borrow(session.device(), address, ty);
-                        self.lent_since_wait += 1;
                         last.insert(
                             tensor.map_err(|error| bad_input(format!("`{name}`: {error}")))?,
                         )
@@ -264,10 +264,11 @@ impl OnGpu {
         }
         let outputs = &operands[member.inputs.len()..];
         let stay_on_gpu = outputs.iter().all(|output| matches!(output, Operand::Lent(_)));
-        if may_return_early && stay_on_gpu && !member.can_fail && self.lent_since_wait < MOST_LENT {
+        self.unawaited += 1;
+        if may_return_early && stay_on_gpu && !member.can_fail && self.unawaited < MOST_UNAWAITED {
             return Ok(());
         }
-        self.lent_since_wait = 0;
+        self.unawaited = 0;
         self.session.wait()?;
         for ((name, ty), output) in member.outputs.iter().zip(outputs) {
             if let Operand::Host(place) = output {
