@@ -127,6 +127,7 @@ def main() -> None:
     add = parser.add_argument
     add("--mib", type=int, default=256, help="the matrix's size; keep it well above the L2 cache's")
     add("--columns", nargs="+", type=int, default=[768, 4096], help="the lengths of its rows")
+    add("--kernels", nargs="+", choices=KERNELS, default=list(KERNELS), help="which to time")
     add("--types", nargs="+", choices=TOLERANCES, default=list(TOLERANCES), help="of its elements")
     args = parser.parse_args()
     if min(args.mib, *args.columns) < 1:
@@ -141,7 +142,7 @@ def main() -> None:
 
     cases = [
         Case(kernel, dtype, rows(dtype, columns), columns, folder)
-        for kernel in KERNELS
+        for kernel in dict.fromkeys(args.kernels)
         for dtype in dict.fromkeys(args.types)
         for columns in dict.fromkeys(args.columns)
     ]

@@ -52,7 +52,7 @@ pub fn command(words: impl IntoIterator<Item = OsString>) -> u8 {
             return usage.exit_code() as u8;
         }
     };
-    graphshot_compiler::nvrtc::observe(progress::kernel_compiled);
+    graphshot_compiler::nvrtc::observe(progress::kernels_done);
     let outcome = match verb {
         Verb::Compile(arguments) => compile::main(arguments),
         Verb::Run(arguments) => run::main(arguments),

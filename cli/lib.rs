@@ -31,6 +31,7 @@ mod progress;
 mod report;
 mod source;
 mod timing;
+mod tuning;
 mod verbs;
 
 #[doc(hidden)]

@@ -26,8 +26,8 @@ pub fn during<T>(activity: &'static str, work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Turns the spinner into a bar of the kernels that NVRTC has compiled.
-pub fn kernel_compiled(done: usize, total: usize) {
+/// Turns the spinner into a bar of the kernels that have been compiled, or timed.
+pub fn kernels_done(done: usize, total: usize) {
     if let Ok(shown) = SHOWN.lock()
         && let Some(bar) = &*shown
     {

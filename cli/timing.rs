@@ -29,7 +29,7 @@ pub struct TimingFlags {
     model: ModelFlags,
 }
 
-fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.001..=3600.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("write a number from 0.001 to 3600")
 }

@@ -419,3 +419,10 @@ fn a_loop_reports_its_limit_and_can_be_differentiated() {
     desk.fails(2, "run grow.gsir --input x.npy", &["y (while)", "limit of 9 trips"]);
     desk.fails(2, "run grow.gsir --input x.npy --check-finite", &["`x` is not finite"]);
 }
+
+#[test]
+fn tuning_needs_a_gpu_and_a_tuning_file_must_be_one() {
+    let desk = Desk::new();
+    desk.fails(3, "compile affine.gsir --dim N=1 --arch sm_80 --tune", &["--tune needs a GPU"]);
+    desk.fails(2, "compile affine.gsir --dim N=1 --tuning affine.gsir", &["a tuning file starts"]);
+}

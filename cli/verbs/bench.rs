@@ -15,6 +15,7 @@ use crate::timing::{self, TimingFlags, timed};
 
 /// Enough for a 99th percentile to mean something.
 const FEWEST_CALLS: usize = 100;
+const FEWEST_TRANSFERS: usize = 3;
 const ROUNDS: u32 = 9;
 
 #[derive(clap::Args)]
@@ -86,13 +87,13 @@ fn measure(
     let rounds = (0..ROUNDS).map(|_| Ok(microseconds(session.time_replays(replays)?)));
     let rounds = rounds.collect::<Outcome<_>>()?;
 
-    let wall = sample(budget.mul_f64(0.4), || match session.replay() {
+    let wall = sample(FEWEST_CALLS, budget.mul_f64(0.4), || match session.replay() {
         // So many replays may run off the end of a cache, which the first did not.
         Err(error) if has_state && error.kind() == ErrorKind::BadData => Ok(()),
         outcome => outcome,
     })?;
-    let input = sample(budget / 10, || session.set_all(inputs))?;
-    let output = sample(budget / 10, || session.download())?;
+    let input = sample(FEWEST_TRANSFERS, budget / 10, || session.set_all(inputs))?;
+    let output = sample(FEWEST_TRANSFERS, budget / 10, || session.download())?;
     Ok(Steady {
         gpu: percentile(rounds, 50) / f64::from(replays),
         wall_p50: percentile(wall.clone(), 50),
@@ -103,11 +104,12 @@ fn measure(
 }
 
 fn sample(
+    fewest: usize,
     budget: Duration,
     mut call: impl FnMut() -> Result<(), graphshot::Error>,
 ) -> Outcome<Vec<f64>> {
     let (start, mut times) = (Instant::now(), Vec::new());
-    while times.len() < FEWEST_CALLS || start.elapsed() < budget {
+    while times.len() < fewest || start.elapsed() < budget {
         times.push(microseconds(timed(&mut call)?.1));
     }
     Ok(times)

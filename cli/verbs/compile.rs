@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use graphshot::{Arch, Model, Plan};
 use graphshot_runtime::format::Variant;
@@ -16,6 +16,8 @@ use crate::print::{self, bytes, counted, listed, notice};
 use crate::source::{
     ModelFlags, check_not_among, compile, kernel_count, load_model, ops, weight_files,
 };
+use crate::timing::parse_seconds;
+use crate::tuning;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,6 +32,12 @@ pub struct Arguments {
     /// Print the summary as JSON
     #[arg(long, conflicts_with = "emit")]
     json: bool,
+    /// Measure each kernel's candidates on the GPU, and write the best to OUT.tuning too
+    #[arg(long, conflicts_with_all = ["emit", "tuning"])]
+    tune: bool,
+    /// About the longest that tuning may take
+    #[arg(long, value_name = "SECONDS", default_value = "60", requires = "tune", value_parser = parse_seconds)]
+    tune_seconds: Duration,
     #[command(flatten)]
     flags: ModelFlags,
 }
@@ -48,12 +56,13 @@ enum Stage {
     Dot,
 }
 
-pub fn main(Arguments { model: path, output, emit, json, flags }: Arguments) -> Outcome {
+pub fn main(arguments: Arguments) -> Outcome {
+    let Arguments { model: path, output, emit, json, tune, tune_seconds, flags } = arguments;
     let start = Instant::now();
     let needs_target = !matches!(emit, Some(Stage::Ir | Stage::Optimized));
     let wants_gpu = needs_target && flags.targets.is_empty();
     let present = wants_gpu.then(|| arch_of(0)).flatten();
-    let model = load_model(&path, &flags.options(present)?)?;
+    let mut model = load_model(&path, &flags.options(present)?)?;
     if wants_gpu && present.is_none() {
         let targets = listed(Arch::DEFAULTS);
         notice!(
@@ -69,6 +78,9 @@ pub fn main(Arguments { model: path, output, emit, json, flags }: Arguments) -> 
     check_not_among(&output, weight_files(&model.graphs()[0]).chain([&path]))?;
     if output.extension().is_some_and(|extension| extension == "onnx" || extension == "gsir") {
         refuse!("{} is the name of a model; end a plan's name in .shot", output.display());
+    }
+    if tune {
+        tuning::tune(&mut model, tune_seconds, &output)?;
     }
     let plan = compile(&model)?;
     plan.save(&output)?;
