@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import multiprocessing
 import os
 import statistics
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -15,10 +17,11 @@ import torch
 from torch import Tensor, nn
 
 import models
-from harness import Tensors
+from harness import Tensors, progress
 from models import Spec
 
 PEERS = ("compile", "script")
+LONG_TURN_SECONDS = 5
 DTYPES = {"f32": torch.float32, "tf32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
 
@@ -27,7 +30,10 @@ def gpu_turn(work: Path) -> Iterator[None]:
     """One process at a time. Autotuners choose badly on a GPU that others are using."""
     with (work / "gpu.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        start = time.monotonic()
         yield
+        if (held := time.monotonic() - start) > LONG_TURN_SECONDS:
+            progress(f"{multiprocessing.current_process().name} held the GPU for {held:.0f} s")
 
 
 def wait_for(device: str) -> None:
@@ -142,6 +148,7 @@ def steps(
     peer: str, spec: Spec, precision: str, device: str, seed: int, work: Path, threads: int
 ) -> Iterator[Any]:
     """Yields the peer's outputs for the seed's input, and then its time."""
+    multiprocessing.current_process().name = f"{spec}'s {peer}"
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(work / "inductor")
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(threads)
     from torch._inductor import config

@@ -2,9 +2,9 @@
 
 mod support;
 
-use graphshot::{Model, Options, Precision, Tensor};
+use graphshot::{Model, Options, Precision, Tensor, f16};
 use graphshot_compiler::Program;
-use graphshot_ir::{Bindings, Graph, text};
+use graphshot_ir::{Bindings, Graph, interpret, text};
 use support::host::run_on_host;
 
 const LAYERS: &str = "
@@ -103,4 +103,21 @@ fn a_node_that_is_kept_in_f32_does_not_overflow() {
 
     let error = Model::from_graph(parse(source), &in_f16("sm_80").keep_f32("z")).err().unwrap();
     assert_eq!(error.to_string(), "--keep-f32 z: the model has no such node");
+}
+
+#[test]
+fn the_quick_activations_are_within_two_places_of_f16_far_into_their_tails() {
+    let numbers = Vec::from_iter((-768..768).map(|step| f16::from_f32(step as f32 / 64.0)));
+    let x = [Tensor::vector(numbers)];
+    for activation in ["gelu(x)", "gelu(x, tanh = true)", "silu(x)", "exp(x / 2)"] {
+        let source = format!("graph g(x: f16[1536]) -> (y) {{ y = {activation} }}");
+        let expected = interpret::run(&parse(&source).widened(), &x).unwrap()[0].to_f64();
+        for (found, expected) in on_host(&source, in_f16("sm_80"), &x).into_iter().zip(expected) {
+            let place = (expected.abs() / 1024.0).max(f16::MIN_POSITIVE_SUBNORMAL.to_f64());
+            assert!(
+                (found - expected).abs() <= 2.0 * place,
+                "{activation}: {found} for {expected}"
+            );
+        }
+    }
 }

@@ -46,9 +46,10 @@ __device__ inline float rough_exp(float x) { return rough_exp2(x * LOG2_E); }
 __device__ inline float rough_sigmoid(float x) { return reciprocal(1.0f + rough_exp(-x)); }
 __device__ inline float one_plus_tanh(float x) { return 2.0f * rough_sigmoid(2.0f * x); }
 __device__ inline float one_plus_erf(float x) {
-  // A minimax fit of log2(erfc(t)), which falls for ever.
-  const float t = fabsf(x), inner = (-0.00234855246f * t + 0.0274968296f) * t - 0.146282822f;
-  const float tail = rough_exp2(((inner * t - 0.919506788f) * t - 1.62776899f) * t);
+  // A minimax fit of log2(erfc(t)) / t. It falls for ever, and the tail's relative error is 3e-5.
+  const float t = fabsf(x), high = (-1.31143906e-5f * t + 0.000393821567f) * t - 0.00477063516f;
+  const float middle = (high * t + 0.0328470692f) * t - 0.151219323f;
+  const float tail = rough_exp2(((middle * t - 0.91767931f) * t - 1.62797165f) * t);
   return x < 0.0f ? tail : 2.0f - tail;
 }
 
