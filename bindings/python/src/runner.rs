@@ -13,6 +13,7 @@ use crate::foreign::{self, DeviceArray, HostBytes, Operand};
 
 /// Until it is waited for, a session remembers each tensor that it was lent, and reports no fault.
 const MOST_UNAWAITED: usize = 64;
+const REMEMBERED_LOANS: usize = 4;
 
 type Ports = Vec<(String, TensorType)>;
 type Described<'a> = Vec<(&'a str, &'static str, &'a [usize])>;
@@ -39,9 +40,9 @@ enum Backend {
 
 struct OnGpu {
     session: Session,
-    /// For each input and then each output, what it was last lent. The same one again needs no
-    /// update of the graph.
-    last_lent: Vec<Option<DeviceTensor>>,
+    /// For each input and then each output, what it was lately lent, the latest first. Libraries
+    /// reuse their memory, and the driver need not be asked about the same again.
+    lately_lent: Vec<Vec<DeviceTensor>>,
     unawaited: usize,
 }
 
@@ -170,8 +171,8 @@ impl Runner {
             // Every plan has the first fault, a stalled kernel, which no data can cause.
             Member { inputs, outputs, can_fail: variant.faults.len() > 1 }
         });
-        let last_lent = vec![None; plan.inputs().len() + plan.outputs().len()];
-        let gpu = OnGpu { session: engine.session()?, last_lent, unawaited: 0 };
+        let lately_lent = vec![Vec::new(); plan.inputs().len() + plan.outputs().len()];
+        let gpu = OnGpu { session: engine.session()?, lately_lent, unawaited: 0 };
         let backend = Backend::Gpu { device, ordinal, turn: Box::new(Mutex::new(gpu)) };
         let states = plan.states().map(|(name, ty)| (name.into(), ty.clone())).collect();
         Ok(Self { family: family.collect(), states, backend })
@@ -217,10 +218,26 @@ fn on_interpreter(
     Ok(())
 }
 
+fn recall<'a>(
+    lately: &'a mut Vec<DeviceTensor>,
+    device: &Device,
+    address: u64,
+    ty: &TensorType,
+) -> Result<&'a DeviceTensor, graphshot::Error> {
+    match lately.iter().position(|tensor| tensor.address() == address && tensor.ty() == ty) {
+        Some(place) => lately[..=place].rotate_right(1),
+        None => {
+            lately.insert(0, foreign::borrow(device, address, ty)?);
+            lately.truncate(REMEMBERED_LOANS);
+        }
+    }
+    Ok(&lately[0])
+}
+
 impl OnGpu {
     fn bind(&mut self, member: &Member, operands: &[Operand]) -> PyResult<()> {
         for (place, ((name, ty), operand)) in member.ports().zip(operands).enumerate() {
-            let (session, last) = (&mut self.session, &mut self.last_lent[place]);
+            let (session, lately) = (&mut self.session, &mut self.lately_lent[place]);
             let is_input = place < member.inputs.len();
             let tensor = match operand {
                 Operand::Host(bytes) => {
@@ -232,15 +249,8 @@ impl OnGpu {
                     continue;
                 }
                 Operand::Own(tensor) => tensor,
-                &Operand::Lent(address) => match last {
-                    Some(tensor) if tensor.address() == address && tensor.ty() == ty => tensor,
-                    _ => {
-                        let tensor = foreign::borrow(session.device(), address, ty);
-                        last.insert(
-                            tensor.map_err(|error| bad_input(format!("`{name}`: {error}")))?,
-                        )
-                    }
-                },
+                &Operand::Lent(address) => recall(lately, session.device(), address, ty)
+                    .map_err(|error| bad_input(format!("`{name}`: {error}")))?,
             };
             match is_input {
                 true => session.bind_input(name, tensor),

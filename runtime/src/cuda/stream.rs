@@ -6,7 +6,7 @@ use std::time::Duration;
 use cudarc::driver::sys;
 
 use super::context::Owned;
-use super::{Context, Event, Queue, Result, call};
+use super::{Context, Event, Queue, Result, call, written};
 
 /// A queue of work. Dropping it waits for that work, so drop it before the memory that it uses.
 pub struct Stream {
@@ -22,8 +22,8 @@ pub struct Stream {
 enum LastWork {
     Ended,
     Here,
-    /// On another stream, with the handover recorded after it.
-    Elsewhere,
+    /// On the stream with this id, with the handover recorded after it.
+    Elsewhere(u64),
 }
 
 impl Stream {
@@ -41,7 +41,7 @@ impl Stream {
     pub fn with<T>(&self, work: impl FnOnce(Queue) -> Result<T>) -> Result<T> {
         let own = Queue(self.handle.raw);
         self.handle.context.enter(|| {
-            if self.last_work.get() == LastWork::Elsewhere {
+            if let LastWork::Elsewhere(_) = self.last_work.get() {
                 own.wait_for(&self.handover)?;
             }
             self.last_work.set(LastWork::Here);
@@ -55,13 +55,16 @@ impl Stream {
             if self.last_work.get() == LastWork::Here {
                 Queue(self.handle.raw).record(&self.handover)?;
             }
-            if self.last_work.get() != LastWork::Ended {
+            // A handle may be reused, or name another stream in each thread. An id does neither.
+            // SAFETY: the stream is live.
+            let id = unsafe { written(|to| call!(cuStreamGetId(other.0, to))) }?;
+            if ![LastWork::Ended, LastWork::Elsewhere(id)].contains(&self.last_work.get()) {
                 other.wait_for(&self.handover)?;
             }
             // Even work that failed may have begun.
             let outcome = work(other);
             other.record(&self.handover)?;
-            self.last_work.set(LastWork::Elsewhere);
+            self.last_work.set(LastWork::Elsewhere(id));
             outcome
         })
     }
