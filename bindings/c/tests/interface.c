@@ -1,5 +1,5 @@
-// Takes the plan of affine.gsir with N=1,3. With `gpu` after it, it runs the plan too; without, it
-// expects to find no GPU.
+// Takes the plans of affine.gsir with N=1,3 and of counter.gsir. With `gpu` after them, it runs them
+// too; without, it expects to find no GPU.
 
 #include <graphshot.h>
 #include <stdio.h>
@@ -68,12 +68,36 @@ static void runs(graphshot_plan* plan) {
   FAILS(graphshot_session_get_output(session, "y", y, 8), BAD_CALL, "`y` takes 24 bytes");
   SUCCEEDS(graphshot_session_get_output(session, "y", y, sizeof y));
   EXPECT(!memcmp(y, expected, sizeof y));
-  SUCCEEDS(graphshot_session_reset_state(session));
   graphshot_session_free(session);
 }
 
+static int counts(graphshot_session* session) {
+  int count = 0;
+  SUCCEEDS(graphshot_session_enqueue(session, NULL));
+  SUCCEEDS(graphshot_session_wait(session));
+  SUCCEEDS(graphshot_session_get_output(session, "count", &count, sizeof count));
+  return count;
+}
+
+static void keeps_and_resets_state(const char* path) {
+  graphshot_plan* plan = NULL;
+  graphshot_engine* engine = NULL;
+  graphshot_session* session = NULL;
+  SUCCEEDS(graphshot_plan_load(path, &plan));
+  SUCCEEDS(graphshot_engine_new(plan, 0, &engine));
+  SUCCEEDS(graphshot_session_new(engine, &session));
+  EXPECT(counts(session) == 1 && counts(session) == 2);
+  // The reset must come after a launch that nothing has waited for.
+  SUCCEEDS(graphshot_session_enqueue(session, NULL));
+  SUCCEEDS(graphshot_session_reset_state(session));
+  EXPECT(counts(session) == 1);
+  graphshot_session_free(session);
+  graphshot_engine_free(engine);
+  graphshot_plan_free(plan);
+}
+
 int main(int argc, char** argv) {
-  EXPECT(argc > 1 && !strcmp(graphshot_last_error(), "") && strchr(graphshot_version(), '.'));
+  EXPECT(argc > 2 && !strcmp(graphshot_last_error(), "") && strchr(graphshot_version(), '.'));
   graphshot_plan* plan = NULL;
   FAILS(graphshot_plan_load("absent.shot", &plan), IO, "absent.shot");
   FAILS(graphshot_plan_load(NULL, &plan), BAD_CALL, "`path` is null");
@@ -87,8 +111,9 @@ int main(int argc, char** argv) {
   plan = from_memory(argv[1]);
   lists_its_ports(plan);
 
-  if (argc > 2) {
+  if (argc > 3) {
     runs(plan);
+    keeps_and_resets_state(argv[2]);
   } else {
     graphshot_engine* engine = NULL;
     FAILS(graphshot_engine_new(plan, 0, &engine), NO_DEVICE, "");
