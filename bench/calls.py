@@ -74,6 +74,7 @@ if __name__ == "__main__":
     overhead()
     with torch.no_grad():
         ours = median_us(resnet50(backend="graphshot"))
+        print(f"ResNet-50 through graphshot: {ours:.0f} µs")
         torch.compiler.reset()
         theirs = median_us(resnet50(mode="reduce-overhead"))
-    print(f"ResNet-50: graphshot {ours:.0f} µs, reduce-overhead {theirs:.0f} µs")
+    print(f"ResNet-50 with reduce-overhead: {theirs:.0f} µs, {theirs / ours:.2f} times as long")

@@ -29,6 +29,7 @@ mod inputs;
 mod print;
 mod progress;
 mod report;
+mod roofline;
 mod source;
 mod timing;
 mod tuning;

@@ -2,7 +2,7 @@
 
 use graphshot_compiler::{Model, Options, Precision, Program};
 use graphshot_ir::{Bindings, text};
-use graphshot_runtime::format::{Ancestry, Node, Variant, Work, validate};
+use graphshot_runtime::format::{Ancestry, Arithmetic, Node, Variant, Work, validate};
 
 /// `layer` is a 3×3 convolution with so many filters, and `dense` a product with so many columns.
 const FUNCTIONS: &str = "
@@ -229,4 +229,34 @@ fn the_arena_stays_near_the_peak_of_live_bytes() {
             assert!(peak_live_bytes <= 6 * 64 * 28 * 28 * 4, "{peak_live_bytes} in {step}");
         }
     }
+}
+
+#[test]
+fn a_kernel_knows_the_work_that_it_cannot_avoid() {
+    let effort = |inputs: &str, body: &str, back_end| {
+        let compiled = compile(inputs, body, back_end);
+        compiled.assert_kernels(1);
+        let effort = compiled.nodes()[0].effort;
+        (effort.flops, effort.bytes, effort.arithmetic)
+    };
+    let [plain, hopper] = BACK_ENDS;
+    let (x, body) = ("x: f32[128, 64]", "y = relu(dense(x, 32, 1))");
+    let (flops, ports) = (128 * 32 * (2 * 64 + 1), 4 * 128 * (64 + 32));
+    assert_eq!(effort(x, body, plain), (flops, ports + 4 * 64 * 32, Arithmetic::F32));
+    assert_eq!(effort(x, body, hopper), (flops, ports + 2 * 64 * 32, Arithmetic::Half));
+
+    let (flops, bytes) = (2 * 28 * 28 * 8 * 64 * 9, 4 * (28 * 28 * (64 + 8) + 8 * 64 * 9));
+    assert_eq!(effort(IMAGE, "y = layer(x, 8, 1)", plain), (flops, bytes, Arithmetic::F32));
+
+    let body = "y = sum(2 * x, axes = [1])";
+    assert_eq!(effort("x: f64[5, 10]", body, plain), (100, 8 * 55, Arithmetic::F64));
+
+    let body = "y = gather(random(f32[1000, 16], seed = 1), i, 0)";
+    assert_eq!(effort("i: i32[3]", body, plain), (0, 4 * 3 + 2 * 4 * 3 * 16, Arithmetic::F32));
+
+    let heads = "q: f16[128, 64], k: f16[128, 64], v: f16[128, 64]";
+    let body = "y = matmul(softmax(matmul(q, transpose(k))), v)";
+    let (flops, bytes, arithmetic) = effort(heads, body, hopper);
+    assert_eq!((bytes, arithmetic), (4 * 2 * 128 * 64, Arithmetic::Half));
+    assert!((4 * 64..4 * 64 + 8).contains(&(flops / (128 * 128))), "{flops}");
 }

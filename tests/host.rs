@@ -30,6 +30,7 @@ extern "C" __global__ void __launch_bounds__(64) k(const float* x, float* y, uns
     let node = Node {
         label: "handmade".into(),
         origins: vec![],
+        effort: Default::default(),
         work: Work::Kernel(launch),
         after: vec![],
         reads: vec![Region::contiguous(start(Space::Input(0)), ty.bytes() as u64)],

@@ -45,6 +45,7 @@ pub fn main(Arguments { path, flags }: Arguments) -> Outcome {
         ("prepare_us", "preparation", microseconds(preparing), "kernels, weights and graph"),
         ("first_call_us", "first call", microseconds(first_call), "with both transfers"),
         ("gpu_us", "replay", steady.gpu, "on the GPU, back to back"),
+        ("cold_us", "replay, cold", steady.cold, "on the GPU, after flushing the L2 cache"),
         ("wall_p50_us", "replay, median", steady.wall_p50, "launch and wait, by the host's clock"),
         ("wall_p99_us", "replay, p99", steady.wall_p99, ""),
         ("input_us", "input transfer", steady.input, "from ordinary host memory"),
@@ -70,6 +71,7 @@ pub fn main(Arguments { path, flags }: Arguments) -> Outcome {
 /// In microseconds.
 struct Steady {
     gpu: f64,
+    cold: f64,
     wall_p50: f64,
     wall_p99: f64,
     input: f64,
@@ -86,6 +88,7 @@ fn measure(
     let replays = timing::replays_within(budget.mul_f64(0.4) / ROUNDS, replay);
     let rounds = (0..ROUNDS).map(|_| Ok(microseconds(session.time_replays(replays)?)));
     let rounds = rounds.collect::<Outcome<_>>()?;
+    let cold = session.time_cold_replays(ROUNDS)?.into_iter().map(microseconds).collect();
 
     let wall = sample(FEWEST_CALLS, budget.mul_f64(0.4), || match session.replay() {
         // So many replays may run off the end of a cache, which the first did not.
@@ -96,6 +99,7 @@ fn measure(
     let output = sample(FEWEST_TRANSFERS, budget / 10, || session.download())?;
     Ok(Steady {
         gpu: percentile(rounds, 50) / f64::from(replays),
+        cold: percentile(cold, 50),
         wall_p50: percentile(wall.clone(), 50),
         wall_p99: percentile(wall, 99),
         input: percentile(input, 50),

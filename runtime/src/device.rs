@@ -33,9 +33,13 @@ impl Device {
     }
 }
 
-/// For the compiler and the command. Neither call opens a GPU.
+/// For the compiler and the command. None of these opens a GPU.
 #[doc(hidden)]
 impl Device {
+    pub fn properties(&self) -> &Properties {
+        &self.properties
+    }
+
     /// Every GPU, in order. Finding none is an error.
     pub fn list() -> Result<Vec<Properties>, Error> {
         (0..cuda::device_count()?).map(Properties::of).collect()

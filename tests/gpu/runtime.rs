@@ -181,7 +181,7 @@ fn command(status: i32, line: &str) -> String {
 #[test]
 #[ignore = "needs a GPU"]
 fn the_command_runs_verifies_and_times() {
-    let diamond = |status, verb| command(status, &format!("{verb} examples/diamond.gsir"));
+    let diamond = |status, verb: &str| command(status, &format!("{verb} examples/diamond.gsir"));
     assert!(diamond(0, "run --device cuda:0").starts_with("y: f32[128, 64]"));
     let verdict = diamond(0, "verify --device cuda:0 --values --separate-buffers");
     assert!(verdict.contains("`shared`") && verdict.contains("no stored value diverges"));
@@ -191,10 +191,19 @@ fn the_command_runs_verifies_and_times() {
     let bench: Value = diamond(0, "bench --json --seconds 0.05").parse().unwrap();
     let figure = |key: &str| bench[key].as_f64().unwrap();
     assert!(figure("gpu_us") > 0.0 && figure("wall_p50_us") <= figure("wall_p99_us"));
+    assert!(figure("cold_us") > 0.0);
 
     let profile: Value = diamond(0, "profile --json --seconds 0.05").parse().unwrap();
     let nodes = profile["nodes"].as_array().unwrap();
     let sum: f64 = nodes.iter().map(|node| node["us"].as_f64().unwrap()).sum();
     assert!((sum / profile["gpu_us"].as_f64().unwrap() - 1.0).abs() < 1e-9, "{profile}");
     assert!(profile["nodes"].to_string().contains("left"), "{profile}");
+    let is_counted = |key| nodes.iter().all(|node| node[key].as_f64().unwrap() > 0.0);
+    assert!(["flops", "bytes", "roofline_us"].into_iter().all(is_counted), "{profile}");
+
+    let folder = tempfile::tempdir().unwrap();
+    let plan = folder.path().join("diamond.shot").display().to_string();
+    diamond(0, &format!("compile -o {plan}"));
+    let table = command(0, &format!("profile {plan} --seconds 0.05"));
+    assert!(table.contains("left") && table.contains("the roofline is"), "{table}");
 }

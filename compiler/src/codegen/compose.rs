@@ -132,6 +132,8 @@ impl Chain {
             whole.label += &format!(", then {}", link.label);
             link.origins.retain(|origin| !whole.origins.contains(origin));
             whole.origins.extend(link.origins);
+            whole.effort.flops += link.effort.flops;
+            whole.effort.bytes += link.effort.bytes;
             whole.parameters.extend(link.parameters);
             whole.reads.extend(link.reads);
             whole.writes.extend(link.writes);

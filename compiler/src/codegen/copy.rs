@@ -2,6 +2,7 @@
 
 use graphshot_ir::DType;
 
+use super::effort;
 use super::kernel::{Kernel, Launch};
 use super::parts::{Parts, WAIT};
 use super::signature::Parameter;
@@ -25,6 +26,7 @@ pub fn copy(from: Buffer, to: Buffer, bytes: usize, origin: &str) -> Kernel {
     let whole = |buffer| vec![View::dense(buffer, DType::U8, &[bytes], &[0])];
     Kernel {
         origins: vec![origin.into()],
+        effort: effort::of_copy(bytes),
         parameters: vec![Parameter::Buffer(from), Parameter::Buffer(to)],
         reads: whole(from),
         writes: whole(to),

@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 
 use graphshot_ir::{DType, Op};
+use graphshot_runtime::format::Effort;
 
 use super::control::Nested;
 use super::parts::Parts;
 use super::print::Printer;
 use super::scalar::Source;
 use super::signature::{Binding, Parameter};
-use super::{Context, Decision};
+use super::{Context, Decision, effort};
 use crate::constants::without_repeats;
 use crate::fuse::Anchor;
 use crate::layout::{Buffer, Pool, View, narrow_bits};
@@ -20,6 +21,7 @@ const OPS_IN_A_LABEL: usize = 8;
 pub struct Kernel {
     pub label: String,
     pub origins: Vec<String>,
+    pub effort: Effort,
     pub entry: String,
     pub text: String,
     pub(super) parts: Parts,
@@ -76,6 +78,7 @@ impl Kernel {
         };
         Self {
             origins: origins(cx),
+            effort: effort::of(cx, &signature.writes),
             decision: cx.chooser.take(),
             parameters: signature.bindings.into_iter().map(bind).collect(),
             reads: signature.reads,
@@ -91,6 +94,7 @@ impl Kernel {
         Self {
             label: label.into(),
             origins: Vec::new(),
+            effort: Effort::default(),
             text: parts.text(&entry, &launch),
             entry,
             parts,

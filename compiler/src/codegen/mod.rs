@@ -8,6 +8,7 @@ mod choice;
 pub mod compose;
 pub mod control;
 mod copy;
+mod effort;
 mod evaluate;
 mod faults;
 mod kernel;

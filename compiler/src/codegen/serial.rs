@@ -2,12 +2,12 @@
 
 use graphshot_ir::{Binary, DType, Node, Op, Reduction};
 
-use super::Context;
 use super::evaluate::{BLOCK, Evaluator, Stored, THREAD};
 use super::kernel::{Frame, Kernel, Launch};
 use super::operators::type_name;
 use super::print::Printer;
 use super::scalar::{Dag, Expr, STEP, Scalar};
+use super::{Context, effort};
 use crate::index::{Condition, Index, maps};
 use crate::layout::{Pool, Write};
 
@@ -36,7 +36,13 @@ pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Vec<Kernel> {
         }
         _ => unreachable!("{} is not serial", node.op.name()),
     };
-    sweeps.into_iter().map(|sweep| sweep.finish(pool)).collect()
+    let mut kernels = Vec::from_iter(sweeps.into_iter().map(|sweep| sweep.finish(pool)));
+    if let [copy, scatter] = &mut kernels[..] {
+        let bytes = |operand: usize| cx.graph.ty(node.operands[operand]).bytes();
+        (copy.effort, scatter.effort) = (effort::of_copy(bytes(0)), effort::of_copy(bytes(2)));
+        scatter.effort.bytes += bytes(1) as u64;
+    }
+    kernels
 }
 
 impl<'c> Sweep<'c> {

@@ -61,6 +61,7 @@ impl Linker<'_> {
                 after: order.parents(index).map(edge).collect(),
                 reads: regions(&kernel.reads),
                 writes: regions(&kernel.writes),
+                effort: kernel.effort,
             })
         };
         Ok(NodeGraph { nodes: kernels.iter().enumerate().map(node).collect::<Result<_, Error>>()? })

@@ -73,6 +73,11 @@ pub struct Properties {
     /// The compute capability, as (major, minor).
     pub capability: (u32, u32),
     pub memory_bytes: usize,
+    pub l2_bytes: usize,
+    pub multiprocessors: u32,
+    /// These two are at the highest clocks.
+    pub clock_hertz: u64,
+    pub memory_bytes_per_second: u64,
 }
 
 impl Properties {
@@ -84,6 +89,10 @@ impl Properties {
         unsafe {
             let attribute = |which| written(|to| call!(cuDeviceGetAttribute(to, which, device)));
             call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, device))?;
+            let hertz = |which| attribute(which).map(|kilohertz: i32| 1000 * kilohertz as u64);
+            let bus_bytes = attribute(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? / 8;
+            // Memory transfers on both edges of its clock.
+            let transfers = 2 * hertz(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?;
             Ok(Self {
                 name: CStr::from_ptr(name.as_ptr().cast()).to_string_lossy().into(),
                 capability: (
@@ -91,6 +100,11 @@ impl Properties {
                     attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)? as u32,
                 ),
                 memory_bytes: written(|bytes| call!(cuDeviceTotalMem_v2(bytes, device)))?,
+                l2_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize,
+                multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?
+                    as u32,
+                clock_hertz: hertz(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?,
+                memory_bytes_per_second: transfers * bus_bytes as u64,
             })
         }
     }

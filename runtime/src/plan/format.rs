@@ -73,6 +73,30 @@ pub struct Node {
     pub after: Vec<Edge>,
     pub reads: Vec<Region>,
     pub writes: Vec<Region>,
+    #[serde(default)]
+    pub effort: Effort,
+}
+
+/// The least that a kernel has to do, for `profile`. A loop or a branch has none of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Effort {
+    /// A multiplication and an addition are two.
+    pub flops: u64,
+    pub arithmetic: Arithmetic,
+    /// Of each element that it reads or writes, once.
+    pub bytes: u64,
+}
+
+/// What does most of a kernel's operations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Arithmetic {
+    /// Tensor cores, in f16 or bf16.
+    Half,
+    Tf32,
+    #[default]
+    F32,
+    F64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

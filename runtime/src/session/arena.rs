@@ -83,6 +83,7 @@ mod tests {
         let copy = |(from, to, bytes)| Node {
             label: "copy".into(),
             origins: Vec::new(),
+            effort: Default::default(),
             work: Work::Copy { from: at(from), to: at(to), bytes },
             after: Vec::new(),
             reads: Vec::new(),

@@ -6,10 +6,12 @@ use graphshot_ir::Tensor;
 
 use super::{Memory, Replay, Session};
 use crate::Error;
-use crate::cuda::Stream;
+use crate::cuda::{Buffer, Stream};
 
 /// As any float it is NaN, and as a signed integer it is -1.
 const POISON: u8 = 0xff;
+/// Writing so many times the size of the L2 cache leaves nothing else in it.
+const FLUSH_FACTOR: usize = 4;
 
 #[doc(hidden)]
 impl Session {
@@ -78,6 +80,21 @@ impl Session {
         self.rehearse(|Self { stream, memory, replays: all, .. }, member, states| {
             let time = time(stream, &mut all[member], replays)?;
             take_one_step(stream, memory, &mut all[member], states).map(|()| time)
+        })
+    }
+
+    /// The GPU's time for each of `count` single replays, each after the L2 cache was flushed.
+    pub fn time_cold_replays(&mut self, count: u32) -> Result<Vec<Duration>, Error> {
+        let device = self.device();
+        let filler = Buffer::new(device.context, FLUSH_FACTOR * device.properties().l2_bytes)?;
+        self.rehearse(|Self { stream, memory, replays, .. }, member, states| {
+            let cold = |_| {
+                memory.restore(stream, states)?;
+                // It also keeps the GPU busy until the launch is in the queue.
+                filler.fill(stream, 0)?;
+                stream.time(|queue| replays[member].launch(queue))
+            };
+            (0..count).map(cold).collect()
         })
     }
 

@@ -82,6 +82,7 @@ mod tests {
         Node {
             label: "copy".into(),
             origins: Vec::new(),
+            effort: Default::default(),
             work: Work::Copy { from: start(from), to: start(to), bytes: 4 },
             after: after.iter().map(|&node| Edge { node, programmatic: false }).collect(),
             reads: Vec::new(),

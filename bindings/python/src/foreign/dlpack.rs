@@ -71,7 +71,9 @@ pub fn address_in(
         (CUDA, id, None) => return Err(format!("is on cuda:{id}, and the session on the CPU")),
         _ => return Err("is not in a CUDA GPU's own memory".into()),
     }
-    if tensor.dtype != ty.dtype.into() || !shape.iter().map(|&n| n as usize).eq(ty.shape.iter().copied()) {
+    if tensor.dtype != ty.dtype.into()
+        || !shape.iter().map(|&n| n as usize).eq(ty.shape.iter().copied())
+    {
         return Err(format!("must be {ty}"));
     }
     if ty.elements() > 0 && !is_dense(shape, strides) {

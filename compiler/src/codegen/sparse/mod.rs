@@ -15,7 +15,7 @@ use super::loops::COMBINE;
 use super::operators::{self, type_name};
 use super::print::Printer;
 use super::scalar::{Expr, Phase, Scalar, Source};
-use super::{Context, overwrite};
+use super::{Context, effort, overwrite};
 use crate::constants::without_repeats;
 use crate::fuse::block_terms;
 use crate::index::{Condition, Index};
@@ -60,7 +60,10 @@ pub fn generate(
     let sums = View::dense(spare, dtype, &[tables.pieces(), channels], &[0, 1]);
     let plan = Plan { cx, node, pattern, tables, share, channels, sums };
     let long_rows = (plan.tables.pieces() > 0).then(|| plan.pieces_kernel(pool));
-    let kernels = long_rows.into_iter().chain([plan.rows_kernel(writes, pool)]).collect();
+    let mut kernels = Vec::from_iter(long_rows.into_iter().chain([plan.rows_kernel(writes, pool)]));
+    if let [pieces, rows] = &mut kernels[..] {
+        pieces.effort = effort::split_off(&mut rows.effort, plan.tables.share_of_long_rows());
+    }
     (kernels, plan.sums.elements() * dtype.size())
 }
 

@@ -52,6 +52,11 @@ impl Tables {
         tables
     }
 
+    /// Of the entries.
+    pub fn share_of_long_rows(&self) -> f64 {
+        1.0 - f64::from(self.piece_starts[0]) / self.columns.len() as f64
+    }
+
     pub fn pieces(&self) -> usize {
         self.piece_starts.len() - 1
     }

@@ -1,0 +1,103 @@
+//! The arithmetic and the bytes that a kernel cannot do without, which `profile` sets against its time.
+
+use std::collections::HashMap;
+
+use graphshot_ir::{DType, Node, Op, Value};
+use graphshot_runtime::format::{Arithmetic, Effort};
+
+use super::{Context, tensor_core};
+use crate::constants::without_repeats;
+use crate::fuse::Anchor;
+use crate::layout::View;
+use crate::product::Product;
+
+/// Of a group's kernel, if it is the only one. It counts the elements that its results depend on,
+/// each once, so a gather is not charged for its whole table.
+pub fn of(cx: Context, writes: &[View]) -> Effort {
+    let (graph, group) = (cx.graph, cx.group());
+    let all = |value: Value| graph.ty(value).elements();
+    let mut needed = HashMap::<Value, usize>::new();
+    needed.extend(group.stores.iter().map(|store| (store.value, all(store.value))));
+    let (mut flops, mut bytes) = (0f64, 0);
+    for &value in group.computes.iter().rev() {
+        let Some(node) = graph.producer(value) else { continue };
+        let count = needed.get(&value).copied().unwrap_or(0);
+        let terms = terms(cx, node);
+        flops += count as f64 * terms * flops_of_a_term(cx, node);
+        for &operand in &node.operands {
+            let so_far = needed.entry(operand).or_default();
+            *so_far =
+                so_far.saturating_add((count as f64 * terms).ceil() as usize).min(all(operand));
+        }
+        if let Op::SparseMatMul(pattern) = &node.op {
+            bytes += size_of_val(pattern.indices()) + size_of_val(pattern.offsets());
+        }
+    }
+    bytes += needed.iter().map(|(&value, &count)| loaded_bytes(cx, value, count)).sum::<usize>();
+    bytes += writes.iter().map(|view| view.elements() * view.dtype.size()).sum::<usize>();
+    Effort { flops: flops.round() as u64, arithmetic: arithmetic(cx), bytes: bytes as u64 }
+}
+
+/// Of reading so many bytes, and writing as many.
+pub fn of_copy(bytes: usize) -> Effort {
+    Effort { bytes: 2 * bytes as u64, ..Effort::default() }
+}
+
+/// Takes a share of the whole, for another kernel.
+pub fn split_off(whole: &mut Effort, share: f64) -> Effort {
+    let [flops, bytes] = [whole.flops, whole.bytes].map(|all| all.min((all as f64 * share) as u64));
+    (whole.flops, whole.bytes) = (whole.flops - flops, whole.bytes - bytes);
+    Effort { flops, bytes, ..*whole }
+}
+
+/// How many elements of an operand go into one of the result, on average.
+fn terms(cx: Context, node: &Node) -> f64 {
+    let all = |value: Value| cx.graph.ty(value).elements() as f64;
+    match &node.op {
+        Op::Reduce { .. } => all(node.operands[0]) / all(node.results[0]),
+        Op::Pool { size, .. } => size.iter().product::<usize>() as f64,
+        Op::SparseMatMul(pattern) => pattern.indices().len() as f64 / pattern.shape()[0] as f64,
+        _ => Product::of(cx.graph, node.results[0]).map_or(1.0, |product| product.depth() as f64),
+    }
+}
+
+/// Any function counts as one operation, however many instructions it takes.
+fn flops_of_a_term(cx: Context, node: &Node) -> f64 {
+    match node.op {
+        _ if !cx.graph.dtype(node.results[0]).is_float() => 0.0,
+        Op::Conv { .. } | Op::MatMul | Op::SparseMatMul(_) => 2.0,
+        Op::Unary(_) | Op::Binary(_) | Op::Reduce { .. } | Op::Pool { .. } | Op::Scan { .. } => 1.0,
+        _ => 0.0,
+    }
+}
+
+fn loaded_bytes(cx: Context, value: Value, count: usize) -> usize {
+    if !cx.group().reads.contains(&value) {
+        return 0;
+    }
+    if let Some(view) = cx.stored_view(value) {
+        return count * view.dtype.size();
+    }
+    let is_weight = cx.products().iter().any(|product| product.right == value);
+    let dtype = if is_weight { cx.operand_type(value) } else { cx.graph.dtype(value) };
+    match without_repeats(cx.constants.get(value)).ty().elements() {
+        // It is a literal in the kernel's text.
+        1 => 0,
+        distinct => count.min(distinct) * dtype.size(),
+    }
+}
+
+fn arithmetic(cx: Context) -> Arithmetic {
+    let mut computed = cx.group().computes.iter().map(|&value| cx.graph.dtype(value));
+    match cx.products().first() {
+        Some(product) if !product.is_thin() && tensor_core::applies(cx) => {
+            match cx.operand_type(product.right) {
+                DType::F32 => Arithmetic::Tf32,
+                _ => Arithmetic::Half,
+            }
+        }
+        _ if matches!(cx.group().anchor, Anchor::Attention(_)) => Arithmetic::Half,
+        _ if computed.any(|dtype| dtype == DType::F64) => Arithmetic::F64,
+        _ => Arithmetic::F32,
+    }
+}
