@@ -270,7 +270,16 @@ def recurrent(op, gates, options):
     return made
 
 
+def cache_step():
+    """Writes a row into a cache, and sums the cache. The GPU tests also make that a state."""
+    nodes = "present = ScatterND(past, at, row) total = ReduceSum<keepdims = 0>(present, first)"
+    inputs = {"past": f32([[1, 2], [3, 4], [5, 6]]), "at": i64([[1]]), "row": f32([[7, 8]])}
+    outputs = {"present": f32([[1, 2], [7, 8], [5, 6]]), "total": f32([13, 16])}
+    return case("cache_step", nodes, inputs, outputs, {"first": i64([0])})
+
+
 def own_cases():
+    yield cache_step()
     yield from control_flow()
     yield recurrent("RNN", 1, 'activations = ["Relu", "Sigmoid"]')
     yield recurrent("GRU", 3, "linear_before_reset = 1")

@@ -169,7 +169,7 @@ fn chelsea_is_an_egyptian_cat() {
 }
 
 /// Runs the command, which a prebuilt suite names by a variable, and returns its results.
-fn command(status: i32, line: &str) -> String {
+pub fn command(status: i32, line: &str) -> String {
     let path = env::var_os("GRAPHSHOT_COMMAND");
     let path = path.map_or(env!("CARGO_BIN_EXE_graphshot").into(), PathBuf::from);
     let output = Command::new(path).args(line.split(' ')).output().unwrap();

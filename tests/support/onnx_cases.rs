@@ -70,7 +70,7 @@ pub fn is_standard(name: &str) -> bool {
 }
 
 /// Writes the cases first, if they are missing or older than their generator.
-fn folder() -> PathBuf {
+pub fn folder() -> PathBuf {
     let (root, given) = (Path::new(env!("CARGO_MANIFEST_DIR")), env::var_os(FOLDER_VARIABLE));
     let folder = given.as_ref().map_or(root.join("target/onnx-cases"), PathBuf::from);
     let modified = |path: PathBuf| path.metadata().and_then(|file| file.modified()).ok();

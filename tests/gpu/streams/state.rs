@@ -7,6 +7,8 @@ use graphshot_ir::interpret::{self, random_tensor};
 use graphshot_ir::{Bindings, text};
 
 use super::*;
+use crate::runtime::command;
+use crate::support::onnx_cases;
 
 fn count(session: &Session) -> f64 {
     session.state("s").unwrap().to_f64()[0]
@@ -109,4 +111,33 @@ fn each_launch_keeps_the_scalars_that_it_was_given() {
         assert_refused(session.input_mut::<i32>("n", &[]), "`set_input`");
     }
     assert_refused(engine.session_with(&SessionOptions::new().copy_in_graph("n")), "a scalar");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn an_onnx_input_and_output_are_paired_as_a_state() {
+    let model = onnx_cases::folder().join("cache_step/model.onnx");
+    let by_option = Model::load(&model, &options().state("past", "present")).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("step.shot");
+    command(0, &format!("compile {} --state past=present -o {}", model.display(), path.display()));
+
+    for plan in [by_option.compile().unwrap(), Plan::load(&path).unwrap()] {
+        assert_eq!(Vec::from_iter(plan.outputs().map(|(name, _)| name)), ["total"]);
+        let mut session = Engine::new(&plan, gpu()).unwrap().session().unwrap();
+        let steps = [
+            (2, [1f32, 2.0], [1f32, 2.0]),
+            (0, [3.0, 4.0], [4.0, 6.0]),
+            (-1i64, [5.0, 7.0], [8.0, 11.0]),
+        ];
+        for (at, row, total) in steps {
+            session.set_input("at", &[at]).unwrap();
+            session.set_input("row", &row).unwrap();
+            session.poison().unwrap();
+            session.run().unwrap();
+            assert_eq!(session.output::<f32>("total").unwrap(), total);
+        }
+        assert_eq!(session.state("past").unwrap().to_f64(), [3.0, 4.0, 0.0, 0.0, 5.0, 7.0]);
+        assert_refused(session.set_input("past", &[0f32; 6]), "`set_state`");
+    }
 }
