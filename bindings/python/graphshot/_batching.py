@@ -86,3 +86,13 @@ def _rows(request: Arrays) -> int:
 
 def _row_shapes(request: Arrays) -> object:
     return tuple(array.shape[1:] for array in request.values())
+
+
+def to_lists(array: NDArray[Any]) -> Any:
+    """For JSON, which has no NaN and no infinities, so those become strings."""
+    is_special = ~np.isfinite(array)
+    if not is_special.any():
+        return array.tolist()
+    boxed = array.astype(object)
+    boxed[is_special] = [str(number).replace("nan", "NaN") for number in boxed[is_special]]
+    return boxed.tolist()

@@ -82,6 +82,8 @@ class _Torch(Library):
 
     def conform(self, array: Any, port: Port) -> Any:
         dtype = self._dtypes[port.dtype]
+        if array.layout is not self._torch.strided:
+            array = array.to_dense()
         if array.dtype is not dtype:
             array = _host.convert(array, port, dtype, lambda own, to: own.to(to))
         if not array.is_contiguous() or array.data_ptr() % _ALIGNMENT or array.is_neg():
@@ -125,7 +127,10 @@ class _Torch(Library):
                     or value.is_neg()
                 ):
                     return None
-                operands.append(capsule(value))
+                try:
+                    operands.append(capsule(value))
+                except (BufferError, RuntimeError):
+                    return None
             if (member := runner.member_for(operands)) is None:
                 return None
             results = [allocate() for allocate in allocators[member]]

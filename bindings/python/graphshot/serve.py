@@ -15,7 +15,7 @@ from ray import serve
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
-from ._batching import Arrays, Batcher
+from ._batching import Arrays, Batcher, to_lists
 from ._compile import compile, load
 from ._native import BadInputError, MachineError
 
@@ -40,7 +40,7 @@ def application(
     if device not in ("cuda", "cpu"):
         raise BadInputError(f"the device is cuda or cpu, not {device!r}; Ray chooses the GPUs")
     path = os.path.abspath(path)
-    if path.endswith(".shot") and compile_options:
+    if _is_plan(path) and compile_options:
         raise BadInputError(f"{path} is compiled already, so it takes no {[*compile_options]}")
     if replicas is None:
         replicas = _count_gpus() if device == "cuda" else 1
@@ -56,6 +56,10 @@ def application(
     return deployment.bind(path, device, batch_wait_s, compile_options)
 
 
+def _is_plan(path: str) -> bool:
+    return path.lower().endswith(".shot")
+
+
 def _count_gpus() -> int:
     if not ray.is_initialized():
         ray.init()
@@ -67,7 +71,7 @@ def _count_gpus() -> int:
 
 class _Replica:
     def __init__(self, path: str, device: str, wait_s: float, options: dict[str, Any]) -> None:
-        make: Any = load if path.endswith(".shot") else compile
+        make: Any = load if _is_plan(path) else compile
         self._batcher = Batcher(make(path, device=device, **options))
         self._failure: MachineError | None = None
         batched: Any = self._run
@@ -82,7 +86,7 @@ class _Replica:
             outputs = await self._answer(await request.json())
         except (BadInputError, ValueError) as error:
             return JSONResponse({"error": str(error)}, status_code=400)
-        return JSONResponse({name: array.tolist() for name, array in outputs.items()})
+        return JSONResponse({name: to_lists(array) for name, array in outputs.items()})
 
     async def _answer(self, feed: Mapping[str, Any]) -> Arrays:
         answer = await self._run(self._batcher.check(feed))

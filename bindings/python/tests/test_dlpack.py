@@ -69,6 +69,12 @@ def test_an_input_is_converted_or_named(session, upload, lookup):
         graphshot.compile(lookup, dims={"N": 1}, device="cpu").run(None, {"i": upload([1])})
 
 
+def test_a_sparse_tensor_is_made_dense(session, torch):
+    x = torch.tensor(X).cuda()
+    for form in (x.to_sparse(), x, x.to_sparse()):
+        assert session.run(["y"], {"x": form})[0].tolist() == Y
+
+
 def test_bad_data_fails_its_own_call(lookup, upload):
     session = graphshot.compile(lookup, dims={"N": 1}, device="cuda")
     with pytest.raises(BadInputError, match="range"):

@@ -11,7 +11,7 @@ import pytest
 
 import graphshot
 from graphshot import BadInputError
-from graphshot._batching import Batcher
+from graphshot._batching import Batcher, to_lists
 
 PATIENCE_S = 120
 
@@ -36,6 +36,12 @@ def test_requests_fill_the_smallest_member_and_bad_data_fails_alone(lookup, monk
 def test_a_model_that_mixes_its_rows_into_one_is_refused(affine):
     with pytest.raises(BadInputError, match="batch first"):
         Batcher(graphshot.compile(affine, dims={"N": 2}, device="cpu"))
+
+
+def test_any_result_can_be_sent_as_json():
+    special = np.array([[0.5, np.nan], [np.inf, -np.inf]], np.float16)
+    assert json.dumps(to_lists(special), allow_nan=False) == '[[0.5, "NaN"], ["inf", "-inf"]]'
+    assert to_lists(np.array([[True]])) == [[True]] and to_lists(np.array([2**60])) == [2**60]
 
 
 @pytest.fixture
