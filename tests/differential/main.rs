@@ -6,6 +6,7 @@ mod support;
 mod bodies;
 mod edges;
 mod examples;
+mod planted;
 mod random;
 mod state;
 
@@ -32,6 +33,10 @@ struct Setting {
 }
 
 const DEFAULT: Setting = Setting { precision: Precision::F32, optimize: true };
+
+fn optimized(graph: &Graph) -> Graph {
+    Model::from_graph(graph.clone(), &Options::new()).unwrap().optimized()[0].clone()
+}
 
 fn generate(graph: &Graph, Setting { precision, optimize }: Setting) -> Result<Program, String> {
     let targets = ["sm_80".parse().unwrap()];

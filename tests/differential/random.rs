@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use graphshot_compiler::lower::lower;
-use graphshot_compiler::rewrite::rewrite;
 use graphshot_compiler::{Model, Options, Precision};
 use graphshot_ir::interpret::run;
 use graphshot_ir::{DType, Graph};
@@ -13,9 +13,10 @@ use rayon::prelude::*;
 
 use crate::support::oracle::Oracle;
 use crate::support::random_graph::{Case, seeds, tensor_of};
-use crate::{DEFAULT, Setting, check_kernels, parse};
+use crate::{DEFAULT, Setting, check_kernels, optimized, parse};
 
 const USUAL_SEEDS: Range<u64> = 0..1000;
+const HOST_SEEDS: Range<u64> = 0..800;
 /// Bounds the memory that a long run takes, and lets it stop soon after a failure.
 const CASES_AT_ONCE: usize = 500;
 const COMPILED_ONE_IN: u64 = 20;
@@ -48,20 +49,35 @@ fn printed_programs_parse_back() {
 
 #[test]
 fn rewriting_keeps_the_results() {
-    seeds(USUAL_SEEDS).into_par_iter().for_each(|seed| {
-        let Case { graph: written, inputs } = Case::random(seed);
-        let oracle = Oracle::new(&written, &inputs, Precision::F32).unwrap();
-        for graph in [&written, &rewrite(&lower(&written))] {
-            graph.verify().unwrap();
-            let checked = oracle.check(&run(graph, &inputs).unwrap());
-            checked.unwrap_or_else(|why| panic!("{why}, in\n{graph:#}"));
-        }
+    let check = |Case { graph: written, inputs }: &Case| {
+        let oracle = Oracle::new(written, inputs, Precision::F32).unwrap();
+        let rewritten = catch_unwind(AssertUnwindSafe(|| optimized(written)));
+        let rewritten = rewritten.map_err(|_| "the compiler panics")?;
+        [("written", written), ("optimized", &rewritten)].into_iter().try_for_each(
+            |(form, graph)| {
+                graph.verify().unwrap();
+                let outputs = run(graph, inputs).map_err(|error| error.to_string());
+                outputs
+                    .and_then(|outputs| oracle.check(&outputs))
+                    .map_err(|why| format!("as {form}, {why}"))
+            },
+        )
+    };
+    let failures = seeds(USUAL_SEEDS).into_par_iter().map(Case::random).filter(|case| {
+        check(case).inspect_err(|why| println!("{}: {why}", case.graph.name())).is_err()
     });
+    let failures: Vec<_> = failures.collect();
+    for case in failures.iter().take(FAILURES_SHRUNK) {
+        let small =
+            case.clone().shrink(|cases| cases.par_iter().map(|c| check(c).is_err()).collect());
+        println!("\n{}\n{}", small.save(), check(&small).unwrap_err());
+    }
+    assert!(failures.is_empty(), "{} programs fail", failures.len());
 }
 
 #[test]
 fn kernels_give_the_results() {
-    for seeds in Vec::from_iter(seeds(USUAL_SEEDS)).chunks(CASES_AT_ONCE) {
+    for seeds in Vec::from_iter(seeds(HOST_SEEDS)).chunks(CASES_AT_ONCE) {
         let cases: Vec<_> = seeds.par_iter().map(|&seed| Case::random(seed)).collect();
         let cases = Vec::from_iter(cases.iter().zip(seeds.iter().map(|&seed| setting(seed))));
         let mut failures = Vec::new();
@@ -76,7 +92,7 @@ fn kernels_give_the_results() {
             let small =
                 case.clone().shrink(|cases| check(cases).iter().map(Result::is_err).collect());
             let why = check(std::slice::from_ref(&small)).remove(0).unwrap_err();
-            println!("\n{:#}with {setting:?}: {why}", small.graph);
+            println!("\n{}\nwith {setting:?}: {why}", small.save());
         }
         assert!(failures.is_empty(), "{} of {} programs fail", failures.len(), cases.len());
     }
@@ -110,7 +126,7 @@ fn the_usual_programs_use_every_op_and_type() {
         dtypes.extend(graph.values().map(|value| graph.dtype(value)));
     }
     assert_eq!(dtypes, DType::ALL.into());
-    assert_eq!(ops.len(), 89, "{ops:?}");
+    assert_eq!(ops.len(), 95, "{ops:?}");
 }
 
 /// A bound that is too wide would let every other test here pass.

@@ -38,7 +38,7 @@ fn random_programs_give_their_results() {
         let check = |case: &Case| check(case, *precision, &device);
         let failing = |cases: &[Case]| cases.par_iter().map(|case| check(case).is_err()).collect();
         let small = case.clone().shrink(failing);
-        println!("\n{:#}with {precision}: {:?}", small.graph, check(&small));
+        println!("\n{}\nwith {precision}: {:?}", small.save(), check(&small));
     }
     assert!(failures.is_empty(), "{} programs fail", failures.len());
 }

@@ -32,10 +32,10 @@ impl Oracle {
     /// Integer results must not hang on a rounding: they are compared exactly.
     pub fn new(graph: &Graph, inputs: &[Tensor], precision: Precision) -> Result<Self, RunError> {
         let core = lower(graph);
-        let exact = run(&core, inputs, None)?;
+        let exact = run(&core, inputs, &mut None)?;
         let mut moves = vec![0f64; exact.len()];
         for seed in 0..SHAKEN_RUNS {
-            let shaken = run(&core, inputs, Some(Shaker { precision, rng: Rng::new(seed) }))?;
+            let shaken = run(&core, inputs, &mut Some(Shaker { precision, rng: Rng::new(seed) }))?;
             for (most, (a, b)) in moves.iter_mut().zip(exact.iter().zip(&shaken)) {
                 let distances = a.to_f64().into_iter().zip(b.to_f64()).map(|(a, b)| (a - b).abs());
                 *most = distances.filter(|x| x.is_finite()).fold(*most, f64::max);
@@ -108,21 +108,50 @@ pub fn widen(x: &Tensor) -> Tensor {
     if x.dtype().is_float() { Tensor::new(x.shape(), x.to_f64()).unwrap() } else { x.clone() }
 }
 
+/// The results of a loop or a branch, where `enter` runs a body. None if that fails, or if the loop
+/// meets its limit.
+pub fn run_regions<T: Clone>(
+    op: &Op,
+    operands: &[&T],
+    tensor: fn(&T) -> &Tensor,
+    mut enter: impl FnMut(&Graph, &[T]) -> Option<Vec<T>>,
+) -> Option<Vec<T>> {
+    let holds = |condition: &T| tensor(condition).to_f64()[0] != 0.0;
+    let mut goes_on = holds(operands[0]);
+    let mut inputs = Vec::from_iter(operands[1..].iter().copied().cloned());
+    let Op::While { body, limit } = op else {
+        return enter(&op.regions()[usize::from(!goes_on)], &inputs);
+    };
+    let (carried, mut trips) = (body.outputs().len() - 1, 0..*limit);
+    while goes_on {
+        trips.next()?;
+        let mut outputs = enter(body, &inputs)?;
+        goes_on = holds(&outputs.remove(0));
+        inputs.splice(..carried, outputs);
+    }
+    inputs.truncate(carried);
+    Some(inputs)
+}
+
 fn run(
     core: &Graph,
     inputs: &[Tensor],
-    mut shaker: Option<Shaker>,
+    shaker: &mut Option<Shaker>,
 ) -> Result<Vec<Tensor>, RunError> {
-    // Lowering puts the inputs first, and gives each node one result.
+    // Lowering puts the inputs first, and gives each node but a loop or a branch one result.
     let mut values = Vec::from_iter(inputs.iter().map(widen));
     for node in core.nodes() {
         let operands = Vec::from_iter(node.operands.iter().map(|x| &values[x.index()]));
         let dtype = core.dtype(node.results[0]);
-        let result = match &mut shaker {
-            Some(shaker) if dtype.is_float() => shaker.evaluate(&node.op, &operands, dtype)?,
-            _ => evaluate_wide(&node.op, &operands)?.remove(0),
+        let results = match shaker {
+            _ if node.op.is_control() => {
+                let enter = |body: &Graph, inputs: &[Tensor]| run(body, inputs, shaker).ok();
+                run_regions(&node.op, &operands, |x| x, enter).expect("the program runs")
+            }
+            Some(shaker) if dtype.is_float() => vec![shaker.evaluate(&node.op, &operands, dtype)?],
+            _ => evaluate_wide(&node.op, &operands)?,
         };
-        values.push(result);
+        values.extend(results);
     }
     Ok(core.outputs().iter().map(|port| values[port.value.index()].clone()).collect())
 }
@@ -202,6 +231,9 @@ fn terms(op: &Op, operands: &[&Tensor]) -> Option<usize> {
         Op::Pool { kind: Sum | Prod, size, .. } => size.iter().product(),
         Op::Conv { .. } => shape(1)[1..].iter().product(),
         Op::MatMul => *shape(0).last()?,
+        Op::SparseMatMul(pattern) => {
+            (0..pattern.shape()[0]).map(|row| pattern.row(row).len()).max()?
+        }
         _ => return None,
     })
 }

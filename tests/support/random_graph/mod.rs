@@ -3,29 +3,33 @@
 //! Each value is computed as it is added. One that is not finite or is large is turned down, and an
 //! op with steps (a floor, a comparison, a sort) is only given values that no rounding can move.
 
+mod control;
+mod known;
+mod products;
 mod shrink;
 mod steps;
 mod windows;
 
 use std::env;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
-use graphshot_ir::{
-    Composite, Constant, DType, Element, Graph, Op, Tensor, TensorType, Value, with_element,
-};
+use graphshot_ir::{Constant, DType, Element, Graph, Op, Tensor, TensorType, Value, with_element};
 
-use super::oracle::{evaluate_wide, is_approximate, is_round, widen};
 use super::rng::Rng;
+use known::{Known, judge};
+#[allow(unused_imports)]
+pub use shrink::edited;
+use steps::Theme;
 
 const MAX_ELEMENTS: usize = 20_000;
 /// A few programs go up to this, to reach the choices that the compiler makes by size.
 const MAX_LARGE_ELEMENTS: usize = 600_000;
-/// Far enough below f16's limit that sums and squares on the way fit too.
-const MAX_MAGNITUDE: f64 = 200.0;
 
 /// Around the widths of vectors, warps and tiles.
-const EXTENTS: [usize; 26] =
-    [1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 16, 16, 17, 24, 31, 32, 33, 40, 64, 65, 130];
+const EXTENTS: [usize; 28] = [
+    1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 13, 16, 16, 17, 24, 31, 32, 33, 40, 64, 65, 129,
+    130,
+];
 const LONG_EXTENTS: [usize; 6] = [256, 257, 1024, 1031, 4100, 9001];
 
 /// The seeds in `GRAPHSHOT_SEEDS`, such as `1000..5000`, or else the usual ones.
@@ -50,21 +54,11 @@ impl Case {
         } else {
             (rng.pick(&steps::THEMES), MAX_ELEMENTS)
         };
-        let (graph, inputs) = (Graph::new(format!("seed_{seed}")), Vec::new());
-        let mut generator =
-            Generator { graph, inputs, rng, max_elements, known: Vec::new(), live: Vec::new() };
+        let mut generator = Generator::new(&format!("seed_{seed}"), rng, theme, max_elements);
         let (dtype, shape) = (theme.first)(&mut generator);
         let first = generator.input(dtype, &shape);
         generator.live.push(first);
-        let wanted = generator.rng.within(2..=12);
-        while generator.live.len() < wanted {
-            let steps = generator.rng.pick(theme.steps);
-            let (step, x) = (generator.rng.pick(steps), generator.recent());
-            // A step that is turned down may leave dead code, which is a test too.
-            if let Some(value) = step(&mut generator, x) {
-                generator.live.push(value);
-            }
-        }
+        generator.grow(1..=11);
         generator.finish()
     }
 
@@ -91,18 +85,14 @@ fn round_tensor(ty: &TensorType, rng: &mut Rng) -> Tensor {
     })
 }
 
-/// What is known of a value on the case's inputs.
-struct Known {
-    /// In f64, if it is a float.
-    tensor: Tensor,
-    /// Whether every way of computing it gives the same elements.
-    exact: bool,
-}
-
 struct Generator {
     graph: Graph,
+    /// Those that it has added itself. A body's first inputs are its caller's.
     inputs: Vec<Tensor>,
     rng: Rng,
+    theme: Theme,
+    /// How many loops and branches it lies in.
+    depth: usize,
     max_elements: usize,
     /// For each value of the graph.
     known: Vec<Known>,
@@ -111,6 +101,24 @@ struct Generator {
 }
 
 impl Generator {
+    fn new(name: &str, rng: Rng, theme: Theme, max_elements: usize) -> Self {
+        let (inputs, known, live) = Default::default();
+        Self { graph: Graph::new(name), inputs, rng, theme, depth: 0, max_elements, known, live }
+    }
+
+    /// Adds about so many results.
+    fn grow(&mut self, count: RangeInclusive<usize>) {
+        let wanted = self.live.len() + self.rng.within(count);
+        while self.live.len() < wanted {
+            let steps = self.rng.pick(self.theme.steps);
+            let (step, x) = (self.rng.pick(steps), self.recent());
+            // A step that is turned down may leave dead code, which is a test too.
+            if let Some(value) = step(self, x) {
+                self.live.push(value);
+            }
+        }
+    }
+
     fn finish(mut self) -> Case {
         let mut is_read = vec![false; self.known.len()];
         let operands = self.graph.nodes().iter().flat_map(|node| &node.operands);
@@ -131,10 +139,6 @@ impl Generator {
 
     fn dtype(&self, x: Value) -> DType {
         self.graph.dtype(x)
-    }
-
-    fn is_exact(&self, x: Value) -> bool {
-        self.known[x.index()].exact
     }
 
     fn axis(&mut self, x: Value) -> Option<usize> {
@@ -180,8 +184,8 @@ impl Generator {
     }
 
     fn input_of(&mut self, tensor: Tensor) -> Value {
-        let name = format!("x{}", self.inputs.len());
-        self.known.push(Known { tensor: widen(&tensor), exact: true });
+        let name = format!("x{}", self.graph.inputs().len());
+        self.known.push(Known::given(&tensor));
         self.inputs.push(tensor.clone());
         self.graph.add_input(&name, tensor.ty().clone()).unwrap()
     }
@@ -225,28 +229,17 @@ impl Generator {
 
     /// Adds a node, and returns one of its results, unless it does not fit or they are unsuitable.
     fn add(&mut self, op: Op, operands: &[Value]) -> Option<Value> {
+        let values = self.add_all(op, operands)?;
+        Some(self.rng.pick(&values))
+    }
+
+    fn add_all(&mut self, op: Op, operands: &[Value]) -> Option<Vec<Value>> {
         let types = op.infer(&Vec::from_iter(operands.iter().map(|&x| self.graph.ty(x)))).ok()?;
         if types.iter().any(|ty| ty.elements() > self.max_elements) {
             return None;
         }
-        let tensors = Vec::from_iter(operands.iter().map(|x| &self.known[x.index()].tensor));
-        let results = evaluate_wide(&op, &tensors).ok()?;
-        let floats = results.iter().filter(|x| x.dtype().is_float());
-        let floats = Vec::from_iter(floats.flat_map(Tensor::to_f64));
-        let operands_exact = operands.iter().all(|&x| self.is_exact(x));
-        let has_steps = steps::has_steps(&op) || types.iter().any(|ty| !ty.dtype.is_float());
-        if (has_steps && !operands_exact) || !floats.iter().all(|x| x.abs() <= MAX_MAGNITUDE) {
-            return None;
-        }
-        let rounds = match &op {
-            Op::Composite(Composite::Clip | Composite::Split { .. } | Composite::TopK { .. }) => {
-                false
-            }
-            op => matches!(op, Op::Composite(_)) || is_approximate(op),
-        };
-        let exact = operands_exact && floats.iter().all(|&x| !rounds && is_round(x));
-        self.known.extend(results.into_iter().map(|tensor| Known { tensor, exact }));
-        let values = self.graph.add_node(op, operands).unwrap();
-        Some(self.rng.pick(&values))
+        let known = judge(&op, &Vec::from_iter(operands.iter().map(|x| &self.known[x.index()])))?;
+        self.known.extend(known);
+        Some(self.graph.add_node(op, operands).unwrap())
     }
 }

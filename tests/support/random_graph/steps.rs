@@ -1,7 +1,11 @@
 //! The ways to make a new value from an earlier one, and how programs mix them.
 
-use graphshot_ir::{Binary, Composite, DType, Op, Reduction, TensorType, Unary, Value};
+use graphshot_ir::{
+    Binary, Composite, DType, Distribution, Op, Reduction, TensorType, Unary, Value,
+};
 
+use super::control::{branch, repeat};
+use super::products::{attention, matmul, sparse, vectors};
 use super::windows::{
     batch_norm, conv, conv_transpose, depthwise, grow, image, large_image, layer, pool, upsample,
 };
@@ -19,16 +23,32 @@ const ORDERS: &[Step] = &[scan, sort, scatter, position];
 const WINDOWS: &[Step] = &[conv, conv, conv, conv, pool, pool, conv_transpose, upsample];
 const BRANCHES: &[Step] = &[concat, split];
 const JOINS: &[Step] = &[concat, concat, rejoin, rejoin, transpose, slice];
-const PRODUCTS: &[Step] = &[matmul];
+const PRODUCTS: &[Step] = &[matmul, matmul, matmul, attention];
+const CONTROL: &[Step] = &[repeat, repeat, branch];
+const SOLVING: &[Step] = &[sparse, sparse, sparse, noise];
 
 /// A kind of program. Faults lie where ops meet, and one even mix would seldom bring like ones together.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Theme {
     pub first: fn(&mut Generator) -> (DType, Vec<usize>),
     pub steps: &'static [&'static [Step]],
 }
 
-pub const THEMES: [Theme; 8] = [
+pub const THEMES: [Theme; 13] = [
+    Theme {
+        first: anything,
+        steps: &[CONTROL, ELEMENTWISE, ELEMENTWISE, REDUCTIONS, VIEWS, PRODUCTS],
+    },
+    Theme {
+        first: integers,
+        steps: &[CONTROL, &[unary, binary, noise], ELEMENTWISE, VIEWS, ORDERS],
+    },
+    Theme { first: image, steps: &[CONTROL, &[layer, layer, pool, grow], LAYERS, LAYERS, VIEWS] },
+    Theme {
+        first: vectors,
+        steps: &[CONTROL, SOLVING, SOLVING, LAYERS, LAYERS, &[reduce, centre]],
+    },
+    Theme { first: vectors, steps: &[SOLVING, SOLVING, ELEMENTWISE, REDUCTIONS, VIEWS] },
     Theme { first: image, steps: &[&[layer, layer, grow, grow, concat, split], JOINS, LAYERS] },
     Theme {
         first: integers,
@@ -55,12 +75,6 @@ pub const KINDS: [Reduction; 6] = {
     [Sum, Sum, Max, Max, Min, Prod]
 };
 
-/// Whether a float result can jump when an operand moves by one rounding.
-pub fn has_steps(op: &Op) -> bool {
-    use Unary::{Ceil, Floor, Round, Sign};
-    matches!(op, Op::Unary(Floor | Ceil | Round | Sign) | Op::Binary(Binary::Rem))
-}
-
 fn anything(g: &mut Generator) -> (DType, Vec<usize>) {
     (g.any_dtype(), g.any_shape())
 }
@@ -79,7 +93,7 @@ fn large(g: &mut Generator) -> (DType, Vec<usize>) {
     }
 }
 
-fn with_scalar(g: &mut Generator, op: Binary, x: Value, number: f64) -> Option<Value> {
+pub fn with_scalar(g: &mut Generator, op: Binary, x: Value, number: f64) -> Option<Value> {
     let number = g.scalar(g.dtype(x), number)?;
     g.add(Op::Binary(op), &[x, number])
 }
@@ -349,22 +363,14 @@ fn sort(g: &mut Generator, x: Value) -> Option<Value> {
     g.add(op, &[x])
 }
 
-fn matmul(g: &mut Generator, x: Value) -> Option<Value> {
-    let (shape, dtype, free) = (g.shape(x), g.dtype(x), g.extent());
-    let [ref batch @ .., rows, columns] = shape[..] else { return None };
-    if g.rng.one_in(6) {
-        let rank = shape.len();
-        let order = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
-        let other = g.value(dtype, &shape)?;
-        let transposed = g.add(Op::Transpose { order }, &[other])?;
-        return g.add(Op::MatMul, &[x, transposed]);
-    }
-    let batch = &batch[if g.rng.one_in(2) { batch.len() } else { g.rng.within(0..=batch.len()) }..];
-    let batch = Vec::from_iter(batch.iter().map(|&n| if g.rng.one_in(3) { 1 } else { n }));
-    let operands = if g.rng.one_in(4) {
-        [g.weights(dtype, &[&batch[..], &[free, rows]].concat(), rows)?, x]
-    } else {
-        [x, g.weights(dtype, &[&batch[..], &[columns, free]].concat(), columns)?]
-    };
-    g.add(Op::MatMul, &operands)
+/// Mixes in random numbers, from a seed that is an input or a constant.
+fn noise(g: &mut Generator, x: Value) -> Option<Value> {
+    use Distribution::{Bits, Normal, Uniform};
+    let kind = if g.dtype(x).is_float() { g.rng.pick(&[Uniform, Normal]) } else { Bits };
+    let dtype = if kind == Bits { DType::I64 } else { g.dtype(x).arithmetic() };
+    let ty = TensorType::new(dtype, narrower(g, x));
+    let keys = [g.value(DType::I64, &[])?, g.value(DType::I64, &[])?];
+    let drawn = g.add(Op::Composite(Composite::Draw { kind, ty }), &keys)?;
+    let drawn = g.add(Op::Cast(g.dtype(x)), &[drawn])?;
+    g.add(Op::Binary(Binary::Max), &[x, drawn])
 }

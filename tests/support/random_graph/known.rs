@@ -1,0 +1,66 @@
+//! Whether an op's results are well defined on given operands, so that a test can check them.
+
+use graphshot_ir::{Binary, Composite, Graph, Op, Tensor, Unary};
+
+use crate::support::oracle::{evaluate_wide, is_approximate, is_round, run_regions, widen};
+
+/// Far enough below f16's limit that sums and squares on the way fit too.
+const MAX_MAGNITUDE: f64 = 200.0;
+
+/// What is known of a value on the case's inputs.
+#[derive(Clone)]
+pub struct Known {
+    /// In f64, if it is a float.
+    pub tensor: Tensor,
+    /// Whether every way of computing it gives the same elements.
+    pub exact: bool,
+}
+
+impl Known {
+    pub fn given(tensor: &Tensor) -> Self {
+        Self { tensor: widen(tensor), exact: true }
+    }
+}
+
+/// An op's results, unless one is not finite, is large, or hangs on a rounding. In a loop that goes
+/// for every op of every trip.
+pub fn judge(op: &Op, operands: &[&Known]) -> Option<Vec<Known>> {
+    if op.is_control() {
+        return run_regions(op, operands, |x| &x.tensor, judge_graph);
+    }
+    let results = evaluate_wide(op, &Vec::from_iter(operands.iter().map(|x| &x.tensor))).ok()?;
+    let floats = results.iter().filter(|x| x.dtype().is_float());
+    let floats = Vec::from_iter(floats.flat_map(Tensor::to_f64));
+    let operands_exact = operands.iter().all(|x| x.exact);
+    let has_steps = has_steps(op) || results.iter().any(|x| !x.dtype().is_float());
+    if (has_steps && !operands_exact) || !floats.iter().all(|x| x.abs() <= MAX_MAGNITUDE) {
+        return None;
+    }
+    let rounds = match op {
+        Op::Composite(Composite::Clip | Composite::Split { .. } | Composite::TopK { .. }) => false,
+        op => matches!(op, Op::Composite(_)) || is_approximate(op),
+    };
+    let exact = operands_exact && floats.iter().all(|&x| !rounds && is_round(x));
+    Some(results.into_iter().map(|tensor| Known { tensor, exact }).collect())
+}
+
+pub fn judge_graph(graph: &Graph, inputs: &[Known]) -> Option<Vec<Known>> {
+    let mut known = vec![None; graph.values().len()];
+    graph
+        .inputs()
+        .iter()
+        .zip(inputs)
+        .for_each(|(port, x)| known[port.value.index()] = Some(x.clone()));
+    for node in graph.nodes() {
+        let operands = node.operands.iter().map(|x| known[x.index()].as_ref().unwrap());
+        let results = judge(&node.op, &Vec::from_iter(operands))?;
+        node.results.iter().zip(results).for_each(|(value, x)| known[value.index()] = Some(x));
+    }
+    graph.outputs().iter().map(|port| known[port.value.index()].clone()).collect()
+}
+
+/// Whether a float result can jump when an operand moves by one rounding.
+fn has_steps(op: &Op) -> bool {
+    use Unary::{Ceil, Floor, Round, Sign};
+    matches!(op, Op::Unary(Floor | Ceil | Round | Sign) | Op::Binary(Binary::Rem))
+}
