@@ -2,6 +2,7 @@
 
 mod attention;
 mod conformance;
+mod endurance;
 mod exact;
 mod loops;
 mod products;

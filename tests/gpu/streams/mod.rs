@@ -119,7 +119,7 @@ fn run_kernel(declarations: &str, body: &str, word: usize) -> Result<Session, Er
 }
 
 /// Runs the calling test again in a process of its own, and `test` only there.
-fn alone(test: impl FnOnce()) {
+pub fn alone(test: impl FnOnce()) {
     const MARK: &str = "GRAPHSHOT_TEST_IS_ALONE";
     if env::var_os(MARK).is_some() {
         return test();
