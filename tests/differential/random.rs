@@ -146,3 +146,11 @@ fn the_oracle_refuses_outputs_that_are_one_element_out_of_step() {
     let missed = caught.iter().filter(|&&caught| !caught).count();
     assert!(missed * 50 <= caught.len(), "it accepts {missed} of {}", caught.len());
 }
+
+#[test]
+fn the_oracle_allows_for_roundings_that_lean_one_way() {
+    let graph = parse("graph g(x: bf16[4096]) -> (y = mean(x + 0.003 - x)) {}");
+    let inputs = [tensor_of(graph.ty(graph.inputs()[0].value), || 1.0)];
+    let oracle = Oracle::new(&graph, &inputs, Precision::F32).unwrap();
+    oracle.check(&run(&graph, &inputs).unwrap()).unwrap();
+}

@@ -2,6 +2,7 @@
 //!
 //! The program runs in f64, and then a few more times with every inexact value shaken by about one
 //! rounding of its type. How far the outputs move shows how much the program magnifies rounding.
+//! A last run rounds each value to its type, since true errors can all lean one way and add up.
 
 use graphshot_compiler::Precision;
 use graphshot_compiler::lower::lower;
@@ -34,8 +35,8 @@ impl Oracle {
         let core = lower(graph);
         let exact = run(&core, inputs, &mut None)?;
         let mut moves = vec![0f64; exact.len()];
-        for seed in 0..SHAKEN_RUNS {
-            let shaken = run(&core, inputs, &mut Some(Shaker { precision, rng: Rng::new(seed) }))?;
+        for rng in (0..SHAKEN_RUNS).map(|seed| Some(Rng::new(seed))).chain([None]) {
+            let shaken = run(&core, inputs, &mut Some(Shaker { precision, rng }))?;
             for (most, (a, b)) in moves.iter_mut().zip(exact.iter().zip(&shaken)) {
                 let distances = a.to_f64().into_iter().zip(b.to_f64()).map(|(a, b)| (a - b).abs());
                 *most = distances.filter(|x| x.is_finite()).fold(*most, f64::max);
@@ -158,7 +159,8 @@ fn run(
 
 struct Shaker {
     precision: Precision,
-    rng: Rng,
+    /// With none, it rounds to the nearest.
+    rng: Option<Rng>,
 }
 
 impl Shaker {
@@ -193,6 +195,13 @@ impl Shaker {
         if !x.dtype().is_float() {
             return x.clone();
         }
+        let Some(rng) = &mut self.rng else {
+            // An overflow is no rounding, and must not widen the bound.
+            let rounded = evaluate(&Op::Cast(storage), &[x]).unwrap()[0].to_f64();
+            let pairs = rounded.into_iter().zip(x.to_f64());
+            let kept = pairs.map(|(rounded, x)| if rounded.is_finite() { rounded } else { x });
+            return Tensor::new(x.shape(), kept.collect()).unwrap();
+        };
         // Below this, the spacing of the type shrinks no further.
         let smallest_normal = match storage {
             DType::F16 => 2f64.powi(-14),
@@ -203,7 +212,7 @@ impl Shaker {
             if !x.is_finite() || (is_round(x) && !even_round) {
                 return x;
             }
-            let size = self.rng.pick(&[-1.25, -1.0, -0.75, 0.75, 1.0, 1.25]);
+            let size = rng.pick(&[-1.25, -1.0, -0.75, 0.75, 1.0, 1.25]);
             x + size * error * x.abs().max(smallest_normal)
         });
         Tensor::new(x.shape(), shaken.collect()).unwrap()
