@@ -48,20 +48,27 @@ fn printed_programs_parse_back() {
 }
 
 #[test]
+fn the_interpreter_gives_the_results() {
+    seeds(0..300).into_par_iter().for_each(|seed| {
+        let Case { graph, inputs } = Case::random(seed);
+        let oracle = Oracle::new(&graph, &inputs, Precision::F32).unwrap();
+        let checked = oracle.check(&run(&graph, &inputs).unwrap());
+        checked.unwrap_or_else(|why| panic!("{why}, in\n{graph:#}"));
+    });
+}
+
+#[test]
 fn rewriting_keeps_the_results() {
-    let check = |Case { graph: written, inputs }: &Case| {
-        let oracle = Oracle::new(written, inputs, Precision::F32).unwrap();
-        let rewritten = catch_unwind(AssertUnwindSafe(|| optimized(written)));
+    let check = |Case { graph, inputs }: &Case| -> Result<(), String> {
+        let rewritten = catch_unwind(AssertUnwindSafe(|| optimized(graph)));
         let rewritten = rewritten.map_err(|_| "the compiler panics")?;
-        [("written", written), ("optimized", &rewritten)].into_iter().try_for_each(
-            |(form, graph)| {
-                graph.verify().unwrap();
-                let outputs = run(graph, inputs).map_err(|error| error.to_string());
-                outputs
-                    .and_then(|outputs| oracle.check(&outputs))
-                    .map_err(|why| format!("as {form}, {why}"))
-            },
-        )
+        rewritten.verify().unwrap();
+        let outputs = run(&rewritten, inputs).map_err(|error| error.to_string())?;
+        // Most programs keep their bits, and the oracle takes far longer than a run.
+        if outputs == run(graph, inputs).unwrap() {
+            return Ok(());
+        }
+        Oracle::new(graph, inputs, Precision::F32).unwrap().check(&outputs)
     };
     let failures = seeds(USUAL_SEEDS).into_par_iter().map(Case::random).filter(|case| {
         check(case).inspect_err(|why| println!("{}: {why}", case.graph.name())).is_err()

@@ -124,7 +124,7 @@ fn load_until_input_ends() {
     let mut session = Engine::new(&plan, gpu()).unwrap().session().unwrap();
     session.set_all(&random_inputs(&plan, 0)).unwrap();
     // Unlike `println`, this is not captured.
-    writeln!(io::stdout(), "loading").unwrap();
+    io::stdout().write_all(b"loading\n").unwrap();
     static HAS_ENDED: AtomicBool = AtomicBool::new(false);
     thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
