@@ -165,14 +165,37 @@ pub fn interpret(graph: &Graph, inputs: &[Tensor]) -> Outcome<Vec<Tensor>> {
 }
 
 fn is_plan(path: &Path) -> bool {
-    let mut start = [0; Plan::MAGIC.len()];
+    has_extension(path, "shot") || starts_with(path, Plan::MAGIC)
+}
+
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
+}
+
+fn starts_with(path: &Path, mark: &[u8]) -> bool {
+    let mut start = vec![0; mark.len()];
     // Peeking into a pipe would take bytes from its real reader.
-    let mut is_marked = || {
-        path.is_file()
-            && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-            && start == Plan::MAGIC
-    };
-    path.extension().is_some_and(|extension| extension == "shot") || is_marked()
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == mark
+}
+
+/// Refuses to write a file with this extension and first bytes in the place of another kind.
+pub fn check_kind(output: &Path, extension: &str, mark: &[u8]) -> Outcome {
+    let name = output.display();
+    if has_extension(output, extension) {
+        return Ok(());
+    }
+    if ["onnx", "gsir", "shot"].iter().any(|model| has_extension(output, model)) {
+        refuse!("{name} is the name of a model; end this file's name in .{extension}");
+    }
+    let has_contents = output.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
+    if has_contents && !starts_with(output, mark) {
+        refuse!(
+            "{name} holds something else; remove it, or choose a name that ends in .{extension}"
+        );
+    }
+    Ok(())
 }
 
 /// Refuses to write a result over a file that it is made from.

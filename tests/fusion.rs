@@ -260,3 +260,12 @@ fn a_kernel_knows_the_work_that_it_cannot_avoid() {
     assert_eq!((bytes, arithmetic), (4 * 2 * 128 * 64, Arithmetic::Half));
     assert!((4 * 64..4 * 64 + 8).contains(&(flops / (128 * 128))), "{flops}");
 }
+
+#[test]
+fn shuffles_that_never_cancel_leave_the_epilogue() {
+    let step = "{y} = reshape(transpose({x}), [96, 160])";
+    for (steps, kernels) in [(2, 1), (40, 2)] {
+        let body = chain("dense(x, 160, 1)", steps, step, "y");
+        compile("x: f32[96, 160]", &body, BACK_ENDS[1]).assert_kernels(kernels);
+    }
+}

@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 
 use super::inspect::ports_json;
 use crate::device::arch_of;
-use crate::failure::{Outcome, refuse};
+use crate::failure::Outcome;
 use crate::inputs::{describe, plan_signature};
 use crate::print::{self, bytes, counted, listed, notice};
 use crate::source::{
-    ModelFlags, check_not_among, compile, kernel_count, load_model, ops, weight_files,
+    ModelFlags, check_kind, check_not_among, compile, kernel_count, load_model, ops, weight_files,
 };
 use crate::timing::parse_seconds;
 use crate::tuning;
@@ -76,9 +76,7 @@ pub fn main(arguments: Arguments) -> Outcome {
     let beside = || Path::new(path.file_name().unwrap_or_default()).with_extension("shot");
     let output = output.unwrap_or_else(beside);
     check_not_among(&output, weight_files(&model.graphs()[0]).chain([&path]))?;
-    if output.extension().is_some_and(|extension| extension == "onnx" || extension == "gsir") {
-        refuse!("{} is the name of a model; end a plan's name in .shot", output.display());
-    }
+    check_kind(&output, "shot", Plan::MAGIC)?;
     if tune {
         tuning::tune(&mut model, tune_seconds, &output)?;
     }

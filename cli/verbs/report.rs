@@ -7,11 +7,13 @@ use graphshot_ir::write_atomically;
 use serde_json::json;
 
 use crate::device::arch_of;
-use crate::failure::{Failure, Outcome, refuse};
+use crate::failure::{Failure, Outcome};
 use crate::print::{self, bytes, counted};
 use crate::progress::during;
 use crate::report::{self, Profile};
-use crate::source::{ModelFlags, check_not_among, kernel_count, load_model, weight_files};
+use crate::source::{
+    ModelFlags, check_kind, check_not_among, kernel_count, load_model, weight_files,
+};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -41,10 +43,7 @@ pub fn main(
     let file_name = Path::new(path.file_name().unwrap_or_default());
     let output = output.unwrap_or_else(|| file_name.with_extension("html"));
     check_not_among(&output, weight_files(&model.graphs()[0]).chain([&path]).chain(&profile_path))?;
-    if output.extension().is_some_and(|end| ["onnx", "gsir", "shot"].iter().any(|own| end == *own))
-    {
-        refuse!("{} is the name of a model; end a report's name in .html", output.display());
-    }
+    check_kind(&output, "html", b"<!doctype html>")?;
 
     let program = during("generating kernels", || model.generate())?;
     profile.iter().try_for_each(|profile| profile.check(&program.variants[0]))?;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use graphshot_ir::{Graph, Op, Tensor, Value, interpret};
+use graphshot_ir::{Graph, Node, Op, Tensor, Value, interpret};
 
 use crate::Error;
 
@@ -10,6 +10,10 @@ use crate::Error;
 const SMALL_ELEMENTS: usize = 1 << 22;
 /// ...or at most this many times those of the weights that it comes from.
 const GROWTH: usize = 8;
+/// The chain of ops behind it may also take only this many multiplications or other steps...
+const SMALL_WORK: usize = 1 << 28;
+/// ...or this many for each element of those weights.
+const WORK_PER_WEIGHT: usize = 1 << 12;
 /// Larger tensors are not kept from one kernel to the next.
 const KEPT_ELEMENTS: usize = 1 << 14;
 
@@ -17,12 +21,15 @@ pub struct Constants<'g> {
     graph: &'g Graph,
     folded: Vec<bool>,
     tensors: HashMap<Value, Tensor>,
+    /// Those of the tensors that are not to be kept.
+    large: Vec<Value>,
 }
 
 impl<'g> Constants<'g> {
     pub fn new(graph: &'g Graph) -> Self {
         let mut folded = vec![false; graph.values().len()];
         let mut source_elements = vec![0; folded.len()];
+        let mut work = vec![0usize; folded.len()];
         for node in graph.nodes() {
             let (result, elements) =
                 (node.results[0].index(), graph.ty(node.results[0]).elements());
@@ -32,10 +39,14 @@ impl<'g> Constants<'g> {
                 _ => sources.fold(0, usize::saturating_add).min(elements),
             };
             let budget = SMALL_ELEMENTS.max(source_elements[result].saturating_mul(GROWTH));
-            folded[result] =
-                elements <= budget && node.operands.iter().all(|operand| folded[operand.index()]);
+            let before = node.operands.iter().map(|operand| work[operand.index()]).max();
+            work[result] = steps(graph, node).saturating_add(before.unwrap_or(0));
+            let effort = SMALL_WORK.max(source_elements[result].saturating_mul(WORK_PER_WEIGHT));
+            folded[result] = elements <= budget
+                && work[result] <= effort
+                && node.operands.iter().all(|operand| folded[operand.index()]);
         }
-        Self { graph, folded, tensors: HashMap::new() }
+        Self { graph, folded, tensors: HashMap::new(), large: Vec::new() }
     }
 
     /// Whether a value is computed here. Kernels compute the constants that are too large.
@@ -46,13 +57,17 @@ impl<'g> Constants<'g> {
     /// Computes a constant, so that [`get`](Self::get) has it.
     pub fn evaluate(&mut self, value: Value) -> Result<&Tensor, Error> {
         let node = |value| self.graph.producer(value).expect("a constant is no input");
+        let is_large = |value| self.graph.ty(value).elements() > KEPT_ELEMENTS;
         let (mut missing, mut pending) = (BTreeSet::new(), vec![value]);
         while let Some(next) = pending.pop() {
             if !self.tensors.contains_key(&next) && missing.insert(next) {
                 pending.extend(&node(next).operands);
             }
         }
-        for next in missing {
+        let reads =
+            missing.iter().flat_map(|&next| node(next).operands.iter().map(move |&x| (x, next)));
+        let last_readers: HashMap<_, _> = reads.collect();
+        for &next in &missing {
             let node = node(next);
             let operands: Vec<_> = node.operands.iter().map(|x| &self.tensors[x]).collect();
             let mut results = interpret::evaluate(&node.op, &operands).map_err(|error| {
@@ -60,6 +75,15 @@ impl<'g> Constants<'g> {
                 Error::input(format!("{name}: {error}"))
             })?;
             self.tensors.insert(next, results.remove(0));
+            if is_large(next) {
+                self.large.push(next);
+            }
+            for operand in &node.operands {
+                if is_large(*operand) && missing.contains(operand) && last_readers[operand] == next
+                {
+                    self.tensors.remove(operand);
+                }
+            }
         }
         Ok(self.get(value))
     }
@@ -69,8 +93,21 @@ impl<'g> Constants<'g> {
     }
 
     pub fn forget_large(&mut self) {
-        self.tensors.retain(|_, tensor| tensor.ty().elements() <= KEPT_ELEMENTS);
+        self.large.drain(..).for_each(|value| _ = self.tensors.remove(&value));
     }
+}
+
+/// About how many steps the interpreter takes for a node.
+fn steps(graph: &Graph, node: &Node) -> usize {
+    let extents = |operand: usize| graph.shape(node.operands[operand]);
+    let terms = match &node.op {
+        Op::Constant(_) | Op::Transpose { .. } | Op::Broadcast { .. } | Op::Slice { .. } => 0,
+        Op::MatMul => *extents(0).last().expect("it is a matrix"),
+        Op::Conv { .. } => extents(1)[1..].iter().product(),
+        Op::Pool { size, .. } => size.iter().fold(1usize, |taps, &side| taps.saturating_mul(side)),
+        _ => 1,
+    };
+    graph.ty(node.results[0]).elements().saturating_mul(terms)
 }
 
 /// A tensor with each axis that it is broadcast on cut to one element.

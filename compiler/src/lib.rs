@@ -15,6 +15,7 @@ mod error;
 mod fuse;
 mod index;
 mod layout;
+mod limits;
 #[doc(hidden)]
 pub mod lower;
 mod model;

@@ -1,10 +1,9 @@
 //! A model on its way through the compiler.
 
-use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use graphshot_ir::{Bindings, DType, Graph, Op, Value, files, text};
+use graphshot_ir::{Bindings, DType, Graph, Op, Value, files, reading, text};
 use graphshot_runtime::{Device, Plan};
 
 use crate::codegen::Selection;
@@ -13,7 +12,7 @@ use crate::fuse::{self, Destination, Fusion};
 use crate::layout::Layout;
 use crate::program::{Builder, Program};
 use crate::tune::{self, Progress, Tuning};
-use crate::{Error, Options, control, lower, onnx, rewrite, state};
+use crate::{Error, Options, control, limits, lower, onnx, rewrite, state};
 
 /// A model with its shapes fixed: one graph for each member of its family of shapes.
 pub struct Model {
@@ -38,6 +37,7 @@ impl Model {
         if options.targets.is_empty() {
             return Err(Error::input("no architecture to compile for was given"));
         }
+        written.iter().try_for_each(limits::check_ops)?;
         written.iter().try_for_each(Graph::verify).map_err(Error::input)?;
         if let Some(input) = &options.derivative {
             let derived = written.iter().map(|graph| graph.with_derivative(input));
@@ -54,14 +54,19 @@ impl Model {
         {
             return Err(Error::input(format!("--keep-f32 {name}: the model has no such node")));
         }
-        let optimize = |graph: &Graph| match lower::lower(graph) {
-            lowered if lowered.has_control() => control::optimize(&lowered, options.optimize),
-            lowered if options.optimize => {
-                rewrite::rewrite(&state::scatter_untransposed(lowered.with_roles_of(graph)))
-            }
-            lowered => lowered,
+        let optimize = |graph: &Graph| {
+            let lowered = lower::lower(graph);
+            limits::check_ops(&lowered)?;
+            let optimized = match options.optimize {
+                rewrites if lowered.has_control() => control::optimize(&lowered, rewrites),
+                true => {
+                    rewrite::rewrite(&state::scatter_untransposed(lowered.with_roles_of(graph)))
+                }
+                false => lowered,
+            };
+            Ok(optimized.with_roles_of(graph))
         };
-        let optimized = written.iter().map(|graph| optimize(graph).with_roles_of(graph)).collect();
+        let optimized = written.iter().map(optimize).collect::<Result<_, Error>>()?;
         Ok(Self { options: Box::new(options.clone()), written, optimized })
     }
 
@@ -186,7 +191,7 @@ fn read(path: &Path, bindings: &Bindings, cuts: &[String]) -> Result<Graph, Erro
     if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gsir")) {
         return onnx::import(path, bindings, cuts).map_err(Error::input);
     }
-    let source = fs::read_to_string(path)
+    let source = reading::text(path)
         .map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))?;
     let weights = |file: &Path| files::read(file).map_err(|error| error.to_string());
     let import =

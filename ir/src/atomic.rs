@@ -12,23 +12,25 @@ pub fn write_atomically(
     path: &Path,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
-    let write = |file: File| {
+    let write = |file: &File| {
         let mut writer = BufWriter::new(file);
         fill(&mut writer)?;
         writer.flush()
     };
     let existing = fs::metadata(path).ok();
     if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
-        return write(File::create(path)?);
+        return write(&File::create(path)?);
     }
 
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     let (draft, file) = create_beside(&path)?;
-    if let Some(existing) = existing {
+    if let Some(existing) = &existing {
         // Some file systems have no permissions to keep.
         let _ = file.set_permissions(existing.permissions());
     }
-    write(file).and_then(|()| fs::rename(&draft, &path)).inspect_err(|_| {
+    // A network's disk may say that it is full only now, while the old file can still be kept.
+    let settle = |()| if existing.is_some() { file.sync_data() } else { Ok(()) };
+    write(&file).and_then(settle).and_then(|()| fs::rename(&draft, &path)).inspect_err(|_| {
         let _ = fs::remove_file(&draft);
     })
 }

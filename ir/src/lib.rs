@@ -1,6 +1,8 @@
 //! The tensor IR: typed SSA over tensors of fixed shape.
 
 mod atomic;
+#[doc(hidden)]
+pub mod reading;
 mod tensor;
 mod types;
 

@@ -150,14 +150,13 @@ fn the_arena_can_be_poisoned_and_read_back() {
 fn chelsea_is_an_egyptian_cat() {
     let weights = env::var_os("GRAPHSHOT_RESNET18")
         .expect("set GRAPHSHOT_RESNET18 to the model.safetensors of timm/resnet18.a1_in1k");
-    let weights = format!("{:?}", fs::canonicalize(weights).unwrap());
+    let options = options().substitute_file("resnet18.safetensors", weights.into());
     let source = include_str!("../../examples/resnet18.gsir");
-    let source = source.replace("\"resnet18.safetensors\"", &weights);
     let read = |name| files::read(&Path::new("tests/data").join(name)).unwrap().remove(0).1;
     let expected = read("chelsea.resnet18.logits.npy").to_f64();
 
     for (precision, bound) in [(Precision::F32, 1e-4), (Precision::F16, 1e-2)] {
-        let engine = engine(&source, &options().dim("N", &[1]).precision(precision));
+        let engine = engine(source, &options.clone().dim("N", &[1]).precision(precision));
         let logits = engine.session().unwrap().call(&[read("chelsea.input.npy")]).unwrap();
         let logits = logits[0].to_f64();
         let squares = logits.iter().zip(&expected).map(|(a, b)| (a - b).powi(2));

@@ -35,7 +35,7 @@ use crate::fuse::{self, Anchor, Fusion, Group};
 use crate::layout::{Buffer, Layout, Pool, View, Write};
 use crate::product::Product;
 
-use crate::{Arch, Error, Options, Precision};
+use crate::{Arch, Error, Options, Precision, limits};
 use choice::Chooser;
 pub use choice::{Decision, MAX_CANDIDATES, Selection};
 pub use copy::copy;
@@ -139,6 +139,7 @@ pub fn generate(
     (options, arch, selection): (&Options, Arch, Selection),
     pool: &mut Pool,
 ) -> Result<Generated, Error> {
+    limits::check_kernels(fusion.groups.iter().filter(|group| !group.stores.is_empty()).count())?;
     let mut layout = Layout::new(graph, fusion, &mut constants, options)?;
     let chooser = &Chooser::new(selection);
     let (mut kernels, mut all_writes) = (Vec::new(), Vec::new());

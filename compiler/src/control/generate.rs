@@ -14,10 +14,11 @@ use crate::constants::Constants;
 use crate::fuse::{self, Fusion};
 use crate::layout::{Buffer, Pool, Write};
 use crate::schedule::Arena;
-use crate::{Arch, Error, Options};
+use crate::{Arch, Error, Options, limits};
 
 pub(super) struct Generator<'a> {
     whole: &'a Graph,
+    named: HashMap<&'a str, Value>,
     pub options: &'a Options,
     arch: Arch,
     pool: &'a mut Pool,
@@ -25,6 +26,7 @@ pub(super) struct Generator<'a> {
     pub faults: Vec<String>,
     stored: Vec<Write>,
     conditions: usize,
+    kernel_count: usize,
 }
 
 /// Where a graph runs.
@@ -43,8 +45,19 @@ pub fn generate(
     pool: &mut Pool,
 ) -> Result<Generated, Error> {
     let (temporaries, stored, faults) = (Vec::new(), Vec::new(), Faults::first_messages());
-    let mut generator =
-        Generator { whole: graph, options, arch, pool, temporaries, faults, stored, conditions: 0 };
+    let named = graph.values().filter_map(|value| Some((&**graph.value_name(value)?, value)));
+    let mut generator = Generator {
+        whole: graph,
+        named: named.collect(),
+        options,
+        arch,
+        pool,
+        temporaries,
+        faults,
+        stored,
+        conditions: 0,
+        kernel_count: 0,
+    };
     let inputs = Vec::from_iter((0..graph.inputs().len()).map(Buffer::Input));
     let outputs = Vec::from_iter((0..graph.outputs().len()).map(Buffer::Output));
     let kernels = generator.kernels(graph, &inputs, &outputs, Level::Top)?;
@@ -71,6 +84,11 @@ impl Generator<'_> {
         }
     }
 
+    pub fn count_kernels(&mut self, more: usize) -> Result<(), Error> {
+        self.kernel_count += more;
+        limits::check_kernels(self.kernel_count)
+    }
+
     pub fn condition(&mut self) -> usize {
         self.conditions += 1;
         self.conditions - 1
@@ -88,7 +106,7 @@ impl Generator<'_> {
             graph.inputs().iter().map(|port| port.value).zip(inputs.iter().copied()).collect();
         let mut unwritten: Vec<_> =
             graph.outputs().iter().map(|port| port.value).zip(outputs.iter().copied()).collect();
-        let mut kernels = Vec::new();
+        let (mut kernels, last_readers) = (Vec::new(), last_readers(graph));
         for stretch in stretches(graph) {
             let is_last = stretch.control.is_none();
             let mut stores: Vec<_> =
@@ -109,7 +127,8 @@ impl Generator<'_> {
                 stores.extend(starts.map(|(&start, result)| (start, homes[result])));
             }
             for &value in &stretch.exports {
-                if !homes.contains_key(&value) && needs_home(graph, value, stretch.control) {
+                if !homes.contains_key(&value) && needs_home(&last_readers, value, stretch.control)
+                {
                     homes.insert(value, self.temporary(graph.ty(value).bytes()));
                     stores.push((value, homes[&value]));
                 }
@@ -136,7 +155,10 @@ impl Generator<'_> {
             }
             kernels.extend(match &node.op {
                 Op::While { body, limit } => {
-                    let is_read = |&result: &Value| is_read(graph, result);
+                    let is_read = |result: &Value| {
+                        last_readers.contains_key(result)
+                            || graph.outputs().iter().any(|port| port.value == *result)
+                    };
                     let wanted: Vec<_> = node.results.iter().map(is_read).collect();
                     self.repeat(node, (body, *limit), test, &passed, &wanted)?
                 }
@@ -168,6 +190,8 @@ impl Generator<'_> {
         let target = (self.options, self.arch, Selection::Rank(0));
         self.pool.enter_next_piece();
         let mut code = codegen::generate(&graph, &fusion, constants, faults, target, self.pool)?;
+
+        self.count_kernels(code.kernels.len())?;
 
         let first = self.temporaries.len();
         let placed = |buffer| match buffer {
@@ -202,11 +226,8 @@ impl Generator<'_> {
         writes: Vec<Write>,
         placed: impl Fn(Buffer) -> Buffer,
     ) {
-        let whole = self.whole;
-        let named = whole.values().filter_map(|value| Some((whole.value_name(value)?, value)));
-        let named: HashMap<_, _> = named.collect();
         for Write { value, mut view } in writes {
-            let namesake = piece.value_name(value).and_then(|name| named.get(name));
+            let namesake = piece.value_name(value).and_then(|name| self.named.get(&**name));
             if let (Some(&value), Buffer::Temporary(_)) = (namesake, view.buffer) {
                 view.buffer = placed(view.buffer);
                 self.stored.push(Write { value, view });
@@ -237,9 +258,9 @@ impl Generator<'_> {
 
     /// The temporaries in `own` last only while the body runs, and go inside one buffer of its node's.
     pub fn body(&mut self, kernels: Vec<Kernel>, own: Range<usize>) -> Body {
-        let mut sizes = vec![0; self.temporaries.len()];
-        sizes[own.clone()].swap_with_slice(&mut self.temporaries[own.clone()]);
-        let arena = Arena::of_body(&kernels, &sizes, self.options);
+        let arena =
+            Arena::of_body(&kernels, (own.start, &self.temporaries[own.clone()]), self.options);
+        self.temporaries[own.clone()].fill(0);
         let scratch = self.temporary(arena.bytes as usize);
         Body { kernels, own, arena, scratch }
     }
@@ -249,15 +270,15 @@ fn carried(node: &Node) -> usize {
     if matches!(node.op, Op::While { .. }) { node.results.len() } else { 0 }
 }
 
-fn is_read(graph: &Graph, value: Value) -> bool {
-    graph.outputs().iter().any(|port| port.value == value)
-        || graph.nodes().iter().any(|node| node.operands.contains(&value))
+/// For each value that a node reads, the first result of the last such node.
+fn last_readers(graph: &Graph) -> HashMap<Value, Value> {
+    let nodes = graph.nodes().iter();
+    nodes.flat_map(|node| node.operands.iter().map(|&read| (read, node.results[0]))).collect()
 }
 
 /// Whether an export is more than the condition or a starting value of the node that follows it.
-fn needs_home(graph: &Graph, value: Value, control: Option<&Node>) -> bool {
+fn needs_home(last_readers: &HashMap<Value, Value>, value: Value, control: Option<&Node>) -> bool {
     let Some(control) = control else { return true };
-    let mut later = graph.nodes().iter().filter(|node| node.results[0] > control.results[0]);
     control.operands[1 + carried(control)..].contains(&value)
-        || later.any(|node| node.operands.contains(&value))
+        || last_readers.get(&value).is_some_and(|&reader| reader > control.results[0])
 }

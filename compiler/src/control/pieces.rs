@@ -1,6 +1,7 @@
 //! The straight code between the loops and branches of a lowered graph.
 
 use std::collections::HashSet;
+use std::rc::Rc;
 
 use graphshot_ir::{Graph, Node, Value};
 
@@ -13,6 +14,8 @@ pub struct Stretch<'g> {
     pub exports: Vec<Value>,
     pub control: Option<&'g Node>,
     own: HashSet<Value>,
+    /// By value, for the whole graph.
+    constant: Rc<[bool]>,
 }
 
 /// A stretch as a graph.
@@ -24,7 +27,7 @@ pub struct Piece {
 
 /// The last one has no control node.
 pub fn stretches(graph: &Graph) -> Vec<Stretch<'_>> {
-    let constant = constants(graph);
+    let constant = Rc::<[bool]>::from(constants(graph));
     let mut needed: HashSet<_> = graph.outputs().iter().map(|port| port.value).collect();
     let mut controls = graph.nodes().iter().rev().filter(|node| node.op.is_control());
     let (mut stretches, mut control) = (Vec::new(), None);
@@ -33,7 +36,12 @@ pub fn stretches(graph: &Graph) -> Vec<Stretch<'_>> {
         let own = nodes.iter().map(|node| node.results[0]).filter(|x| !constant[x.index()]);
         let exports = own.clone().filter(|value| needed.contains(value)).collect();
         needed.extend(nodes.iter().flat_map(|node| &node.operands));
-        stretches.push(Stretch { exports, control, own: own.collect() });
+        stretches.push(Stretch {
+            exports,
+            control,
+            own: own.collect(),
+            constant: constant.clone(),
+        });
         control = controls.next();
     }
     stretches.reverse();
@@ -47,8 +55,7 @@ impl Stretch<'_> {
 
     /// The graph that gives these values, which may also be constants and earlier values.
     pub fn piece(&self, graph: &Graph, outputs: &[Value]) -> Piece {
-        let constant = constants(graph);
-        let is_import = |value: Value| !constant[value.index()] && !self.defines(value);
+        let is_import = |value: Value| !self.constant[value.index()] && !self.defines(value);
         let border = reached(graph, outputs, is_import);
         let imports: Vec<_> = border.into_iter().filter(|&value| is_import(value)).collect();
         let (mut target, mut copier) = (Target::new(graph.name()), Copier::new(graph));

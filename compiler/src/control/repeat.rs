@@ -88,6 +88,7 @@ impl Generator<'_> {
         if repeats == 1 {
             kernels.extend(alternating.iter().map(copy_home));
         } else {
+            self.count_kernels(kernels.len() * (repeats - 1))?;
             kernels = unroll(&kernels, &trips.flags, &alternating);
             let strays = alternating.iter().filter(|value| wanted[value.input]);
             after.extend(strays.map(|value| compose::guard(copy_home(value), trips.is_odd)));

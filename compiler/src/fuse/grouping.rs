@@ -16,6 +16,8 @@ use crate::product::Product;
 
 /// It bounds the size of a kernel.
 const MAX_MEMBERS: usize = 512;
+/// It bounds the divisions in a member's position, which each later member builds on.
+const MAX_INDEX_DEPTH: usize = 8;
 /// It bounds the places that a concatenation is written in place from.
 const MAX_PARTS: usize = 4096;
 /// It bounds the pointers of a kernel that selects among the parts of concatenations.
@@ -390,7 +392,8 @@ impl Grouping<'_> {
             }
             _ => return None,
         };
-        Some(Member { value, point, per_term, joined: true })
+        let is_shallow = point.iter().all(|index| index.depth() <= MAX_INDEX_DEPTH);
+        is_shallow.then_some(Member { value, point, per_term, joined: true })
     }
 
     fn parts_of(&self, node: &Node) -> usize {

@@ -61,6 +61,7 @@ struct AtomFacts {
     kind: AtomKind,
     extent: i64,
     fingerprint: u128,
+    depth: usize,
     paces: Vec<(Variable, f64)>,
 }
 
@@ -120,16 +121,16 @@ impl Index {
         if extent <= 1 && !matches!(kind, AtomKind::Data { .. }) {
             return Self::ZERO;
         }
-        let paces = match &kind {
-            AtomKind::Variable(variable) => vec![(*variable, 1.0)],
-            AtomKind::Quotient(inner, divisor) => inner.paces(1.0 / *divisor as f64),
+        let (paces, depth) = match &kind {
+            AtomKind::Variable(variable) => (vec![(*variable, 1.0)], 0),
+            AtomKind::Quotient(inner, by) => (inner.paces(1.0 / *by as f64), inner.depth() + 1),
             AtomKind::Remainder(inner, _)
             | AtomKind::Clamped(inner)
-            | AtomKind::Data { along: inner, .. } => inner.paces(1.0),
+            | AtomKind::Data { along: inner, .. } => (inner.paces(1.0), inner.depth() + 1),
         };
         let mut hasher = Xxh3::new();
         (&kind, extent).hash(&mut hasher);
-        let facts = AtomFacts { kind, extent, fingerprint: hasher.digest128(), paces };
+        let facts = AtomFacts { kind, extent, fingerprint: hasher.digest128(), depth, paces };
         Self::term(Atom(Rc::new(facts)), 1)
     }
 
@@ -147,6 +148,11 @@ impl Index {
 
     pub fn as_constant(&self) -> Option<i64> {
         self.terms.is_empty().then_some(self.constant)
+    }
+
+    /// How deeply divisions, and the like, nest in it.
+    pub fn depth(&self) -> usize {
+        self.terms.iter().map(|(atom, _)| atom.0.depth).max().unwrap_or(0)
     }
 
     /// The least and the greatest value that it can take.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use graphshot_runtime::write_atomically;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
 use super::library::Compiled;
 
@@ -41,8 +41,8 @@ impl Cache {
 
     pub fn get(&self, key: u128) -> Option<Compiled> {
         let file = fs::read(self.path(key)).ok()?;
-        let (checksum, mut body) = file.split_first_chunk()?;
-        if xxh3_64(body) != u64::from_le_bytes(*checksum) {
+        let (stored, mut body) = file.split_first_chunk()?;
+        if checksum(key, body) != *stored {
             return None;
         }
         let mut next = || {
@@ -59,7 +59,7 @@ impl Cache {
         let body = pack([cubin, ptx.as_bytes(), log.as_bytes()]);
         let _ = fs::create_dir_all(&self.folder).and_then(|()| {
             write_atomically(&self.path(key), |out| {
-                out.write_all(&xxh3_64(&body).to_le_bytes())?;
+                out.write_all(&checksum(key, &body))?;
                 out.write_all(&body)
             })
         });
@@ -68,6 +68,11 @@ impl Cache {
     fn path(&self, key: u128) -> PathBuf {
         self.folder.join(format!("{key:032x}"))
     }
+}
+
+/// It takes in the key, so that a whole entry under another's name is damaged too.
+fn checksum(key: u128, body: &[u8]) -> [u8; 8] {
+    xxh3_64_with_seed(body, key as u64).to_le_bytes()
 }
 
 /// Each part after its length.
@@ -94,6 +99,8 @@ mod tests {
         assert_eq!(cache.get(7), Some(compiled));
 
         let whole = fs::read(cache.path(7)).unwrap();
+        fs::write(cache.path(8), &whole).unwrap();
+        assert_eq!(cache.get(8), None);
         for at in 0..whole.len() {
             let mut flipped = whole.clone();
             flipped[at] ^= 1;

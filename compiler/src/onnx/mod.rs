@@ -35,8 +35,8 @@ pub fn import(path: &Path, bindings: &Bindings, cuts: &[String]) -> Result<Graph
         |reason: &str| ImportError::Malformed { path: path.into(), reason: reason.into() };
     let bytes =
         weights::map(path).map_err(|error| ImportError::Read { path: path.into(), error })?;
-    if bytes.starts_with(b"version https://git-lfs") {
-        return Err(malformed("it is a Git LFS pointer. Fetch the model with `git lfs pull`"));
+    if bytes.starts_with(b"PK\x03\x04") {
+        return Err(malformed("it is a zip archive, as PyTorch saves. Use `torch.onnx.export`"));
     }
     let model = proto::Model::decode(bytes)
         .map_err(|error| malformed(&format!("{error}. If it was cut short, copy it again")))?;

@@ -180,7 +180,9 @@ impl<'m> Walk<'m> {
         node: &'m proto::Node,
         name: &str,
     ) -> Lowered<Vec<Slot<'m>>> {
-        self.visited += 1;
+        // One node may have become many.
+        let built = self.builder.graph.borrow().nodes().len().min(MAX_NODES);
+        self.visited = self.visited.max(built) + 1;
         require!(self.visited <= MAX_NODES, "the model unfolds to over {MAX_NODES} nodes");
         require!(scope.depth <= MAX_DEPTH, "functions nest over {MAX_DEPTH} deep");
         let function = self.functions.get(&[&*node.domain, &node.op, &node.overload]).copied();

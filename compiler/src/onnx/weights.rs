@@ -4,10 +4,10 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use graphshot_ir::{DType, Tensor, TensorType, bf16, f16};
+use graphshot_ir::{DType, Tensor, TensorType, bf16, f16, reading};
 
 use super::error::{Lowered, invalid, require, unsupported};
 use super::proto;
@@ -17,6 +17,7 @@ pub fn map(path: &Path) -> io::Result<Bytes> {
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
+    reading::check_file(path)?;
     // SAFETY: the map is only read. Like every reader of mapped weights, we rely on the file not
     // being rewritten in place while the model is loaded.
     Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&File::open(path)?) }?))
@@ -88,14 +89,7 @@ impl<'m> Weights<'m> {
             None => Ok(default),
         };
         let location = Path::new(entry("location").ok_or(invalid!("its data has no location"))?);
-        let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-        require!(
-            location.components().all(descends),
-            "its data at {} lies outside the model's folder",
-            location.display()
-        );
-        // Links are not resolved: a model hub's cache keeps the data beside the link.
-        let path = self.model.parent().unwrap_or(Path::new("")).join(location);
+        let path = reading::beside(self.model, location).map_err(|why| invalid!("{why}"))?;
         let mut files = self.data_files.borrow_mut();
         if !files.contains_key(&path) {
             let bytes = map(&path).map_err(|error| {

@@ -79,9 +79,6 @@ fn list(variant: &Variant, graph: &NodeGraph) -> String {
 }
 
 fn cluster(id: &str, title: &str, graph: &NodeGraph) -> String {
-    let quoted = |text: &str| {
-        format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
-    };
     let mut text = format!("  subgraph cluster_{id} {{\n    label={};\n", quoted(title));
     for (index, node) in graph.nodes.iter().enumerate() {
         let label = quoted(&format!("{}\n{}", node.label, node.origins.join("\n")));
@@ -98,6 +95,18 @@ fn cluster(id: &str, title: &str, graph: &NodeGraph) -> String {
         }
     }
     text + "  }\n"
+}
+
+/// A string of DOT, which also gives a meaning to HTML's entities.
+fn quoted(text: &str) -> String {
+    let escaped = text.chars().map(|c| match c {
+        '"' | '\\' => format!("\\{c}"),
+        '\n' => "\\n".into(),
+        '&' => "&amp;".into(),
+        _ if c.is_control() => format!("\\{}", c.escape_unicode()),
+        _ => c.into(),
+    });
+    format!("\"{}\"", String::from_iter(escaped))
 }
 
 fn title(variant: &Variant) -> String {

@@ -2,6 +2,7 @@
 //! reuse adds no edge, and independent branches stay independent.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use graphshot_runtime::format::Ancestry;
 
@@ -33,39 +34,63 @@ impl Life {
             .iter()
             .all(|&own| other.first.iter().all(|&theirs| ancestry.precedes(own, theirs)))
     }
+
+    /// Kernels that take in all its users. Of two lives whose spans do not meet, one ends first.
+    fn span(&self, ancestry: &Ancestry) -> Range<usize> {
+        let start = self.first.iter().map(|&user| ancestry.first_unordered(user)).min();
+        start.unwrap_or(0)..self.last.last().map_or(0, |user| user + 1)
+    }
+}
+
+/// It holds all that is needed to pass over most other buffers.
+struct Placed {
+    buffer: usize,
+    bytes: Range<u64>,
+    span: Range<usize>,
 }
 
 impl Arena {
-    pub fn plan(kernels: &[Kernel], sizes: &[usize], ancestry: &Ancestry, reuse: bool) -> Self {
-        let lives = lives(kernels, sizes, ancestry);
-        let mut by_size = Vec::from_iter(0..lives.len());
+    /// `sizes` are those of the temporaries from number `first` on. Others are not placed.
+    pub fn plan(
+        kernels: &[Kernel],
+        (first, sizes): (usize, &[usize]),
+        ancestry: &Ancestry,
+        reuse: bool,
+    ) -> Self {
+        let lives = lives(kernels, first, sizes, ancestry);
+        let mut by_size = Vec::from_iter((0..lives.len()).filter(|&own| lives[own].bytes > 0));
         by_size.sort_by_key(|&buffer| Reverse(lives[buffer].bytes));
 
         let (mut offsets, mut bytes) = (vec![0; lives.len()], 0);
         // Sorted by offset.
-        let mut placed: Vec<usize> = Vec::new();
+        let mut placed: Vec<Placed> = Vec::new();
         for buffer in by_size {
             let (life, mut offset) = (&lives[buffer], 0);
-            for &other in &placed {
-                if offsets[other] >= offset + life.bytes {
+            let span = life.span(ancestry);
+            let is_apart = |other: &Placed| {
+                other.span.end <= span.start
+                    || span.end <= other.span.start
+                    || life.ends_before(&lives[other.buffer], ancestry)
+                    || lives[other.buffer].ends_before(life, ancestry)
+            };
+            for other in &placed {
+                if other.bytes.start >= offset + life.bytes {
                     break;
                 }
-                let theirs = &lives[other];
-                if !(reuse
-                    && (life.ends_before(theirs, ancestry) || theirs.ends_before(life, ancestry)))
-                {
-                    offset = offset.max(offsets[other] + theirs.bytes);
+                if other.bytes.end > offset && !(reuse && is_apart(other)) {
+                    offset = other.bytes.end;
                 }
             }
             offsets[buffer] = offset;
             bytes = bytes.max(offset + life.bytes);
-            placed.insert(placed.partition_point(|&other| offsets[other] <= offset), buffer);
+            let place = placed.partition_point(|other| other.bytes.start <= offset);
+            placed.insert(place, Placed { buffer, bytes: offset..offset + life.bytes, span });
         }
         Self { offsets, bytes, peak_live_bytes: peak(&lives, kernels.len()) }
     }
 }
 
-fn lives(kernels: &[Kernel], sizes: &[usize], ancestry: &Ancestry) -> Vec<Life> {
+fn lives(kernels: &[Kernel], first: usize, sizes: &[usize], ancestry: &Ancestry) -> Vec<Life> {
     let life = |&size: &usize| Life {
         bytes: (size as u64).next_multiple_of(ALIGNMENT),
         ..Life::default()
@@ -74,7 +99,8 @@ fn lives(kernels: &[Kernel], sizes: &[usize], ancestry: &Ancestry) -> Vec<Life> 
     for (index, kernel) in kernels.iter().enumerate() {
         for view in kernel.reads.iter().chain(&kernel.writes) {
             let Buffer::Temporary(buffer) = view.buffer else { continue };
-            let Life { first, last, .. } = &mut lives[buffer];
+            let own = buffer.checked_sub(first).and_then(|own| lives.get_mut(own));
+            let Some(Life { first, last, .. }) = own else { continue };
             if !first.iter().any(|&user| user == index || ancestry.precedes(user, index)) {
                 first.push(index);
             }

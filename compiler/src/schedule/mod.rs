@@ -27,7 +27,7 @@ pub fn schedule(
     arch: Arch,
     options: &Options,
 ) -> Result<Schedule, Error> {
-    let mut arena = Arena::of_body(kernels, temporaries, options);
+    let mut arena = Arena::of_body(kernels, (0, temporaries), options);
     arena.place_nested(kernels);
     let graph = Linker { module, arena: &arena, arch, options }.graph(kernels)?;
     Ok(Schedule { arena, graph })
@@ -110,7 +110,7 @@ fn launch(kernel: &Kernel, module: usize, arena: &Arena) -> Result<Launch, Error
 
 impl Arena {
     /// For the kernels of a plan, or of a body in it.
-    pub fn of_body(kernels: &[Kernel], temporaries: &[usize], options: &Options) -> Self {
+    pub fn of_body(kernels: &[Kernel], temporaries: (usize, &[usize]), options: &Options) -> Self {
         let order = edges::Order::new(kernels, options.small_arena);
         Self::plan(kernels, temporaries, &order.ancestry, !options.keep_values)
     }
@@ -119,7 +119,9 @@ impl Arena {
     fn place_nested(&mut self, kernels: &[Kernel]) {
         for body in kernels.iter().flat_map(|kernel| &kernel.nested).flat_map(|each| &each.bodies) {
             let start = self.base(body.scratch).offset;
-            body.own.clone().for_each(|own| self.offsets[own] = start + body.arena.offsets[own]);
+            for (own, offset) in body.own.clone().zip(&body.arena.offsets) {
+                self.offsets[own] = start + offset;
+            }
             self.place_nested(&body.kernels);
         }
     }

@@ -1,9 +1,11 @@
 //! The tuning file: each kernel's choice, as text.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
-use std::{fmt, fs};
+
+use graphshot_ir::reading;
 
 use crate::codegen::Decision;
 use crate::{Arch, Error, Precision};
@@ -25,7 +27,7 @@ impl Tuning {
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let within = |why: &dyn fmt::Display| Error::input(format!("{}: {why}", path.display()));
-        fs::read_to_string(path).map_err(|why| within(&why))?.parse().map_err(|why| within(&why))
+        reading::text(path).map_err(|why| within(&why))?.parse().map_err(|why| within(&why))
     }
 
     /// If that fails, any earlier file at `path` is as it was.

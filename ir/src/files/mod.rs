@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-use crate::{Tensor, write_atomically};
+use crate::{Tensor, reading, write_atomically};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -60,9 +60,7 @@ pub fn write(path: &Path, tensors: &[(String, Tensor)]) -> Result<(), FileError>
 }
 
 fn read_as(format: Format, path: &Path) -> Fallible<Vec<(String, Tensor)>> {
-    if fs::metadata(path)?.is_dir() {
-        return Err(io::Error::from(io::ErrorKind::IsADirectory).into());
-    }
+    reading::check_file(path)?;
     match format {
         Format::Npy => {
             let name = path.file_stem().unwrap_or_default().to_string_lossy();

@@ -13,12 +13,23 @@ pub(super) fn encode(tensors: &[(String, Tensor)]) -> Fallible<Vec<u8>> {
     let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
     let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
     for (name, tensor) in tensors {
+        if !is_member_name(name) {
+            return Err(
+                format!("an .npz cannot hold the name {name:.80?}; use .safetensors").into()
+            );
+        }
         let contents = npy::encode(tensor);
         let options = stored.large_file(contents.len() >= u32::MAX as usize);
         archive.start_file(format!("{name}.npy"), options)?;
         archive.write_all(&contents)?;
     }
     Ok(archive.finish()?.into_inner())
+}
+
+/// Whether NumPy reads the name back, and unpacking the archive stays in one folder.
+fn is_member_name(name: &str) -> bool {
+    let climbs = name.split(['/', '\\']).any(|part| part == "..");
+    !climbs && !name.contains('\0') && name.len() + ".npy".len() < usize::from(u16::MAX)
 }
 
 pub(super) fn decode(file: File) -> Fallible<Vec<(String, Tensor)>> {

@@ -24,6 +24,9 @@ pub(super) fn encode(tensors: &[(String, Tensor)]) -> Fallible<Vec<u8>> {
     let contents: Vec<_> = tensors.iter().map(|(_, tensor)| tensor.to_bytes()).collect();
     let mut views = Vec::new();
     for ((name, tensor), bytes) in tensors.iter().zip(&contents) {
+        if name == "__metadata__" {
+            return Err(format!("safetensors keeps the name {name} for itself; use .npz").into());
+        }
         let view = TensorView::new(stored_type(tensor.dtype()), tensor.shape().into(), bytes)?;
         views.push((name, view));
     }

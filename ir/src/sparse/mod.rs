@@ -8,11 +8,15 @@ use std::path::{self, Path, PathBuf};
 
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::Tensor;
 use crate::infer::require;
+use crate::{Tensor, reading};
 
-/// The most rows or columns. It keeps one wrong number in a file from asking for all the memory.
+/// The most rows or columns.
 const MAX_EXTENT: usize = 1 << 28;
+/// Beyond this extent a matrix in a file must have...
+const MAX_EMPTY_EXTENT: usize = 1 << 22;
+/// ...an entry for every so many rows and columns. One wrong number then cannot fill the memory.
+const MAX_EXTENT_PER_ENTRY: usize = 256;
 /// Kernels count entries in 32 bits, and step a little past the last.
 const MAX_ENTRIES: usize = (1 << 31) - (1 << 16);
 
@@ -114,7 +118,8 @@ impl Matrix {
     pub fn read(path: &Path, transpose: bool) -> Result<Self, String> {
         let is_npz =
             path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz"));
-        let read = if is_npz { npz::read(path) } else { text::read(path) };
+        let reader = if is_npz { npz::read } else { text::read };
+        let read = reading::check_file(path).map_err(Into::into).and_then(|()| reader(path));
         let read = read.map_err(|why| format!("cannot read {}: {why}", path.display()))?;
         let mut matrix = if transpose { read.transposed() } else { read };
         matrix.pattern.source = Some((path::absolute(path).unwrap_or(path.into()), transpose));
@@ -168,6 +173,16 @@ fn check_shape(shape: [usize; 2]) -> Result<[usize; 2], String> {
     require!(
         shape.iter().all(|&n| n <= MAX_EXTENT),
         "a matrix has at most {MAX_EXTENT} rows and columns"
+    );
+    Ok(shape)
+}
+
+fn check_density(shape: [usize; 2], entries: usize) -> Result<[usize; 2], String> {
+    let ([rows, columns], limit) = (shape, MAX_EMPTY_EXTENT.max(entries * MAX_EXTENT_PER_ENTRY));
+    require!(
+        rows.max(columns) <= limit,
+        "{rows} rows and {columns} columns are too many for {entries} entries; number them from 0 \
+         with no gaps"
     );
     Ok(shape)
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use bytes::Bytes;
 use zip::ZipArchive;
 
-use super::{Matrix, Pattern, check_entries, check_shape};
+use super::{Matrix, Pattern, check_density, check_entries, check_shape};
 use crate::files::npy;
 use crate::infer::require;
 use crate::{DType, Tensor};
@@ -30,6 +30,7 @@ pub(super) fn read(path: &Path) -> Fallible<Matrix> {
     let [rows, columns] = check_shape(shape.map_err(|_| "its shape is not two extents")?)?;
     let values = archive.array("data")?.to_f64();
     let count = check_entries(values.len())?;
+    check_density([rows, columns], count)?;
 
     if format == "coo" {
         let mut indices = |name, extent: usize| -> Fallible<Vec<i64>> {

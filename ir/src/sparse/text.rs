@@ -7,23 +7,28 @@ use std::str::FromStr;
 
 use flate2::bufread::MultiGzDecoder;
 
-use super::{Entry, MAX_EXTENT, Matrix, check_entries, check_shape};
+use super::{Entry, MAX_EXTENT, Matrix, check_density, check_entries, check_shape};
 use crate::infer::require;
+use crate::reading::{UTF8_MARK, check_encoding};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const BANNER: &str = "%%matrixmarket";
 const MAX_LINE_BYTES: u64 = 1 << 16;
+/// How the headings of an edge's first and second column often start.
+const HEADINGS: [[&str; 3]; 2] = [["source", "src", "from"], ["target", "dst", "dest"]];
 
 type Parsed<T> = Result<T, String>;
 
 pub(super) fn read(path: &Path) -> Result<Matrix, Box<dyn std::error::Error>> {
     let mut file = BufReader::new(File::open(path)?);
-    let source: Box<dyn BufRead> = match file.fill_buf()?.starts_with(&GZIP_MAGIC) {
+    let mut source: Box<dyn BufRead> = match file.fill_buf()?.starts_with(&GZIP_MAGIC) {
         true => Box::new(BufReader::new(MultiGzDecoder::new(file))),
         false => Box::new(file),
     };
+    check_encoding(source.fill_buf()?)?;
     let mut lines = Lines { source, line: Vec::new(), number: 0 };
-    let is_named_mtx = path.file_name().is_some_and(|name| name.to_string_lossy().contains(".mtx"));
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_named_mtx = name.contains(".mtx");
     let matrix = lines.advance().and_then(|_| match lines.text().trim_start().to_lowercase() {
         banner if is_named_mtx || banner.starts_with(BANNER) => market(&banner, &mut lines),
         _ => edges(&mut lines),
@@ -44,6 +49,13 @@ impl Lines {
         self.number += 1;
         let read = self.source.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut self.line);
         let length = read.map_err(|error: io::Error| error.to_string())?;
+        if self.number == 1 && self.line.starts_with(UTF8_MARK) {
+            self.line.drain(..UTF8_MARK.len());
+        }
+        require!(
+            !self.line.trim_ascii().contains(&b'\r'),
+            "a carriage return alone ends a line; save the file with Unix or Windows line endings"
+        );
         require!((length as u64) < MAX_LINE_BYTES, "it is too long to be a line of a matrix");
         Ok(length > 0)
     }
@@ -67,8 +79,12 @@ impl Lines {
         Ok(false)
     }
 
+    /// An empty cell of a table is an empty field, so that the next does not take its place.
     fn fields(&self) -> impl Iterator<Item = &str> {
-        self.text().split([' ', '\t', '\r', '\n', ',']).filter(|field| !field.is_empty())
+        let fields = self.text().split([',', ';']).flat_map(|cell| {
+            cell.split_ascii_whitespace().chain(cell.trim_ascii().is_empty().then_some(""))
+        });
+        fields.map(|field| field.trim_matches('"'))
     }
 }
 
@@ -119,7 +135,7 @@ fn market(banner: &str, lines: &mut Lines) -> Parsed<Matrix> {
         !lines.advance_to_data()?,
         "there are more entries than the {count} that were announced"
     );
-    check_entries(entries.len())?;
+    check_density(shape, check_entries(entries.len())?)?;
     Ok(Matrix::of_entries(shape, entries))
 }
 
@@ -141,6 +157,9 @@ fn market_entry(lines: &Lines, shape: [usize; 2], is_pattern: bool) -> Parsed<En
 fn edges(lines: &mut Lines) -> Parsed<Matrix> {
     let (mut entries, mut nodes) = (Vec::new(), 0);
     let mut has_more = lines.has_data() || lines.advance_to_data()?;
+    if has_more && is_header(lines)? {
+        has_more = lines.advance_to_data()?;
+    }
     require!(has_more, "the file ends before its first edge");
     while has_more {
         let mut fields = lines.fields();
@@ -155,5 +174,34 @@ fn edges(lines: &mut Lines) -> Parsed<Matrix> {
         drop(fields);
         has_more = lines.advance_to_data()?;
     }
-    Ok(Matrix::of_entries([nodes; 2], entries))
+    Ok(Matrix::of_entries(check_density([nodes; 2], entries.len())?, entries))
+}
+
+/// Whether the line names the columns. It fails if the names show that the nodes are in others.
+fn is_header(lines: &Lines) -> Parsed<bool> {
+    let line = lines.text().trim_end();
+    let cells: Vec<_> = match line.contains([',', ';', '\t']) {
+        true => line.split([',', ';', '\t']).map(|cell| cell.trim().trim_matches('"')).collect(),
+        false => lines.fields().collect(),
+    };
+    // pandas gives its column of row numbers no name.
+    if let ["", _, _, ..] = cells[..]
+        && !line.starts_with(char::is_whitespace)
+    {
+        return Err("the first column has no name, so it may be an index; save without it".into());
+    }
+    if lines.fields().take(2).any(|field| field.parse::<f64>().is_ok()) {
+        return Ok(false);
+    }
+    for (place, headings) in HEADINGS.iter().enumerate() {
+        let is_it = |cell: &&str| headings.iter().any(|own| cell.to_lowercase().starts_with(own));
+        let found = cells.iter().position(is_it).unwrap_or(place);
+        require!(
+            found == place,
+            "`{:.40}` is column {}; an edge's source must be first, and its target second",
+            cells[found],
+            found + 1
+        );
+    }
+    Ok(true)
 }

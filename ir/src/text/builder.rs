@@ -20,7 +20,9 @@ use super::weights::Weights;
 use crate::{Bindings, DeclaredInput, Dim, Graph, Op, Origin, TensorType};
 
 /// A few functions that each call the next twice could otherwise fill the memory.
-const MAX_INLINED_EXPRESSIONS: usize = 1 << 21;
+const MAX_INLINED_EXPRESSIONS: usize = 1 << 20;
+/// So many elements of a list, or bytes of a name, count as one more expression.
+const PARTS_PER_EXPRESSION: usize = 64;
 
 pub(super) fn build(
     program: &Program,
@@ -225,12 +227,16 @@ impl<'p> Builder<'p, '_> {
 
     fn evaluate_all(&mut self, expr: &'p Expr, scope: &Scope) -> Parsed<Vec<Item>> {
         self.depth += 1;
-        self.inlined += usize::from(!self.calls.is_empty());
+        self.inlined +=
+            scope.prefix.as_ref().map_or(0, |name| 1 + name.len() / PARTS_PER_EXPRESSION);
         if self.depth > MAX_DEPTH {
             return Err(too_deep(expr.span));
         }
         if self.inlined > MAX_INLINED_EXPRESSIONS {
-            return Err(expr.span.fault("the program is too large with its functions inlined"));
+            return Err(expr.span.fault(format!(
+                "the program is too large with its functions inlined: it may have \
+                 {MAX_INLINED_EXPRESSIONS} expressions"
+            )));
         }
         let items = match &expr.kind {
             ExprKind::Call(callee, arguments) => self.call(callee, arguments, expr.span, scope),
@@ -262,6 +268,9 @@ impl<'p> Builder<'p, '_> {
                 Ok(vec![left.item])
             }
         };
+        if let Ok([Item::List(numbers)]) = items.as_deref() {
+            self.inlined += numbers.len() / PARTS_PER_EXPRESSION;
+        }
         self.depth -= 1;
         items
     }

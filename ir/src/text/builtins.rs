@@ -10,6 +10,7 @@ use super::{ImportModel, call, sparse};
 use crate::{Binary, DType, Graph, Op, Tensor, TensorType, TypeError, Value};
 
 const MAX_STRING_BYTES: usize = 4096;
+const MAX_NODES: usize = 1 << 19;
 
 type Builtin = fn(&mut Emitter, &mut Arguments) -> Parsed<Item>;
 
@@ -41,6 +42,7 @@ impl Emitter<'_> {
     pub fn call(&mut self, mut args: Arguments) -> Parsed<Vec<Item>> {
         let (name, span) = (&*args.callee.text, args.span);
         if name == call::NAME {
+            self.check_size(span)?;
             return call::model(self, args);
         }
         if let Some((_, builtin)) = BUILTINS.iter().find(|(known, _)| *known == name) {
@@ -73,7 +75,17 @@ impl Emitter<'_> {
         Ok(vec![folded.map_err(|reason| span.fault(reason))?])
     }
 
+    fn check_size(&self, span: Span) -> Parsed<()> {
+        match self.graph.nodes().len() {
+            ..MAX_NODES => Ok(()),
+            _ => {
+                Err(span.fault(format!("the program is too large: it has {MAX_NODES} ops by here")))
+            }
+        }
+    }
+
     fn add_node(&mut self, op: Op, operands: &[Located], span: Span) -> Parsed<Vec<Item>> {
+        self.check_size(span)?;
         let neighbour = operands.iter().enumerate().find_map(|(at, operand)| match operand.item {
             Item::Tensor(value) if own_dtype(&op, at).is_none() => Some(self.graph.dtype(value)),
             _ => None,

@@ -12,6 +12,7 @@ pub(super) const NAME: &str = "onnx";
 pub(super) fn model(emitter: &mut Emitter, mut args: Arguments) -> Parsed<Vec<Item>> {
     let (path, span) =
         (emitter.weights.beside_program(&args.operands(Some(1))?[0].string()?), args.span);
+    let path = path.map_err(|why| span.fault(why))?;
     let (mut given, mut bindings) = (Vec::new(), Bindings::default());
     for (name, argument) in args.all_named() {
         let value = emitter.tensor(&argument, None)?;

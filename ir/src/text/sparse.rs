@@ -30,6 +30,7 @@ fn matrix(args: &mut Arguments) -> Parsed<Rc<Sparse>> {
 /// `sparse(PATH, transpose = false)`
 pub(super) fn read(emitter: &mut Emitter, args: &mut Arguments) -> Parsed<Item> {
     let path = emitter.weights.beside_program(&args.required("file")?.string()?);
+    let path = path.map_err(|why| args.span.fault(why))?;
     let transpose = args.named_or("transpose", false, Located::flag)?;
     Matrix::read(&path, transpose).map(item).map_err(|why| args.span.fault(why))
 }

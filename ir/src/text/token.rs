@@ -30,6 +30,7 @@ pub(super) enum Token {
     End,
 }
 
+const MAX_TOKENS: usize = 1 << 22;
 const KEYWORDS: [&str; 3] = ["while", "if", "else"];
 
 /// Whether a word can name a value only in backticks.
@@ -48,10 +49,18 @@ pub(super) fn tokenize(source: &str) -> Parsed<Vec<(Token, Span)>> {
             let span = Span { start: range.start, end: range.start + first.len_utf8() };
             return Err(match first {
                 '"' | '`' => span.fault(format!("this {first} is not closed on its line")),
+                _ if first.is_alphabetic() => {
+                    span.fault(format!("a name with {first:?} in it goes in backticks"))
+                }
                 _ => span.fault(format!("unexpected character {first:?}")),
             });
         };
-        tokens.push((token, Span { start: range.start, end: range.end }));
+        let span = Span { start: range.start, end: range.end };
+        if tokens.len() == MAX_TOKENS {
+            let advice = "keep large constants in a file of weights";
+            return Err(span.fault(format!("a program has at most {MAX_TOKENS} tokens; {advice}")));
+        }
+        tokens.push((token, span));
     }
     let end = tokens.last().map_or(0, |(_, span)| span.end);
     tokens.push((Token::End, Span { start: end, end }));

@@ -2,14 +2,14 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::ReadWeights;
 use super::error::suggestion;
-use crate::{Constant, Tensor, WeightSource};
+use crate::{Constant, Tensor, WeightSource, reading};
 
 pub(super) struct Weights<'a> {
-    folder: &'a Path,
+    program: &'a Path,
     substitutes: &'a BTreeMap<String, PathBuf>,
     default_file: Option<String>,
     read: ReadWeights<'a>,
@@ -23,19 +23,19 @@ impl<'a> Weights<'a> {
         default_file: Option<String>,
         read: ReadWeights<'a>,
     ) -> Self {
-        let folder = program.parent().unwrap_or(Path::new(""));
-        Self { folder, substitutes, default_file, read, files: HashMap::new() }
+        Self { program, substitutes, default_file, read, files: HashMap::new() }
     }
 
-    pub fn beside_program(&self, file: &str) -> PathBuf {
-        self.substitutes.get(file).cloned().unwrap_or_else(|| self.folder.join(file))
+    pub fn beside_program(&self, file: &str) -> Result<PathBuf, String> {
+        let substitute = self.substitutes.get(file).cloned();
+        substitute.map_or_else(|| reading::beside(self.program, file.as_ref()), Ok)
     }
 
     pub fn find(&mut self, name: &str, file: Option<&str>) -> Result<Constant, String> {
         let file = file.or(self.default_file.as_deref()).ok_or(
             "no file of weights is named; begin the program with `weights \"FILE.safetensors\"`",
         )?;
-        let file = self.beside_program(file);
+        let file = self.beside_program(file)?;
         let tensors = match self.files.entry(file.clone()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert((self.read)(&file)?.into_iter().collect()),
@@ -44,8 +44,6 @@ impl<'a> Weights<'a> {
             let hint = suggestion(name, tensors.keys().map(String::as_str));
             format!("{} has no tensor `{name}`{hint}", file.display())
         })?;
-        // The printed graph may be saved in any folder.
-        let file = path::absolute(&file).unwrap_or(file);
         Ok(Constant { tensor, source: Some(WeightSource { file, name: name.into() }) })
     }
 }

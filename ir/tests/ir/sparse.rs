@@ -51,6 +51,21 @@ fn a_list_of_edges_may_be_gzipped_and_transposed() {
 }
 
 #[test]
+fn a_list_of_edges_may_come_from_a_spreadsheet() {
+    for text in [
+        "\u{feff}0 1\r\n\r\n1\t1\r\n",
+        "\u{feff}# Knoten\n  0  1\n1 1",
+        "source,target,weight\n0, 1,7\n1,1,\n",
+        "\"Von\";\"Nach\"\r\n\"0\";\"1\"\r\n1;1\r\n",
+        "FromNodeId\tToNodeId\n0\t1\n1\t1\n",
+    ] {
+        assert_eq!(read("é.CSV", text.as_bytes(), false).unwrap(), [[0.0, 1.0]; 2], "{text}");
+    }
+    let marked = "\u{feff}%%MatrixMarket matrix coordinate real general\n1 1 1\n1 1 2";
+    assert_eq!(read("a", marked.as_bytes(), false).unwrap(), [[2.0]]);
+}
+
+#[test]
 fn a_malformed_file_names_its_line() {
     let cases = [
         (market("complex general\n"), "line 1: the entries are `complex`"),
@@ -66,6 +81,16 @@ fn a_malformed_file_names_its_line() {
         (read("a.txt", b"0 1\n# c\n1 -1\n", false), "line 3: expected the number of a node"),
         (read("a.txt", b"0 1\n7\n", false), "line 2: expected the number of a node, but"),
         (read("a.txt", b"0 99999999999\n", false), "line 1: nodes are numbered below"),
+        (read("A.MTX", b"2 2 1\n", false), "line 1: expected a banner"),
+        (read("a.txt", b"0 1\r1 2\r", false), "line 1: a carriage return alone"),
+        (read("a.csv", b"0,,2\n", false), "line 1: expected the number of a node, found ``"),
+        (read("a.csv", b",a,b\n0,5,7\n", false), "line 1: the first column has no name"),
+        (read("a.csv", b",0,1\n0,5,7\n", false), "line 1: the first column has no name"),
+        (read("a.csv", b"Id,Source,Target\n0,5,7\n", false), "`Source` is column 2"),
+        (read("a.csv", b"a,b\nc,d\n", false), "line 2: expected the number of a node"),
+        (read("a.txt", b"\xff\xfe0\0 \x001\0", false), "UTF-16"),
+        (read("a.txt", b"0 200000000\n", false), "too many for 1 entries"),
+        (market("real general\n2 200000000 0\n"), "too many for 0 entries"),
         (read("a.txt", b"", false), "before its first edge"),
         (read("a.npz", b"0 1\n", false), "no .npz file"),
     ];

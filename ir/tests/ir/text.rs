@@ -57,7 +57,9 @@ fn weights_are_found_beside_the_program() {
     };
     let graph = load(r#""fc" + ".bias""#).unwrap();
     assert_eq!(run(&graph, &[]).unwrap()[0], weights[0].1);
-    assert_eq!(parse(&graph.to_string()).nodes()[0].op, graph.nodes()[0].op);
+    let again =
+        text::parse(&graph.to_string(), &folder.path().join("a.gsir"), &Bindings::default());
+    assert_eq!(again.unwrap().nodes()[0].op, graph.nodes()[0].op);
     assert!(load(r#""fc.bais""#).unwrap_err().message().ends_with("did you mean `fc.bias`?"));
 
     fs::remove_file(folder.path().join("w.safetensors")).unwrap();

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use bytes::Bytes;
+use graphshot_ir::reading;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
@@ -92,7 +93,8 @@ fn word(file: &[u8], index: usize) -> u64 {
 fn check_integrity(file: &[u8]) -> Result<(), String> {
     const AGAIN: &str = "copy it again, or compile the model again";
     if !file.starts_with(MAGIC) && !MAGIC.starts_with(file) {
-        return Err("this is not a graphshot plan; make one with `graphshot compile MODEL`".into());
+        let other = "this is not a graphshot plan; make one with `graphshot compile MODEL`";
+        return Err(reading::stand_in(file).unwrap_or(other).into());
     }
     let found = file.len();
     if found < HEADER_START {

@@ -45,10 +45,12 @@ fn bad_external_data_is_refused() {
     fs::create_dir(&folder).unwrap();
     fs::write(&outside, data()).unwrap();
     fs::write(folder.join("w.data"), data()).unwrap();
+    fs::write(folder.join("lfs.data"), "version https://git-lfs.github.com/spec/v1").unwrap();
     for (location, offset, reason) in [
         ("../w.data", "3", "outside the model's folder"),
         (outside.to_str().unwrap(), "3", "outside the model's folder"),
         ("gone.data", "3", "Keep that file with the model"),
+        ("lfs.data", "3", "Git LFS pointer"),
         ("w.data", "4", "has only 11"),
         ("w.data", "-1", "is not a size"),
     ] {

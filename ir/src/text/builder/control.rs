@@ -3,6 +3,7 @@
 //! A block becomes a region. The outer tensors that it mentions are its inputs, and the names that
 //! it gives new values to are its outputs.
 
+use std::collections::HashMap;
 use std::mem;
 
 use super::{Builder, Scope};
@@ -45,7 +46,7 @@ impl<'p> Builder<'p, '_> {
         self.begin(scope, Some(carried[0].text()), None);
         let passed = self.passed(&uses, span, scope)?;
         let first_test = self.condition(condition, scope)?;
-        let body = self.region("body", &passed, span, scope, |builder, inner| {
+        let body = self.region("body", &uses, &passed, span, scope, |builder, inner| {
             body.iter().try_for_each(|step| builder.step(step, inner))?;
             builder.begin(inner, Some(&"condition".into()), None);
             let test = builder.condition(condition, inner)?;
@@ -76,7 +77,7 @@ impl<'p> Builder<'p, '_> {
         let passed = self.passed(&uses, span, scope)?;
         let test = self.condition(condition, scope)?;
         let mut side = |name, steps: &'p [Step]| {
-            self.region(name, &passed, span, scope, |builder, inner| {
+            self.region(name, &uses, &passed, span, scope, |builder, inner| {
                 steps.iter().try_for_each(|step| builder.step(step, inner))?;
                 builder.give(results, &passed, span, inner)
             })
@@ -111,13 +112,16 @@ impl<'p> Builder<'p, '_> {
     fn region(
         &mut self,
         name: &str,
+        uses: &Uses,
         passed: &[(Variable, Value)],
         span: Span,
         outer: &Scope,
         fill: impl FnOnce(&mut Self, &mut Scope) -> Parsed<()>,
     ) -> Parsed<Graph> {
-        let (mut graph, mut items) = (Graph::new(name), outer.items.clone());
-        items.retain(|_, item| !matches!(item, Item::Tensor(_)));
+        let known = uses.read.iter().filter_map(|name| outer.items.get_key_value(name));
+        let mut items: HashMap<_, _> =
+            known.map(|(name, item)| (name.clone(), item.clone())).collect();
+        let mut graph = Graph::new(name);
         for (variable, value) in passed {
             let input = graph.add_input(variable.text(), self.emitter.graph.ty(*value).clone());
             items.insert(variable.clone(), Item::Tensor(input.map_err(|error| span.fault(error))?));

@@ -1,5 +1,10 @@
 //! The command, as a user meets it on a machine with no GPU. Some of these tests need NVRTC.
 
+mod disks;
+mod limits;
+mod names;
+mod saved;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -48,6 +53,15 @@ impl Desk {
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_graphshot"));
         command.args(line.split(' ')).current_dir(self.0.path()).env("CUDA_VISIBLE_DEVICES", "");
+        command
+    }
+
+    /// Like [`command`](Self::command), after the shell has run `prelude`.
+    fn command_after(&self, prelude: &str, line: &str) -> Command {
+        let mut command = Command::new("bash");
+        let script = format!("{prelude}; exec \"$0\" {line}");
+        command.args(["-c", &script, env!("CARGO_BIN_EXE_graphshot")]);
+        command.current_dir(self.0.path()).env("CUDA_VISIBLE_DEVICES", "");
         command
     }
 
