@@ -6,6 +6,7 @@ from __future__ import annotations
 import argparse
 import time
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import torch
 
@@ -40,7 +41,8 @@ class Contest:
         self.program: Program | None = Program(args, self.reference.model, args.precision)
         self.row: Row = {"model": str(spec), "precision": args.precision, "problems": []}
         settings = (spec, args.precision, args.device, SEEDS[0], args.work, threads)
-        self.peers = {peer: Worker(peers.steps, peer, *settings) for peer in args.peers}
+        self.worker = Worker(peers.steps, args.peers, *settings) if args.peers else None
+        self.peers: list[str] = []
 
     def note(self, message: str) -> None:
         progress(f"{self.row['model']}: {message}")
@@ -59,21 +61,30 @@ class Contest:
         except Failure as failure:
             self.fail("the export", failure)
             self.stop()
-            self.program, self.peers = None, {}
+            self.program, self.worker = None, None
         if self.program:
             try:
                 self.check_graphshot(self.program, self.row, deadline)
             except Failure as failure:
                 self.fail("graphshot", failure)
                 self.program = None
-        for peer, worker in list(self.peers.items()):
+        for peer, outputs in self.next_from_peers(deadline).items():
             try:
-                error = self.reference.error(worker.result(deadline), SEEDS[0])
-                self.row[f"{peer}_error"] = error
+                if isinstance(outputs, Failure):
+                    raise outputs
+                self.row[f"{peer}_error"] = error = self.reference.error(outputs, SEEDS[0])
                 self.require_agreement(peer, error, deadline)
+                self.peers.append(peer)
             except Failure as failure:
                 self.fail(peer, failure)
-                self.peers.pop(peer).stop()
+
+    def next_from_peers(self, deadline: float) -> dict[str, Any]:
+        try:
+            return self.worker.result(deadline) if self.worker else {}
+        except Failure as failure:
+            self.fail("PyTorch", failure)
+            self.worker = None
+            return {}
 
     def check_graphshot(self, program: Program, row: Row, deadline: float) -> None:
         row |= program.compile(deadline)
@@ -88,17 +99,14 @@ class Contest:
             self.row |= self.program.bench() if self.program else {}
         except Failure as failure:
             self.fail("graphshot", failure)
-        times = []
-        for peer, worker in self.peers.items():
-            try:
-                worker.resume()
-                times.append(worker.result(time.monotonic() + 60))
-                self.row[f"{peer}_us"] = times[-1]
-            except Failure as failure:
-                self.fail(peer, failure)
+        if self.worker:
+            self.worker.resume()
+        found = self.next_from_peers(time.monotonic() + 60)
+        times = {f"{peer}_us": found[peer] for peer in self.peers if peer in found}
+        self.row |= times
         # Against the peers that are left, a speedup might flatter graphshot.
         if times and not self.row["problems"]:
-            self.row["speedup"] = min(times) / self.row["gpu_us"]
+            self.row["speedup"] = min(times.values()) / self.row["gpu_us"]
 
     def measure_other(self, name: str, flags: list[str]) -> Row:
         """graphshot with more flags, against the same peers. It is built now, as it may tune."""
@@ -117,8 +125,8 @@ class Contest:
         return row
 
     def stop(self) -> None:
-        for worker in self.peers.values():
-            worker.stop()
+        if self.worker:
+            self.worker.stop()
 
 
 def main() -> None:
@@ -142,7 +150,7 @@ def main() -> None:
     report, contests = Report(args.json, COLUMNS), []
     try:
         for spec in specs:
-            contests.append(Contest(args, spec, threads=max(3, CORES // len(specs))))
+            contests.append(Contest(args, spec, threads=max(4, CORES // len(specs))))
         with ThreadPoolExecutor(len(contests)) as pool:
             list(pool.map(lambda contest: contest.check(deadline), contests))
         # Every worker now sleeps, so each measurement has the machine to itself.

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 import models
 from harness import Tensors, progress
 from models import Spec
+from workers import Failure
 
 PEERS = ("compile", "script")
 LONG_TURN_SECONDS = 5
@@ -77,6 +78,8 @@ def compiled(model: nn.Module, inputs: list[Tensor], device: str, work: Path) ->
     from torch._inductor.compile_fx import compile_fx
 
     config.freezing = True
+    # A cache of keys and values makes Dynamo specialise one function for each layer.
+    torch._dynamo.config.recompile_limit = 256
     is_tuned = False
 
     def inductor_in_turn(graph: torch.fx.GraphModule, examples: list[Tensor]) -> Callable[..., Any]:
@@ -145,31 +148,44 @@ def replay_time(graph: torch.cuda.CUDAGraph) -> float:
 
 
 def steps(
-    peer: str, spec: Spec, precision: str, device: str, seed: int, work: Path, threads: int
-) -> Iterator[Any]:
-    """Yields the peer's outputs for the seed's input, and then its time."""
-    multiprocessing.current_process().name = f"{spec}'s {peer}"
+    peers: list[str], spec: Spec, precision: str, device: str, seed: int, work: Path, threads: int
+) -> Iterator[dict[str, Any]]:
+    """Yields each peer's outputs for the seed's input, or its failure; and then their times.
+
+    They share a process, so that cuDNN's slow search for each convolution is made once.
+    """
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(work / "inductor")
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(threads)
     from torch._inductor import config
 
     config.compile_threads = threads
     model = network(spec, precision, device)
-    # It is built on another input, so the check also shows that a replay reads the current one.
-    inputs = arguments(spec, precision, device, seed + 1)
     # This comes before the first convolution, whose algorithm PyTorch keeps for good.
     torch.backends.cudnn.benchmark = True
     load_libraries(precision, device)
-    function = (compiled if peer == "compile" else scripted)(model, inputs, device, work)
-    fresh = arguments(spec, precision, device, seed)
-    if device == "cpu":
-        yield named(spec, function(*fresh))
-        return
-    with gpu_turn(work):
-        graph, result = captured(lambda: function(*inputs))
-        for old, new in zip(inputs, fresh):
-            old.copy_(new)
-        graph.replay()
-        outputs = named(spec, result)
+    graphs, in_use = {}, []
+
+    def build(peer: str) -> Tensors:
+        # It is built on another input, so the check also shows that a replay reads the current one.
+        inputs = arguments(spec, precision, device, seed + 1)
+        function = (compiled if peer == "compile" else scripted)(model, inputs, device, work)
+        fresh = arguments(spec, precision, device, seed)
+        if device == "cpu":
+            return named(spec, function(*fresh))
+        with gpu_turn(work):
+            graphs[peer], result = captured(lambda: function(*inputs))
+            in_use.append((function, inputs, result))
+            for old, new in zip(inputs, fresh):
+                old.copy_(new)
+            graphs[peer].replay()
+            return named(spec, result)
+
+    outputs: dict[str, Tensors | Failure] = {}
+    for peer in peers:
+        multiprocessing.current_process().name = f"{spec}'s {peer}"
+        try:
+            outputs[peer] = build(peer)
+        except Exception as error:  # noqa: BLE001 - whatever it is, the other peer may still work
+            outputs[peer] = Failure.of(error)
     yield outputs
-    yield replay_time(graph)
+    yield {peer: replay_time(graph) for peer, graph in graphs.items()}

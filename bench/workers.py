@@ -23,6 +23,13 @@ CORES = len(os.sched_getaffinity(0))
 class Failure(Exception):
     """One job went wrong. The others go on."""
 
+    @classmethod
+    def of(cls, error: Exception) -> Failure:
+        """For the exception that is being handled, whose last frames it prints."""
+        traceback.print_exc(limit=-4)
+        first_line = str(error).strip().partition("\n")[0]
+        return cls(f"{type(error).__name__}: {first_line}")
+
 
 def serve(connection: Connection, steps: Callable[..., Iterator[Any]], args: Any) -> None:
     # A group of its own lets the parent stop the compilers that it starts, too.
@@ -36,9 +43,7 @@ def serve(connection: Connection, steps: Callable[..., Iterator[Any]], args: Any
     except EOFError:
         pass
     except Exception as error:  # noqa: BLE001 - whatever it is, the parent reports it
-        traceback.print_exc(limit=-4)
-        first_line = str(error).strip().partition("\n")[0]
-        connection.send(Failure(f"{type(error).__name__}: {first_line}"))
+        connection.send(Failure.of(error))
 
 
 class Worker:
