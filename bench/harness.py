@@ -101,10 +101,12 @@ class Program:
         """Writes the plan, and returns its sizes. The interpreter needs no plan."""
         if self.device == "cpu":
             return {}
+        start = time.monotonic()
         self.call(deadline, "compile", self.model, "-o", self.plan, *self.flags)
+        seconds = time.monotonic() - start
         facts = json.loads(self.call(deadline, "inspect", self.plan, "--json"))
         sizes = ("kernel_nodes", "arena_bytes", "peak_live_bytes", "weight_bytes")
-        return {key: facts[key] for key in sizes}
+        return {"build_s": seconds} | {key: facts[key] for key in sizes}
 
     def run(self, deadline: float, inputs: Path) -> Tensors:
         outputs = self.plan.with_suffix(".outputs.npz")
@@ -117,7 +119,7 @@ class Program:
 
     def bench(self) -> Row:
         timings = json.loads(self.call(time.monotonic() + 60, "bench", self.plan, "--json"))
-        return {key: timings[key] for key in ("gpu_us", "wall_p50_us", "wall_p99_us")}
+        return {key: timings[key] for key in ("gpu_us", "cold_us", "wall_p50_us", "wall_p99_us")}
 
 
 class Report:

@@ -10,6 +10,7 @@ use graphshot_compiler::nvrtc::{Job, inspect_kernel};
 use graphshot_ir::{Bindings, text};
 use rayon::prelude::*;
 use support::attention::attention;
+use support::layers::{chain, norm};
 use support::products::{convolution, large_product, matrix_product};
 use support::rng::Rng;
 
@@ -19,9 +20,12 @@ const PRECISIONS: [Precision; 3] = [Precision::F16, Precision::BF16, Precision::
 const TARGETS: [(&str, u64); 6] =
     [("sm_90a", 36), ("sm_80", 18), ("sm_86", 3), ("sm_89", 3), ("sm_100", 3), ("sm_120", 3)];
 
-fn kernels(source: &str, precision: Precision, arch: &str) -> Vec<Source> {
+fn kernels(source: &str, precision: Precision, arch: &str, across_layers: bool) -> Vec<Source> {
     let graph = text::parse(source, Path::new("case.gsir"), &Bindings::default()).unwrap();
-    let options = Options::new().precision(precision).targets(&[arch.parse().unwrap()]);
+    let options = Options::new()
+        .precision(precision)
+        .targets(&[arch.parse().unwrap()])
+        .across_layers(across_layers);
     Model::from_graph(graph, &options).unwrap().generate().unwrap().sources
 }
 
@@ -45,12 +49,16 @@ fn check(program: fn(&mut Rng) -> String, precisions: &[Precision], kind: &str) 
     let seeds = |(arch, count): (&'static str, u64)| (0..count).map(move |seed| (arch, seed));
     let last_kernel = |(arch, seed): (&str, u64)| {
         let source = program(&mut Rng::new(seed));
-        let last =
-            kernels(&source, precisions[seed as usize % precisions.len()], arch).pop().unwrap();
+        let last = kernels(&source, precisions[seed as usize % precisions.len()], arch, false)
+            .pop()
+            .unwrap();
         assert!(last.entry.starts_with(kind), "{} ends {source}", last.entry);
         last
     };
-    let kernels: Vec<_> = TARGETS.into_iter().flat_map(seeds).map(last_kernel).collect();
+    assert_clean(TARGETS.into_iter().flat_map(seeds).map(last_kernel).collect());
+}
+
+fn assert_clean(kernels: Vec<Source>) {
     let objections: Vec<_> = kernels.par_iter().filter_map(objection).collect();
     assert!(objections.is_empty(), "{}", objections.join("\n"));
 }
@@ -73,4 +81,20 @@ fn attention_is_fused_and_compiles_cleanly() {
 #[test]
 fn large_products_compile_cleanly() {
     check(large_product, &PRECISIONS, "tensor_core");
+}
+
+#[test]
+fn layers_that_share_a_kernel_compile_cleanly() {
+    let mut shared = Vec::new();
+    for (arch, seed) in
+        TARGETS.into_iter().flat_map(|(arch, n)| (0..n / 3).map(move |seed| (arch, seed)))
+    {
+        let rng = &mut Rng::new(seed);
+        for source in [chain(rng, 200), norm(rng, if seed % 3 == 0 { 9000 } else { 300 })] {
+            shared.extend(kernels(&source, PRECISIONS[seed as usize % 2], arch, true));
+        }
+    }
+    shared.retain(|kernel| kernel.text.contains("convolve<") || kernel.text.contains("lines.add("));
+    assert!(shared.len() >= 28);
+    assert_clean(shared);
 }

@@ -39,7 +39,7 @@ pub use options::{Arch, Options, Precision};
 pub use tune::Tuning;
 #[doc(hidden)]
 pub use {
-    codegen::{DEVICE_PRELUDE, MATH_PRELUDE},
+    codegen::{DEVICE_PRELUDE, MATH_PRELUDE, WARP_PRIMITIVES},
     program::{Program, Source, StoredValue},
     tune::Progress,
 };

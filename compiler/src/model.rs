@@ -109,11 +109,11 @@ impl Model {
             });
             failure.map_or(Ok(rounded), Err)
         };
-        self.prepared().map(round).collect()
+        self.prepared().into_iter().map(round).collect()
     }
 
     pub fn generate(&self) -> Result<Program, Error> {
-        let graphs: Vec<_> = self.prepared().collect();
+        let graphs = self.prepared();
         let mut builder = Builder::new(&self.options);
         for &arch in &self.options.targets {
             let tuning = self.options.tuning.as_ref().filter(|tuning| tuning.arch == arch);
@@ -132,26 +132,30 @@ impl Model {
         budget: Duration,
         report: &mut dyn FnMut(Progress),
     ) -> Result<&Tuning, Error> {
-        let tuning =
-            tune::tune(&Vec::from_iter(self.prepared()), &self.options, device, budget, report)?;
+        let tuning = tune::tune(&self.prepared(), &self.options, device, budget, report)?;
         Ok(self.options.tuning.insert(tuning))
     }
 
     /// A tuning of the first shapes and target that is not measured, for tests.
     pub fn tuning_by_rank(&self, rank: usize) -> Result<Tuning, Error> {
-        tune::by_rank(&Vec::from_iter(self.prepared())[0], &self.options, rank)
+        tune::by_rank(&self.prepared()[0], &self.options, rank)
     }
 
-    fn prepared(&self) -> impl Iterator<Item = Graph> {
-        let (narrows, optimize) =
-            (self.options.precision.narrow().is_some(), self.options.optimize);
-        self.optimized.iter().map(move |g| {
-            if optimize && !g.has_control() {
-                fuse::prepare(g, narrows).with_roles_of(g)
-            } else {
-                g.clone()
+    fn prepared(&self) -> Vec<Graph> {
+        let narrows = self.options.precision.narrow().is_some();
+        let is_prepared = |graph: &Graph| self.options.optimize && !graph.has_control();
+        let prepare = |g: &Graph| {
+            if is_prepared(g) { fuse::prepare(g, narrows).with_roles_of(g) } else { g.clone() }
+        };
+        let graphs = Vec::from_iter(self.optimized.iter().map(prepare));
+        let fold = |g: &Graph| is_prepared(g).then(|| fuse::fold_norms(g, &self.options))?;
+        // A norm changes the weights that it moves into, and a family must go on sharing those.
+        match graphs.iter().map(fold).collect::<Option<Vec<_>>>() {
+            Some(folded) if folded.iter().all(|own| own.1 == folded[0].1) => {
+                folded.into_iter().map(|own| own.0).collect()
             }
-        })
+            _ => graphs,
+        }
     }
 
     fn round(&self, old: &Graph, narrow: DType) -> Result<Graph, Error> {

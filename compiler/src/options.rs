@@ -129,6 +129,7 @@ pub struct Options {
     pub(crate) keep_values: bool,
     pub(crate) kept_in_f32: Vec<String>,
     pub(crate) tensor_cores: bool,
+    pub(crate) across_layers: Option<bool>,
     pub(crate) tuning: Option<Tuning>,
 }
 
@@ -155,6 +156,7 @@ impl Options {
             keep_values: false,
             kept_in_f32: Vec::new(),
             tensor_cores: true,
+            across_layers: None,
             tuning: None,
         }
     }
@@ -227,6 +229,13 @@ impl Options {
     #[doc(hidden)]
     pub fn tensor_cores(mut self, allowed: bool) -> Self {
         self.tensor_cores = allowed;
+        self
+    }
+
+    /// For tests: fuses layers wherever it can, or nowhere, whatever the cost model says.
+    #[doc(hidden)]
+    pub fn across_layers(mut self, fuses: bool) -> Self {
+        self.across_layers = Some(fuses);
         self
     }
 

@@ -8,18 +8,25 @@ const MAX_CHANNELS: usize = 8;
 /// In the origin of the first step of a reduction, if that takes the rows block by block.
 pub const BY_BLOCKS: &str = "reduce_by_blocks_of_rows";
 
-/// Thread `row * channels + channel` of a block has that result.
+/// A block has so many rows and channels of the result, and a thread `lanes` channels of one row.
 #[derive(Clone, Copy)]
 pub struct Share {
     pub rows: usize,
     pub channels: usize,
+    pub lanes: usize,
 }
 
 impl Share {
     /// For a result of this shape.
     pub fn of(shape: &[usize]) -> Self {
-        let channels = shape.get(1).map_or(1, |all| all.next_power_of_two().min(MAX_CHANNELS));
+        let all = shape.get(1).copied().unwrap_or(1);
+        let channels = all.next_power_of_two().min(MAX_CHANNELS);
+        let lanes = if all.is_multiple_of(2) { 2 } else { 1 };
         let spread = shape[0].div_ceil(2 * MULTIPROCESSORS).next_power_of_two();
-        Self { rows: spread.max(32).min(THREADS / channels), channels }
+        Self { rows: spread.max(32).min(THREADS * lanes / channels), channels, lanes }
+    }
+
+    pub fn threads_in_a_row(self) -> usize {
+        self.channels / self.lanes
     }
 }

@@ -6,6 +6,7 @@ mod support;
 mod bodies;
 mod edges;
 mod examples;
+mod layers;
 mod planted;
 mod random;
 mod state;

@@ -4,6 +4,7 @@ mod attention;
 mod conformance;
 mod endurance;
 mod exact;
+mod layers;
 mod loops;
 mod products;
 mod random;

@@ -2,7 +2,8 @@
 
 use graphshot::{Arch, Precision};
 
-use crate::exact::{Case, check_all, ends_with, native_arch, portable_arch};
+use crate::exact::{check_all, ends_with, native_arch, portable_arch};
+use crate::support::exact::Case;
 use crate::support::products::{convolution, large_product, matrix_product};
 use crate::support::rng::Rng;
 
@@ -12,7 +13,13 @@ const ON_TENSOR_CORES: [Precision; 3] = [Precision::F16, Precision::BF16, Precis
 fn cases(program: fn(&mut Rng) -> String, precisions: &[Precision], arch: Arch) -> Vec<Case> {
     let case = |seed: u64| {
         let precision = precisions[seed as usize % precisions.len()];
-        Case { source: program(&mut Rng::new(seed)), precision, arch, tolerance: 0.0 }
+        Case {
+            source: program(&mut Rng::new(seed)),
+            precision,
+            arch,
+            across_layers: false,
+            tolerance: 0.0,
+        }
     };
     (0..CASES * precisions.len() as u64).map(case).collect()
 }

@@ -4,7 +4,9 @@
 #![allow(dead_code)]
 
 pub mod attention;
+pub mod exact;
 pub mod host;
+pub mod layers;
 pub mod onnx_cases;
 pub mod oracle;
 pub mod products;

@@ -1,7 +1,7 @@
 //! The choices that change a kernel's speed and nothing else, and who makes them.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 
 /// No more of a kernel's candidates are worth measuring.
@@ -27,11 +27,13 @@ pub struct Decision {
 pub struct Chooser<'a> {
     selection: Selection<'a>,
     last: RefCell<Option<Decision>>,
+    /// By problem: for each set of candidates that it has had, their ranks.
+    rankings: RefCell<HashMap<String, Vec<HashMap<String, usize>>>>,
 }
 
 impl<'a> Chooser<'a> {
     pub fn new(selection: Selection<'a>) -> Self {
-        Self { selection, last: RefCell::new(None) }
+        Self { selection, last: RefCell::default(), rankings: RefCell::default() }
     }
 
     /// One of the candidates, of which there must be some.
@@ -45,6 +47,7 @@ impl<'a> Chooser<'a> {
             candidates.into_iter().map(|own| (estimate(&own), own.to_string(), own)).collect();
         ranked.sort_by(|a, b| a.0.total_cmp(&b.0).then_with(|| a.1.cmp(&b.1)));
         ranked.dedup_by(|a, b| a.1 == b.1);
+        let problem = self.rank_alike(problem, &mut ranked);
         let place = match self.selection {
             Selection::Rank(rank) => Some(rank).filter(|&rank| rank < ranked.len()),
             Selection::Tuned(choices) => {
@@ -55,6 +58,22 @@ impl<'a> Chooser<'a> {
         let (_, chosen, candidate) = ranked.swap_remove(place.unwrap_or(0));
         self.last.replace(Some(Decision { problem, candidates, chosen }));
         candidate
+    }
+
+    /// Kernels of one problem may differ in their estimates, but tuning needs their ranks to agree.
+    /// Returns the problem's name, with a number if an earlier kernel had other candidates.
+    fn rank_alike<T>(&self, problem: String, ranked: &mut [(f64, String, T)]) -> String {
+        let mut rankings = self.rankings.borrow_mut();
+        let known = rankings.entry(problem.clone()).or_default();
+        let is_alike = |ranks: &HashMap<String, usize>| {
+            ranks.len() == ranked.len() && ranked.iter().all(|own| ranks.contains_key(&own.1))
+        };
+        let place = known.iter().position(is_alike).unwrap_or_else(|| {
+            known.push(ranked.iter().map(|own| own.1.clone()).zip(0..).collect());
+            known.len() - 1
+        });
+        ranked.sort_by_key(|own| known[place][&own.1]);
+        if place == 0 { problem } else { format!("{problem} ({})", place + 1) }
     }
 
     /// The decision that was made since the last call, if any was.

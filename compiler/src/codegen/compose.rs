@@ -8,11 +8,15 @@ use super::kernel::{Kernel, Launch};
 use super::loops::COMBINE;
 use super::parts::WAIT;
 use super::signature::Parameter;
+use super::sparse::PIECES;
+use crate::MULTIPROCESSORS;
 use crate::layout::{Buffer, View};
 
 const LAST_BLOCK: &str = include_str!("cuda/last_block.cuh");
 /// With the bound on each kernel's reductions, it bounds a chain's shared memory.
 const MAX_LINKS: usize = 8;
+/// Each block of a host must wait for its stores and be counted. With more, a launch costs less.
+const MAX_HOST_BLOCKS: usize = 16 * MULTIPROCESSORS;
 
 /// The kernel, doing nothing unless the bool in `running` is set.
 pub fn guard(mut kernel: Kernel, running: Buffer) -> Kernel {
@@ -65,7 +69,7 @@ fn is_simple(kernel: &Kernel) -> bool {
 
 /// Whether its definitions can stand beside those of another such kernel.
 fn is_plain(kernel: &Kernel) -> bool {
-    is_simple(kernel) && ["", COMBINE].contains(&&*kernel.parts.support)
+    is_simple(kernel) && format!("{COMBINE}\n{PIECES}").starts_with(&kernel.parts.support)
 }
 
 fn conflict(a: &Kernel, b: &Kernel) -> bool {
@@ -79,11 +83,12 @@ fn conflict(a: &Kernel, b: &Kernel) -> bool {
 impl Chain {
     /// Threads can leave a chain, but none can join it.
     fn takes(&self, kernel: &Kernel) -> bool {
-        let combines = |link: &&Kernel| link.parts.support == COMBINE;
+        let combines = |link: &&Kernel| link.parts.support.starts_with(COMBINE);
         let reducing = self.links.iter().chain([kernel]).filter(combines);
         let shared: usize = reducing.map(|link| link.launch.threads).sum();
         let host_keeps_its_threads = !self.links[0].parts.body.contains("return;");
         (host_keeps_its_threads
+            && self.links[0].launch.blocks <= MAX_HOST_BLOCKS
             && is_plain(&self.links[0])
             && is_plain(kernel)
             && kernel.launch.blocks == 1)
@@ -93,7 +98,8 @@ impl Chain {
 
     /// The host's body stays as it is, and each of the others becomes a function.
     fn join(self) -> Kernel {
-        let combines = self.links.iter().any(|link| link.parts.support == COMBINE);
+        let supports = self.links.iter().map(|link| link.parts.support.clone());
+        let support = supports.max_by_key(String::len).filter(|longest| !longest.is_empty());
         let mut links = self.links.into_iter().enumerate().peekable();
         let (_, mut whole) = links.next().expect("a chain has a host");
         if links.peek().is_none() {
@@ -101,7 +107,7 @@ impl Chain {
         }
         whole.may_overwrite.clear();
         let (parts, launch) = (&mut whole.parts, whole.launch);
-        parts.support = if combines { format!("{COMBINE}\n") } else { String::new() };
+        parts.support = support.map_or(String::new(), |support| support + "\n");
         if let Some(counter) = self.counter {
             parts.support += &format!("{LAST_BLOCK}\n");
             parts.body += &format!("  if (!is_last_block(arrivals, {})) return;\n", launch.blocks);

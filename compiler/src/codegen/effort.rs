@@ -11,9 +11,23 @@ use crate::fuse::Anchor;
 use crate::layout::View;
 use crate::product::Product;
 
-/// Of a group's kernel, if it is the only one. It counts the elements that its results depend on,
-/// each once, so a gather is not charged for its whole table.
-pub fn of(cx: Context, writes: &[View]) -> Effort {
+/// Of the kernel of these groups, if it is their only one. Each but the first finds the one before's
+/// result on the chip.
+pub fn of(contexts: &[Context], writes: &[View]) -> Effort {
+    let bytes = writes.iter().map(|view| (view.elements() * view.dtype.size()) as u64).sum();
+    let arithmetic = if let [cx] = *contexts { arithmetic(cx) } else { Arithmetic::Half };
+    let (mut effort, mut handed_on) = (Effort { flops: 0, arithmetic, bytes }, None);
+    for &cx in contexts {
+        let (flops, bytes) = flops_and_loads(cx, handed_on);
+        (effort.flops, effort.bytes) = (effort.flops.saturating_add(flops), effort.bytes + bytes);
+        handed_on = cx.group().stores.first().map(|store| store.value);
+    }
+    effort
+}
+
+/// It counts the elements that the results depend on, each once, so a gather is not charged for its
+/// whole table.
+fn flops_and_loads(cx: Context, on_chip: Option<Value>) -> (u64, u64) {
     let (graph, group) = (cx.graph, cx.group());
     let all = |value: Value| graph.ty(value).elements();
     let mut needed = HashMap::<Value, usize>::new();
@@ -33,9 +47,9 @@ pub fn of(cx: Context, writes: &[View]) -> Effort {
             bytes += size_of_val(pattern.indices()) + size_of_val(pattern.offsets());
         }
     }
+    needed.retain(|&value, _| Some(value) != on_chip);
     bytes += needed.iter().map(|(&value, &count)| loaded_bytes(cx, value, count)).sum::<usize>();
-    bytes += writes.iter().map(|view| view.elements() * view.dtype.size()).sum::<usize>();
-    Effort { flops: flops.round() as u64, arithmetic: arithmetic(cx), bytes: bytes as u64 }
+    (flops.round() as u64, bytes as u64)
 }
 
 /// Of reading so many bytes, and writing as many.

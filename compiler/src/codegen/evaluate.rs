@@ -7,7 +7,7 @@ use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value};
 use super::Context;
 use super::scalar::{Dag, Expr, Scalar, Source};
 use crate::constants::without_repeats;
-use crate::fuse::Group;
+use crate::fuse::{self, Group};
 use crate::index::{Condition, Index, Variable, maps};
 use crate::layout::{View, Write};
 use crate::product::{Product, Term};
@@ -15,6 +15,7 @@ use crate::product::{Product, Term};
 /// The variables that differ between the threads of a warp. Constants are laid out to suit them.
 pub const THREAD: &str = "thread";
 pub const LOADER: &str = "loader";
+pub const ITEM: &str = "item";
 pub const BLOCK: &str = "block";
 
 /// One element that a kernel stores.
@@ -51,6 +52,11 @@ impl<'c> Evaluator<'c> {
             here: Vec::new(),
             members: HashMap::new(),
         }
+    }
+
+    /// Goes on to another group of the same kernel.
+    pub fn move_to(&mut self, cx: Context<'c>) {
+        *self = Self { dag: std::mem::take(&mut self.dag), ..Self::new(cx) };
     }
 
     /// Moves to a point of the domain, where the anchors have these results.
@@ -159,10 +165,9 @@ impl<'c> Evaluator<'c> {
             };
         }
         let point = maps::broadcast(point, tensor.shape());
-        let order = self
-            .constant_orders
-            .entry(value)
-            .or_insert_with(|| maps::order_by_pace(&point, &[THREAD, LOADER].map(Variable::Named)));
+        let order = self.constant_orders.entry(value).or_insert_with(|| {
+            maps::order_by_pace(&point, &[THREAD, LOADER, ITEM].map(Variable::Named))
+        });
         let at = maps::dot(&point, &maps::strides_in(tensor.shape(), order));
         let source = Source::Constant { value, order: order.clone(), dtype };
         self.dag.load(source, at, Condition::ALWAYS)
@@ -282,7 +287,7 @@ impl<'c> Evaluator<'c> {
         let fetch = if is_abrupt { Self::exact_element } else { Self::element };
         let operand = |&x: &Value| fetch(self, x, &maps::broadcast(point, self.graph.shape(x)));
         let x: Vec<_> = node.operands.iter().map(operand).collect();
-        if self.cx.layout.is_coarse(result)
+        if (self.cx.layout.is_coarse(result) || fuse::is_of_folded_norm(node))
             && let Some(rough) = self.dag.rough(&node.op, &x)
         {
             return rough;

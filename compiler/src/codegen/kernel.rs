@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use graphshot_ir::{DType, Op};
+use graphshot_ir::{DType, Op, Value};
 use graphshot_runtime::format::Effort;
 
 use super::control::Nested;
@@ -63,9 +63,15 @@ pub struct Frame {
 
 impl Kernel {
     pub fn new(cx: Context, frame: Frame, body: Printer, pool: &mut Pool) -> Self {
+        Self::spanning(&[cx], frame, body, pool)
+    }
+
+    /// The kernel of several groups.
+    pub fn spanning(contexts: &[Context], frame: Frame, body: Printer, pool: &mut Pool) -> Self {
+        let (cx, ops) = (contexts[0], Vec::from_iter(contexts.iter().map(|&cx| ops(cx))));
         let Printer { mut signature, text: body, .. } = body;
         let body = signature.take_by_value(|input| cx.graph.is_scalar(input)) + &body;
-        let label = format!("{} {}", frame.kind, ops(cx)).trim_start().to_string();
+        let label = format!("{} {}", frame.kind, ops.join(", ")).trim_start().to_string();
         let note = match cx.group().anchor {
             Anchor::Map { reason } => format!("// Not fused into a neighbour: {reason}.\n"),
             _ => String::new(),
@@ -77,8 +83,8 @@ impl Kernel {
             Binding::Pending(source) => Parameter::Constant(add_constant(cx, &source, pool)),
         };
         Self {
-            origins: origins(cx),
-            effort: effort::of(cx, &signature.writes),
+            origins: origins(contexts),
+            effort: effort::of(contexts, &signature.writes),
             decision: cx.chooser.take(),
             parameters: signature.bindings.into_iter().map(bind).collect(),
             reads: signature.reads,
@@ -122,6 +128,11 @@ impl Kernel {
     }
 }
 
+/// The elements of a constant, as a kernel reads it.
+pub fn constant_elements(cx: Context, value: Value) -> usize {
+    without_repeats(cx.constants.get(value)).ty().elements()
+}
+
 fn add_constant(cx: Context, source: &Source, pool: &mut Pool) -> u64 {
     let Source::Constant { value, order, dtype } = source else {
         unreachable!("only constants are pending")
@@ -137,21 +148,24 @@ fn add_constant(cx: Context, source: &Source, pool: &mut Pool) -> u64 {
 }
 
 pub fn ops(cx: Context) -> String {
-    let nodes = cx.group().computes.iter().filter_map(|&value| cx.graph.producer(value));
     if matches!(cx.group().anchor, Anchor::Attention(_)) {
         return "attention".into();
     }
     let is_view = |op: &Op| matches!(op, Op::Reshape { .. } | Op::Broadcast { .. });
-    let mut names: Vec<_> = nodes.filter(|n| !is_view(&n.op)).map(|node| node.op.name()).collect();
+    let mut names: Vec<_> =
+        cx.nodes().filter(|n| !is_view(&n.op)).map(|node| node.op.name()).collect();
     if names.len() > OPS_IN_A_LABEL {
         names.splice(OPS_IN_A_LABEL - 2..names.len() - 1, [".."]);
     }
     if names.is_empty() { "copy".into() } else { names.join("+") }
 }
 
-fn origins(cx: Context) -> Vec<String> {
-    let nodes = cx.group().computes.iter().filter_map(|&value| cx.graph.producer(value));
+fn origins(contexts: &[Context]) -> Vec<String> {
     let mut seen = HashSet::new();
-    let names = nodes.flat_map(|node| &node.origin.nodes).filter(|&name| seen.insert(name));
+    let names = contexts
+        .iter()
+        .flat_map(Context::nodes)
+        .flat_map(|node| &node.origin.nodes)
+        .filter(|&name| seen.insert(name));
     names.map(|name| name.to_string()).collect()
 }

@@ -16,6 +16,7 @@ mod loops;
 mod operators;
 mod overwrite;
 mod parts;
+mod patch;
 mod print;
 mod scalar;
 mod serial;
@@ -26,12 +27,14 @@ mod tiled;
 mod tiles;
 mod vectors;
 
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 
 use graphshot_ir::{DType, Graph, Node, Op, Value};
 
 use crate::constants::Constants;
-use crate::fuse::{self, Anchor, Fusion, Group};
+use crate::fuse::{self, Anchor, Fusion, Group, Moment};
+use crate::index::maps;
 use crate::layout::{Buffer, Layout, Pool, View, Write};
 use crate::product::Product;
 
@@ -42,6 +45,7 @@ pub use copy::copy;
 pub use faults::Faults;
 pub use kernel::Kernel;
 pub use signature::Parameter;
+pub use tensor_core::instructions::WARP_PRIMITIVES;
 
 /// The start of every kernel's text: the primitives that need PTX.
 pub const DEVICE_PRELUDE: &str = include_str!("cuda/device.cuh");
@@ -67,6 +71,12 @@ impl<'c> Context<'c> {
         &self.fusion.groups[self.group]
     }
 
+    /// The ops that the kernel computes, in order.
+    fn nodes(&self) -> impl Iterator<Item = &'c Node> + Clone + use<'c> {
+        let graph = self.graph;
+        self.group().computes.iter().filter_map(move |&value| graph.producer(value))
+    }
+
     /// Where the kernel loads a value from, unless it computes it or it is a constant.
     fn stored_view(&self, value: Value) -> Option<View> {
         let is_loaded =
@@ -76,11 +86,10 @@ impl<'c> Context<'c> {
 
     /// The precision of the group's products.
     fn precision(&self) -> Precision {
-        let mut nodes = self.group().computes.iter().filter_map(|&x| self.graph.producer(x));
         let is_kept = |node: &Node| {
             matches!(node.op, Op::Conv { .. } | Op::MatMul) && self.options.keeps_f32(node)
         };
-        if nodes.any(is_kept) { Precision::F32 } else { self.options.precision }
+        if self.nodes().any(is_kept) { Precision::F32 } else { self.options.precision }
     }
 
     /// The type that a product takes an operand in.
@@ -93,8 +102,12 @@ impl<'c> Context<'c> {
 
     /// About how many instructions the ops around the anchor take for each element.
     fn fused_instructions(&self) -> usize {
-        let nodes = self.group().computes.iter().filter_map(|&x| self.graph.producer(x));
-        let costs = nodes.map(|node| fuse::instructions(&node.op, node.operands.len()));
+        // What a product takes for a norm, it takes once for a row.
+        let is_for_each = |node: &&Node| !fuse::is_of_folded_norm(node);
+        let costs = self
+            .nodes()
+            .filter(is_for_each)
+            .map(|node| fuse::instructions(&node.op, node.operands.len()));
         costs.sum::<usize>() + 2 * self.group().stores.len()
     }
 
@@ -106,6 +119,12 @@ impl<'c> Context<'c> {
         estimate: impl Fn(&T) -> f64,
     ) -> T {
         self.chooser.choose(format!("{} {problem}", kernel::ops(*self)), candidates, estimate)
+    }
+
+    /// The sums over its left operand's rows that a product takes for a norm.
+    fn moments(&self) -> impl Iterator<Item = (Value, Moment)> + use<'c> {
+        let graph = self.graph;
+        self.nodes().filter_map(move |node| Some((node.results[0], fuse::moment(graph, node)?)))
     }
 
     /// The products that the group sums, if it is of that kind.
@@ -129,6 +148,7 @@ enum Kind {
     Attention,
     Serial,
     Sparse,
+    Patches,
 }
 
 pub fn generate(
@@ -143,31 +163,35 @@ pub fn generate(
     let mut layout = Layout::new(graph, fusion, &mut constants, options)?;
     let chooser = &Chooser::new(selection);
     let (mut kernels, mut all_writes) = (Vec::new(), Vec::new());
-    for (index, group) in fusion.groups.iter().enumerate().filter(|g| !g.1.stores.is_empty()) {
-        for &value in &group.reads {
+    macro_rules! context {
+        ($group:expr) => {{
+            let (constants, layout, faults) = (&constants, &layout, &faults);
+            let group = $group;
+            Context { graph, fusion, constants, layout, faults, chooser, options, arch, group }
+        }};
+    }
+    let live = (0..fusion.groups.len()).filter(|&index| !fusion.groups[index].stores.is_empty());
+    let chains = match options.optimize && options.across_layers != Some(false) {
+        true => patch::find_all(live.clone().map(|index| context!(index))),
+        false => Vec::new(),
+    };
+    // A chain's kernel stands where its last group does.
+    let inner: HashSet<_> = chains.iter().flat_map(|chain| &chain[..chain.len() - 1]).collect();
+    let by_last: HashMap<_, _> =
+        chains.iter().map(|chain| (chain[chain.len() - 1], chain)).collect();
+    for index in live.filter(|index| !inner.contains(index)) {
+        let chain = by_last.get(&index).map_or(vec![index], |&chain| chain.clone());
+        for &value in chain.iter().flat_map(|&own| &fusion.groups[own].reads) {
             if constants.contains(value) {
                 constants.evaluate(value)?;
             }
         }
-        macro_rules! context {
-            () => {{
-                let (constants, layout, faults) = (&constants, &layout, &faults);
-                Context {
-                    graph,
-                    fusion,
-                    constants,
-                    layout,
-                    faults,
-                    chooser,
-                    options,
-                    arch,
-                    group: index,
-                }
-            }};
-        }
-        let (kind, order) = choose(context!());
-        let writes = layout.place(group, &order);
-        let cx = context!();
+        let (kind, order) = match chain.len() {
+            1 => choose(context!(index)),
+            _ => (Kind::Patches, maps::channels_last(4)),
+        };
+        let writes = layout.place(&fusion.groups[index], &order);
+        let cx = context!(index);
         match kind {
             Kind::Loops(walk) => kernels.push(loops::generate(cx, &walk, &writes, pool)),
             Kind::Attention => kernels.push(attention::generate(cx, &writes, pool)),
@@ -176,6 +200,10 @@ pub fn generate(
                 let (own, bytes) = sparse::generate(cx, &writes, spare, pool);
                 kernels.extend(own);
                 layout.temporaries.push(bytes);
+            }
+            Kind::Patches => {
+                let contexts = Vec::from_iter(chain.iter().map(|&own| context!(own)));
+                kernels.push(patch::generate(&contexts, &writes, pool));
             }
             Kind::Serial => kernels.extend(serial::generate(cx, &writes, pool)),
             Kind::Tiles if tensor_core::applies(cx) => {

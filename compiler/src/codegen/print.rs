@@ -36,9 +36,20 @@ impl<'d> Printer<'d> {
         self.text += &format!("{:indent$}{line}\n", "", indent = 2 * self.scopes.len());
     }
 
+    pub fn line_if(&mut self, condition: &Condition, statement: impl Display) {
+        match condition.as_constant() {
+            Some(true) => self.line(statement),
+            Some(false) => {}
+            None => {
+                let condition = self.condition(condition);
+                self.line(format!("if ({condition}) {statement}"));
+            }
+        }
+    }
+
     /// Prints `head {`. What is defined from here on is forgotten at the matching `close`.
     pub fn open(&mut self, head: impl Display) {
-        self.line(format!("{head} {{"));
+        self.line(format!("{head} {{").trim_start());
         self.scopes.push(Scope::default());
     }
 
@@ -313,13 +324,7 @@ impl<'d> Printer<'d> {
                 [scalar] => format!("{pointer}[{at}] = {};", self.name(scalar)),
                 _ => format!("store({pointer} + ({at}), {});", self.bits(lanes)),
             };
-            match run[0].mask.as_constant() {
-                Some(_) => self.line(statement),
-                None => {
-                    let mask = self.condition(&run[0].mask);
-                    self.line(format!("if ({mask}) {statement}"));
-                }
-            }
+            self.line_if(&run[0].mask, statement);
         }
     }
 

@@ -33,6 +33,11 @@ pub enum Source {
         order: Vec<usize>,
         dtype: DType,
     },
+    /// A region of shared memory that the kernel's own text defines.
+    Shared {
+        region: usize,
+        dtype: DType,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -128,9 +133,11 @@ impl Dag {
         let mut phase = match &key.0 {
             Expr::Named(_) => Phase::InPlace,
             Expr::Checked { .. } => Phase::AfterWait,
-            Expr::Load(load) if matches!(self.sources[load.source], Source::Stored(_)) => {
-                Phase::AfterWait
-            }
+            Expr::Load(load) => match self.sources[load.source] {
+                Source::Stored(_) => Phase::AfterWait,
+                Source::Constant { .. } => Phase::Start,
+                Source::Shared { .. } => Phase::InPlace,
+            },
             _ => Phase::Start,
         };
         phase = key.0.operands().into_iter().map(|x| self.phase(x)).fold(phase, Phase::max);
@@ -314,6 +321,7 @@ impl Dag {
                 Source::Stored(view) => Some((axes, view.elements())),
                 // Any other constant is laid out to suit the kernel.
                 Source::Constant { .. } => is_gathered.then_some((axes, 0)),
+                Source::Shared { .. } => None,
             }
         };
         let loads = self.reached(roots, |_| false).into_iter().filter_map(|x| match self.expr(x) {
@@ -328,7 +336,7 @@ impl Source {
     pub fn dtype(&self) -> DType {
         match self {
             Self::Stored(view) => view.dtype,
-            Self::Constant { dtype, .. } => *dtype,
+            Self::Constant { dtype, .. } | Self::Shared { dtype, .. } => *dtype,
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Their names say nothing of the model, so that equal layers have equal text and compile once.
 
-use graphshot_ir::DType;
+use graphshot_ir::{DType, Value};
 use graphshot_runtime::format::TensorMap;
 
 use super::operators::type_name;
@@ -67,6 +67,7 @@ impl Signature {
                 let ty = format!("const {}", pointer(*dtype));
                 self.parameter(Binding::Pending(source.clone()), "constant", ty)
             }
+            Source::Shared { region, .. } => format!("region{region}"),
         }
     }
 
@@ -104,6 +105,25 @@ impl Signature {
                 *name += "_value";
                 *ty = ty.trim_end_matches('*').into();
                 self.reads.retain(|view| view.buffer != Buffer::Input(input));
+            }
+        }
+        lines
+    }
+
+    /// Has the body read constants elsewhere. `elsewhere` gives such a pointer, from the name of the
+    /// parameter. Returns the lines that define those pointers.
+    pub fn redirect_constants(
+        &mut self,
+        mut elsewhere: impl FnMut(Value, DType, &str) -> Option<String>,
+    ) -> String {
+        let mut lines = String::new();
+        for ((binding, name), ty) in self.bindings.iter().zip(&mut self.names).zip(&self.types) {
+            let global = format!("global_{name}");
+            if let Binding::Pending(Source::Constant { value, dtype, .. }) = *binding
+                && let Some(pointer) = elsewhere(value, dtype, &global)
+            {
+                lines += &format!("  {ty} const {name} = {pointer};\n");
+                *name = global;
             }
         }
         lines

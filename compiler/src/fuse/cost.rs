@@ -6,6 +6,8 @@ use graphshot_ir::{Binary, Op, Unary};
 /// recursion.
 pub const MAX_CONE: usize = 384;
 pub const LOAD: usize = 1;
+/// So much hides behind the memory accesses of an elementwise op.
+pub const NEGLIGIBLE: usize = 6;
 /// What each element costs more when it reaches a tile through registers.
 pub const THROUGH_REGISTERS: usize = 3;
 

@@ -114,6 +114,7 @@ impl Grouping<'_> {
             Op::Conv { .. } | Op::MatMul => self.place_product(value),
             Op::SparseMatMul(_) => self.place_sparse(node),
             Op::Reduce { .. } if self.join_blocks(node) => {}
+            Op::Reduce { .. } if super::moment(graph, node).is_some() => self.place_moment(value),
             Op::Reduce { axes, .. } => self.place_reduction(value, node.operands[0], axes),
             Op::Pool { size, .. } => {
                 let taps = size.iter().fold(1usize, |taps, &side| taps.saturating_mul(side));
@@ -254,7 +255,12 @@ impl Grouping<'_> {
 
     fn float(&mut self, node: &Node) {
         let (value, elements) = (node.results[0], self.elements(node.results[0]));
-        node.operands.iter().for_each(|&operand| self.read(operand, elements, 0));
+        for &operand in &node.operands {
+            // A kernel for so little would only keep its readers out of an earlier one's epilogue.
+            if self.cone(operand).cost > cost::NEGLIGIBLE {
+                self.read(operand, elements, 0);
+            }
+        }
         self.latest[value.index()] = self.latest_of(&node.operands);
         let cone = self.cone(value);
         if cone.cost + cone.ops > cost::MAX_CONE {
@@ -287,6 +293,13 @@ impl Grouping<'_> {
         self.read(product.left, reads(product.rows, product.columns), extra_cost);
         self.read(product.right, reads(product.columns, product.rows), extra_cost);
         self.open(Anchor::Product { segments: vec![value] }, value);
+    }
+
+    /// A norm's sum goes to the product that was added just before it.
+    fn place_moment(&mut self, value: Value) {
+        let is_product = |group: &Group| matches!(group.anchor, Anchor::Product { .. });
+        let group = self.groups.iter().rposition(is_product).expect("it follows its product");
+        self.adopt(group, value);
     }
 
     /// Makes the sum of two products one product, with both their depths.

@@ -8,6 +8,7 @@ mod attention;
 mod concat;
 mod cost;
 mod grouping;
+mod norms;
 mod prepare;
 mod siblings;
 mod stores;
@@ -21,6 +22,7 @@ use crate::constants::Constants;
 use crate::index::Index;
 pub use attention::Attention;
 pub use cost::of as instructions;
+pub use norms::{Moment, fold as fold_norms, is_of_folded_norm, moment};
 pub use prepare::{block_terms, prepare, prepare_within};
 
 pub struct Fusion {

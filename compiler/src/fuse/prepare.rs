@@ -17,7 +17,7 @@ struct Terms {
     for_a_piece: usize,
 }
 
-const TERMS: Terms = Terms { for_a_block: 1 << 16, for_a_piece: 1 << 12 };
+const TERMS: Terms = Terms { for_a_block: 1 << 15, for_a_piece: 1 << 12 };
 const TERMS_IN_A_BODY: Terms = Terms { for_a_block: 1 << 12, for_a_piece: 1 << 9 };
 /// A concatenation of more parts is made from pieces of `PARTS_IN_A_PIECE`.
 const MAX_PARTS: usize = 256;

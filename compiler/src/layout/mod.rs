@@ -13,6 +13,7 @@ use crate::fuse::{Destination, Fusion, Group, Placement, Store};
 use crate::index::{Index, Variable, maps};
 use crate::{Error, Options, state};
 pub use pool::{Pool, narrow_bits, tf32_bits};
+pub use storage::narrowable;
 pub use view::{Buffer, View};
 
 pub struct Layout<'g> {
@@ -43,7 +44,7 @@ impl<'g> Layout<'g> {
         options: &Options,
     ) -> Result<Self, Error> {
         let narrow = match options.precision.narrow() {
-            Some(dtype) => Some((dtype, storage::narrowable(graph, constants, options)?)),
+            Some(dtype) => Some((dtype, narrowable(graph, constants, options)?)),
             None => None,
         };
         let mut layout = Self {

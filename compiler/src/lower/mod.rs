@@ -36,7 +36,7 @@ pub fn constant_values(graph: &Graph) -> Vec<bool> {
 /// Copies a graph, with whatever `replace` adds in place of each node that an output needs.
 pub(crate) fn translate(
     old: &Graph,
-    replace: impl Fn(&mut Graph, &Node, &[Value]) -> Result<Vec<Value>, TypeError>,
+    mut replace: impl FnMut(&mut Graph, &Node, &[Value]) -> Result<Vec<Value>, TypeError>,
 ) -> Graph {
     let mut new = Graph::new(old.name());
     let mut images = vec![None; old.values().len()];

@@ -14,6 +14,10 @@ impl Source {
     }
 }
 
+/// The paragraphs that start so differ from kernel to kernel, and are printed for each.
+const SETTINGS: [&str; 4] =
+    ["constexpr int ROWS", "constexpr int THREADS", "#define", "using Factor"];
+
 impl Program {
     /// Every distinct kernel. A definition that an earlier kernel has printed is left out.
     pub fn cuda(&self) -> String {
@@ -21,7 +25,9 @@ impl Program {
         for (module, source) in self.sources.iter().enumerate() {
             text += &format!("// ---- module {module}, for {} ----\n\n", source.arch);
             for paragraph in source.text.split("\n\n").map(str::trim).filter(|p| !p.is_empty()) {
-                if paragraph.starts_with("constexpr int ROWS") || printed.insert(paragraph) {
+                if SETTINGS.iter().any(|start| paragraph.starts_with(start))
+                    || printed.insert(paragraph)
+                {
                     text += &format!("{paragraph}\n\n");
                 }
             }

@@ -13,7 +13,7 @@ use crate::support::rng::Rng;
 fn uneven(rows: usize, columns: usize, longest: usize) -> (String, usize) {
     let (mut rng, mut offsets, mut indices) = (Rng::new(rows as u64), vec![0], Vec::new());
     for row in 0..rows {
-        let usual = if row < 90 { 32 } else { rng.pick(&[0, 0, 1, 2, 5, 31, 32, 33, 70]) };
+        let usual = if row < 90 { 32 } else { rng.pick(&[0, 0, 1, 2, 5, 31, 63, 64, 65, 170]) };
         let length = if row == rows / 2 { longest } else { usual.min(longest) };
         indices.extend((0..length).map(|_| rng.below(columns)));
         offsets.push(indices.len());
@@ -26,6 +26,8 @@ pub fn sparse_products_are_exact_on_whole_numbers(backend: &dyn Backend) {
         ("f64", 301, 57, "", 40_000),
         ("f32", 200, 301, ", 3", 9000),
         ("f64", 130, 40, ", 11", 300),
+        ("f64", 170, 90, ", 8", 3000),
+        ("f32", 170, 90, ", 10", 500),
         ("f32", 18_000, 9, ", 1", 32),
         ("f64", 1, 1, "", 1),
         ("f64", 5, 3, ", 2", 0),

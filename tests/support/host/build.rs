@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use graphshot_compiler::{DEVICE_PRELUDE, MATH_PRELUDE};
+use graphshot_compiler::{DEVICE_PRELUDE, MATH_PRELUDE, WARP_PRIMITIVES};
 use rayon::prelude::*;
 use tempfile::TempDir;
 
 const SHIM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/host");
 const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
-const RUNNER_SOURCES: [&str; 4] = ["main.cpp", "memory.cpp", "threads.cpp", "halves.cpp"];
+const RUNNER_SOURCES: [&str; 5] =
+    ["main.cpp", "memory.cpp", "threads.cpp", "halves.cpp", "matrices.cpp"];
 const RUNNER_HEADERS: [&str; 2] = ["runner.h", "shim.h"];
 /// Enough to hide the cost of starting the compiler, and few enough to keep every core busy.
 const KERNELS_IN_A_LIBRARY: usize = 64;
@@ -109,6 +110,8 @@ EXPORT char* const shared_memory_bounds[] = {__bss_start, _end};
     for (i, kernel) in batch.iter().enumerate() {
         let (entry, body) = (kernel.entry, body(kernel).replace(r#"extern "C" "#, ""));
         let line = kernel.text.lines().count() - body.lines().count() + 1;
+        let blank = "\n".repeat(WARP_PRIMITIVES.lines().count());
+        let body = body.replace(WARP_PRIMITIVES, &format!("#include \"warp.h\"{blank}"));
         let arguments = Vec::from_iter((0..kernel.arguments).map(|n| format!("a[{n}]"))).join(", ");
         writeln!(
             unit,

@@ -64,3 +64,9 @@ template <class T> T __shfl_sync(unsigned mask, T value, int source) {
 template <class T> T __shfl_xor_sync(unsigned mask, T value, int lanes) {
   return __shfl_sync(mask, value, shim::lane() ^ lanes);
 }
+inline unsigned __ballot_sync(unsigned mask, bool holds) {
+  unsigned votes = unsigned(holds) << shim::lane();
+  for (int lanes = 1; lanes < 32; lanes *= 2) votes |= __shfl_xor_sync(mask, votes, lanes);
+  return votes;
+}
+inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }

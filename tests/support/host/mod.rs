@@ -32,7 +32,7 @@ const HEAVY_BYTES: usize = 1 << 20;
 pub enum HostError {
     /// A kernel reported bad data through the status word. This is the plan's message for it.
     BadData(String),
-    /// The program needs tensor cores.
+    /// The program needs Hopper's own instructions.
     NotPortable,
     /// The generated code or its schedule is at fault.
     Broken(String),
@@ -42,7 +42,7 @@ impl fmt::Display for HostError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::BadData(message) | Self::Broken(message) => f.write_str(message),
-            Self::NotPortable => f.write_str("tensor-core kernels do not run on the host"),
+            Self::NotPortable => f.write_str("kernels on wgmma do not run on the host"),
         }
     }
 }
@@ -58,7 +58,7 @@ impl std::error::Error for HostError {}
 
 pub type HostResult<T = Vec<Tensor>> = Result<T, HostError>;
 
-/// Runs the first variant that takes these inputs and uses no tensor cores.
+/// Runs the first variant that takes these inputs and uses no `wgmma`.
 /// Any states follow the inputs, and their next values the outputs.
 pub fn run_on_host(program: &Program, inputs: &[Tensor]) -> HostResult {
     run_all_on_host(&[(program, inputs)]).remove(0)
@@ -90,7 +90,10 @@ impl<'a> Call<'a> {
                 .map_err(|invalid| HostError::Broken(format!("the plan is invalid: {invalid}")))?;
         }
         let is_portable = |variant: &&Variant| {
-            variant.graph.all_nodes().all(|node| !node.label.starts_with("tensor-core"))
+            variant.graph.all_nodes().all(|node| match &node.work {
+                Work::Kernel(launch) => !program.sources[launch.module].text.contains("wgmma.mma"),
+                _ => true,
+            })
         };
         let variant = fitting.into_iter().find(is_portable).ok_or(HostError::NotPortable)?;
         Ok(Self { program, variant, inputs })

@@ -20,6 +20,9 @@ void barrier(int line);
 // Gives `bits` to the lanes in `mask`, and returns those of the lane `source`.
 unsigned long long shuffle(unsigned mask, unsigned long long bits, unsigned source);
 unsigned lane();
+// `ldmatrix` on the chunks that the lanes have loaded, and `mma.sync`.
+void spread_matrices(unsigned* words, bool transposed);
+void multiply_eight(const char* type, float* sums, const unsigned* left, unsigned near, unsigned far);
 void wait_for_earlier_kernels();
 void set_condition(unsigned long long condition, bool holds);
 

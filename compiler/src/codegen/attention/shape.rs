@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::MULTIPROCESSORS;
 use crate::codegen::Context;
-use crate::codegen::tensor_core::LINE_BYTES;
+use crate::codegen::tensor_core::{LINE_BYTES, SHARED_BYTES};
 
 #[derive(Clone, Copy)]
 pub struct Problem {
@@ -65,15 +65,15 @@ impl Problem {
             self.shared_bytes(shape) <= cx.arch.shared_bytes()
                 && self.registers(shape) <= 255.min(65_536 / shape.threads())
         });
-        let Self { heads, queries, keys, head, width, instructions } = self;
-        let problem = format!("{heads}x{queries}x{keys} head {head}, {width} cost {instructions}");
+        let Self { heads, queries, keys, head, width, .. } = self;
+        let problem = format!("{heads}x{queries}x{keys} head {head}, {width}");
         cx.choose(problem, shapes, |shape| self.microseconds(shape))
     }
 
     /// The blocks that run at once on a multiprocessor.
     pub fn resident(&self, shape: &Shape) -> usize {
         let by_registers = 65_536 / (shape.threads() * self.registers(shape).max(96));
-        let room = (228 * 1024 / self.shared_bytes(shape)).min(by_registers);
+        let room = (SHARED_BYTES / self.shared_bytes(shape)).min(by_registers);
         room.clamp(1, self.blocks(shape).div_ceil(MULTIPROCESSORS))
     }
 

@@ -6,11 +6,8 @@ constexpr int BANDS = ROWS / ROW_WARPS / 16;  // A warp's rows, in sixteens.
 constexpr int LEFT_BYTES = ROWS * LINE_BYTES, STAGE_BYTES = (ROWS + COLUMNS) * LINE_BYTES;
 constexpr int TOTALS = ROWS * COLUMNS / THREADS;
 
-extern __shared__ __align__(128) char dynamic_shared[];
-
 __device__ inline unsigned left_of(int step) {
-  return unsigned(__cvta_generic_to_shared(dynamic_shared)) +
-         unsigned(step) % STAGES * STAGE_BYTES;
+  return shared_address(dynamic_shared) + unsigned(step) % STAGES * STAGE_BYTES;
 }
 __device__ inline unsigned right_of(int step) { return left_of(step) + LEFT_BYTES; }
 
@@ -86,8 +83,9 @@ __device__ inline void multiply_step(int step, float (&sums)[BANDS][COLUMNS / 2]
 }
 
 // `fill(step)` starts to bring in both operands of a step. A round takes AT_ONCE steps, whose
-// latencies then overlap, for one barrier.
-template <class Fill> __device__ inline void multiply(Fill fill, float (&totals)[TOTALS]) {
+// latencies then overlap, for one barrier. `meanwhile(step)` may read a step's operands.
+template <class Fill, class Meanwhile>
+__device__ inline void multiply(Fill fill, Meanwhile meanwhile, float (&totals)[TOTALS]) {
   constexpr int AHEAD = STAGES - AT_ONCE;
   constexpr bool IS_EVEN = STEPS % AT_ONCE == 0;
   float sums[BANDS][COLUMNS / 2] = {};
@@ -108,7 +106,9 @@ template <class Fill> __device__ inline void multiply(Fill fill, float (&totals)
     if (first < 0) continue;
 #pragma unroll
     for (int i = 0; i < AT_ONCE; i++) {
-      if (IS_EVEN || first + i < STEPS) multiply_step(first + i, sums);
+      if (!IS_EVEN && first + i >= STEPS) break;
+      multiply_step(first + i, sums);
+      meanwhile(first + i);
     }
   }
   add_partials(sums, totals);

@@ -25,8 +25,7 @@ struct Attention {
   float total[2] = {};
 
   __device__ Attention() {
-    extern __shared__ char dynamic_shared[];
-    memory = dynamic_shared + (-unsigned(__cvta_generic_to_shared(dynamic_shared)) & 1023);
+    memory = dynamic_shared + (-shared_address(dynamic_shared) & 1023);
     first_row = threadIdx.x / 32 % ROW_WARPS * 16;
     first_key = threadIdx.x / 32 / ROW_WARPS * OWN_KEYS;
   }

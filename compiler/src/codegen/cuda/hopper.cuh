@@ -37,8 +37,7 @@ struct Pipeline {
   __device__ Barrier summed() const { return barrier(2 * STAGES); }
 
   __device__ explicit Pipeline(unsigned* status) : status(status) {
-    extern __shared__ char dynamic_shared[];
-    memory = (unsigned(__cvta_generic_to_shared(dynamic_shared)) + 1023) & ~1023;
+    memory = (shared_address(dynamic_shared) + 1023) & ~1023;
     warp_start = __shfl_sync(~0u, threadIdx.x, 0);
     rank = blockIdx.x % SPLIT;
     first_step = rank * STEPS / SPLIT;
@@ -185,4 +184,4 @@ struct Pipeline {
 
 // The widest tiles need more registers than an even share. Each is for a whole warpgroup.
 __device__ inline void give_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 40;"); }
-__device__ inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 232;"); }
+__device__ inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(ROWS > 128 ? 152 : 232)); }

@@ -1,7 +1,7 @@
 // The layout of operands in shared memory. A line is one step of the depth, for one row or column
 // of the tile: 128 bytes, whose eight chunks are swizzled so that no two readers share a bank.
 
-constexpr int LINE_BYTES = 128, CHUNK_BYTES = 16;
+constexpr int LINE_BYTES = 128;
 
 __device__ inline unsigned chunk_offset(int line, int chunk) {
   return line * LINE_BYTES + (chunk ^ (line % 8)) * CHUNK_BYTES;
@@ -13,15 +13,18 @@ __device__ inline int line_of_column(int column) {
   return column / 32 * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2;
 }
 
-__device__ inline void put_chunk(unsigned address, Words<4> bits) {
-  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};"
-               :: "r"(address), "r"(bits.word[0]), "r"(bits.word[1]), "r"(bits.word[2]),
-                  "r"(bits.word[3])
-               : "memory");
+// A slice, which is two chunks, of 16 lines from `first`: as a left operand, or as a right one.
+__device__ inline Words<4> load_left(unsigned lines, int first, int slice) {
+  const int lane = threadIdx.x % 32;
+  return load_matrices(lines + chunk_offset(first + lane % 16, 2 * slice + lane / 16));
+}
+__device__ inline Words<4> load_right(unsigned lines, int first, int slice) {
+  const int lane = threadIdx.x % 32, line = first + lane / 16 * 8 + lane % 8;
+  return load_matrices(lines + chunk_offset(line, 2 * slice + lane / 8 % 2));
 }
 
-__device__ inline float to_tf32(float x) {
-  unsigned bits;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-  return __uint_as_float(bits);
+// Adds a product of 16 x 16 results to a thread's eight sums.
+__device__ inline void multiply_slice(float* sums, Words<4> left, Words<4> right) {
+  multiply_eight(sums, left, right.word[0], right.word[1]);
+  multiply_eight(sums + 4, left, right.word[2], right.word[3]);
 }

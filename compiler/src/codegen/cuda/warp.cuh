@@ -1,4 +1,26 @@
 // What tensor cores since Ampere share: asynchronous copies, and a warp's loads of matrices.
+// Tests swap this file for a host version.
+
+constexpr int CHUNK_BYTES = 16;
+
+extern __shared__ __align__(128) char dynamic_shared[];
+
+__device__ inline unsigned shared_address(const void* pointer) {
+  return unsigned(__cvta_generic_to_shared(pointer));
+}
+
+__device__ inline void put_chunk(unsigned address, Words<4> bits) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};"
+               :: "r"(address), "r"(bits.word[0]), "r"(bits.word[1]), "r"(bits.word[2]),
+                  "r"(bits.word[3])
+               : "memory");
+}
+
+__device__ inline float to_tf32(float x) {
+  unsigned bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+  return __uint_as_float(bits);
+}
 
 // Copies a chunk to shared memory, or zeros if it is not wanted.
 __device__ inline void copy_chunk(unsigned to, const void* from, bool wanted = true) {
@@ -26,24 +48,17 @@ __device__ inline Words<4> load_transposed(unsigned chunk) {
   return own;
 }
 
-// A slice, which is two chunks, of 16 lines from `first`: as a left operand, or as a right one.
-__device__ inline Words<4> load_left(unsigned lines, int first, int slice) {
-  const int lane = threadIdx.x % 32;
-  return load_matrices(lines + chunk_offset(first + lane % 16, 2 * slice + lane / 16));
-}
-__device__ inline Words<4> load_right(unsigned lines, int first, int slice) {
-  const int lane = threadIdx.x % 32, line = first + lane / 16 * 8 + lane % 8;
-  return load_matrices(lines + chunk_offset(line, 2 * slice + lane / 8 % 2));
+// Adds a product of 16 x 8 results to a thread's four sums.
+__device__ inline void multiply_eight(float* sums, Words<4> left, unsigned near, unsigned far) {
+  asm("mma.sync.aligned." MMA_SHAPE ".row.col.f32." FACTOR "." FACTOR ".f32"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(left.word[0]), "r"(left.word[1]), "r"(left.word[2]), "r"(left.word[3]), "r"(near),
+        "r"(far));
 }
 
-// Adds a product of 16 x 16 results to a thread's eight sums.
-__device__ inline void multiply_slice(float* sums, Words<4> left, Words<4> right) {
-#pragma unroll
-  for (int half = 0; half < 2; half++) {
-    float* own = sums + 4 * half;
-    asm(MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(own[0]), "+f"(own[1]), "+f"(own[2]), "+f"(own[3])
-        : "r"(left.word[0]), "r"(left.word[1]), "r"(left.word[2]), "r"(left.word[3]),
-          "r"(right.word[2 * half]), "r"(right.word[2 * half + 1]));
-  }
+// `pair * scale + move`, on both halves of a word.
+__device__ inline unsigned scale_pair(unsigned pair, unsigned scale, unsigned move) {
+  asm("fma.rn." FACTOR "x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(scale), "r"(move));
+  return pair;
 }

@@ -42,8 +42,8 @@ struct Space {
 
 pub fn choose(cx: Context) -> Walk {
     let group = cx.group();
-    let nodes = group.computes.iter().filter_map(|&value| cx.graph.producer(value));
-    let anchor = nodes
+    let anchor = cx
+        .nodes()
         .map(|node| (&node.op, node))
         .find(|(op, _)| matches!(op, Op::Reduce { .. } | Op::Pool { .. }));
     let (kind, candidates) = match (anchor, &group.anchor) {
@@ -62,10 +62,8 @@ pub fn choose(cx: Context) -> Walk {
         }
         _ => ("each".into(), for_map(cx)),
     };
-    let (order, lanes) =
-        (&candidates[0].walk.order, candidates.iter().map(|own| own.walk.lanes() * own.walk.run));
-    let facts = format!("lanes {}, cost {}", lanes.max().unwrap_or(1), candidates[0].instructions);
-    cx.choose(format!("{:?} {kind} order {order:?}, {facts}", group.domain), candidates, |own| {
+    let order = &candidates[0].walk.order;
+    cx.choose(format!("{:?} {kind} order {order:?}", group.domain), candidates, |own| {
         own.microseconds() + if cx.fusion.in_body { own.launch_microseconds() } else { 0.0 }
     })
     .walk
@@ -138,10 +136,9 @@ fn for_reduction(cx: Context, operand: Value, axes: &[usize]) -> Vec<Candidate> 
     };
     // Each pass of a loop reads the terms again, and by then they may have left the cache.
     let group = cx.group();
-    let nodes = group.computes.iter().filter_map(|&value| cx.graph.producer(value));
     let stores_terms =
         group.stores.iter().any(|own| group.member(own.value).is_some_and(|m| m.per_term));
-    let passes = nodes.filter(|node| matches!(node.op, Op::Reduce { .. })).count()
+    let passes = cx.nodes().filter(|node| matches!(node.op, Op::Reduce { .. })).count()
         + usize::from(stores_terms);
     for looped in candidates.iter_mut().filter(|candidate| candidate.round_trips > 1) {
         looped.round_trips *= passes;

@@ -52,7 +52,7 @@ pub fn generate(cx: Context, walk: &Walk, writes: &[Write], pool: &mut Pool) -> 
     let anchors = vec![Vec::new(); place.points.len()];
     let mut builder =
         Builder { eval: Evaluator::new(cx), walk, place, passes: Vec::new(), anchors };
-    for node in group.computes.iter().filter_map(|&value| cx.graph.producer(value)) {
+    for node in cx.nodes() {
         builder.add_anchor(node);
     }
     builder.add_segments();

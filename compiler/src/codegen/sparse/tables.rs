@@ -1,63 +1,120 @@
 //! A sparse pattern, arranged for the kernels.
 //!
-//! The entries of the short rows come first, row by row. Those of the long rows follow, cut into
-//! pieces, so that no row keeps one thread or one block busy for long.
+//! A long row is cut into pieces of equal length, and what is left of it counts as a short row. The
+//! entries of the short rows come first, row by row. The pieces follow in slices, one for each turn
+//! of a warp, whose pieces are interleaved.
+
+use std::cmp::Reverse;
 
 use graphshot_ir::sparse::Pattern;
 
+use super::BATCH;
+use crate::MULTIPROCESSORS;
+
 /// The most entries of a short row.
-const SHORT: usize = 32;
-/// One thread adds up the sums of a row's pieces.
-const MAX_PIECES_IN_A_ROW: usize = 128;
+const SHORT: usize = 64;
+const SHORTEST_PIECE: usize = 2 * BATCH;
+/// A thread takes one batch of a piece, or two where a whole warp shares it. More would hold its
+/// block up.
+const MAX_TERMS_OF_A_THREAD: usize = 2 * BATCH;
+/// A row with more pieces has longer ones. With fewer, each would span too many columns to cache.
+const PIECES_IN_A_ROW: usize = 128;
+/// The most of the dense operand that one block's pieces are centred in. Each then finds many of its
+/// factors in the L1 cache, and the blocks that run together stay within the L2 cache.
+const WINDOW_BYTES: usize = 128 << 10;
 
 #[derive(Default)]
 pub struct Tables {
     /// For each entry, its column, and its position in the pattern.
     pub columns: Vec<u32>,
     pub positions: Vec<u32>,
-    /// Where each row's entries start, and where the last ends. A long row has none.
+    /// Where each row's entries start, and where the last ends.
     pub row_starts: Vec<u32>,
-    /// Likewise for the pieces of each row, and for the entries of each piece.
+    /// Likewise for the pieces of each row, the slices of each block, and the entries of each slice.
     pub first_pieces: Vec<u32>,
-    pub piece_starts: Vec<u32>,
+    pub first_slices: Vec<u32>,
+    pub slice_starts: Vec<u32>,
+    /// For each slice, the threads that share one of its pieces.
+    pub slice_parts: Vec<u32>,
+    /// The number of each piece of each slice. A slice that is not full repeats its last.
+    pub piece_numbers: Vec<u32>,
+}
+
+struct Piece {
+    number: u32,
+    start: usize,
+    length: usize,
 }
 
 impl Tables {
-    /// A piece has about `length` entries, or more in a row that is very long.
-    pub fn new(pattern: &Pattern, length: usize) -> Self {
-        let mut tables = Self::default();
-        let rows = (0..pattern.shape()[0]).map(|row| pattern.row(row));
-        for row in rows.clone() {
+    /// A slice has `slots` pieces, and a row of the dense operand `row_bytes`.
+    pub fn new(pattern: &Pattern, slots: usize, row_bytes: usize) -> Self {
+        let (mut tables, mut pieces) = (Self::default(), Vec::new());
+        for mut row in (0..pattern.shape()[0]).map(|row| pattern.row(row)) {
             tables.row_starts.push(tables.positions.len() as u32);
-            if row.len() <= SHORT {
-                tables.positions.extend(row.map(|entry| entry as u32));
+            tables.first_pieces.push(pieces.len() as u32);
+            let length = (row.len() / PIECES_IN_A_ROW).next_power_of_two();
+            let length = length.clamp(SHORTEST_PIECE, slots * MAX_TERMS_OF_A_THREAD);
+            for _ in 0..if row.len() > SHORT { row.len() / length } else { 0 } {
+                pieces.push(Piece { number: pieces.len() as u32, start: row.start, length });
+                row.start += length;
             }
+            tables.positions.extend(row.map(|entry| entry as u32));
         }
         tables.row_starts.push(tables.positions.len() as u32);
-        for row in rows {
-            tables.first_pieces.push(tables.piece_starts.len() as u32);
-            if row.len() > SHORT {
-                let (start, count) =
-                    (tables.positions.len(), row.len().div_ceil(length).min(MAX_PIECES_IN_A_ROW));
-                tables
-                    .piece_starts
-                    .extend((0..count).map(|i| (start + row.len() * i / count) as u32));
-                tables.positions.extend(row.map(|entry| entry as u32));
-            }
-        }
-        tables.first_pieces.push(tables.piece_starts.len() as u32);
-        tables.piece_starts.push(tables.positions.len() as u32);
+        tables.first_pieces.push(pieces.len() as u32);
+
+        // Two blocks fit a multiprocessor. With fewer in all, some would get both and others none.
+        let in_a_wave = 2 * MULTIPROCESSORS;
+        let waves = (pattern.shape()[1] * row_bytes).div_ceil(WINDOW_BYTES * in_a_wave).max(1);
+        tables.add_blocks(pattern, pieces, waves * in_a_wave, slots);
         tables.columns =
             tables.positions.iter().map(|&at| pattern.indices()[at as usize]).collect();
         tables
     }
 
+    /// Gives each block about as many entries, in pieces whose columns are near each other.
+    fn add_blocks(&mut self, pattern: &Pattern, mut pieces: Vec<Piece>, most: usize, slots: usize) {
+        pieces.sort_by_cached_key(|piece| pattern.indices()[piece.start + piece.length / 2]);
+        let entries: usize = pieces.iter().map(|piece| piece.length).sum();
+        let in_a_block = entries.div_ceil(most).max(4 * slots * BATCH);
+        let (mut rest, mut taken) = (&mut pieces[..], 0);
+        while !rest.is_empty() {
+            self.first_slices.push(self.slice_starts.len() as u32);
+            let mut count = 0;
+            while count < rest.len() && (count == 0 || taken < self.first_slices.len() * in_a_block)
+            {
+                (taken, count) = (taken + rest[count].length, count + 1);
+            }
+            let own;
+            (own, rest) = rest.split_at_mut(count);
+            own.sort_by_key(|piece| Reverse(piece.length));
+            for equal in own.chunk_by(|a, b| a.length == b.length) {
+                let parts = (equal[0].length / BATCH).clamp(1, slots);
+                equal.chunks(slots / parts).for_each(|own| self.add_slice(own, slots, parts));
+            }
+        }
+        self.first_slices.push(self.slice_starts.len() as u32);
+        self.slice_starts.push(self.positions.len() as u32);
+    }
+
+    fn add_slice(&mut self, pieces: &[Piece], slots: usize, parts: usize) {
+        let piece = |slot: usize| &pieces[(slot / parts).min(pieces.len() - 1)];
+        self.slice_starts.push(self.positions.len() as u32);
+        self.slice_parts.push(parts as u32);
+        self.piece_numbers.extend((0..slots).map(|slot| piece(slot).number));
+        for first in (0..pieces[0].length).step_by(parts) {
+            let position = |slot: usize| (piece(slot).start + first + slot % parts) as u32;
+            self.positions.extend((0..slots).map(position));
+        }
+    }
+
     /// Of the entries.
     pub fn share_of_long_rows(&self) -> f64 {
-        1.0 - f64::from(self.piece_starts[0]) / self.columns.len() as f64
+        1.0 - f64::from(self.slice_starts[0]) / self.columns.len() as f64
     }
 
     pub fn pieces(&self) -> usize {
-        self.piece_starts.len() - 1
+        self.first_pieces.last().map_or(0, |&count| count as usize)
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use graphshot_ir::DType;
 
 use super::loader::Loader;
-use super::{CHUNK_BYTES, COLUMN_GROUP, LINE_BYTES, instructions, weights};
+use super::{CHUNK_BYTES, COLUMN_GROUP, LINE_BYTES, instructions, moments, weights};
 use crate::MULTIPROCESSORS;
 use crate::codegen::Context;
 use crate::codegen::evaluate::{BLOCK, Evaluator, THREAD};
@@ -71,7 +71,11 @@ pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Kernel {
     out.wait(&roots, 16);
     out.prefetch(&roots, Phase::AfterWait, 16);
     out.line("float totals[TOTALS];");
-    out.line("multiply(fill, totals);");
+    if cx.moments().next().is_some() {
+        print_with_moments(&mut out);
+    } else {
+        out.line("multiply(fill, [](int) {}, totals);");
+    }
     out.store(&stored);
 
     let support = format!(
@@ -81,9 +85,25 @@ pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Kernel {
         tile.depth_warps(),
         dtype == DType::F32,
         instructions::for_warps(dtype),
-    );
+    ) + &moments::support(cx, dtype);
     let launch = Launch { shared_bytes: tile.shared_bytes(), ..Launch::new(blocks, THREADS) };
     Kernel::new(cx, Frame { kind: "tensor-core", support, launch }, out, pool)
+}
+
+/// A warp for each 16 rows takes their moments. The barriers that end `multiply` publish them.
+fn print_with_moments(out: &mut Printer) {
+    out.line("__shared__ Moments moments[ROWS];");
+    out.line("const float* const region0 = &moments[0].sum;");
+    out.line("MomentsOfLines lines;");
+    out.open("const auto measure = [&](int step)");
+    out.line("const int first = thread / 32 * 16;");
+    out.line("if (first < ROWS) lines.add(left_of(step), first, step);");
+    out.open("for (int lower = 0; lower < 2 && first < ROWS && step == STEPS - 1; lower++)");
+    out.line("const Moments own = lines.finish(lower);");
+    out.line("if (thread % 4 == 0) moments[first + 8 * lower + thread % 32 / 4] = own;");
+    out.close("");
+    out.close(";");
+    out.line("multiply(fill, measure, totals);");
 }
 
 impl Tile {
@@ -109,7 +129,9 @@ impl Tile {
                     Self { rows, columns, stages, at_once }
                 })
             });
-        let tiles = tiles.filter(|tile| tile.shared_bytes() <= cx.arch.shared_bytes());
+        // The moments of a norm may take eight more bytes for each row.
+        let tiles =
+            tiles.filter(|tile| tile.shared_bytes() + 8 * tile.rows <= cx.arch.shared_bytes());
         cx.choose(format!("{product} steps {steps}"), tiles, |tile| {
             tile.microseconds(product, steps)
         })

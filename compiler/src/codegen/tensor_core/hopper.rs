@@ -2,7 +2,7 @@
 
 use graphshot_ir::DType;
 
-use super::instructions::{self, SWIZZLE};
+use super::instructions::{for_warpgroups, for_warps};
 use super::loader::{Chunk, Loader};
 use super::tile::{LOADERS, Problem, Tile};
 use super::tma::Copied;
@@ -311,8 +311,9 @@ impl<'c> Design<'c> {
             "constexpr int ROWS = {rows}, COLUMNS = {columns}, SPLIT = {split}, STAGES = {stages};\n\
              constexpr int STEPS = {steps}, SLICES = {slices}, LOADERS = {loaders}, STALLED = {STALLED};\n\
              constexpr bool PERSISTENT = {persistent}, PAIRED = {paired};\n\n\
-             {}{SWIZZLE}\n{BARRIER}\n{PIPELINE}",
-            instructions::for_warpgroups(self.dtype, columns)
+             {}\n{}{BARRIER}\n{PIPELINE}",
+            for_warps(self.dtype),
+            for_warpgroups(self.dtype, columns)
         )
     }
 }

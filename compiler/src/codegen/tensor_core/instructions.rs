@@ -2,15 +2,16 @@
 
 use graphshot_ir::DType;
 
-pub const SWIZZLE: &str = include_str!("../cuda/swizzle.cuh");
-const WARP: &str = include_str!("../cuda/warp.cuh");
+const SWIZZLE: &str = include_str!("../cuda/swizzle.cuh");
+pub const WARP_PRIMITIVES: &str = include_str!("../cuda/warp.cuh");
 const WARPGROUP: &str = include_str!("../cuda/wgmma.cuh");
 
-/// All that a kernel on `mma.sync` starts with. F32 stands for TF32.
+/// All that a kernel on tensor cores starts with. F32 stands for TF32.
 pub fn for_warps(dtype: DType) -> String {
     let (depth, ty) = depth_and_type(dtype);
-    let mma = format!("mma.sync.aligned.m16n8k{depth}.row.col.f32.{ty}.{ty}.f32");
-    format!("#define MMA \"{mma}\"\n\n{SWIZZLE}\n{WARP}")
+    format!(
+        "#define FACTOR \"{ty}\"\n#define MMA_SHAPE \"m16n8k{depth}\"\n\n{WARP_PRIMITIVES}\n{SWIZZLE}"
+    )
 }
 
 /// `wgmma`, which multiplies 64 lines by so many others, and what goes with it.

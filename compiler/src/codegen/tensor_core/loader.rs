@@ -80,19 +80,11 @@ impl Chunk {
 /// Fills chunks of shared memory, each given by its address, when it is needed, and its elements.
 /// Those that lie in global memory as they are go by asynchronous copies.
 pub fn print_fills(out: &mut Printer, chunks: &[(String, Condition, &[Scalar])]) {
-    let guarded =
-        |out: &mut Printer, guard: &Condition, statement: String| match guard.as_constant() {
-            Some(true) => out.line(statement),
-            _ => {
-                let guard = out.condition(guard);
-                out.line(format!("if ({guard}) {statement}"));
-            }
-        };
     let mut computed = Vec::new();
     for chunk @ (address, guard, lanes) in chunks {
         match out.as_one_load(lanes) {
             Some((from, mask)) => {
-                guarded(out, guard, format!("copy_chunk({address}, {from}, {mask});"))
+                out.line_if(guard, format!("copy_chunk({address}, {from}, {mask});"))
             }
             None => computed.push(chunk),
         }
@@ -100,6 +92,6 @@ pub fn print_fills(out: &mut Printer, chunks: &[(String, Condition, &[Scalar])])
     out.define_runs(&Vec::from_iter(computed.iter().map(|chunk| chunk.2.to_vec())));
     for (address, guard, lanes) in computed {
         let bits = out.bits(lanes);
-        guarded(out, guard, format!("put_chunk({address}, {bits});"));
+        out.line_if(guard, format!("put_chunk({address}, {bits});"));
     }
 }

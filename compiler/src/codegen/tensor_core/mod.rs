@@ -4,6 +4,7 @@ mod ampere;
 mod hopper;
 pub mod instructions;
 mod loader;
+mod moments;
 mod tile;
 mod tma;
 mod weights;
@@ -17,6 +18,8 @@ use crate::layout::{Pool, Write};
 use crate::product::{DepthOrder, Product};
 pub use loader::print_fills;
 
+/// A Hopper multiprocessor's shared memory. It keeps one KiB for each block.
+pub const SHARED_BYTES: usize = 228 << 10;
 /// One step of the depth takes this much of each row of the left operand, and column of the right.
 pub const LINE_BYTES: usize = 128;
 const CHUNK_BYTES: usize = 16;

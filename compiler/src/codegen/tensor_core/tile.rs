@@ -3,15 +3,13 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use super::{COLUMN_GROUP, LINE_BYTES};
+use super::{COLUMN_GROUP, LINE_BYTES, SHARED_BYTES};
 use crate::MULTIPROCESSORS;
 use crate::codegen::Context;
 use crate::codegen::tiles::Corner;
 use crate::product::Product;
 
 const KIB: usize = 1024;
-/// A multiprocessor's shared memory. It keeps one KiB for each block.
-const SHARED_BYTES: usize = 228 * KIB;
 const MAX_STAGES: usize = 16;
 /// The most chunks that a loader has on their way at once.
 const CHUNKS_IN_FLIGHT: usize = 8;
@@ -48,7 +46,7 @@ impl Tile {
 
     /// Whether the consumers take registers from the copying warp, which is then one of four.
     pub fn borrows_registers(&self) -> bool {
-        self.rows > 64 && self.columns > 128
+        self.rows > 128 || (self.rows > 64 && self.columns > 128)
     }
 
     fn stage_bytes(&self) -> usize {
@@ -77,7 +75,11 @@ impl Problem<'_> {
         const LEAST: usize = 48;
         let warps_a_scheduler =
             (self.threads(tile) / 32 * tile.persistent.unwrap_or(1)).div_ceil(4);
-        let all = if tile.borrows_registers() { 232 } else { 512 / warps_a_scheduler / 8 * 8 };
+        // The copying warps keep 40.
+        let all = match tile.borrows_registers() {
+            true => ((512 - 40) / (tile.rows / 64) / 8 * 8).min(232),
+            false => 512 / warps_a_scheduler / 8 * 8,
+        };
         all.min(255).checked_sub(tile.columns / 2 + LEAST)
     }
 
@@ -101,9 +103,13 @@ impl Problem<'_> {
     }
 
     pub fn choose(&self, cx: Context) -> Tile {
-        let [left, right] = self.computed.map(Option::unwrap_or_default);
-        let Self { product, steps, epilogue, .. } = self;
-        let problem = format!("{product} steps {steps} costs {left}, {right}, {epilogue}");
+        let computed = match self.computed.map(|side| side.is_some()) {
+            [false, false] => "",
+            [true, false] => ", left computed",
+            [false, true] => ", right computed",
+            [true, true] => ", both computed",
+        };
+        let problem = format!("{} steps {}{computed}", self.product, self.steps);
         if self.is_large() {
             let tiles = self.one_off_tiles().filter(|tile| tile.split == 1);
             let tiles = tiles.chain(self.persistent_tiles());
@@ -114,17 +120,17 @@ impl Problem<'_> {
 
     /// The rows and columns of the tiles that suit the product.
     fn sides(&self) -> impl Iterator<Item = (usize, usize)> {
-        let sides = [64, 128]
-            .into_iter()
-            .flat_map(|rows| [32, 64, 96, 128, 192, 256].map(|own| (rows, own)));
+        let widths = |rows| (COLUMN_GROUP..=256).step_by(COLUMN_GROUP).map(move |own| (rows, own));
+        let sides = [64, 128, 192].into_iter().flat_map(widths);
         sides.filter(|&(rows, columns)| {
             // The loaders take their share of the registers, and need more for each line.
             let widest = match self.computed {
                 [None, None] => 256,
                 [Some(_), None] if rows == 64 => 128,
+                _ if rows > 128 => 0,
                 _ => 64,
             };
-            (rows == 64 || self.product.rows > 64)
+            self.product.rows + 64 > rows
                 && columns <= widest.min(self.product.columns.next_multiple_of(COLUMN_GROUP))
         })
     }
@@ -137,7 +143,7 @@ impl Problem<'_> {
 
     fn one_off_tiles(&self) -> impl Iterator<Item = Tile> {
         let splits = [1, 2, 4, 8].into_iter().filter(|&split| split <= self.steps);
-        let sides = self.sides().filter(|side| side.1 <= 128);
+        let sides = self.sides().filter(|side| side.0.max(side.1) <= 128);
         let shapes = sides.flat_map(move |side| splits.clone().map(move |split| (side, split)));
         shapes.flat_map(|((rows, columns), split)| {
             let tile = Tile { rows, columns, split, stages: 0, persistent: None, paired: false };

@@ -1,0 +1,68 @@
+//! Kernels that hold several layers, on `mma.sync` as the host imitates it.
+
+use graphshot::Tensor;
+use graphshot_compiler::{Model, Program};
+
+use crate::support::exact::{Case, assert_all_pass};
+use crate::support::host::{run_all_on_host, run_on_host};
+use crate::support::layers::{chain, norm};
+use crate::support::rng::Rng;
+
+fn case(seed: u64, source: String, roundings: f64) -> Case {
+    Case::rounded(seed, source, "sm_80".parse().unwrap(), roundings)
+}
+
+fn labels(program: &Program) -> Vec<&str> {
+    program.variants[0].graph.nodes.iter().map(|node| &*node.label).collect()
+}
+
+/// Each case takes its kernels' candidates of another rank. Returns the programs.
+fn check_all(cases: &[Case]) -> Vec<Program> {
+    let generate = |(seed, case): (usize, &Case)| {
+        let options = case.options().tuning(case.model().tuning_by_rank(seed % 16).unwrap());
+        Model::from_graph(case.graph(), &options).unwrap().generate().unwrap()
+    };
+    let programs = Vec::from_iter(cases.iter().enumerate().map(generate));
+    let inputs = Vec::from_iter(cases.iter().map(|case| case.inputs(&mut Rng::new(1))));
+    let calls = Vec::from_iter(programs.iter().zip(inputs.iter().map(Vec::as_slice)));
+    let results = run_all_on_host(&calls).into_iter().zip(cases.iter().zip(&inputs));
+    let checks = results
+        .map(|(found, (case, inputs))| case.check(inputs, &found.map_err(|e| e.to_string())?));
+    assert_all_pass(cases, checks.collect());
+    programs
+}
+
+#[test]
+fn chains_of_windows_are_exact() {
+    let cases = (0..32).map(|seed| case(seed, chain(&mut Rng::new(seed), 14), 0.0));
+    let programs = check_all(&Vec::from_iter(cases));
+    let is_fused = |program: &&Program| labels(program).iter().any(|label| label.contains(", "));
+    // The others have too many weights for shared memory.
+    assert!(programs.iter().filter(is_fused).count() * 10 >= programs.len() * 9);
+}
+
+#[test]
+fn norms_inside_products_lose_no_more_than_a_rounding() {
+    let cases = (0..16).map(|seed| case(seed, norm(&mut Rng::new(seed), 40), 4.0));
+    for program in check_all(&Vec::from_iter(cases)) {
+        assert!(
+            labels(&program).iter().all(|label| label.contains("matmul")),
+            "{:?}",
+            labels(&program)
+        );
+    }
+}
+
+#[test]
+fn an_infinity_reaches_only_the_windows_that_hold_it() {
+    let source = "graph case(x: f32[1, 3, 12, 12]) -> (y) {
+        y = max_pool(conv(x, full(f32[8, 3, 3, 3], 1), strides = 2), [2, 1])
+    }";
+    let case = case(0, source.into(), 0.0);
+    let mut pixels = vec![1.0; 3 * 12 * 12];
+    pixels[5 * 12 + 5] = f32::INFINITY;
+    let (program, inputs) =
+        (case.model().generate().unwrap(), [Tensor::new(&[1, 3, 12, 12], pixels).unwrap()]);
+    assert_eq!(labels(&program).len(), 1);
+    case.check(&inputs, &run_on_host(&program, &inputs).unwrap()).unwrap();
+}

@@ -1,0 +1,59 @@
+//! Seeded sweeps of the kernels that hold several layers.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use graphshot::{Arch, Plan};
+
+use crate::exact::{check_all, native_arch, portable_arch};
+use crate::support::exact::Case;
+use crate::support::layers::{chain, norm};
+use crate::support::rng::Rng;
+
+fn cases(
+    count: u64,
+    program: impl Fn(&mut Rng) -> String,
+    archs: &[Arch],
+    roundings: f64,
+) -> Vec<Case> {
+    let case = |seed: u64| {
+        let arch = archs[seed as usize % archs.len()];
+        Case::rounded(seed, program(&mut Rng::new(seed)), arch, roundings)
+    };
+    (0..count).map(case).collect()
+}
+
+fn labels(plan: &Plan) -> Vec<&str> {
+    plan.variants()[0].graph.nodes.iter().map(|node| &*node.label).collect()
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn chains_of_windows() {
+    let fused = AtomicUsize::new(0);
+    let count = |plan: &Plan| {
+        fused.fetch_add(labels(plan).iter().any(|label| label.contains(", ")).into(), Relaxed);
+        Ok(())
+    };
+    let program = |rng: &mut Rng| {
+        let side = rng.pick(&[14, 40, 200]);
+        chain(rng, side)
+    };
+    check_all(&cases(90, program, &[native_arch(), native_arch(), portable_arch()], 0.0), count);
+    // The others have too many weights for shared memory.
+    assert!(fused.into_inner() >= 81);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn norms_inside_products() {
+    let is_folded = |plan: &Plan| match labels(plan).iter().find(|own| !own.contains("matmul")) {
+        Some(label) => Err(format!("{label} is a kernel")),
+        None => Ok(()),
+    };
+    let program = |rng: &mut Rng| {
+        let rows = rng.pick(&[70, 300, 300, 9000]);
+        norm(rng, rows)
+    };
+    check_all(&cases(30, program, &[portable_arch()], 4.0), is_folded);
+}

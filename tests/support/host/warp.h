@@ -1,0 +1,48 @@
+// Stands in for the compiler's warp.cuh, function for function. Each kernel includes its own.
+// Copies land at once, so a missing wait for them does not show.
+
+constexpr int CHUNK_BYTES = 16;
+
+alignas(1024) static char dynamic_shared[227 << 10];
+
+inline unsigned shared_address(const void* pointer) {
+  return static_cast<const char*>(pointer) - dynamic_shared;
+}
+inline Words<4>& chunk_at(unsigned address) {
+  return reinterpret_cast<Words<4>&>(dynamic_shared[address]);
+}
+
+inline void put_chunk(unsigned address, Words<4> bits) { chunk_at(address) = bits; }
+inline float to_tf32(float x) {
+  return x != x ? x : __uint_as_float((__float_as_uint(x) + 0x1000) & ~0x1fff);
+}
+
+inline void copy_chunk(unsigned to, const void* from, bool wanted = true) {
+  chunk_at(to) = wanted ? *static_cast<const Words<4>*>(from) : Words<4>{};
+}
+inline void commit_copies() {}
+template <int PENDING> void await_copies() {}
+
+inline Words<4> load_matrices(unsigned chunk) {
+  Words<4> own = chunk_at(chunk);
+  shim::spread_matrices(own.word, false);
+  return own;
+}
+inline Words<4> load_transposed(unsigned chunk) {
+  Words<4> own = chunk_at(chunk);
+  shim::spread_matrices(own.word, true);
+  return own;
+}
+
+inline void multiply_eight(float* sums, Words<4> left, unsigned near, unsigned far) {
+  shim::multiply_eight(FACTOR, sums, left.word, near, far);
+}
+
+inline unsigned scale_pair(unsigned pair, unsigned scale, unsigned move) {
+  const bool is_bf16 = FACTOR[0] == 'b';
+  const auto half = [&](int shift) {
+    const auto wide = [&](unsigned short x) { return is_bf16 ? widen(bf16{x}) : widen(f16{x}); };
+    return fmaf(wide(pair >> shift), wide(scale >> shift), wide(move >> shift));
+  };
+  return (is_bf16 ? to_bf16_pair : to_f16_pair)(half(0), half(16));
+}
