@@ -15,9 +15,9 @@ pub fn tune(model: &mut Model, budget: Duration, plan: &Path) -> Outcome {
     let gpu = Device::new(0).map_err(|error| Failure::Machine(format!("{error}\n{need}")))?;
     let mut tried = (0, 0);
     let tuning = progress::during("tuning", || {
-        let tuned = model.tune_reporting(&gpu, budget, &mut |progress| {
-            tried = (progress.done, progress.total);
-            progress::kernels_done(progress.done, progress.total);
+        let tuned = model.tune_reporting(&gpu, budget, &mut |done, total| {
+            tried = (done, total);
+            progress::kernels_done(done, total);
         });
         tuned.cloned()
     })?;

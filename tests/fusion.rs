@@ -24,11 +24,18 @@ const BACK_ENDS: [(&str, Precision); 2] = [("sm_80", Precision::F32), ("sm_90a",
 
 struct Compiled(Program);
 
-fn compile(inputs: &str, body: &str, (arch, precision): (&str, Precision)) -> Compiled {
+fn options((arch, precision): (&str, Precision)) -> Options {
+    Options::new().targets(&[arch.parse().unwrap()]).precision(precision)
+}
+
+fn compile(inputs: &str, body: &str, back_end: (&str, Precision)) -> Compiled {
+    compile_with(inputs, body, &options(back_end))
+}
+
+fn compile_with(inputs: &str, body: &str, options: &Options) -> Compiled {
     let source = format!("{FUNCTIONS}\ngraph g({inputs}) -> (y) {{ {body} }}");
     let graph = text::parse(&source, "test.gsir".as_ref(), &Bindings::default());
-    let options = Options::new().targets(&[arch.parse().unwrap()]).precision(precision);
-    let model = Model::from_graph(graph.unwrap_or_else(|error| panic!("{error}")), &options);
+    let model = Model::from_graph(graph.unwrap_or_else(|error| panic!("{error}")), options);
     Compiled(model.unwrap().generate().unwrap())
 }
 
@@ -64,8 +71,9 @@ fn assert_one_kernel(inputs: &str, body: &str) {
 fn assert_adds_kernels(body: &str, added: usize) {
     let around = |body: &str| format!("a = layer(x, 64, 100) {body} y = layer(b, 64, 101)");
     for back_end in BACK_ENDS {
-        let bare = compile(IMAGE, &around("b = a"), back_end).nodes().len();
-        compile(IMAGE, &around(body), back_end).assert_kernels(bare + added);
+        let apart = options(back_end).across_layers(false);
+        let bare = compile_with(IMAGE, &around("b = a"), &apart).nodes().len();
+        compile_with(IMAGE, &around(body), &apart).assert_kernels(bare + added);
     }
 }
 
@@ -268,4 +276,22 @@ fn shuffles_that_never_cancel_leave_the_epilogue() {
         let body = chain("dense(x, 160, 1)", steps, step, "y");
         compile("x: f32[96, 160]", &body, BACK_ENDS[1]).assert_kernels(kernels);
     }
+}
+
+#[test]
+fn a_product_overwrites_a_residual_only_if_nothing_else_needs_it() {
+    let overwrites = |sum: &str, after: &str| {
+        let body = format!(
+            "a = relu(layer(x, 64, 1)) h = relu(layer(a, 64, 2)) b = relu({sum})
+             y = layer(b, 64, 4) {after}"
+        );
+        let compiled = compile_with(IMAGE, &body, &options(BACK_ENDS[1]).across_layers(false));
+        let node = &compiled.nodes()[*compiled.doing("b").last().unwrap()];
+        node.reads.iter().any(|read| node.writes.iter().any(|write| read.overlaps(write)))
+    };
+    assert!(overwrites("layer(h, 64, 3) + a", ""));
+    assert!(!overwrites("layer(h, 64, 3) + a", "* a"));
+    assert!(!overwrites("layer(h, 64, 3) + transpose(a, [0, 1, 3, 2])", ""));
+    assert!(!overwrites("layer(h, 64, 3) + h", ""));
+    assert!(!overwrites("matmul(h, random(f32[28, 28], seed = 3)) + h", ""));
 }

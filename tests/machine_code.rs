@@ -11,7 +11,7 @@ use graphshot_ir::{Bindings, text};
 use rayon::prelude::*;
 use support::attention::attention;
 use support::layers::{chain, norm};
-use support::products::{convolution, large_product, matrix_product};
+use support::products::{convolution, large_product, matrix_product, residual_blocks};
 use support::rng::Rng;
 
 const PRECISIONS: [Precision; 3] = [Precision::F16, Precision::BF16, Precision::TF32];
@@ -41,7 +41,9 @@ fn objection(kernel: &Source) -> Option<String> {
         (report.ptx.contains("trap;"), "it traps"),
     ];
     let (_, why) = objections.iter().find(|objection| objection.0)?;
-    Some(format!("{} for {target}: {why}\n{}", kernel.entry, report.log))
+    let sizes = kernel.text.lines().filter(|line| line.starts_with("constexpr")).take(4);
+    let sizes = Vec::from_iter(sizes).join("\n");
+    Some(format!("{} for {target}: {why}\n{sizes}\n{}", kernel.entry, report.log))
 }
 
 /// Checks the last kernel of each seed's program, which must be of the given kind.
@@ -81,6 +83,15 @@ fn attention_is_fused_and_compiles_cleanly() {
 #[test]
 fn large_products_compile_cleanly() {
     check(large_product, &PRECISIONS, "tensor_core");
+}
+
+#[test]
+fn large_residual_blocks_compile_cleanly() {
+    let program = |seed| residual_blocks(&mut Rng::new(seed), 22_000);
+    let all = (0..3).flat_map(|seed| kernels(&program(seed), Precision::F16, "sm_90a", false));
+    let all = Vec::from_iter(all);
+    assert!(all.iter().any(|kernel| kernel.text.contains("STATIONARY = true")));
+    assert_clean(all);
 }
 
 #[test]

@@ -54,7 +54,7 @@ fn decoder(tokens: usize) -> String {
 #[test]
 fn a_layer_is_seven_kernels_and_repeated_layers_compile_once() {
     for arch in ["sm_90a", "sm_80"] {
-        let program = generate(&decoder(96), &in_f16(arch));
+        let program = generate(&decoder(96), &in_f16(arch).across_layers(false));
         let labels = labels(&program);
         assert_eq!(labels.len(), 1 + 4 * 7, "{labels:#?}");
         assert_eq!(labels.iter().filter(|&&label| label == "tensor-core attention").count(), 4);

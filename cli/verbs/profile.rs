@@ -16,7 +16,7 @@ use crate::progress::during;
 use crate::roofline::{Floor, Peaks};
 use crate::timing::{self, TimingFlags};
 
-const ROUNDS: u32 = 3;
+const ROUNDS: u32 = 5;
 const SHOWN_NAMES: usize = 6;
 const HEADINGS: [&str; 11] = [
     "node",

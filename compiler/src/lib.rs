@@ -41,7 +41,6 @@ pub use tune::Tuning;
 pub use {
     codegen::{DEVICE_PRELUDE, MATH_PRELUDE, WARP_PRIMITIVES},
     program::{Program, Source, StoredValue},
-    tune::Progress,
 };
 
 /// The multiprocessors of the GPU that the cost models assume, which is an H100 or an H200.

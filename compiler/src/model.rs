@@ -11,7 +11,7 @@ use crate::constants::Constants;
 use crate::fuse::{self, Destination, Fusion};
 use crate::layout::Layout;
 use crate::program::{Builder, Program};
-use crate::tune::{self, Progress, Tuning};
+use crate::tune::{self, Tuning};
 use crate::{Error, Options, control, limits, lower, onnx, rewrite, state};
 
 /// A model with its shapes fixed: one graph for each member of its family of shapes.
@@ -78,7 +78,7 @@ impl Model {
     /// Measures its kernels' candidates on a GPU, for about `budget` at most, and keeps the best
     /// for the next [`compile`](Self::compile). The options must name one architecture.
     pub fn tune(&mut self, device: &Device, budget: Duration) -> Result<&Tuning, Error> {
-        self.tune_reporting(device, budget, &mut |_| {})
+        self.tune_reporting(device, budget, &mut |_, _| {})
     }
 }
 
@@ -125,12 +125,12 @@ impl Model {
         Ok(builder.finish())
     }
 
-    /// Like [`tune`](Self::tune), and reports each measurement.
+    /// Like [`tune`](Self::tune), and reports how many candidates have been timed, and of how many.
     pub fn tune_reporting(
         &mut self,
         device: &Device,
         budget: Duration,
-        report: &mut dyn FnMut(Progress),
+        report: &mut dyn FnMut(usize, usize),
     ) -> Result<&Tuning, Error> {
         let tuning = tune::tune(&self.prepared(), &self.options, device, budget, report)?;
         Ok(self.options.tuning.insert(tuning))

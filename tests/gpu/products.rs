@@ -4,7 +4,7 @@ use graphshot::{Arch, Precision};
 
 use crate::exact::{check_all, ends_with, native_arch, portable_arch};
 use crate::support::exact::Case;
-use crate::support::products::{convolution, large_product, matrix_product};
+use crate::support::products::{convolution, large_product, matrix_product, residual_blocks};
 use crate::support::rng::Rng;
 
 const CASES: u64 = 40;
@@ -67,4 +67,23 @@ fn large_products() {
         &cases(large_product, &ON_TENSOR_CORES, native_arch())[..24],
         ends_with("tensor-core"),
     );
+}
+
+/// The large ones also go backwards, and keep their weights.
+#[test]
+#[ignore = "needs a GPU"]
+fn results_that_replace_their_residuals() {
+    let sizes: [fn(&mut Rng) -> String; 2] =
+        [|rng| residual_blocks(rng, 300), |rng| residual_blocks(rng, 22_000)];
+    let mut all = Vec::new();
+    for (program, (arch, count)) in
+        sizes.into_iter().flat_map(|own| [(own, (native_arch(), 6)), (own, (portable_arch(), 2))])
+    {
+        all.extend(cases(program, &ON_TENSOR_CORES, arch).into_iter().take(count));
+    }
+    check_all(&all, |plan| {
+        let nodes = plan.variants()[0].graph.nodes.iter();
+        let count = nodes.filter(|node| node.reads.contains(&node.writes[0])).count();
+        (count == 2).then_some(()).ok_or(format!("{count} kernels work in place"))
+    });
 }

@@ -101,3 +101,27 @@ pub fn large_product(rng: &mut Rng) -> String {
         size / 2
     )
 }
+
+/// Blocks whose results can replace their residuals, on about so many pixels.
+pub fn residual_blocks(rng: &mut Rng, pixels: usize) -> String {
+    let (channels, narrow) = (rng.pick(&[200, 256, 320]), rng.pick(&[24, 64, 128]));
+    let (batch, size) = (rng.within(2..=3), rng.pick(&[1, 3]));
+    let side = (pixels / batch).isqrt() + rng.within(1..=4);
+    let layer = |x: &str, shape: [usize; 4], added: &str| {
+        let (filter, pads) = (weights(&shape, shape[0]), shape[2] / 2);
+        format!("clip(conv({x}, {filter}, pads = {pads}){added}, -7, 8)")
+    };
+    let block = |x: &str| {
+        let inner =
+            layer(&layer(x, [narrow, channels, 1, 1], ""), [narrow, narrow, size, size], "");
+        layer(&inner, [channels, narrow, 1, 1], &format!(" + {x}"))
+    };
+    format!(
+        "graph case(x: f32[{batch}, 3, {side}, {side}]) -> (y) {{\n  a = {}\n  b = {}\n  c = {}\n  \
+         y = {}\n}}",
+        layer("x", [channels, 3, 1, 1], ""),
+        block("a"),
+        block("b"),
+        layer("c", [16, channels, 1, 1], "")
+    )
+}

@@ -151,9 +151,9 @@ pub fn ops(cx: Context) -> String {
     if matches!(cx.group().anchor, Anchor::Attention(_)) {
         return "attention".into();
     }
-    let is_view = |op: &Op| matches!(op, Op::Reshape { .. } | Op::Broadcast { .. });
+    let is_silent = |op: &Op| matches!(op, Op::Reshape { .. } | Op::Broadcast { .. });
     let mut names: Vec<_> =
-        cx.nodes().filter(|n| !is_view(&n.op)).map(|node| node.op.name()).collect();
+        cx.nodes().filter(|n| !is_silent(&n.op)).map(|node| node.op.name()).collect();
     if names.len() > OPS_IN_A_LABEL {
         names.splice(OPS_IN_A_LABEL - 2..names.len() - 1, [".."]);
     }

@@ -22,6 +22,7 @@ mod scalar;
 mod serial;
 mod signature;
 mod sparse;
+mod sweeps;
 mod tensor_core;
 mod tiled;
 mod tiles;
@@ -140,6 +141,9 @@ pub struct Generated {
     pub temporaries: Vec<usize>,
     pub faults: Vec<String>,
     pub writes: Vec<Write>,
+    /// Pairs of a buffer that a product reads and one that it writes, which may be one buffer
+    /// whatever its tile.
+    pub replaceable: Vec<(Buffer, Buffer)>,
 }
 
 enum Kind {
@@ -163,6 +167,7 @@ pub fn generate(
     let mut layout = Layout::new(graph, fusion, &mut constants, options)?;
     let chooser = &Chooser::new(selection);
     let (mut kernels, mut all_writes) = (Vec::new(), Vec::new());
+    let (mut sweeps, mut replaceable) = (sweeps::Sweeps::default(), Vec::new());
     macro_rules! context {
         ($group:expr) => {{
             let (constants, layout, faults) = (&constants, &layout, &faults);
@@ -192,6 +197,7 @@ pub fn generate(
         };
         let writes = layout.place(&fusion.groups[index], &order);
         let cx = context!(index);
+        let (first, mut is_backwards) = (kernels.len(), false);
         match kind {
             Kind::Loops(walk) => kernels.push(loops::generate(cx, &walk, &writes, pool)),
             Kind::Attention => kernels.push(attention::generate(cx, &writes, pool)),
@@ -207,15 +213,18 @@ pub fn generate(
             }
             Kind::Serial => kernels.extend(serial::generate(cx, &writes, pool)),
             Kind::Tiles if tensor_core::applies(cx) => {
-                kernels.push(tensor_core::generate(cx, &writes, pool));
+                is_backwards = sweeps.should_go_backwards(cx);
+                kernels.push(tensor_core::generate(cx, &writes, is_backwards, pool));
+                replaceable.extend(overwrite::by_product(cx, &writes));
             }
             Kind::Tiles => kernels.push(tiled::generate(cx, &writes, pool)),
         }
+        kernels[first..].iter().for_each(|kernel| sweeps.note(kernel, is_backwards));
         all_writes.extend(writes);
         constants.forget_large();
     }
     let (temporaries, faults) = (layout.temporaries, faults.messages);
-    Ok(Generated { kernels, temporaries, faults, writes: all_writes })
+    Ok(Generated { kernels, temporaries, faults, writes: all_writes, replaceable })
 }
 
 /// The kind of a group's kernel, and the order in which it walks the domain's axes.

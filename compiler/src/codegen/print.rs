@@ -78,6 +78,27 @@ impl<'d> Printer<'d> {
         }
     }
 
+    /// An index that is worked out here, and no later.
+    pub fn pinned(&mut self, index: &Index) -> String {
+        let value = self.index(index);
+        if index.terms().is_empty() {
+            value
+        } else {
+            self.declare('j', "int", format!("pinned({value})"))
+        }
+    }
+
+    /// Works the atoms out here, and no later.
+    pub fn pin(&mut self, atoms: &[Atom]) {
+        for atom in atoms {
+            let (name, ty) = (self.atom(atom), counter_type(atom.extent() as usize));
+            if ty == "int" && !matches!(atom.kind(), AtomKind::Variable(_)) {
+                let name = self.declare('j', ty, format!("pinned({name})"));
+                self.scope().atoms.insert(atom.clone(), name);
+            }
+        }
+    }
+
     /// Starts the roots' loads of this phase, as far as they fit in the registers.
     pub fn prefetch(&mut self, roots: &[Scalar], phase: Phase, registers: usize) {
         let reached = self.dag.reached(roots, |x| self.known(x).is_some());

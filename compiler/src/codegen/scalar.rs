@@ -167,6 +167,20 @@ impl Dag {
         latest
     }
 
+    /// The distinct atoms of these indices that a kernel can work out at its start.
+    pub fn early_atoms<'i>(&mut self, indices: impl Iterator<Item = &'i Index>) -> Vec<Atom> {
+        let mut early = Vec::new();
+        for index in indices {
+            self.index_phase(index);
+            for (atom, _) in index.terms() {
+                if self.atom_phase(atom) == Phase::Start && !early.contains(atom) {
+                    early.push(atom.clone());
+                }
+            }
+        }
+        early
+    }
+
     /// The nearest number of `dtype`, as a scalar of its arithmetic type.
     pub fn number(&mut self, dtype: DType, number: f64) -> Scalar {
         let bits = match dtype {

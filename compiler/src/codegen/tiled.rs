@@ -21,7 +21,7 @@ pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Kernel {
     let (depth, product) =
         (Depth::new(cx, DEPTH, |product| product.dense_order()), cx.products()[0]);
     let blocks = Corner::count(&product, [SIDE; 2]);
-    let corner = Corner::of(&product, [SIDE; 2], &Index::named(BLOCK, blocks));
+    let corner = Corner::of(&product, [SIDE; 2], &Index::named(BLOCK, blocks), false);
     let (mut eval, thread) = (Evaluator::new(cx), Index::named(THREAD, THREADS));
 
     let mut factors = Vec::new();

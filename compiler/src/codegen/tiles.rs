@@ -45,9 +45,13 @@ impl Corner {
         product.batch * product.rows.div_ceil(rows) * product.columns.div_ceil(columns)
     }
 
-    pub fn of(product: &Product, [rows, columns]: [usize; 2], tile: &Index) -> Self {
+    pub fn of(product: &Product, sides: [usize; 2], tile: &Index, is_backwards: bool) -> Self {
+        let [rows, columns] = sides;
         let grid = [product.batch, product.rows.div_ceil(rows), product.columns.div_ceil(columns)];
-        let at = maps::unravel(tile, &grid);
+        let mut at = maps::unravel(tile, &grid);
+        for axis in (0..2).filter(|_| is_backwards) {
+            at[axis] = Index::from(grid[axis] - 1) - &at[axis];
+        }
         Self { batch: at[0].clone(), row: at[1].clone() * rows, column: at[2].clone() * columns }
     }
 

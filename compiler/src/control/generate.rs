@@ -64,7 +64,7 @@ pub fn generate(
     // A state is placed kernel by kernel, so kernels that touch one must stay apart.
     let kernels = if graph.states().len() == 0 { generator.chained(kernels) } else { kernels };
     let Generator { temporaries, faults, stored, .. } = generator;
-    Ok(Generated { kernels, temporaries, faults, writes: stored })
+    Ok(Generated { kernels, temporaries, faults, writes: stored, replaceable: Vec::new() })
 }
 
 impl Generator<'_> {

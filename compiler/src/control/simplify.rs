@@ -135,8 +135,8 @@ fn hoist(body: &Graph, outer: &mut Target, operands: &mut Vec<Value>) -> Graph {
         }
     }
     let is_passed = |value: Value| {
-        let is_view = body.producer(value).is_some_and(|node| is_view(&node.op));
-        invariant.contains(&value) && !constant[value.index()] && !is_view
+        let is_free = body.producer(value).is_some_and(|node| is_free(&node.op));
+        invariant.contains(&value) && !constant[value.index()] && !is_free
     };
     let border = reached(body, &values(body.outputs()), is_passed);
     let passed: Vec<_> = border.into_iter().filter(|&value| is_passed(value)).collect();
@@ -155,6 +155,6 @@ fn hoist(body: &Graph, outer: &mut Target, operands: &mut Vec<Value>) -> Graph {
 }
 
 /// Such an op costs its readers nothing, and would cost memory if it were hoisted.
-fn is_view(op: &Op) -> bool {
+fn is_free(op: &Op) -> bool {
     matches!(op, Op::Reshape { .. } | Op::Broadcast { .. } | Op::Slice { .. } | Op::Pad { .. })
 }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use graphshot_ir::{Graph, Op, Reduction, TypeError, Value};
 
-use crate::MULTIPROCESSORS;
+use crate::{MULTIPROCESSORS, lower};
 pub use sparse::block_terms;
 
 #[derive(Clone, Copy)]
@@ -23,9 +23,9 @@ const TERMS_IN_A_BODY: Terms = Terms { for_a_block: 1 << 12, for_a_piece: 1 << 9
 const MAX_PARTS: usize = 256;
 const PARTS_IN_A_PIECE: usize = 64;
 
-/// The same program, with sibling products merged, with long reductions and concatenations in steps, and with a view between each
-/// input and a product that would prefer it in another layout or type. `narrows` says if f32 is
-/// such a type.
+/// The same program, with sibling products merged, with long reductions and concatenations in
+/// steps, and with a view between each input and a product that would prefer it in another layout
+/// or type. `narrows` says if f32 is such a type.
 pub fn prepare(graph: &Graph, narrows: bool) -> Graph {
     prepare_within(graph, narrows, false)
 }
@@ -34,20 +34,10 @@ pub fn prepare(graph: &Graph, narrows: bool) -> Graph {
 pub fn prepare_within(graph: &Graph, narrows: bool, in_body: bool) -> Graph {
     let limits = if in_body { TERMS_IN_A_BODY } else { TERMS };
     let merged = super::siblings::merge(graph);
-    try_prepare(merged.as_ref().unwrap_or(graph), narrows, limits)
-        .expect("the graph was well typed")
-}
-
-fn try_prepare(old: &Graph, narrows: bool, limits: Terms) -> Result<Graph, TypeError> {
-    let mut new = Graph::new(old.name());
-    let (mut images, mut views) = (HashMap::new(), HashMap::new());
-    for port in old.inputs() {
-        images.insert(port.value, new.add_input(&port.name, old.ty(port.value).clone())?);
-    }
-    let mut followers = sparse::Followers::default();
-    for node in old.nodes() {
-        new.set_origin(node.origin.clone());
-        let mut operands: Vec<_> = node.operands.iter().map(|operand| images[operand]).collect();
+    let old = merged.as_ref().unwrap_or(graph);
+    let (mut views, mut followers) = (HashMap::new(), sparse::Followers::default());
+    lower::translate(old, |new, node, operands| {
+        let mut operands = operands.to_vec();
         for operand in &mut operands {
             let converts = match node.op {
                 Op::Conv { .. } => true,
@@ -65,21 +55,14 @@ fn try_prepare(old: &Graph, narrows: bool, limits: Terms) -> Result<Graph, TypeE
         let follows_sparse = followers.note(old, node);
         let result = match &node.op {
             Op::Reduce { kind, axes } if follows_sparse => {
-                sparse::by_blocks(&mut new, node, (*kind, axes), operands[0], limits)?
+                sparse::by_blocks(new, node, (*kind, axes), operands[0], limits)?
             }
-            Op::Reduce { kind, axes } => reduce(&mut new, *kind, operands[0], axes, limits)?,
-            Op::Concat { .. } => concat(&mut new, &node.op, operands)?,
+            Op::Reduce { kind, axes } => reduce(new, *kind, operands[0], axes, limits)?,
+            Op::Concat { .. } => concat(new, &node.op, operands)?,
             op => new.add(op.clone(), &operands)?,
         };
-        if let Some(name) = old.value_name(node.results[0]) {
-            new.name_value(result, name.clone());
-        }
-        images.insert(node.results[0], result);
-    }
-    for port in old.outputs() {
-        new.add_output(&port.name, images[&port.value]);
-    }
-    Ok(new)
+        Ok(vec![result])
+    })
 }
 
 fn concat(g: &mut Graph, op: &Op, mut parts: Vec<Value>) -> Result<Value, TypeError> {

@@ -14,7 +14,7 @@ use crate::constants::Constants;
 use crate::fuse::Fusion;
 use crate::layout::{Buffer, Pool, View, Write};
 use crate::nvrtc::{self, Job};
-use crate::schedule::{Arena, schedule};
+use crate::schedule::{Arena, overwrite, schedule};
 use crate::{Arch, Error, Options, control, state};
 
 pub struct Program {
@@ -111,6 +111,7 @@ impl<'o> Builder<'o> {
             )?
         };
         state::place(graph, &mut code.kernels, &mut code.temporaries);
+        overwrite(&mut code.kernels, &code.replaceable, options);
         let mut module = |kernel: &Kernel| self.module(kernel, arch);
         let schedule = schedule(&code.kernels, &mut module, &code.temporaries, arch, options)?;
 

@@ -2,6 +2,7 @@
 
 mod arena;
 mod edges;
+mod in_place;
 
 use graphshot_runtime::format::{
     Address, Argument, Edge, Launch, Node, NodeGraph, Space, TensorMap, Work,
@@ -12,6 +13,7 @@ use crate::codegen::{Kernel, Parameter};
 use crate::layout::{Buffer, View};
 use crate::{Arch, Error, Options};
 pub use arena::Arena;
+pub use in_place::overwrite;
 
 pub struct Schedule {
     pub arena: Arena,

@@ -37,11 +37,6 @@ impl Tuning {
             .map_err(|why| Error::input(format!("cannot write {}: {why}", path.display())))
     }
 
-    /// The architecture that it is for.
-    pub fn arch(&self) -> Arch {
-        self.arch
-    }
-
     /// Checks that it was made for these targets and this precision.
     pub(crate) fn check_options(
         &self,

@@ -8,34 +8,22 @@ mod file;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use graphshot_ir::{Graph, Tensor, interpret};
+use graphshot_ir::{DType, Graph, Tensor, interpret};
 use graphshot_runtime::format::{Port, Variant};
 use graphshot_runtime::{Device, Engine, Session};
 
 use crate::codegen::{Decision, MAX_CANDIDATES, Selection};
 use crate::program::Builder;
-use crate::{Arch, Error, Options};
+use crate::{Arch, Error, Options, Precision};
 pub use file::Tuning;
 
 /// How long one timing keeps the GPU busy.
 const TIMING: Duration = Duration::from_micros(1500);
 /// Candidates sum in other orders, so their outputs differ by some roundings, and no more.
 const TOLERANCE: f64 = 2e-2;
+const TOLERANCE_IN_BF16: f64 = 1e-1;
 /// The second pass tries so many of each kernel's best again, beside its new neighbours.
 const FINALISTS: usize = 4;
-
-/// One measurement, as tuning goes on.
-#[derive(Debug)]
-pub struct Progress<'a> {
-    pub done: usize,
-    pub total: usize,
-    pub problem: &'a str,
-    pub candidate: &'a str,
-    /// The kernels that share the problem.
-    pub kernels: usize,
-    /// What a replay took with this candidate, and with the one in use.
-    pub microseconds: [f64; 2],
-}
 
 /// The kernels that share a problem.
 struct Family<'a> {
@@ -52,15 +40,17 @@ struct Bench<'a> {
     /// Each node's.
     ranks: Vec<usize>,
     expected: Vec<Tensor>,
+    tolerance: f64,
     replays: u32,
 }
 
+/// `report` is told how many candidates have been timed, and of how many.
 pub fn tune(
     graphs: &[Graph],
     options: &Options,
     device: &Device,
     budget: Duration,
-    report: &mut dyn FnMut(Progress),
+    report: &mut dyn FnMut(usize, usize),
 ) -> Result<Tuning, Error> {
     let [arch] = options.targets[..] else {
         return Err(Error::input("tuning is for one architecture at a time; give one `--arch`"));
@@ -91,7 +81,7 @@ fn tune_graph(
     (options, arch): (&Options, Arch),
     device: &Device,
     deadline: Instant,
-    report: &mut dyn FnMut(Progress),
+    report: &mut dyn FnMut(usize, usize),
 ) -> Result<BTreeMap<String, String>, Error> {
     let mut builder = Builder::new(options);
     let decisions = builder.add_variant(graph, arch, Selection::Rank(0))?;
@@ -99,8 +89,11 @@ fn tune_graph(
         builder.add_variant(graph, arch, Selection::Rank(rank))?;
     }
     let plan = builder.finish().build()?;
-    let mut bench =
-        Bench::new(Engine::new(&plan, device.clone())?.session()?, &plan.variants()[0])?;
+    let has_bf16 = options.precision == Precision::BF16
+        || graph.values().any(|value| graph.dtype(value) == DType::BF16);
+    let tolerance = if has_bf16 { TOLERANCE_IN_BF16 } else { TOLERANCE };
+    let session = Engine::new(&plan, device.clone())?.session()?;
+    let mut bench = Bench::new(session, &plan.variants()[0], tolerance)?;
     let mut families = families(&decisions);
 
     let trials = |most: usize| families.iter().map(|f| f.ranks.len().min(most) - 1).sum::<usize>();
@@ -108,7 +101,6 @@ fn tune_graph(
     for _pass in 0..2 {
         for family in &mut families {
             let (incumbent, mut times) = (family.chosen, Vec::new());
-            let Decision { problem, candidates, .. } = family.decision;
             times.push((0.0, incumbent));
             // A GPU's speed drifts, so each candidate is timed between two runs of the incumbent.
             let mut before = bench.time(&family.nodes, incumbent)?;
@@ -119,11 +111,9 @@ fn tune_graph(
                 let time = bench.time(&family.nodes, rank)?;
                 bench.check(family.decision, rank)?;
                 let after = bench.time(&family.nodes, incumbent)?;
-                let microseconds = [time, after.min(before)];
-                times.push((microseconds[0] - microseconds[1], rank));
+                times.push((time - after.min(before), rank));
                 (done, before) = (done + 1, after);
-                let (candidate, kernels) = (&candidates[rank], family.nodes.len());
-                report(Progress { done, total, problem, candidate, kernels, microseconds });
+                report(done, total);
             }
             times.sort_by(|a, b| a.0.total_cmp(&b.0));
             family.ranks = times.iter().take(FINALISTS).map(|time| time.1).collect();
@@ -153,7 +143,7 @@ fn families(decisions: &[Option<Decision>]) -> Vec<Family<'_>> {
 }
 
 impl<'a> Bench<'a> {
-    fn new(mut session: Session, variant: &'a Variant) -> Result<Self, Error> {
+    fn new(mut session: Session, variant: &'a Variant, tolerance: f64) -> Result<Self, Error> {
         // Whole numbers may be indices or masks, and one suits both.
         let input = |(seed, port): (u64, &Port)| match port.ty.dtype {
             dtype if dtype.is_float() => interpret::random_tensor(&port.ty, seed),
@@ -167,7 +157,14 @@ impl<'a> Bench<'a> {
         let replays = (TIMING.div_duration_f64(replay.max(TIMING / 500)) as u32).max(2);
         // An idle GPU is slow to raise its clocks.
         session.time_replays(50 * replays)?;
-        Ok(Self { session, variant, ranks: vec![0; variant.graph.nodes.len()], expected, replays })
+        Ok(Self {
+            session,
+            variant,
+            ranks: vec![0; variant.graph.nodes.len()],
+            expected,
+            tolerance,
+            replays,
+        })
     }
 
     fn select(&mut self, nodes: &[usize], rank: usize) {
@@ -186,7 +183,7 @@ impl<'a> Bench<'a> {
         self.session.download()?;
         for (port, expected) in self.variant.outputs.iter().zip(&self.expected) {
             if port.ty.dtype.is_float()
-                && !agrees(&self.session.output_tensor(&port.name)?, expected)
+                && !agrees(&self.session.output_tensor(&port.name)?, expected, self.tolerance)
             {
                 return Err(Error::input(format!(
                     "with `{}`, the kernel `{}` changes the output `{}` by more than rounding \
@@ -200,10 +197,10 @@ impl<'a> Bench<'a> {
 }
 
 /// By the relative norm of the difference, over the elements that are finite in `expected`.
-fn agrees(found: &Tensor, expected: &Tensor) -> bool {
+fn agrees(found: &Tensor, expected: &Tensor, tolerance: f64) -> bool {
     let pairs = found.to_f64().into_iter().zip(expected.to_f64()).filter(|pair| pair.1.is_finite());
     let (error, norm) = pairs.fold((0.0, 0.0), |(error, norm), (found, expected)| {
         (error + (found - expected).powi(2), norm + expected * expected)
     });
-    error <= TOLERANCE * TOLERANCE * norm
+    error <= tolerance * tolerance * norm
 }

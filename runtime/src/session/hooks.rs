@@ -105,10 +105,21 @@ impl Session {
     /// instead stop them from overlapping, and so time another graph than the one that runs.
     pub fn time_prefixes(&mut self, rounds: u32, replays: u32) -> Result<Vec<f64>, Error> {
         self.rehearse(|session, member, states| {
-            let counts = 1..=session.engine.member(member).graph.nodes.len();
-            counts
-                .map(|count| session.median(member, &vec![member; count], rounds, replays, states))
-                .collect()
+            let mut times = vec![Vec::new(); session.engine.member(member).graph.nodes.len()];
+            // A GPU that slows down for a while then spoils only one of each node's rounds.
+            for _ in 0..rounds.max(1) {
+                for (last, own) in times.iter_mut().enumerate() {
+                    own.push(session.median(
+                        member,
+                        &vec![member; last + 1],
+                        1,
+                        replays,
+                        states,
+                    )?);
+                }
+            }
+            times.iter_mut().for_each(|own| own.sort_by(f64::total_cmp));
+            Ok(times.iter().map(|own| own[own.len() / 2]).collect())
         })
     }
 

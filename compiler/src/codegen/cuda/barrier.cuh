@@ -1,3 +1,9 @@
+// The same place in the shared memory of a block of the cluster.
+__device__ inline unsigned in_block(unsigned address, unsigned rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
 // Barriers in shared memory, which count both arrivals and the bytes of asynchronous copies.
 struct Barrier {
   unsigned address;
@@ -10,10 +16,8 @@ struct Barrier {
   }
   // On the same barrier in a block of the cluster.
   __device__ void arrive_in_block(unsigned rank) const {
-    asm volatile("{ .reg .u32 theirs;"
-                 "  mapa.shared::cluster.u32 theirs, %0, %1;"
-                 "  mbarrier.arrive.shared::cluster.b64 _, [theirs]; }"
-                 :: "r"(address), "r"(rank) : "memory");
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];"
+                 :: "r"(in_block(address, rank)) : "memory");
   }
   __device__ void arrive_and_expect(unsigned bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"

@@ -1,13 +1,15 @@
 // The pipeline of a product on Hopper. A block computes tiles of ROWS x COLUMNS, in STEPS along the
 // depth. The SPLIT blocks of a cluster share a tile's steps, and then its rows. A PERSISTENT block
 // takes tile after tile, and loads the next while it stores the last. PAIRED blocks take tiles of the
-// same columns, and each copies half their weights to both.
+// same columns, and each copies half their weights to both. A STATIONARY block stays on the same
+// columns, and keeps all their weights.
 //
 // A block's threads are, in order: the consumers, which multiply and run the epilogue; LOADERS,
-// which compute the operands that cannot be copied; and a warp whose first thread starts copies.
+// which compute the operands that cannot be copied; and a warp that starts the copies.
 
 constexpr int CONSUMERS = 2 * ROWS, SUMS = COLUMNS / 2;
-constexpr int LEFT_BYTES = ROWS * LINE_BYTES, STAGE_BYTES = (ROWS + COLUMNS) * LINE_BYTES;
+constexpr int LEFT_BYTES = ROWS * LINE_BYTES, RIGHT_BYTES = COLUMNS * LINE_BYTES;
+constexpr int RIGHT_STAGES = STATIONARY ? STEPS : STAGES;
 constexpr int MOST_STEPS = (STEPS + SPLIT - 1) / SPLIT;
 constexpr bool REFILLS = PERSISTENT || MOST_STEPS > STAGES, IS_CLUSTER = PAIRED || SPLIT > 1;
 // A block finishes its own rows in runs of eight columns. With threads to spare, each takes a half.
@@ -16,6 +18,23 @@ constexpr bool WHOLE_RUNS = OWN_RUNS >= CONSUMERS;
 constexpr int TOTALS = WHOLE_RUNS ? (OWN_RUNS + CONSUMERS - 1) / CONSUMERS * 8
                                   : (2 * OWN_RUNS + CONSUMERS - 1) / CONSUMERS * 4;
 constexpr int PARTIAL_BYTES = SPLIT > 1 ? ROWS * COLUMNS * 4 : 0;
+
+// Unlike `wait_for_earlier_kernels`, it leaves it to the consumers to let the next kernel start.
+// The earlier kernels have then ended, so copies see their stores with no proxy fence.
+__device__ inline void wait_to_copy() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+// Keeps the compiler from putting off the work that makes `x`.
+__device__ inline int pinned(int x) {
+  asm volatile("" : "+r"(x) :: "memory");
+  return x;
+}
+
+// True in one lane of a warp, and always the same one. The assembler then knows that it is alone.
+__device__ inline bool is_elected() {
+  unsigned elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+}
 
 struct Pipeline {
   unsigned* status;
@@ -26,11 +45,13 @@ struct Pipeline {
   // The first thread of this warp. The assembler overlaps wgmmas only where it sees a whole warp agree.
   int warp_start;
 
-  __device__ unsigned stage(int i) const { return unsigned(before + i) % STAGES; }
-  __device__ unsigned round(int i) const { return unsigned(before + i) / STAGES; }
-  __device__ unsigned left(int i) const { return memory + stage(i) * STAGE_BYTES; }
-  __device__ unsigned right(int i) const { return left(i) + LEFT_BYTES; }
-  __device__ unsigned partials() const { return memory + STAGES * STAGE_BYTES; }
+  __device__ unsigned stage(int i) const { return REFILLS ? unsigned(before + i) % STAGES : i; }
+  __device__ unsigned round(int i) const { return REFILLS ? unsigned(before + i) / STAGES : 0; }
+  __device__ unsigned right_stage(int i) const { return STATIONARY ? i : stage(i); }
+  __device__ unsigned rights() const { return memory + STAGES * LEFT_BYTES; }
+  __device__ unsigned left(int i) const { return memory + stage(i) * LEFT_BYTES; }
+  __device__ unsigned right(int i) const { return rights() + right_stage(i) * RIGHT_BYTES; }
+  __device__ unsigned partials() const { return rights() + RIGHT_STAGES * RIGHT_BYTES; }
   __device__ Barrier barrier(int i) const { return {partials() + PARTIAL_BYTES + 8 * i}; }
   __device__ Barrier full(int i) const { return barrier(stage(i)); }
   __device__ Barrier empty(int i) const { return barrier(STAGES + stage(i)); }
@@ -81,49 +102,52 @@ struct Pipeline {
     if (threadIdx.x % 32 == 0) full(i).arrive();
   }
 
-  __device__ void copy_weights(unsigned to, Barrier full, const char* from, unsigned bytes) const {
+  // Has the stage of the step `i` wait for so many bytes of activations, and gets its weights.
+  __device__ void start(int i, unsigned left_bytes, const char* weights, unsigned bytes) const {
+    if (STATIONARY && before > 0) return full(i).arrive_and_expect(left_bytes);
+    full(i).arrive_and_expect(left_bytes + bytes);
     const unsigned half = bytes / 2, own = blockIdx.x % 2 * half;
-    if (PAIRED) copy_bytes_to_pair(to + own, full, from + own, half);
-    if (!PAIRED) copy_bytes(to, full, from, bytes);
+    if (PAIRED) copy_bytes_to_pair(right(i) + own, full(i), weights + own, half);
+    if (!PAIRED) copy_bytes(right(i), full(i), weights, bytes);
   }
 
-  // Each step copies `bytes`. The first stages get their weights while earlier kernels still run.
-  template <class Weights, class Activations>
-  __device__ void copy(unsigned bytes, Weights weights, Activations activations) const {
-    const auto start = [&](int i) {
-      full(i).arrive_and_expect(bytes);
-      weights(first_step + i, right(i), full(i));
-    };
-    const int early = before == 0 ? STAGES : 0;
+  // `fill(i, is_early)` starts the copies of this block's step `i`. The first stages have a lane
+  // each, which works out its coordinates and gets its weights while earlier kernels still run.
+  template <class Fill> __device__ void copy(Fill fill) const {
     if (before == 0) {
       if (PAIRED) join_cluster();
-      for (int i = 0; i < STAGES && i < steps; i++) start(i);
-      asm volatile("griddepcontrol.wait;" ::: "memory");
-      asm volatile("fence.proxy.async.global;" ::: "memory");
+      if (const int i = threadIdx.x % 32; i < STAGES && i < steps) fill(i, true);
     }
-#pragma unroll(STAGES)
-    for (int i = 0; i < steps; i++) {
-      acquire(i);
-      if (i >= early) start(i);
-      activations(first_step + i, left(i), full(i));
+    if (REFILLS && is_elected()) {
+#pragma unroll 1
+      for (int i = before == 0 ? STAGES : 0; i < steps; i++) {
+        acquire(i);
+        fill(i, false);
+      }
     }
   }
 
-  // For the copying thread, at its end. A block must outlive its partner's arrivals on its barriers.
+  // For the copying warp, at its end. A block must outlive its partner's arrivals on its barriers.
   __device__ void drain() const {
-    for (int i = 0; i < STAGES && PAIRED; i++) acquire(i);
+    if (PAIRED && is_elected()) {
+      for (int i = 0; i < STAGES; i++) acquire(i);
+    }
   }
 
   __device__ void multiply(float (&sums)[SUMS]) const {
-    const unsigned own_lines = threadIdx.x / 128 * 64 * LINE_BYTES;
+    const unsigned own_lines = ROWS == 64 ? 0 : unsigned(warp_start) / 128 * 64 * LINE_BYTES;
+    const unsigned first_left = in_units(memory + own_lines), first_right = in_units(rights());
     pin(sums);
+#pragma unroll 1
     for (int i = 0; i < steps; i++) {
       full(i).await(round(i), status);
       start_products();
-      // A slice is 32 bytes of each line, which is two of a descriptor's units.
+      const unsigned left = first_left + stage(i) * (LEFT_BYTES / 16);
+      const unsigned right = first_right + right_stage(i) * (RIGHT_BYTES / 16);
+      // A slice is 32 bytes of each line, which is two units.
 #pragma unroll
       for (int slice = 0; slice < SLICES; slice++) {
-        wgmma(sums, describe(left(i) + own_lines) + 2 * slice, describe(right(i)) + 2 * slice);
+        wgmma(sums, describe_units(left + 2 * slice), describe_units(right + 2 * slice));
       }
       commit_products();
       if (REFILLS) {
@@ -141,23 +165,36 @@ struct Pipeline {
     return partials() + (from * 2 * OWN_RUNS + half) * 16;
   }
 
-  // Sends each sum to the block that owns its row, which adds them in the order of their ranks.
-  __device__ void exchange(const float (&sums)[SUMS], float (&totals)[TOTALS]) const {
-    const int thread = threadIdx.x;
+  // Where a thread's upper and lower row go, in the blocks that own them. It is worked out early.
+  struct Routes { unsigned partials[2], barrier[2]; int thread; };
+
+  __device__ Routes routes() const {
+    Routes routes;
+    routes.thread = pinned(threadIdx.x);
 #pragma unroll
     for (int lower = 0; lower < 2; lower++) {
-      const int row = thread / 32 * 16 + lower * 8 + thread % 32 / 4;
+      const unsigned lane = threadIdx.x % 32, row = threadIdx.x / 32 * 16 + lower * 8;
+      const unsigned first = partial(rank, row % OWN_ROWS / 8 * COLUMNS + lane);
+      routes.partials[lower] = pinned(in_block(first, row / OWN_ROWS));
+      routes.barrier[lower] = pinned(in_block(summed().address, row / OWN_ROWS));
+    }
+    return routes;
+  }
+
+  // Sends each sum to the block that owns its row, which adds them in the order of their ranks.
+  __device__ void exchange(const Routes& routes, const float (&sums)[SUMS],
+                           float (&totals)[TOTALS]) const {
+    const int thread = routes.thread;
+#pragma unroll
+    for (int lower = 0; lower < 2; lower++) {
 #pragma unroll
       for (int half = 0; half < COLUMNS / 16; half++) {
-        const int run = row % OWN_ROWS / 8 * COLUMNS + half / 2 * 32 + thread % 32;
         const float* own = sums + half * 8 + lower * 2;
-        asm volatile("{ .reg .u32 to, barrier;"
-                     "  mapa.shared::cluster.u32 to, %0, %2;"
-                     "  mapa.shared::cluster.u32 barrier, %1, %2;"
-                     "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
-                     "    [to], {%3, %4, %5, %6}, [barrier]; }"
-                     :: "r"(partial(rank, half % 2 * OWN_RUNS + run)), "r"(summed().address),
-                        "r"(row / OWN_ROWS), "f"(own[0]), "f"(own[1]), "f"(own[4]), "f"(own[5])
+        const unsigned to = routes.partials[lower] + (half % 2 * OWN_RUNS + half / 2 * 32) * 16;
+        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+                     " [%0], {%2, %3, %4, %5}, [%1];"
+                     :: "r"(to), "r"(routes.barrier[lower]), "f"(own[0]), "f"(own[1]), "f"(own[4]),
+                        "f"(own[5])
                      : "memory");
       }
     }

@@ -29,7 +29,7 @@ struct Tile {
     at_once: usize,
 }
 
-pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Kernel {
+pub fn generate(cx: Context, writes: &[Write], is_backwards: bool, pool: &mut Pool) -> Kernel {
     let (dtype, product) = (super::operand_type(cx), cx.products()[0]);
     let order = |product: &Product| super::loaded_order(product, CHUNK_BYTES / dtype.size());
     let depth = Depth::new(cx, LINE_BYTES / dtype.size(), order);
@@ -37,7 +37,7 @@ pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Kernel {
     let tile = Tile::choose(cx, &product, depth.steps());
     let Tile { rows, columns, stages, at_once } = tile;
     let blocks = Corner::count(&product, [rows, columns]);
-    let corner = Corner::of(&product, [rows, columns], &Index::named(BLOCK, blocks));
+    let corner = Corner::of(&product, [rows, columns], &Index::named(BLOCK, blocks), is_backwards);
 
     let (thread, step) = (Index::named(THREAD, THREADS), Index::named(STEP, depth.steps()));
     let (mut eval, mut chunks, mut stored) = (Evaluator::new(cx), Vec::new(), Vec::new());

@@ -14,7 +14,7 @@ use crate::codegen::kernel::{Frame, Kernel, Launch};
 use crate::codegen::print::Printer;
 use crate::codegen::scalar::{Phase, STEP};
 use crate::codegen::tiles::{Corner, Depth, Side, lies_along_depth};
-use crate::index::{Condition, Index};
+use crate::index::{Atom, Condition, Index};
 use crate::layout::{Pool, Write};
 use crate::product::DepthOrder;
 
@@ -40,11 +40,13 @@ struct Design<'c> {
     rank: Index,
 }
 
-pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Kernel {
-    let design = Design::new(cx);
+pub fn generate(cx: Context, writes: &[Write], is_backwards: bool, pool: &mut Pool) -> Kernel {
+    let design = Design::new(cx, is_backwards);
     let mut eval = Evaluator::new(cx);
     let chunks = design.chunks(&mut eval);
     let stored = design.epilogue(&mut eval, writes);
+    let places = stored.iter().flat_map(|own| own.mask.indices().iter().chain([&own.at]));
+    let places = eval.dag.early_atoms(places);
     let is_packed = !design.computed.contains(&Side::Right);
     let packed = is_packed.then(|| weights::add(cx, &design.depth, design.dtype, pool));
 
@@ -55,14 +57,14 @@ pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Kernel {
     if !design.computed.is_empty() {
         design.print_loaders(&mut out, &chunks);
     }
-    design.print_consumers(&mut out, &stored, writes.len());
+    design.print_consumers(&mut out, &stored, &places, writes.len());
 
     let launch = design.launch;
     Kernel::new(cx, Frame { kind: "tensor-core", support: design.support(), launch }, out, pool)
 }
 
 impl<'c> Design<'c> {
-    fn new(cx: Context<'c>) -> Self {
+    fn new(cx: Context<'c>, is_backwards: bool) -> Self {
         let (dtype, products) = (super::operand_type(cx), cx.products());
         let copied: Option<Vec<_>> = products.iter().map(|p| Copied::find(cx, p, dtype)).collect();
         let step = LINE_BYTES / dtype.size();
@@ -74,12 +76,13 @@ impl<'c> Design<'c> {
         let sides = [(Side::Left, copied.is_none()), (Side::Right, !is_packed)];
         let cost = |side| if lies_along_depth(cx, &products[0], side) { 4 } else { 10 };
         let computed = sides.map(|(side, is_computed)| is_computed.then(|| cost(side)));
-        let epilogue = cx.fused_instructions();
-        let problem = Problem { product: &products[0], steps: depth.steps(), computed, epilogue };
+        let (segments, steps, epilogue) = (products.len(), depth.steps(), cx.fused_instructions());
+        let problem = Problem { product: &products[0], segments, steps, computed, epilogue };
         let tile = problem.choose(cx);
         let (shares, pair) = (problem.shares(&tile), 1 + usize::from(tile.paired));
         let (place, rank) = Index::named(BLOCK, shares).div_rem(tile.split * pair);
-        let mut corner = Corner::of(&products[0], [tile.rows * pair, tile.columns], &place);
+        let mut corner =
+            Corner::of(&products[0], [tile.rows * pair, tile.columns], &place, is_backwards);
         if tile.paired {
             corner.row = corner.row + rank.clone() * tile.rows;
         }
@@ -185,7 +188,9 @@ impl<'c> Design<'c> {
         if self.tile.borrows_registers() {
             out.line("give_registers();");
         }
-        out.line("if (thread > CONSUMERS + LOADERS) return;");
+        if self.tile.borrows_registers() {
+            out.line("if (pipeline.warp_start > CONSUMERS + LOADERS) return;");
+        }
         let copied = self.copied.as_deref().unwrap_or_default();
         let map =
             |copied: &Copied| out.signature.tensor_map(&copied.view, copied.recipe(self.tile.rows));
@@ -193,30 +198,30 @@ impl<'c> Design<'c> {
         maps.iter().for_each(|map| out.line(format!("prefetch_map({map});")));
 
         self.open_tiles(out);
-        let (from, bytes) = weights::for_tile(&self.depth, &self.corner, self.tile.columns, &step);
-        let weight_bytes = out.index(&packed.map_or(Index::ZERO, |_| bytes));
-        out.open("const auto weights = [&](int step, unsigned to, Barrier full)");
-        if let Some(offset) = packed {
-            let from = out.index(&from);
-            let weights = out.signature.packed(offset);
-            out.line(format!(
-                "pipeline.copy_weights(to, full, {weights} + ({from}), {weight_bytes});"
-            ));
-        }
-        out.close(";");
-
-        out.open("const auto activations = [&](int step, unsigned to, Barrier full)");
+        out.open("const auto fill = [&](int i, bool is_early)");
+        out.line("const int step = pipeline.first_step + i;");
+        let mut copies = Vec::new();
         for ((copied, map), segment) in copied.iter().zip(&maps).zip(&self.depth.segments) {
             let own = step.clone() - segment.first_step;
-            let is_here = out.condition(&Condition::within(&own, segment.steps));
             let position = own.clamped(segment.steps) * self.depth.step;
-            out.open(format!("if ({is_here})"));
-            copied.print_copy(out, map, &copied.coordinates(segment, &self.corner, &position));
-            out.close("");
+            let coordinates = copied.coordinates(segment, &self.corner, &position);
+            let coordinates = Vec::from_iter(coordinates.iter().map(|own| out.pinned(own)));
+            copies.push((Condition::within(&own, segment.steps), copied.call(map, &coordinates)));
         }
+        let left_bytes = if copied.is_empty() { "0" } else { "LEFT_BYTES" };
+        if let Some(offset) = packed {
+            let (from, bytes) =
+                weights::for_tile(&self.depth, &self.corner, self.tile.columns, &step);
+            let (from, bytes) = (out.index(&from), out.index(&bytes));
+            let weights = out.signature.packed(offset);
+            out.line(format!("pipeline.start(i, {left_bytes}, {weights} + ({from}), {bytes});"));
+        } else {
+            out.line(format!("pipeline.full(i).arrive_and_expect({left_bytes});"));
+        }
+        out.line("if (is_early) wait_to_copy();");
+        copies.iter().for_each(|(is_here, call)| out.line_if(is_here, call));
         out.close(";");
-        let left_bytes = if copied.is_empty() { "" } else { "LEFT_BYTES + " };
-        out.line(format!("pipeline.copy({left_bytes}{weight_bytes}, weights, activations);"));
+        out.line("pipeline.copy(fill);");
         self.close_tiles(out);
         out.line("pipeline.drain();");
         out.line("return;");
@@ -249,7 +254,13 @@ impl<'c> Design<'c> {
         out.close("");
     }
 
-    fn print_consumers(&self, out: &mut Printer, stored: &[Stored], writes: usize) {
+    fn print_consumers(
+        &self,
+        out: &mut Printer,
+        stored: &[Stored],
+        places: &[Atom],
+        writes: usize,
+    ) {
         let roots = |stored: &[Stored]| Vec::from_iter(stored.iter().map(|stored| stored.scalar));
         let is_persistent = self.tile.persistent.is_some();
         let registers = self.spare_registers.min(if is_persistent { 64 } else { 32 });
@@ -258,6 +269,10 @@ impl<'c> Design<'c> {
         }
         if !is_persistent {
             out.prefetch(&roots(stored), Phase::Start, registers);
+            out.pin(places);
+        }
+        if self.tile.split > 1 {
+            out.line("const auto routes = pipeline.routes();");
         }
         out.line("pipeline.join_cluster();");
         out.wait(&[], 0);
@@ -267,7 +282,7 @@ impl<'c> Design<'c> {
         out.line("pipeline.multiply(sums);");
         if self.tile.split > 1 {
             out.line("float totals[TOTALS];");
-            out.line("pipeline.exchange(sums, totals);");
+            out.line("pipeline.exchange(routes, sums, totals);");
         }
         // A load cannot move above a store, so each batch of results starts the next one's loads.
         let batches: Vec<_> = stored.chunks(RESULTS_AT_ONCE * writes).collect();
@@ -297,8 +312,8 @@ impl<'c> Design<'c> {
     }
 
     fn support(&self) -> String {
-        let Tile { rows, columns, split, stages, persistent, paired } = self.tile;
-        let persistent = persistent.is_some();
+        let Tile { rows, columns, split, stages, persistent, paired, .. } = self.tile;
+        let (persistent, stationary) = (persistent.is_some(), self.tile.is_stationary());
         let (steps, loaders) = (self.depth.steps(), self.loaders());
         // Lines that are mostly padding need not all be multiplied.
         let filled = self.depth.segments.iter().map(|segment| match self.copied {
@@ -310,7 +325,7 @@ impl<'c> Design<'c> {
         format!(
             "constexpr int ROWS = {rows}, COLUMNS = {columns}, SPLIT = {split}, STAGES = {stages};\n\
              constexpr int STEPS = {steps}, SLICES = {slices}, LOADERS = {loaders}, STALLED = {STALLED};\n\
-             constexpr bool PERSISTENT = {persistent}, PAIRED = {paired};\n\n\
+             constexpr bool PERSISTENT = {persistent}, PAIRED = {paired}, STATIONARY = {stationary};\n\n\
              {}\n{}{BARRIER}\n{PIPELINE}",
             for_warps(self.dtype),
             for_warpgroups(self.dtype, columns)

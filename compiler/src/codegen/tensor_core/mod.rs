@@ -1,6 +1,7 @@
 //! Products on tensor cores.
 
 mod ampere;
+mod estimate;
 mod hopper;
 pub mod instructions;
 mod loader;
@@ -36,9 +37,9 @@ pub fn applies(cx: Context) -> bool {
     is_taken && cx.options.tensor_cores
 }
 
-pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Kernel {
+pub fn generate(cx: Context, writes: &[Write], is_backwards: bool, pool: &mut Pool) -> Kernel {
     let generate = if cx.arch.has_wgmma() { hopper::generate } else { ampere::generate };
-    generate(cx, writes, pool)
+    generate(cx, writes, is_backwards, pool)
 }
 
 /// F32 stands for TF32.

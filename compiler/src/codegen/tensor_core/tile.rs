@@ -1,4 +1,4 @@
-//! Chooses a Hopper kernel's tile, by an estimate of its time.
+//! The tiles that a Hopper kernel can have, and the choice among them.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -9,7 +9,7 @@ use crate::codegen::Context;
 use crate::codegen::tiles::Corner;
 use crate::product::Product;
 
-const KIB: usize = 1024;
+pub const KIB: usize = 1024;
 const MAX_STAGES: usize = 16;
 /// The most chunks that a loader has on their way at once.
 const CHUNKS_IN_FLIGHT: usize = 8;
@@ -26,10 +26,15 @@ pub struct Tile {
     pub persistent: Option<usize>,
     /// Whether two such blocks share their weights.
     pub paired: bool,
+    /// All the steps, if such a block stays on the same columns and keeps their weights; or zero.
+    pub kept_steps: usize,
+    /// Whether it takes so much shared memory that no two blocks share a multiprocessor.
+    pub alone: bool,
 }
 
 pub struct Problem<'a> {
     pub product: &'a Product<'a>,
+    pub segments: usize,
     pub steps: usize,
     /// For the left and the right operand: the instructions that an element takes, if it is computed.
     pub computed: [Option<usize>; 2],
@@ -38,10 +43,25 @@ pub struct Problem<'a> {
 }
 
 impl Tile {
+    fn new(rows: usize, columns: usize) -> Self {
+        Self {
+            rows,
+            columns,
+            split: 1,
+            stages: 0,
+            persistent: None,
+            paired: false,
+            kept_steps: 0,
+            alone: false,
+        }
+    }
+
     pub fn shared_bytes(&self) -> usize {
         let partials = if self.split > 1 { self.rows * self.columns * 4 } else { 0 };
+        let kept = self.kept_steps * self.columns * LINE_BYTES;
         // The first KiB allows for alignment, and the 16 and the 8 are for barriers.
-        KIB + self.stages * (self.stage_bytes() + 16) + partials + 8
+        let used = KIB + self.stages * (self.stage_bytes() + 16) + kept + partials + 8;
+        used.max(if self.alone { SHARED_BYTES / 2 } else { 0 })
     }
 
     /// Whether the consumers take registers from the copying warp, which is then one of four.
@@ -49,8 +69,12 @@ impl Tile {
         self.rows > 128 || (self.rows > 64 && self.columns > 128)
     }
 
-    fn stage_bytes(&self) -> usize {
-        (self.rows + self.columns) * LINE_BYTES
+    pub fn is_stationary(&self) -> bool {
+        self.kept_steps > 0
+    }
+
+    pub fn stage_bytes(&self) -> usize {
+        (self.rows + if self.is_stationary() { 0 } else { self.columns }) * LINE_BYTES
     }
 }
 
@@ -62,7 +86,14 @@ impl Problem<'_> {
     }
 
     pub fn blocks(&self, tile: &Tile) -> usize {
-        tile.persistent.map_or(usize::MAX, |each| each * MULTIPROCESSORS).min(self.shares(tile))
+        let most = tile.persistent.map_or(usize::MAX, |each| each * MULTIPROCESSORS);
+        let unit = if tile.is_stationary() { self.across(tile) } else { 1 };
+        (most / unit * unit).min(self.shares(tile))
+    }
+
+    /// The tiles along the columns.
+    fn across(&self, tile: &Tile) -> usize {
+        self.product.columns.div_ceil(tile.columns)
     }
 
     pub fn threads(&self, tile: &Tile) -> usize {
@@ -83,7 +114,7 @@ impl Problem<'_> {
         all.min(255).checked_sub(tile.columns / 2 + LEAST)
     }
 
-    fn is_computed(&self) -> bool {
+    pub fn is_computed(&self) -> bool {
         self.computed != [None; 2]
     }
 
@@ -96,7 +127,9 @@ impl Problem<'_> {
     pub fn steps_at_once(&self, tile: &Tile) -> usize {
         let lines = self.computed.iter().zip([tile.rows, tile.columns]);
         let lines: usize = lines.filter_map(|(cost, lines)| cost.and(Some(lines))).sum();
-        let chunks = CHUNKS_IN_FLIGHT / if self.computed[1].is_some() { 2 } else { 1 };
+        // Each segment loads every chunk, and a taller tile leaves a thread fewer registers.
+        let is_tight = self.computed[1].is_some() || (self.segments > 1 && tile.rows > 64);
+        let chunks = CHUNKS_IN_FLIGHT / if is_tight { 2 } else { 1 };
         let most = chunks * LOADERS / 8 / lines.max(1);
         let steps = self.steps.div_ceil(tile.split);
         steps.div_ceil(steps.div_ceil(most.clamp(1, tile.stages)))
@@ -115,7 +148,12 @@ impl Problem<'_> {
             let tiles = tiles.chain(self.persistent_tiles());
             return cx.choose(problem, tiles, |tile| self.streaming_microseconds(tile));
         }
-        cx.choose(problem, self.one_off_tiles(), |tile| self.microseconds(tile))
+        let could_double = |tile: &Tile| {
+            tile.shared_bytes() < SHARED_BYTES / 2 && self.blocks(tile) <= MULTIPROCESSORS
+        };
+        let alone =
+            self.one_off_tiles().filter(could_double).map(|tile| Tile { alone: true, ..tile });
+        cx.choose(problem, self.one_off_tiles().chain(alone), |tile| self.microseconds(tile))
     }
 
     /// The rows and columns of the tiles that suit the product.
@@ -146,7 +184,7 @@ impl Problem<'_> {
         let sides = self.sides().filter(|side| side.0.max(side.1) <= 128);
         let shapes = sides.flat_map(move |side| splits.clone().map(move |split| (side, split)));
         shapes.flat_map(|((rows, columns), split)| {
-            let tile = Tile { rows, columns, split, stages: 0, persistent: None, paired: false };
+            let tile = Tile { split, ..Tile::new(rows, columns) };
             let steps = self.steps.div_ceil(split);
             let stages = steps.min(3)..=steps.min(MAX_STAGES);
             [1, 2, 4].into_iter().filter_map(move |own| Self::deepest(tile, stages.clone(), own))
@@ -154,88 +192,25 @@ impl Problem<'_> {
     }
 
     fn persistent_tiles(&self) -> impl Iterator<Item = Tile> {
-        let ways = [(1, false), (2, false), (3, false), (1, true), (2, true)];
+        let ways = [(false, 0), (true, 0), (false, self.steps)];
+        let ways = ways.into_iter().flat_map(|way| [1, 2, 3].map(|each| (each, way)));
         let tiles = self.sides().flat_map(move |(rows, columns)| {
-            ways.into_iter().filter_map(move |(each, paired)| {
+            ways.clone().filter_map(move |(each, (paired, kept_steps))| {
                 let tile =
-                    Tile { rows, columns, split: 1, stages: 0, persistent: Some(each), paired };
+                    Tile { persistent: Some(each), paired, kept_steps, ..Tile::new(rows, columns) };
                 Self::deepest(tile, 3..=8, each)
             })
         });
         tiles.filter(|tile| {
-            let is_alone = tile.persistent == Some(1);
+            let may_pair = !self.is_computed() && self.steps > 2 && tile.columns >= 128;
+            let may_keep = self.computed[1].is_none()
+                && self.product.batch == 1
+                && self.across(tile) <= MULTIPROCESSORS / 4;
             self.spare_registers(tile).is_some()
-                && (is_alone || !(tile.borrows_registers() || self.is_computed()))
-                && (!tile.paired || (!self.is_computed() && self.steps > 2 && tile.columns >= 128))
+                && (tile.persistent == Some(1) || !(tile.borrows_registers() || self.is_computed()))
+                && (!tile.paired || (may_pair && tile.persistent < Some(3)))
+                && (!tile.is_stationary() || may_keep)
         })
-    }
-
-    /// The time of the busiest multiprocessor, in a large product.
-    fn streaming_microseconds(&self, tile: &Tile) -> f64 {
-        let Tile { rows, columns, .. } = *tile;
-        let tiles = self.shares(tile).div_ceil(MULTIPROCESSORS) as f64;
-        let room = (SHARED_BYTES / (tile.shared_bytes() + KIB)).min(if self.is_computed() {
-            1
-        } else {
-            3
-        });
-        let resident = (tile.persistent.unwrap_or(room) as f64).min(tiles);
-        // Weights come in one piece, and cost less than gathered lines.
-        let fetched = (rows + columns * 2 / 3 / (1 + usize::from(tile.paired))) * LINE_BYTES;
-        let in_flight = resident * (tile.stages * tile.stage_bytes()) as f64;
-        let step = [
-            (rows * (columns + 32)) as f64 * 1.9e-5,
-            fetched as f64 / 55e3,
-            tile.stage_bytes() as f64 / in_flight * 0.9,
-            self.loading(tile) as f64 * 7e-6,
-        ];
-        let pairing = if tile.paired { 0.02 } else { 0.0 };
-        let multiplying = self.steps as f64 * (step.into_iter().fold(0.0, f64::max) + pairing);
-        let storing = (rows * columns * (self.epilogue + 6)) as f64 * 6e-6 + 0.2;
-        let starting = if tile.persistent.is_some() { 0.0 } else { 2.0 };
-        let serial = (multiplying + storing + starting) / resident;
-        tiles * (serial.max(multiplying).max(storing) + 0.2 * serial.min(storing + starting))
-    }
-
-    /// The instructions that the loaders take for a step.
-    fn loading(&self, tile: &Tile) -> usize {
-        let lines = self.computed.iter().zip([tile.rows, tile.columns]);
-        lines.map(|(cost, lines)| cost.unwrap_or(0) * lines * 64).sum()
-    }
-
-    /// The time of the busiest multiprocessor, less what every tile takes. The weights of the terms
-    /// are fitted to measurements.
-    fn microseconds(&self, tile: &Tile) -> f64 {
-        let Tile { rows, columns, split, stages, .. } = *tile;
-        let (all_blocks, steps) = (self.blocks(tile), self.steps.div_ceil(split));
-        // A cluster lies within one group of multiprocessors, so large ones leave some idle.
-        let blocks = all_blocks.div_ceil(if split >= 4 { 120 } else { MULTIPROCESSORS });
-        let is_computed = self.is_computed();
-        let room = SHARED_BYTES / (tile.shared_bytes() + KIB);
-        let rounds = blocks.div_ceil(room.min(if is_computed { 1 } else { 4 }));
-        let load_rounds = if is_computed { steps.div_ceil(self.steps_at_once(tile)) } else { 0 };
-        let epilogue = columns / 2 * self.epilogue / split;
-        let is_split = usize::from(split > 1);
-        let late_steps = steps.saturating_sub(stages);
-        let terms = [
-            (all_blocks * steps * tile.stage_bytes(), 3.1e-8),
-            (blocks * (steps * rows + late_steps * columns) * LINE_BYTES, 1.2e-6),
-            (blocks * steps * rows * columns, 2.3e-6),
-            (blocks, 0.18),
-            (rounds, 0.69),
-            (rounds * steps, 0.09),
-            (rounds * (steps.div_ceil(stages) - 1), 0.3),
-            (rounds * columns / split, 3e-3),
-            (rounds * epilogue, 1.2e-3),
-            (blocks * rows / 64 * epilogue, 1.8e-4),
-            (rounds * is_split, 0.33),
-            (blocks * is_split * rows * columns, 1.2e-4),
-            (usize::from(split == 8), 0.31),
-            (rows / 64, 0.3),
-            (blocks * steps * self.loading(tile), 1.1e-5),
-            (rounds * load_rounds, 0.3),
-        ];
-        terms.iter().map(|&(count, each)| count as f64 * each).sum()
     }
 }
 
@@ -243,7 +218,11 @@ impl fmt::Display for Tile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { rows, columns, split, stages, .. } = self;
         write!(f, "tile {rows}x{columns}, split {split}, stages {stages}")?;
-        let paired = if self.paired { ", paired" } else { "" };
-        self.persistent.map_or(Ok(()), |each| write!(f, ", persistent {each}{paired}"))
+        if let Some(each) = self.persistent {
+            write!(f, ", persistent {each}")?;
+        }
+        let traits =
+            [(self.paired, "paired"), (self.is_stationary(), "stationary"), (self.alone, "alone")];
+        traits.iter().filter(|own| own.0).try_for_each(|own| write!(f, ", {}", own.1))
     }
 }

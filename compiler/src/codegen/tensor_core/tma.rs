@@ -6,7 +6,6 @@ use graphshot_runtime::format::{Address, Space, TensorMap, TensorMapMode};
 use super::{CHUNK_BYTES, LINE_BYTES};
 use crate::codegen::Context;
 use crate::codegen::evaluate::Evaluator;
-use crate::codegen::print::Printer;
 use crate::codegen::scalar::{Scalar, Source};
 use crate::codegen::tiles::{Corner, Segment};
 use crate::index::{Condition, Index, maps};
@@ -126,9 +125,12 @@ impl Copied {
         [vec![channel], x_y(&origin), vec![result[0].clone()], x_y(&offsets)].concat()
     }
 
-    pub fn print_copy(&self, out: &mut Printer, map: &str, coordinates: &[Index]) {
+    /// The call that fills the stage of the step `i`.
+    pub fn call(&self, map: &str, coordinates: &[String]) -> String {
         let function = if self.window.is_some() { "copy_pixels" } else { "copy_lines" };
-        let coordinates: Vec<_> = coordinates.iter().map(|index| out.index(index)).collect();
-        out.line(format!("{function}(to, full, {map}, {});", coordinates.join(", ")));
+        format!(
+            "{function}(pipeline.left(i), pipeline.full(i), {map}, {});",
+            coordinates.join(", ")
+        )
     }
 }
