@@ -44,6 +44,7 @@ enum Verb {
 }
 
 /// Runs a command line, whose first word is the program's name, and returns its exit status.
+#[doc(hidden)]
 pub fn command(words: impl IntoIterator<Item = OsString>) -> u8 {
     let verb = match Verb::try_parse_from(words) {
         Ok(verb) => verb,

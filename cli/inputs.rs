@@ -197,6 +197,6 @@ fn numpy_name(dtype: DType) -> &'static str {
         DType::I32 => "int32",
         DType::I8 => "int8",
         DType::U8 => "uint8",
-        DType::Bool => "bool",
+        other => other.name(),
     }
 }

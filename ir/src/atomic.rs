@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// Fills a file beside `path` and renames it into place. On any failure, `path` is as it was.
 ///
 /// A symbolic link is followed. A device or a pipe cannot be replaced, so it is written directly.
+#[doc(hidden)]
 pub fn write_atomically(
     path: &Path,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,

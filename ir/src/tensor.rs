@@ -64,6 +64,9 @@ macro_rules! with_element {
                 type $T = $type;
                 $body
             })*
+            // Other crates must allow for later types. In this one there are none.
+            #[allow(unreachable_patterns)]
+            _ => unreachable!("every type is listed"),
         }
     };
 }

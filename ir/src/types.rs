@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum DType {
     F64,
     F32,
@@ -21,6 +22,7 @@ pub enum DType {
 }
 
 impl DType {
+    #[doc(hidden)]
     pub const ALL: [DType; 9] = [
         Self::F64,
         Self::F32,

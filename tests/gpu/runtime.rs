@@ -8,6 +8,8 @@ use graphshot::{Arch, Device, Engine, ErrorKind, Model, Options, Plan, Precision
 use graphshot_ir::{files, interpret};
 use serde_json::Value;
 
+use crate::support::version1;
+
 pub const AFFINE: &str = "graph affine(x: f32[N, 2]) -> (y) { y = relu(2 * x + 1) }";
 pub const DIAMOND: &str = include_str!("../../examples/diamond.gsir");
 
@@ -47,6 +49,19 @@ fn a_saved_plan_runs_and_follows_its_input() {
             assert_eq!(session.output::<f32>("y").unwrap(), y);
         }
     }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_plan_of_format_version_1_runs() {
+    let plan = Plan::load(format!("{}/loop.shot", version1::FOLDER)).unwrap();
+    let engine = Engine::new(&plan, gpu());
+    if gpu().capability() != (9, 0) {
+        return assert_eq!(engine.err().unwrap().kind(), ErrorKind::WrongDevice);
+    }
+    let mut session = engine.unwrap().session().unwrap();
+    let outputs = session.call(&version1::inputs()).unwrap();
+    version1::assert_results(&outputs[0], &outputs[1], &session.state("total").unwrap());
 }
 
 #[test]

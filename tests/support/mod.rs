@@ -12,3 +12,4 @@ pub mod oracle;
 pub mod products;
 pub mod random_graph;
 pub mod rng;
+pub mod version1;

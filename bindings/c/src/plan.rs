@@ -71,6 +71,7 @@ impl Plan {
                 DType::I8 => Dtype::I8,
                 DType::U8 => Dtype::U8,
                 DType::Bool => Dtype::Bool,
+                other => return Err(Failure(Status::BadPlan, format!("C has no type {other}"))),
             };
             let (name, shape) = (names[names.len() - 1].as_ptr(), ty.shape.as_ptr());
             Ok(Port { name, dtype, rank: ty.rank(), shape, bytes: ty.bytes() })

@@ -79,6 +79,7 @@ impl<'m> Weights<'m> {
             DType::I8 => Tensor::new(shape, narrow.map(|x| x as i8).collect()),
             DType::U8 => Tensor::new(shape, narrow.map(|x| x as u8).collect()),
             DType::Bool => Tensor::new(shape, narrow.map(|x| x != 0).collect()),
+            other => unreachable!("no ONNX type is read as {other}"),
         }?)
     }
 

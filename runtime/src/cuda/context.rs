@@ -67,6 +67,7 @@ fn device(ordinal: usize) -> Result<sys::CUdevice> {
 }
 
 /// What a GPU is.
+#[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct Properties {
     pub name: String,

@@ -42,6 +42,7 @@ impl From<DType> for DataType {
             DType::F64 | DType::F32 | DType::F16 => 2,
             DType::BF16 => 4,
             DType::Bool => 6,
+            other => unreachable!("DLPack has no code for {other}"),
         };
         Self { code, bits: 8 * dtype.size() as u8, lanes: 1 }
     }

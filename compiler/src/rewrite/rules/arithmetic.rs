@@ -61,6 +61,6 @@ fn holds(wide: DType, narrow: DType) -> bool {
         I32 => matches!(wide, I64 | F64),
         F16 | BF16 => matches!(wide, F32 | F64),
         F32 => wide == F64,
-        I64 | F64 => false,
+        _ => false,
     }
 }
