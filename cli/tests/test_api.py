@@ -6,9 +6,10 @@ Lines may be added. One that changes or goes may break someone's program.
 import html
 import os
 import re
-from pathlib import Path
 
-SNAPSHOT = Path(__file__).resolve().parents[2] / "snapshots/api.txt"
+from toolchain import ROOT, rust
+
+SNAPSHOT = ROOT / "snapshots/api.txt"
 SIGNATURE = r'<pre class="rust item-decl">.*?</pre>|<h[34] class="code-header">.*?</h[34]>'
 
 SECTIONS = r'id="(?:trait-implementations|synthetic-implementations|blanket-implementations)"'
@@ -32,9 +33,10 @@ def promises(page):
                 yield line
 
 
-def test_the_public_api_is_as_recorded(rust, tmp_path):
+def test_the_public_api_is_as_recorded(tmp_path):
     crates = ["graphshot", "graphshot_runtime"]
-    rust("rustdoc", "".join(f"pub mod {name} {{ pub use ::{name}::*; }}" for name in crates))
+    source = "".join(f"pub mod {name} {{ pub use ::{name}::*; }}" for name in crates)
+    rust("rustdoc", source, tmp_path)
     lines = set()
     for page in tmp_path.glob("user/*/*.*.html"):
         name = page.name.split(".")[1]

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from toolchain import ROOT, rust
 
-ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NETWORK = """<ir_version: 8, opset_import: ["": 17]>
 network (float[{0}, 3, 224, 224] image) => (float[{0}, 3] logits) {{
@@ -97,7 +97,7 @@ def test_python(block):
         np.testing.assert_allclose(names["logits"], np.ones((1, 3)), rtol=1e-3)
 
 
-def test_rust(rust):
+def test_rust(tmp_path):
     """Each example runs until it asks for a GPU."""
     source, calls = "#![allow(unused)]", ""
     for number, block in enumerate(blocks("rust")):
@@ -110,7 +110,7 @@ def test_rust(rust):
             assert!(lacks, "{{error}}");
         }}
     }}"""
-    rust("rustc", source)
+    rust("rustc", source, tmp_path)
     assert shell("graphshot compile resnet50.onnx --dim N=1").returncode == 0
     subprocess.run(["./user"], check=True)
 
