@@ -5,6 +5,7 @@ mod support;
 use graphshot::{Model, Options, Precision, Tuning};
 use graphshot_compiler::Program;
 use graphshot_ir::{Bindings, Graph, interpret, text};
+use support::exact::RANKS;
 use support::host::run_all_on_host;
 use support::oracle::Oracle;
 
@@ -42,7 +43,7 @@ fn every_candidate_gives_the_right_result() {
     let graph = graph(2);
     let inputs = [interpret::random_tensor(graph.ty(graph.inputs()[0].value), 1).unwrap()];
     let programs: Vec<_> =
-        (0..16).map(|rank| generate(2, options(), &file(rank)).unwrap()).collect();
+        (0..RANKS).map(|rank| generate(2, options(), &file(rank)).unwrap()).collect();
     assert_ne!(programs[0].cuda(), programs[1].cuda());
     let oracle = Oracle::new(&graph, &inputs, Precision::F32).unwrap();
     let calls: Vec<_> = programs.iter().map(|program| (program, &inputs[..])).collect();

@@ -3,10 +3,10 @@
 use graphshot::Tensor;
 use graphshot_compiler::{Model, Program};
 
-use crate::support::exact::{Case, assert_all_pass};
+use crate::support::exact::{Case, RANKS, assert_all_pass};
 use crate::support::host::{run_all_on_host, run_on_host};
 use crate::support::layers::{chain, norm};
-use crate::support::products::residual_blocks;
+use crate::support::products::{kernels_in_place, residual_blocks};
 use crate::support::rng::Rng;
 
 fn case(seed: u64, source: String, roundings: f64) -> Case {
@@ -20,7 +20,7 @@ fn labels(program: &Program) -> Vec<&str> {
 /// Each case takes its kernels' candidates of another rank. Returns the programs.
 fn check_all(cases: &[Case]) -> Vec<Program> {
     let generate = |(seed, case): (usize, &Case)| {
-        let options = case.options().tuning(case.model().tuning_by_rank(seed % 24).unwrap());
+        let options = case.options().tuning(case.model().tuning_by_rank(seed % RANKS).unwrap());
         Model::from_graph(case.graph(), &options).unwrap().generate().unwrap()
     };
     let programs = Vec::from_iter(cases.iter().enumerate().map(generate));
@@ -61,8 +61,7 @@ fn results_that_replace_their_residuals_are_exact() {
         ..case(seed, residual_blocks(&mut Rng::new(seed), 20), 0.0)
     };
     for program in check_all(&Vec::from_iter((0..3).map(apart))) {
-        let nodes = program.variants[0].graph.nodes.iter();
-        assert_eq!(nodes.filter(|node| node.reads.contains(&node.writes[0])).count(), 2);
+        assert_eq!(kernels_in_place(&program.variants[0]), 2);
     }
 }
 

@@ -4,7 +4,9 @@ use graphshot::{Arch, Precision};
 
 use crate::exact::{check_all, ends_with, native_arch, portable_arch};
 use crate::support::exact::Case;
-use crate::support::products::{convolution, large_product, matrix_product, residual_blocks};
+use crate::support::products::{
+    convolution, kernels_in_place, large_product, matrix_product, residual_blocks,
+};
 use crate::support::rng::Rng;
 
 const CASES: u64 = 40;
@@ -82,8 +84,7 @@ fn results_that_replace_their_residuals() {
         all.extend(cases(program, &ON_TENSOR_CORES, arch).into_iter().take(count));
     }
     check_all(&all, |plan| {
-        let nodes = plan.variants()[0].graph.nodes.iter();
-        let count = nodes.filter(|node| node.reads.contains(&node.writes[0])).count();
+        let count = kernels_in_place(&plan.variants()[0]);
         (count == 2).then_some(()).ok_or(format!("{count} kernels work in place"))
     });
 }

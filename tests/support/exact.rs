@@ -7,6 +7,9 @@ use graphshot_ir::{Bindings, Graph, Op, interpret, text};
 
 use super::rng::Rng;
 
+/// The most candidates that tuning tries for a kernel.
+pub const RANKS: usize = 24;
+
 pub struct Case {
     pub source: String,
     pub precision: Precision,

@@ -1,6 +1,8 @@
 //! Seeded convolutions and matrix products of odd shapes. On small whole numbers their results are
 //! exact in every precision.
 
+use graphshot_runtime::format::Variant;
+
 use super::rng::Rng;
 
 /// Text for a constant of -1, 0 and 1.
@@ -124,4 +126,8 @@ pub fn residual_blocks(rng: &mut Rng, pixels: usize) -> String {
         block("b"),
         layer("c", [16, channels, 1, 1], "")
     )
+}
+
+pub fn kernels_in_place(variant: &Variant) -> usize {
+    variant.graph.nodes.iter().filter(|node| node.reads.contains(&node.writes[0])).count()
 }
