@@ -33,6 +33,8 @@ impl Order {
                 let rivals =
                     earlier.iter().filter(|other| (writes || other.2) && other.1.overlaps(&region));
                 conflicts.extend(rivals.map(|other| other.0).filter(|&other| other != index));
+                // Whatever conflicts with those also conflicts with this write, which follows them.
+                earlier.retain(|other| !(writes && other.1 == region));
                 earlier.push((index, region, writes));
             }
             order.push(&conflicts);
