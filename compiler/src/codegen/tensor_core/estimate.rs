@@ -24,7 +24,9 @@ impl Problem<'_> {
             }
             _ => (MULTIPROCESSORS, 1 + usize::from(tile.paired)),
         };
-        let tiles = shares.div_ceil(busy) as f64;
+        // Where there is room, both blocks of a pair may land on one multiprocessor.
+        let together = if tile.paired { self.resident(tile) } else { 1 };
+        let tiles = (shares.div_ceil(busy * together) * together) as f64;
         let resident = (self.resident(tile) as f64).min(tiles);
         // Weights come in one piece, and cost less than gathered lines.
         let fetched = (rows + columns * 2 / 3 / uses_of_weights) * LINE_BYTES;
