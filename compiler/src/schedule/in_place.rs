@@ -1,7 +1,7 @@
 //! Lets a product's result take the place of what its epilogue reads for the last time, such as a
 //! residual. Fewer bytes then pass through the L2 cache.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::edges::Order;
 use crate::Options;
@@ -21,7 +21,7 @@ pub fn overwrite(kernels: &mut [Kernel], pairs: &[(Buffer, Buffer)], options: &O
             users.entry(view.buffer).or_default().push((index, view));
         }
     }
-    let (mut merged, mut replaced) = (HashMap::new(), Vec::new());
+    let (mut merged, mut replaced) = (HashMap::new(), HashSet::new());
     for &(old, new) in pairs {
         let (Some(earlier), Some(later)) = (users.get(&old), users.get(&new)) else { continue };
         let (writer, written) = later[0];
@@ -33,7 +33,7 @@ pub fn overwrite(kernels: &mut [Kernel], pairs: &[(Buffer, Buffer)], options: &O
             && !replaced.contains(&old);
         if is_free {
             merged.insert(new, *merged.get(&old).unwrap_or(&old));
-            replaced.push(old);
+            replaced.insert(old);
         }
     }
     let renamed = |buffer| *merged.get(&buffer).unwrap_or(&buffer);

@@ -1,7 +1,7 @@
 //! The time that a Hopper kernel takes with a tile.
 
-use super::tile::{KIB, Problem, Tile};
-use super::{LINE_BYTES, SHARED_BYTES};
+use super::LINE_BYTES;
+use super::tile::{Problem, Tile};
 use crate::MULTIPROCESSORS;
 
 impl Problem<'_> {
@@ -10,9 +10,8 @@ impl Problem<'_> {
         const REGISTERS: usize = 1 << 16;
         // Left to itself the assembler takes about so many, for the sums and the early loads.
         let by_registers = REGISTERS / (self.threads(tile) * (tile.columns + 8));
-        let by_memory = SHARED_BYTES / (tile.shared_bytes() + KIB);
         let most = if self.is_computed() { 1 } else { 3 };
-        tile.persistent.unwrap_or(by_registers.min(by_memory).clamp(1, most))
+        tile.persistent.unwrap_or(by_registers.min(tile.room()).clamp(1, most))
     }
 
     /// The time of the busiest multiprocessor, in a large product.
@@ -66,8 +65,7 @@ impl Problem<'_> {
         // A cluster lies within one group of multiprocessors, so large ones leave some idle.
         let blocks = all_blocks.div_ceil(if split >= 4 { 120 } else { MULTIPROCESSORS });
         let is_computed = self.is_computed();
-        let room = SHARED_BYTES / (tile.shared_bytes() + KIB);
-        let rounds = blocks.div_ceil(room.min(if is_computed { 1 } else { 4 }));
+        let rounds = blocks.div_ceil(tile.room().min(if is_computed { 1 } else { 4 }));
         let load_rounds = if is_computed { steps.div_ceil(self.steps_at_once(tile)) } else { 0 };
         let epilogue = columns / 2 * self.epilogue / split;
         let is_split = usize::from(split > 1);

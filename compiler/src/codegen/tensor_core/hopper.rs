@@ -187,8 +187,6 @@ impl<'c> Design<'c> {
         out.open("if (pipeline.warp_start >= CONSUMERS + LOADERS)");
         if self.tile.borrows_registers() {
             out.line("give_registers();");
-        }
-        if self.tile.borrows_registers() {
             out.line("if (pipeline.warp_start > CONSUMERS + LOADERS) return;");
         }
         let copied = self.copied.as_deref().unwrap_or_default();

@@ -9,7 +9,7 @@ use crate::codegen::Context;
 use crate::codegen::tiles::Corner;
 use crate::product::Product;
 
-pub const KIB: usize = 1024;
+const KIB: usize = 1024;
 const MAX_STAGES: usize = 16;
 /// The most chunks that a loader has on their way at once.
 const CHUNKS_IN_FLIGHT: usize = 8;
@@ -62,6 +62,11 @@ impl Tile {
         // The first KiB allows for alignment, and the 16 and the 8 are for barriers.
         let used = KIB + self.stages * (self.stage_bytes() + 16) + kept + partials + 8;
         used.max(if self.alone { SHARED_BYTES / 2 } else { 0 })
+    }
+
+    /// The blocks that fit a multiprocessor's shared memory.
+    pub fn room(&self) -> usize {
+        SHARED_BYTES / (self.shared_bytes() + KIB)
     }
 
     /// Whether the consumers take registers from the copying warp, which is then one of four.
@@ -175,7 +180,7 @@ impl Problem<'_> {
 
     /// The tile with the most stages, within these, that lets so many blocks be resident.
     fn deepest(tile: Tile, stages: RangeInclusive<usize>, resident: usize) -> Option<Tile> {
-        let fits = |tile: &Tile| (tile.shared_bytes() + KIB) * resident <= SHARED_BYTES;
+        let fits = |tile: &Tile| tile.room() >= resident;
         stages.map(|stages| Tile { stages, ..tile }).rfind(fits)
     }
 
