@@ -34,19 +34,26 @@ impl Life {
             .iter()
             .all(|&own| other.first.iter().all(|&theirs| ancestry.precedes(own, theirs)))
     }
-
-    /// Kernels that take in all its users. Of two lives whose spans do not meet, one ends first.
-    fn span(&self, ancestry: &Ancestry) -> Range<usize> {
-        let start = self.first.iter().map(|&user| ancestry.first_unordered(user)).min();
-        start.unwrap_or(0)..self.last.last().map_or(0, |user| user + 1)
-    }
 }
 
-/// It holds all that is needed to pass over most other buffers.
-struct Placed {
-    buffer: usize,
+/// Buffers that have the same bytes, and so take turns.
+struct Slot {
     bytes: Range<u64>,
-    span: Range<usize>,
+    /// From the earliest.
+    tenants: Vec<usize>,
+}
+
+impl Slot {
+    /// Where a life would come among the tenants.
+    fn turn(&self, life: &Life, lives: &[Life]) -> usize {
+        self.tenants.partition_point(|&tenant| lives[tenant].first.first() < life.first.first())
+    }
+
+    fn is_free_for(&self, life: &Life, lives: &[Life], ancestry: &Ancestry) -> bool {
+        let (earlier, later) = self.tenants.split_at(self.turn(life, lives));
+        earlier.last().is_none_or(|&tenant| lives[tenant].ends_before(life, ancestry))
+            && later.first().is_none_or(|&tenant| life.ends_before(&lives[tenant], ancestry))
+    }
 }
 
 impl Arena {
@@ -62,29 +69,32 @@ impl Arena {
         by_size.sort_by_key(|&buffer| Reverse(lives[buffer].bytes));
 
         let (mut offsets, mut bytes) = (vec![0; lives.len()], 0);
-        // Sorted by offset.
-        let mut placed: Vec<Placed> = Vec::new();
+        // Sorted by their bytes.
+        let mut slots: Vec<Slot> = Vec::new();
         for buffer in by_size {
             let (life, mut offset) = (&lives[buffer], 0);
-            let span = life.span(ancestry);
-            let is_apart = |other: &Placed| {
-                other.span.end <= span.start
-                    || span.end <= other.span.start
-                    || life.ends_before(&lives[other.buffer], ancestry)
-                    || lives[other.buffer].ends_before(life, ancestry)
-            };
-            for other in &placed {
-                if other.bytes.start >= offset + life.bytes {
+            for slot in &slots {
+                if slot.bytes.start >= offset + life.bytes {
                     break;
                 }
-                if other.bytes.end > offset && !(reuse && is_apart(other)) {
-                    offset = other.bytes.end;
+                if slot.bytes.end > offset && !(reuse && slot.is_free_for(life, &lives, ancestry)) {
+                    offset = slot.bytes.end;
                 }
             }
-            offsets[buffer] = offset;
-            bytes = bytes.max(offset + life.bytes);
-            let place = placed.partition_point(|other| other.bytes.start <= offset);
-            placed.insert(place, Placed { buffer, bytes: offset..offset + life.bytes, span });
+            let own = offset..offset + life.bytes;
+            (offsets[buffer], bytes) = (offset, bytes.max(own.end));
+            // A buffer that no kernel uses has no turn.
+            if life.first.is_empty() {
+                continue;
+            }
+            let sides = |bytes: &Range<u64>| (bytes.start, bytes.end);
+            match slots.binary_search_by_key(&sides(&own), |slot| sides(&slot.bytes)) {
+                Ok(place) => {
+                    let turn = slots[place].turn(life, &lives);
+                    slots[place].tenants.insert(turn, buffer);
+                }
+                Err(place) => slots.insert(place, Slot { bytes: own, tenants: vec![buffer] }),
+            }
         }
         Self { offsets, bytes, peak_live_bytes: peak(&lives, kernels.len()) }
     }

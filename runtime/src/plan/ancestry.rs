@@ -19,13 +19,6 @@ impl Ancestry {
         node
     }
 
-    /// The first node that does not precede this one.
-    pub fn first_unordered(&self, node: usize) -> usize {
-        let bits = &self.ancestors[node];
-        let full = bits.iter().take_while(|&&word| word == u64::MAX).count();
-        64 * full + bits.get(full).map_or(0, |word| word.trailing_ones() as usize)
-    }
-
     /// Whether a path leads from `earlier` to `later`. No node precedes itself.
     pub fn precedes(&self, earlier: usize, later: usize) -> bool {
         earlier < later && self.ancestors[later][earlier / 64] >> (earlier % 64) & 1 == 1
