@@ -4,7 +4,7 @@
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clap::{Parser, ValueEnum};
 use cudarc::driver::{CudaContext, sys};
@@ -17,7 +17,7 @@ type Fallible<T = ()> = Result<T, Box<dyn Error>>;
 const CALLS: usize = 1000;
 const FRAMES: usize = 100_000;
 /// Ways that are compared take turns so often, so that a drift in the clocks reaches them alike.
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 9;
 
 #[derive(Parser)]
 struct Arguments {
@@ -95,6 +95,15 @@ fn median(calls: usize, call: impl FnMut(usize) -> Fallible) -> Fallible<f64> {
     Ok(sample(calls, call)?[calls / 2])
 }
 
+/// Each figure's median over the rounds.
+fn medians<const N: usize>(round: impl FnMut(usize) -> Fallible<[f64; N]>) -> Fallible<[f64; N]> {
+    let mut rounds: Vec<_> = (0..ROUNDS).map(round).collect::<Fallible<_>>()?;
+    Ok(std::array::from_fn(|figure| {
+        rounds.sort_by(|a, b| a[figure].total_cmp(&b[figure]));
+        rounds[ROUNDS / 2][figure]
+    }))
+}
+
 fn gpu_time(session: &mut Session, replays: usize) -> Fallible<f64> {
     Ok(session.time_replays(replays as u32)?.as_secs_f64() * 1e6 / replays as f64)
 }
@@ -142,8 +151,7 @@ impl Subject {
             Ok((inputs.collect::<Result<_, _>>()?, outputs.collect::<Result<_, _>>()?))
         };
         let (sets, stream) = ([tensors()?, tensors()?], CudaContext::new(0)?.new_stream()?);
-        let mut rounds = [const { Vec::new() }; 3];
-        for _ in 0..ROUNDS {
+        let figures = medians(|_| {
             let rebound = median(CALLS, |turn| {
                 let (inputs, outputs) = &sets[turn % 2];
                 for ((name, _), tensor) in self.plan.inputs().zip(inputs) {
@@ -161,19 +169,19 @@ impl Subject {
                 sys::cuGraphLaunch(graph.cast(), stream.cu_stream()).result()?;
                 Ok(sys::cuStreamSynchronize(stream.cu_stream()).result()?)
             })?;
-            let figures = [raw, bound - raw, rebound - bound];
-            rounds.iter_mut().zip(figures).for_each(|(all, figure)| all.push(figure));
-        }
+            Ok([raw, bound - raw, rebound - bound])
+        })?;
         let rows = [
             "launch and wait, by the driver alone",
             "added by `run`, with all bound",
             "added by rebinding every input and output",
         ];
-        for (what, mut all) in rows.into_iter().zip(rounds) {
-            all.sort_by(f64::total_cmp);
-            row(what, all[ROUNDS / 2]);
-        }
+        rows.into_iter().zip(figures).for_each(|(what, figure)| row(what, figure));
         Ok(())
+    }
+
+    fn copy(&self, session: &mut Session) -> Result<(), graphshot::Error> {
+        self.named_inputs().try_for_each(|(name, tensor)| session.set_tensor(name, tensor))
     }
 
     /// Has a session send its inputs again, as if a producer had written them where they lie.
@@ -187,28 +195,43 @@ impl Subject {
         let compute = gpu_time(&mut self.session(&SessionOptions::new())?, CALLS)?;
         let bytes = self.inputs.iter().map(|tensor| tensor.ty().bytes()).sum();
         row("kernels alone, back to back", compute);
-        let mut pipeline = Pipeline::new(&self.engine, 3)?;
-        let copy = |session: &mut Session| {
-            self.named_inputs().try_for_each(|(name, tensor)| session.set_tensor(name, tensor))
-        };
-        for (is_copied, way) in [(true, "ordinary"), (false, "page-locked")] {
-            let transfer = raw_transfer(bytes, !is_copied)?;
-            row(&format!("transfers alone from {way} memory, by the driver"), transfer);
-            let ((), all) = timed(|| {
-                for _ in 0..CALLS {
-                    if pipeline.is_full() {
-                        pipeline.receive()?;
-                    }
-                    pipeline.submit(|s| if is_copied { copy(s) } else { self.resend(s) })?;
-                }
-                while pipeline.receive()?.is_some() {}
-                Ok(())
-            })?;
-            let frame = all / CALLS as f64;
-            let share = 100.0 * compute.max(transfer) / frame;
-            row(&format!("  a frame, at {share:.0}% of the slower one's rate"), frame);
+        for depth in [3, 4] {
+            let mut pipeline = Pipeline::new(&self.engine, depth)?;
+            for (is_copied, way) in [(true, "ordinary"), (false, "page-locked")] {
+                let round = |_| {
+                    let (frame, filling) = self.play(&mut pipeline, is_copied)?;
+                    Ok([raw_transfer(bytes, !is_copied)?, frame, filling])
+                };
+                let [transfer, frame, filling] = medians(round)?;
+                let share = 100.0 * compute.max(transfer) / frame;
+                row(&format!("transfers alone from {way} memory, by the driver"), transfer);
+                row(&format!("  a frame, at {share:.0}% of the slower one's rate"), frame);
+                row("  of which the caller sets the inputs", filling);
+            }
         }
         Ok(())
+    }
+
+    /// The mean microseconds of a frame, and of setting its inputs.
+    fn play(&self, pipeline: &mut Pipeline, is_copied: bool) -> Fallible<(f64, f64)> {
+        let mut filling = Duration::ZERO;
+        let mut fill = |session: &mut Session| {
+            let start = Instant::now();
+            let outcome = if is_copied { self.copy(session) } else { self.resend(session) };
+            filling += start.elapsed();
+            outcome
+        };
+        let ((), all) = timed(|| {
+            for _ in 0..CALLS {
+                if pipeline.is_full() {
+                    pipeline.receive()?;
+                }
+                pipeline.submit(&mut fill)?;
+            }
+            while pipeline.receive()?.is_some() {}
+            Ok(())
+        })?;
+        Ok((all / CALLS as f64, filling.as_secs_f64() * 1e6 / CALLS as f64))
     }
 
     fn frames(&self) -> Fallible {
