@@ -6,7 +6,9 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use graphshot::{DType, Device, Engine, Model, Options, Precision, Session, Tensor, f16};
+use graphshot::{
+    DType, Device, Engine, Model, Options, Precision, Session, SessionOptions, Tensor, f16,
+};
 use graphshot_ir::{Graph, Op, interpret};
 use serde_json::{Value, json};
 
@@ -201,8 +203,7 @@ fn gpu_outputs(
     separate_buffers: bool,
 ) -> Outcome<(Vec<Tensor>, bool)> {
     let engine = Engine::new(&compile(model)?, gpu.clone())?;
-    let session =
-        if separate_buffers { engine.session_with_separate_buffers() } else { engine.session() };
+    let session = engine.session_with(&SessionOptions::new().separate_buffers(separate_buffers));
     let outputs = call_poisoned(&mut session?, inputs)?;
     let is_repeatable = outputs == call_poisoned(&mut engine.session_with_plain_edges()?, inputs)?;
     Ok((outputs, is_repeatable))

@@ -87,15 +87,6 @@ impl Engine {
         self.session_with(&options)
     }
 
-    /// A session with an allocation for each buffer, so that compute-sanitizer sees an overrun.
-    /// Buffers that the plan lets share bytes share an allocation.
-    #[doc(hidden)]
-    pub fn session_with_separate_buffers(&self) -> Result<Session, Error> {
-        let mut options = SessionOptions::new();
-        options.separate_buffers = true;
-        self.session_with(&options)
-    }
-
     pub fn device(&self) -> &Device {
         &self.0.device
     }

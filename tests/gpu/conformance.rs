@@ -5,6 +5,7 @@ use graphshot_ir::Tensor;
 use graphshot_runtime::{Device, Engine, Error, Plan};
 use rayon::prelude::*;
 
+use crate::sanitizer;
 use crate::support::onnx_cases::{Case, SUITE};
 
 #[test]
@@ -22,7 +23,7 @@ fn the_onnx_cases_pass() {
 }
 
 fn run(plan: &Plan, device: Device, inputs: &[Tensor]) -> Result<Vec<Tensor>, Error> {
-    let mut session = Engine::new(plan, device)?.session()?;
+    let mut session = Engine::new(plan, device)?.session_with(&sanitizer::session_options(plan))?;
     session.set_all(inputs)?;
     session.poison()?;
     session.call(inputs)

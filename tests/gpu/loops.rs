@@ -6,6 +6,8 @@ mod checks;
 use checks::{Backend, Call};
 use graphshot::{Device, Engine, Model, Options, SessionOptions};
 
+use crate::sanitizer;
+
 struct Gpu;
 
 impl Backend for Gpu {
@@ -13,16 +15,20 @@ impl Backend for Gpu {
         Options::new().targets(&[crate::exact::native_arch()])
     }
 
-    /// Each call is made twice, on poisoned memory, and must give the same bits.
+    /// Each call is made on poisoned memory: twice, and once more as plain launches. All must give
+    /// the same bits.
     fn prepare(&self, model: &Model) -> Call {
-        let engine = Engine::new(&model.compile().unwrap(), Device::new(0).unwrap()).unwrap();
-        let mut session = engine.session().unwrap();
+        let plan = model.compile().unwrap();
+        let engine = Engine::new(&plan, Device::new(0).unwrap()).unwrap();
+        let ways = [sanitizer::session_options(&plan), SessionOptions::new().plain_launches()];
+        let mut sessions = ways.map(|options| engine.session_with(&options).unwrap());
         Box::new(move |inputs| {
-            let [first, second] = [(); 2].map(|()| {
-                session.poison().unwrap();
-                session.call(inputs).map_err(|error| error.to_string())
+            let [first, second, plain] = [0, 0, 1].map(|way| {
+                sessions[way].poison().unwrap();
+                sessions[way].call(inputs).map_err(|error| error.to_string())
             });
             assert_eq!(first, second, "two replays differ");
+            assert_eq!(first, plain, "plain launches differ");
             first
         })
     }
@@ -36,7 +42,8 @@ fn a_session_can_refuse_inputs_that_are_not_finite() {
     let graph = checks::parse("graph g(x: f32[2]) -> (x) { while sum(x) < 10 { x = x + 1 } }");
     let plan = Model::from_graph(graph, &Gpu.options()).unwrap().compile().unwrap();
     let engine = Engine::new(&plan, Device::new(0).unwrap()).unwrap();
-    let mut session = engine.session_with(&SessionOptions::new().check_finite()).unwrap();
+    let mut session =
+        engine.session_with(&sanitizer::session_options(&plan).check_finite()).unwrap();
     session.set_input("x", &[2f32, 3.0]).unwrap();
     let refusal = session.set_input("x", &[1.0, f32::NAN]).unwrap_err().to_string();
     assert_eq!(refusal, "element 1 of the input `x` is not finite");

@@ -9,6 +9,7 @@ mod loops;
 mod products;
 mod random;
 mod runtime;
+mod sanitizer;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;

@@ -3,18 +3,25 @@
 use graphshot::{Arch, Device, Engine, Model, Options, Precision};
 use rayon::prelude::*;
 
+use crate::sanitizer::{self, Sweep};
 use crate::support::oracle::Oracle;
 use crate::support::random_graph::{Case, seeds};
 
 const FAILURES_SHRUNK: usize = 3;
+const PRECISIONS: [Precision; 4] =
+    [Precision::F32, Precision::F16, Precision::BF16, Precision::TF32];
 
-fn check(case: &Case, precision: Precision, device: &Device) -> Result<(), String> {
+type Way = (Precision, bool);
+
+/// With `is_apart` each buffer has an allocation, so that `compute-sanitizer` can see an overrun.
+fn check(case: &Case, (precision, is_apart): Way, device: &Device) -> Result<(), String> {
     let run = || -> Result<_, Box<dyn std::error::Error>> {
         let (major, minor) = device.capability();
         let arch = Arch::for_capability(major, minor).ok_or("the GPU is too old")?;
-        let options = Options::new().precision(precision).targets(&[arch]);
+        let options = Options::new().precision(precision).targets(&[arch]).keep_values(is_apart);
         let plan = Model::from_graph(case.graph.clone(), &options)?.compile()?;
-        let mut session = Engine::new(&plan, device.clone())?.session()?;
+        let options = sanitizer::session_options(&plan).separate_buffers(is_apart);
+        let mut session = Engine::new(&plan, device.clone())?.session_with(&options)?;
         session.poison()?;
         Ok(session.call(&case.inputs)?)
     };
@@ -26,19 +33,21 @@ fn check(case: &Case, precision: Precision, device: &Device) -> Result<(), Strin
 #[ignore = "needs a GPU"]
 fn random_programs_give_their_results() {
     let device = Device::new(0).unwrap();
-    let precisions = [Precision::F32, Precision::F16, Precision::BF16, Precision::TF32];
-    let failures = seeds(0..600).into_par_iter().filter_map(|seed| {
-        let (case, precision) = (Case::random(seed), precisions[seed as usize % precisions.len()]);
-        let why = check(&case, precision, &device).err()?;
-        println!("seed {seed}, {precision}: {}", why.lines().next().unwrap_or_default());
-        Some((case, precision))
+    let seeds = seeds(0..600);
+    let sweep = Sweep::of(seeds.clone().count());
+    let failures = seeds.into_par_iter().filter(|_| sweep.admits_a_case()).filter_map(|seed| {
+        let way = (PRECISIONS[seed as usize % PRECISIONS.len()], seed % 3 == 0);
+        let case = Case::random(seed);
+        let why = check(&case, way, &device).err()?;
+        println!("seed {seed}, {way:?}: {}", why.lines().next().unwrap_or_default());
+        Some((case, way))
     });
     let failures: Vec<_> = failures.collect();
-    for (case, precision) in failures.iter().take(FAILURES_SHRUNK) {
-        let check = |case: &Case| check(case, *precision, &device);
+    for (case, way) in failures.iter().take(FAILURES_SHRUNK) {
+        let check = |case: &Case| check(case, *way, &device);
         let failing = |cases: &[Case]| cases.par_iter().map(|case| check(case).is_err()).collect();
         let small = case.clone().shrink(failing);
-        println!("\n{}\nwith {precision}: {:?}", small.save(), check(&small));
+        println!("\n{}\nwith {way:?}: {:?}", small.save(), check(&small));
     }
     assert!(failures.is_empty(), "{} programs fail", failures.len());
 }

@@ -4,10 +4,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, thread};
 
-use graphshot::{Arch, Device, Engine, ErrorKind, Model, Options, Plan, Precision, Tensor};
+use graphshot::{
+    Arch, Device, Engine, ErrorKind, Model, Options, Plan, Precision, SessionOptions, Tensor,
+};
 use graphshot_ir::{files, interpret};
 use serde_json::Value;
 
+use crate::sanitizer;
 use crate::support::version1;
 
 pub const AFFINE: &str = "graph affine(x: f32[N, 2]) -> (y) { y = relu(2 * x + 1) }";
@@ -59,7 +62,7 @@ fn a_plan_of_format_version_1_runs() {
     if gpu().capability() != (9, 0) {
         return assert_eq!(engine.err().unwrap().kind(), ErrorKind::WrongDevice);
     }
-    let mut session = engine.unwrap().session().unwrap();
+    let mut session = engine.unwrap().session_with(&sanitizer::session_options(&plan)).unwrap();
     let outputs = session.call(&version1::inputs()).unwrap();
     version1::assert_results(&outputs[0], &outputs[1], &session.state("total").unwrap());
 }
@@ -132,12 +135,12 @@ fn threads_share_an_engine_and_every_kind_of_session_gives_the_same_bits() {
     let expected = inputs.each_ref().map(|inputs| plain.call(inputs).unwrap());
     assert_ne!(expected[0], expected[1]);
 
-    let sessions = [Engine::session, Engine::session, Engine::session_with_separate_buffers];
     thread::scope(|scope| {
-        for (first, open) in sessions.into_iter().enumerate() {
+        for (first, is_apart) in [false, false, true].into_iter().enumerate() {
             let (engine, inputs, expected) = (&engine, &inputs, &expected);
             scope.spawn(move || {
-                let mut session = open(engine).unwrap();
+                let options = SessionOptions::new().separate_buffers(is_apart);
+                let mut session = engine.session_with(&options).unwrap();
                 for turn in (first..first + 200).map(|turn| turn % inputs.len()) {
                     session.poison().unwrap();
                     assert_eq!(session.call(&inputs[turn]).unwrap(), expected[turn]);

@@ -80,11 +80,15 @@ impl Case {
 }
 
 /// Fails if any of the cases did, and shows the first few.
-pub fn assert_all_pass(cases: &[Case], results: Vec<Result<(), String>>) {
+pub fn assert_all_pass<'c>(
+    cases: impl IntoIterator<Item = &'c Case>,
+    results: Vec<Result<(), String>>,
+) {
+    let count = results.len();
     let failure = |(case, result): (&Case, Result<(), String>)| {
         Some(format!("{}, {}: {}\n{}", case.arch, case.precision, result.err()?, case.source))
     };
-    let failures = Vec::from_iter(cases.iter().zip(results).filter_map(failure));
+    let failures = Vec::from_iter(cases.into_iter().zip(results).filter_map(failure));
     let shown = failures[..failures.len().min(12)].join("\n\n");
-    assert!(failures.is_empty(), "{} of {} failed:\n{shown}", failures.len(), cases.len());
+    assert!(failures.is_empty(), "{} of {count} failed:\n{shown}", failures.len());
 }

@@ -65,7 +65,7 @@ pub(super) fn flag(buffer: Buffer) -> View {
 pub fn choose_side(test: Buffer, condition: usize) -> Kernel {
     let mut script = Script::new("choose a side", condition);
     script.read("test", test, DType::Bool);
-    script.line("cudaGraphSetConditional(condition, *test);");
+    script.line("set_condition(condition, *test);");
     script.finish()
 }
 
@@ -97,7 +97,7 @@ impl Trips {
             script.write(&format!("counter{i}"), counter, DType::I32);
             script.line(&format!("*counter{i} = 0;"));
         }
-        script.line("cudaGraphSetConditional(condition, *test);");
+        script.line("set_condition(condition, *test);");
         script.finish()
     }
 
@@ -118,7 +118,7 @@ impl Trips {
         script.line(&format!("if (is_over) *status = {fault};"));
         // Once an inner loop has failed, the outer one must not send it to its limit on every trip.
         let is_sound = if self.has_inner_control { " && *status == 0" } else { "" };
-        script.line(&format!("cudaGraphSetConditional(condition, goes_on && !is_over{is_sound});"));
+        script.line(&format!("set_condition(condition, goes_on && !is_over{is_sound});"));
         script.finish()
     }
 
@@ -138,7 +138,7 @@ impl Script {
     fn new(label: &str, condition: usize) -> Self {
         let parts = Parts { body: WAIT.into(), ..Parts::default() };
         let mut script = Self(Kernel::of_parts(label, parts, Launch::new(1, 1)));
-        script.parameter("u64", "condition", Parameter::Condition(condition));
+        script.parameter("Condition", "condition", Parameter::Condition(condition));
         script
     }
 

@@ -17,7 +17,7 @@ pub enum Parameter {
     /// The one element of this input, by value.
     Scalar(usize),
     Status,
-    /// The handle of a loop's or a branch's condition.
+    /// What a kernel needs to set a loop's or a branch's condition.
     Condition(usize),
     /// Its base counts from the start of the buffer.
     TensorMap(Buffer, TensorMap),

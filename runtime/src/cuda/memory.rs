@@ -6,7 +6,7 @@ use std::slice;
 use cudarc::driver::sys;
 
 use super::context::Owned;
-use super::{Context, Result, Stream, call, check_alive, written};
+use super::{Context, Queue, Result, Stream, call, check_alive, written};
 use crate::Error;
 
 /// Device memory, aligned to 256 bytes. Even an empty buffer has an address.
@@ -171,12 +171,12 @@ impl Staged {
 }
 
 /// A word of host memory that kernels can write, so that reading it costs no transfer.
-pub struct StatusWord {
+pub struct HostWord {
     host: Owned<*mut c_void>,
     pub address: u64,
 }
 
-impl StatusWord {
+impl HostWord {
     pub fn new(context: Context) -> Result<Self> {
         let host = pinned(context, size_of::<u32>(), sys::CU_MEMHOSTALLOC_DEVICEMAP)?;
         // SAFETY: the memory is mapped.
@@ -184,6 +184,13 @@ impl StatusWord {
             written(|to| call!(cuMemHostGetDevicePointer_v2(to, host.raw, 0)))
         })?;
         Ok(Self { host, address })
+    }
+
+    /// Waits for the queue, whose kernels alone write the word, and reads it.
+    pub(super) fn read(&self, queue: Queue) -> Result<u32> {
+        queue.synchronize()?;
+        // SAFETY: it is an aligned word, and no kernel that knows of it is running.
+        Ok(unsafe { self.host.raw.cast::<u32>().read_volatile() })
     }
 
     /// Waits for the stream, then reads the word and clears it.

@@ -12,6 +12,7 @@ mod graph;
 mod memory;
 mod module;
 mod operation;
+mod plain;
 mod stream;
 mod tensor_map;
 
@@ -27,9 +28,10 @@ pub use context::{Context, Properties, device_count, driver_version};
 pub use event::Event;
 pub use foreign::{ForeignStream, check_device_range};
 pub use graph::{Executable, Graph};
-pub use memory::{Buffer, Staged, StatusWord};
+pub use memory::{Buffer, HostWord, Staged};
 pub use module::Kernel;
 pub use operation::{Conditional, KernelCall, Operation, Parameter, Place, Queue, Transfer};
+pub use plain::PlainLauncher;
 pub use stream::Stream;
 pub use tensor_map::encode_tensor_map;
 

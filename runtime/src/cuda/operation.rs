@@ -6,7 +6,6 @@ use std::ptr::{self, null_mut};
 use cudarc::driver::sys;
 
 use super::{Event, Kernel, Result, call};
-use crate::Error;
 use crate::format::{Argument, Edge, Launch};
 
 /// A copy node's row must stay under the driver's largest pitch, which is 2 GiB less a byte.
@@ -39,13 +38,20 @@ impl Parameter {
         opaque[0] = bits;
         Self(sys::CUtensorMap { opaque })
     }
+
+    /// A condition that is set in a word on the host. In a graph, it is the handle alone.
+    pub(super) fn host_condition(address: u64) -> Self {
+        let mut both = Self::word(0);
+        both.0.opaque[1] = address;
+        both
+    }
 }
 
 /// It must not outlive its kernel.
 pub struct KernelCall {
     description: sys::CUDA_KERNEL_NODE_PARAMS,
     pub parameters: Vec<Parameter>,
-    /// The parameters that the graph fills in, each with the condition whose handle it is.
+    /// The parameters that the graph or the launcher fills in, each with its condition.
     pub(super) conditions: Vec<(usize, usize)>,
     /// Kept, so that describing the call allocates nothing.
     places: Vec<*mut c_void>,
@@ -159,42 +165,9 @@ impl Transfer {
 pub struct Queue(pub(super) sys::CUstream);
 
 impl Queue {
-    pub fn add(self, operation: &mut Operation) -> Result {
-        // SAFETY: the stream is live, and the session keeps all that the operation names until the
-        // stream is idle. The plan lists the parameters that a kernel takes.
-        unsafe {
-            match operation {
-                Operation::Conditional(_) => Err(Self::refusal()),
-                Operation::Kernel(kernel) if !kernel.conditions.is_empty() => Err(Self::refusal()),
-                Operation::Kernel(kernel) => {
-                    let k = kernel.describe();
-                    call!(cuLaunchKernel(
-                        k.func,
-                        k.gridDimX,
-                        k.gridDimY,
-                        k.gridDimZ,
-                        k.blockDimX,
-                        k.blockDimY,
-                        k.blockDimZ,
-                        k.sharedMemBytes,
-                        self.0,
-                        k.kernelParams,
-                        null_mut(),
-                    ))
-                }
-                Operation::Copy(transfer) => transfer
-                    .pieces()
-                    .try_for_each(|piece| call!(cuMemcpy3DAsync_v2(&piece, self.0))),
-                Operation::Wait(event) => self.wait_for(event),
-                Operation::Record(event) => self.record(event),
-            }
-        }
-    }
-
-    fn refusal() -> Error {
-        Error::bad_call(
-            "a plan with a loop or a branch runs only as a graph, not as plain launches",
-        )
+    pub(super) fn synchronize(self) -> Result {
+        // SAFETY: the stream is live.
+        unsafe { call!(cuStreamSynchronize(self.0)) }
     }
 
     pub(super) fn wait_for(self, event: &Event) -> Result {

@@ -70,8 +70,7 @@ impl Stream {
     }
 
     pub fn wait(&self) -> Result {
-        // SAFETY: the stream is live.
-        self.with(|queue| unsafe { call!(cuStreamSynchronize(queue.0)) })?;
+        self.with(Queue::synchronize)?;
         self.waits.set(self.waits.get() + 1);
         self.last_work.set(LastWork::Ended);
         Ok(())

@@ -178,7 +178,8 @@ pub enum Argument {
     Pointer(Address),
     /// The one element of this input.
     Scalar(usize),
-    /// The handle with which a kernel sets this condition.
+    /// Two words with which a kernel sets this condition: a graph's handle and null, or with plain
+    /// launches zero and the address of 32 bits on the host.
     Condition(usize),
     /// Passed by value, as a `__grid_constant__` parameter.
     TensorMap(TensorMap),

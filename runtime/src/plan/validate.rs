@@ -215,7 +215,7 @@ impl Validator<'_> {
                     require!(self.variant.scalars.contains(input), "input {input} is no scalar");
                     bytes + size_of::<u64>()
                 }
-                Argument::Condition(_) => bytes + size_of::<u64>(),
+                Argument::Condition(_) => bytes + 2 * size_of::<u64>(),
                 Argument::TensorMap(map) => {
                     self.tensor_map(map)?;
                     bytes.next_multiple_of(64) + TENSOR_MAP_BYTES

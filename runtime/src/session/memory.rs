@@ -1,7 +1,7 @@
 //! A session's memory, and what its inputs and outputs are bound to.
 
 use super::arena::Arena;
-use crate::cuda::{Buffer, Place, Staged, StatusWord, Stream, Transfer};
+use crate::cuda::{Buffer, HostWord, Place, Staged, Stream, Transfer};
 use crate::device_tensor::Lease;
 use crate::format::{Address, Port, Space, Variant};
 use crate::{DeviceTensor, Engine, Error, Tensor};
@@ -13,7 +13,7 @@ pub struct Memory {
     input_count: usize,
     pub states: Vec<Buffer>,
     pub arena: Arena,
-    pub status: StatusWord,
+    pub status: HostWord,
     /// Counts the changes that a graph must follow.
     pub revision: u64,
     /// On every tensor that a launch has used since the last wait.
@@ -63,7 +63,7 @@ impl Memory {
             slots,
             input_count: first.inputs.len(),
             arena: Arena::new(engine, separate_buffers)?,
-            status: StatusWord::new(context)?,
+            status: HostWord::new(context)?,
             revision: 0,
         })
     }

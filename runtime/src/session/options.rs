@@ -14,7 +14,7 @@ pub struct SessionOptions {
     pub(super) launching: Launching,
     pub(super) check_finite: bool,
     pub(crate) plain_edges: bool,
-    pub(crate) separate_buffers: bool,
+    pub(super) separate_buffers: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,9 +65,18 @@ impl SessionOptions {
         self
     }
 
-    /// Launches the kernels one by one, with no graph, for debugging and comparison.
+    /// Launches the kernels one by one, with no graph, for debugging and comparison. The host then
+    /// steers loops and branches, so a launch waits for each of their tests.
     pub fn plain_launches(mut self) -> Self {
         self.launching = Launching::Plain;
+        self
+    }
+
+    /// Gives each buffer an allocation, so that compute-sanitizer sees an overrun. Buffers that the
+    /// plan lets share bytes share an allocation.
+    #[doc(hidden)]
+    pub fn separate_buffers(mut self, are_separate: bool) -> Self {
+        self.separate_buffers = are_separate;
         self
     }
 

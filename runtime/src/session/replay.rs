@@ -4,8 +4,8 @@ use super::memory::Memory;
 use super::options::{Launching, SessionOptions};
 use super::outline::{Job, Task, outline};
 use crate::cuda::{
-    Conditional, Event, Executable, Graph, KernelCall, Operation, Parameter, Place, Queue,
-    Transfer, encode_tensor_map,
+    Conditional, Event, Executable, Graph, KernelCall, Operation, Parameter, Place, PlainLauncher,
+    Queue, Transfer, encode_tensor_map,
 };
 use crate::format::{Argument, Node, Space, Work};
 use crate::{Engine, Error};
@@ -16,6 +16,7 @@ pub struct Replay {
     steps: Vec<Step>,
     /// None with plain launches, or with nothing to do.
     pub executable: Option<Executable>,
+    plain: PlainLauncher,
     /// The memory's revision that the steps agree with.
     revision: u64,
 }
@@ -47,9 +48,14 @@ impl Replay {
             engine: engine.clone(),
             member,
             executable: None,
+            plain: PlainLauncher::default(),
             revision: memory.revision,
         };
-        if options.launching != Launching::Plain && !replay.steps.is_empty() {
+        if options.launching == Launching::Plain {
+            for step in &replay.steps {
+                replay.plain.prepare(engine.device().context, &step.operation)?;
+            }
+        } else if !replay.steps.is_empty() {
             let for_device = options.launching == Launching::DeviceGraph;
             replay.executable = Some(replay.graph()?.instantiate(for_device)?);
         }
@@ -87,7 +93,7 @@ impl Replay {
         match &self.executable {
             Some(executable) => executable.launch(queue),
             None => self.steps.iter_mut().try_for_each(|step| {
-                let added = queue.add(&mut step.operation);
+                let added = self.plain.launch(queue, &mut step.operation);
                 added.map_err(|error| step.blame(&self.engine, self.member, error))
             }),
         }
@@ -138,7 +144,7 @@ fn fill(
     let parameter = |argument: &Argument| match argument {
         Argument::Pointer(address) => Ok(Parameter::word(resolve(*address))),
         Argument::Scalar(input) => Ok(Parameter::word(memory.slot(Space::Input(*input)).scalar)),
-        // The graph knows its handles.
+        // The graph or the launcher knows these.
         Argument::Condition(_) => Ok(Parameter::word(0)),
         Argument::TensorMap(map) => {
             encode_tensor_map(engine.device().context, map, resolve(map.base))

@@ -33,6 +33,5 @@ inline unsigned arrive(unsigned* counter, unsigned last) {
   return before;
 }
 
-inline void cudaGraphSetConditional(unsigned long long condition, unsigned holds) {
-  shim::set_condition(condition, holds);
-}
+using Condition = unsigned long long;
+using shim::set_condition;

@@ -73,5 +73,17 @@ __device__ inline unsigned arrive(unsigned* counter, unsigned last) {
   return before;
 }
 
-// Decides whether a loop takes another trip, or which side a branch takes. The driver defines it.
-extern "C" __device__ void cudaGraphSetConditional(unsigned long long condition, unsigned holds);
+// The driver defines it.
+extern "C" __device__ void cudaGraphSetConditional(unsigned long long handle, unsigned holds);
+
+// A graph's handle, or with plain launches a word that the host reads.
+struct Condition { unsigned long long handle; unsigned* on_host; };
+
+// Decides whether a loop takes another trip, or which side a branch takes.
+__device__ inline void set_condition(Condition condition, bool holds) {
+  if (condition.on_host) {
+    *condition.on_host = holds;
+  } else {
+    cudaGraphSetConditional(condition.handle, holds);
+  }
+}
