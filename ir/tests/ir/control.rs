@@ -28,6 +28,21 @@ fn a_faulty_block_is_refused_with_its_reason() {
 }
 
 #[test]
+fn a_block_changes_a_copy_of_a_dimension_and_never_the_dimension() {
+    let bindings = Bindings { dims: [("N".into(), 4)].into(), ..Bindings::default() };
+    let parse = |body: &str| {
+        let source = format!("graph g(x: f32[N]) -> (y) {{ y = 0  {body} }}");
+        text::parse(&source, "test.gsir".as_ref(), &bindings)
+    };
+    for body in ["while y < 6 { N = N - 1  y = y + N }", "if true { N = 9  y = 1 }"] {
+        assert!(parse(body).unwrap_err().message().contains("the dimension `N`"), "{body}");
+    }
+    let copied = parse("n = N  while y < 5 { n = n - 1  y = y + n }").unwrap();
+    let outputs = interpret::run(&copied, &[Tensor::vector(vec![0f32; 4])]).unwrap();
+    assert_eq!(outputs, [Tensor::scalar(5f32)]);
+}
+
+#[test]
 fn a_function_may_loop_and_widening_reaches_its_body() {
     let graph = parse(
         "fn creep(x, by) -> (x) { i = 0  while i < 4 { x = x + by  i = i + 1 } }

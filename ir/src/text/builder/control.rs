@@ -38,7 +38,7 @@ impl<'p> Builder<'p, '_> {
     ) -> Parsed<()> {
         let mut uses = Uses::of(body);
         uses.expr(condition);
-        uses.assigned.retain(|variable| scope.items.contains_key(variable));
+        self.drop_locals(&mut uses, span, |variable| scope.items.contains_key(variable))?;
         let carried = &uses.assigned;
         if carried.is_empty() {
             return Err(span.fault("this loop changes no name that was defined before it"));
@@ -65,9 +65,9 @@ impl<'p> Builder<'p, '_> {
         scope: &mut Scope,
     ) -> Parsed<()> {
         let mut uses = Uses::of(sides.iter().flatten());
-        uses.assigned.retain(|variable| {
+        self.drop_locals(&mut uses, span, |variable| {
             scope.items.contains_key(variable) || sides.iter().all(|side| defines(side, variable))
-        });
+        })?;
         let results = &uses.assigned;
         if results.is_empty() {
             let why = "this gives nothing: define a name on both sides, or change an earlier one";
@@ -84,6 +84,24 @@ impl<'p> Builder<'p, '_> {
         };
         let sides = [side("then", &sides[0])?.into(), side("otherwise", &sides[1])?.into()];
         self.conclude(Op::If { sides }, test, &passed, results, span, scope)
+    }
+
+    /// Leaves only the assigned names that outlive the block. A dimension may not be among the
+    /// others, since its new value would be lost with no sign of that.
+    fn drop_locals(
+        &self,
+        uses: &mut Uses,
+        span: Span,
+        outlives: impl Fn(&Variable) -> bool,
+    ) -> Parsed<()> {
+        let mut locals = uses.assigned.iter().filter(|variable| !outlives(variable));
+        if let Some(dim) = locals.find(|&variable| self.dims.contains_key(variable)) {
+            return Err(
+                span.fault(format!("a block cannot change the dimension {dim}; use another name"))
+            );
+        }
+        uses.assigned.retain(outlives);
+        Ok(())
     }
 
     fn condition(&mut self, condition: &'p Expr, scope: &Scope) -> Parsed<Value> {
