@@ -31,25 +31,18 @@ impl Number {
     }
 
     pub fn unary(self, op: Unary) -> Result<Self, String> {
-        match (op, self) {
-            (Unary::Neg, Self::Integer(n)) => Ok(Self::Integer(n.saturating_neg())),
-            (Unary::Not, Self::Integer(n)) => Ok(Self::Integer(!n)),
-            _ => evaluate(&Op::Unary(op), &[self]),
-        }
+        let exact = if let Self::Integer(n) = self { exact_unary(op, n) } else { None };
+        exact.map_or_else(|| evaluate(&Op::Unary(op), &[self]), |n| Ok(Self::Integer(n)))
     }
 
-    /// Arithmetic on integers is exact, and a quotient that is not whole becomes a float.
+    /// Arithmetic on integers is exact, and a result that is not whole becomes a float.
     pub fn binary(self, op: Binary, other: Self) -> Result<Self, String> {
-        let exact = match (self, op, other) {
-            (Self::Integer(a), Binary::Add, Self::Integer(b)) => a.checked_add(b),
-            (Self::Integer(a), Binary::Sub, Self::Integer(b)) => a.checked_sub(b),
-            (Self::Integer(a), Binary::Mul, Self::Integer(b)) => a.checked_mul(b),
-            (Self::Integer(a), Binary::Div, Self::Integer(b)) if a.checked_rem(b) == Some(0) => {
-                Some(a / b)
+        let exact = match (self, other) {
+            (Self::Integer(a), Self::Integer(b)) if op.is_comparison() => {
+                // As floats, two large integers may be equal. Their order is exact in any type.
+                return Self::Float(f64::from(a.cmp(&b) as i8)).binary(op, Self::Float(0.0));
             }
-            (Self::Integer(a), Binary::And, Self::Integer(b)) => Some(a & b),
-            (Self::Integer(a), Binary::Or, Self::Integer(b)) => Some(a | b),
-            (Self::Integer(a), Binary::Xor, Self::Integer(b)) => Some(a ^ b),
+            (Self::Integer(a), Self::Integer(b)) => exact_binary(op, a, b),
             _ => None,
         };
         exact.map_or_else(|| evaluate(&Op::Binary(op), &[self, other]), |n| Ok(Self::Integer(n)))
@@ -95,6 +88,34 @@ impl fmt::Display for Number {
 
 fn word(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+}
+
+fn exact_unary(op: Unary, n: i128) -> Option<i128> {
+    match op {
+        Unary::Neg => n.checked_neg(),
+        Unary::Abs => n.checked_abs(),
+        Unary::Relu => Some(n.max(0)),
+        Unary::Not => Some(!n),
+        Unary::Floor | Unary::Ceil | Unary::Round => Some(n),
+        _ => None,
+    }
+}
+
+fn exact_binary(op: Binary, a: i128, b: i128) -> Option<i128> {
+    match op {
+        Binary::Add => a.checked_add(b),
+        Binary::Sub => a.checked_sub(b),
+        Binary::Mul => a.checked_mul(b),
+        Binary::Div => (a.checked_rem(b)? == 0).then(|| a / b),
+        Binary::Rem => a.checked_rem(b),
+        Binary::Pow => a.checked_pow(b.try_into().ok()?),
+        Binary::Min => Some(a.min(b)),
+        Binary::Max => Some(a.max(b)),
+        Binary::And => Some(a & b),
+        Binary::Or => Some(a | b),
+        Binary::Xor => Some(a ^ b),
+        _ => None,
+    }
 }
 
 fn evaluate(op: &Op, operands: &[Number]) -> Result<Number, String> {

@@ -24,6 +24,23 @@ fn a_dimension_is_bound_and_can_be_computed_with() {
 }
 
 #[test]
+fn arithmetic_on_bare_integers_is_exact_beyond_53_bits() {
+    const ODD: i64 = (1 << 53) + 1;
+    let value = |expression: &str, ty: &str| {
+        let graph = parse(&format!("graph g() -> (y) {{ n = {ODD}  y: {ty}[] = {expression} }}"));
+        run(&graph, &[]).unwrap().remove(0)
+    };
+    for expression in ["max(n, 0)", "min(n, n + 2)", "abs(-n)", "relu(n)", "floor(n)", "pow(n, 1)"]
+    {
+        assert_eq!(value(expression, "i64"), Tensor::scalar(ODD), "{expression}");
+    }
+    assert_eq!(value("pow(3, 39)", "i64"), Tensor::scalar(4_052_555_153_018_976_267i64));
+    assert_eq!(value("rem(n, 10)", "i64"), Tensor::scalar(3i64));
+    assert_eq!(value("(n != n - 1) & (n > n - 1) & (n <= n)", "bool"), Tensor::scalar(true));
+    assert_eq!(value("pow(2, -1) + 7 / 2", "f32"), Tensor::scalar(4f32));
+}
+
+#[test]
 fn the_manuals_programs_parse() {
     let manual = include_str!("../../../docs/ir.md");
     let blocks = manual.split("```").skip(1).step_by(2);
