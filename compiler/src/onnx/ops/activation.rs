@@ -63,7 +63,9 @@ pub fn swish<'a>(s: Site<'a>, x: Val<'a>) -> Built<'a> {
 
 /// `max(x, 0) + log(1 + exp(-|x|))`, which cannot overflow.
 pub fn softplus(x: Val) -> Built {
-    let tail = x.unary(Unary::Abs)?.unary(Unary::Neg)?.unary(Unary::Exp)?.unary(Unary::Log1p)?;
+    // Written so, `-|x|` has the slope 1 at zero. With `abs` the whole would have none there.
+    let negative = x.binary(Binary::Min, x.unary(Unary::Neg)?)?;
+    let tail = negative.unary(Unary::Exp)?.unary(Unary::Log1p)?;
     x.unary(Unary::Relu)?.plus(tail)
 }
 

@@ -1,4 +1,4 @@
-//! Faults of other compilers that are no node test: huge values, and errors at run time.
+//! Faults that no node test shows: huge values, errors at run time, ties and derivatives.
 
 use super::*;
 use crate::{lower::lower, rewrite::rewrite};
@@ -35,5 +35,15 @@ fn an_index_out_of_range_is_an_error_that_names_its_node() {
             assert_says(&pick(at).unwrap_err().to_string(), &["make_y", "out of range"]);
         }
         assert_eq!(pick(-1).unwrap()[0].to_f64(), [5.0]);
+    }
+}
+
+#[test]
+fn softplus_has_its_slope_at_zero() {
+    let graph = Model::new("y", &["y = Softplus(x)"]).input("x", F32, &[]).import().unwrap();
+    let derived = graph.with_derivative("x").unwrap();
+    for (x, slope) in [(0f32, 0.5f32), (-0.0, 0.5), (200.0, 1.0), (-200.0, 0.0)] {
+        let outputs = interpret::run(&derived, &[Tensor::scalar(x)]).unwrap();
+        assert_eq!(outputs[1].to_f64(), [f64::from(slope)], "at {x}");
     }
 }
