@@ -36,7 +36,8 @@ impl Stretch {
     }
 }
 
-/// From a position in the result to one in the input.
+/// From a position in the result to one in the input. Each divides once, so that a position that
+/// is whole or halfway comes out exact, and rounds to the right element.
 type Mapping = fn(&Stretch, f64) -> f64;
 
 const ASYMMETRIC: Mapping = Stretch::unscale;
@@ -46,13 +47,11 @@ const MAPPINGS: &[(&str, Mapping)] = &[
     ("asymmetric", ASYMMETRIC),
     ("pytorch_half_pixel", |s, at| if s.to > 1 { s.half_pixel(at) } else { 0.0 }),
     ("align_corners", |s, at| if s.to > 1 { at * s.last() / (s.to - 1) as f64 } else { 0.0 }),
-    ("half_pixel_symmetric", |s, at| {
-        (s.from as f64 - s.unscale(s.to as f64)) / 2.0 + s.half_pixel(at)
-    }),
+    ("half_pixel_symmetric", |s, at| s.last() / 2.0 + s.unscale(at + 0.5 - s.to as f64 / 2.0)),
     ("tf_half_pixel_for_nn", |s, at| s.unscale(at + 0.5)),
     (CROP, |s, at| {
-        let along = if s.to > 1 { at / (s.to - 1) as f64 } else { 0.5 };
-        (s.region[0] + along * (s.region[1] - s.region[0])) * s.last()
+        let (at, steps) = if s.to > 1 { (at, (s.to - 1) as f64) } else { (0.5, 1.0) };
+        (s.region[0] * (steps - at) + s.region[1] * at) * s.last() / steps
     }),
 ];
 

@@ -47,3 +47,25 @@ fn softplus_has_its_slope_at_zero() {
         assert_eq!(outputs[1].to_f64(), [f64::from(slope)], "at {x}");
     }
 }
+
+#[test]
+fn resize_rounds_a_whole_or_halfway_position_as_it_is_told() {
+    let text = |name, word: &'static str| Attribute {
+        text: word.into(),
+        ..attribute(name, AttributeKind::String)
+    };
+    let picks = |extent: u8, scale, mapping, rounding| {
+        let model = Model::new("y", &["y = Resize(x, roi, scales)"])
+            .input("x", F32, &[&extent.to_string()])
+            .weight(floats("roi", &[2], &[0.0, 1.0]))
+            .weight(floats("scales", &[1], &[scale]))
+            .attribute(0, text("coordinate_transformation_mode", mapping))
+            .attribute(0, text("nearest_mode", rounding));
+        run(&model.import().unwrap(), &Vec::from_iter((0..extent).map(f32::from)))
+    };
+    // The positions are 1/2, 11/6, 19/6 and 9/2.
+    assert_eq!(picks(6, 0.75, "half_pixel_symmetric", "round_prefer_floor"), [0.0, 2.0, 3.0, 4.0]);
+    // 99 elements become 50, which are every second one.
+    let evens = Vec::from_iter((0..99).step_by(2).map(f64::from));
+    assert_eq!(picks(99, 0.51, "tf_crop_and_resize", "floor"), evens);
+}
