@@ -72,7 +72,10 @@ fn bias<'a>(s: Site<'a>, scores: Val<'a>) -> Lowered<Option<Val<'a>>> {
     let (mut bias, mut allowed) = (None, visibility(s, scores)?);
     if let Some(mask) = s.optional(3) {
         let last = mask.axis(-1)?;
-        let missing = [0, scores.shape()[3].saturating_sub(mask.shape()[last])];
+        // From opset 24 on a short mask hides the keys after it, even if it could broadcast.
+        let width = mask.shape()[last];
+        let broadcasts = width == 1 && s.opset < 24;
+        let missing = [0, if broadcasts { 0 } else { scores.shape()[3].saturating_sub(width) }];
         if mask.dtype() == DType::Bool {
             allowed.push(mask.pad_axis(last, missing, 0.0)?);
         } else {

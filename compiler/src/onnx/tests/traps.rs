@@ -69,3 +69,14 @@ fn resize_rounds_a_whole_or_halfway_position_as_it_is_told() {
     let evens = Vec::from_iter((0..99).step_by(2).map(f64::from));
     assert_eq!(picks(99, 0.51, "tf_crop_and_resize", "floor"), evens);
 }
+
+#[test]
+fn an_attention_mask_of_one_column_broadcasts_until_opset_24() {
+    for (opset, expected) in [(23, 2.0), (24, 1.0)] {
+        let model = Model { opset, ..Model::new("y", &["y = Attention(q, x, x, mask)"]) };
+        let model = model.input("x", F32, &["1", "1", "2", "1"]);
+        let model =
+            model.weight(floats("q", &[1; 4], &[0.0])).weight(floats("mask", &[1; 2], &[0.0]));
+        assert_eq!(run(&model.import().unwrap(), &[1.0, 3.0]), [expected], "opset {opset}");
+    }
+}
