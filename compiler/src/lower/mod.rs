@@ -2,7 +2,7 @@
 
 mod empty;
 
-use graphshot_ir::{Graph, Node, Op, TypeError, Value};
+use graphshot_ir::{Graph, Node, Op, Port, TypeError, Value};
 
 /// The same program in core ops, each with one result that some output needs.
 ///
@@ -36,14 +36,24 @@ pub fn constant_values(graph: &Graph) -> Vec<bool> {
 /// Copies a graph, with whatever `replace` adds in place of each node that an output needs.
 pub(crate) fn translate(
     old: &Graph,
+    replace: impl FnMut(&mut Graph, &Node, &[Value]) -> Result<Vec<Value>, TypeError>,
+) -> Graph {
+    translate_as(old.name(), old.inputs(), old, replace)
+}
+
+/// Like [`translate`], under another name and with only these inputs. No output may need another.
+pub(crate) fn translate_as(
+    name: &str,
+    inputs: &[Port],
+    old: &Graph,
     mut replace: impl FnMut(&mut Graph, &Node, &[Value]) -> Result<Vec<Value>, TypeError>,
 ) -> Graph {
-    let mut new = Graph::new(old.name());
+    let mut new = Graph::new(name);
     let mut images = vec![None; old.values().len()];
     let image = |images: &[Option<Value>], value: Value| {
         images[value.index()].expect("a value is defined before it is read")
     };
-    for port in old.inputs() {
+    for port in inputs {
         let input = new.add_input(&port.name, old.ty(port.value).clone());
         images[port.value.index()] = Some(input.expect("the type was an input's before"));
     }

@@ -12,13 +12,14 @@ mod val;
 mod walk;
 mod weights;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-use graphshot_ir::{Bindings, DeclaredInput, Dim, Graph, TensorType, Value};
+use graphshot_ir::{Bindings, DeclaredInput, Dim, Graph, TensorType};
 use prost::Message;
 
+use crate::lower;
 pub use error::{ImportError, Problem, Problems};
 use error::{Lowered, invalid, unsupported};
 use val::Builder;
@@ -87,7 +88,15 @@ pub fn import(path: &Path, bindings: &Bindings, cuts: &[String]) -> Result<Graph
         };
         graph.add_output(name, value);
     }
-    Ok(pruned(&graph, inputs.len(), &path.file_stem().unwrap_or_default().to_string_lossy()))
+    // The copy leaves out the nodes that only decided shapes or became regions, and the
+    // placeholders, which follow the real inputs.
+    let name = path.file_stem().unwrap_or_default().to_string_lossy();
+    Ok(lower::translate_as(
+        &name,
+        &graph.inputs()[..inputs.len()],
+        &graph,
+        |copy, node, operands| copy.add_node(node.op.clone(), operands),
+    ))
 }
 
 fn output_names<'m>(
@@ -139,37 +148,4 @@ fn add_input<'m>(
     let Some(shape) = shape else { return Ok(Slot::Unknown) };
     let ty = TensorType::new(dtype, shape);
     Ok(Slot::Ready(builder.graph.borrow_mut().add_input(&input.name, ty)?))
-}
-
-/// The graph without the nodes that only decided shapes or became regions, and with only its first
-/// `inputs`. The others were placeholders.
-fn pruned(graph: &Graph, inputs: usize, name: &str) -> Graph {
-    let mut live: HashSet<Value> = graph.outputs().iter().map(|port| port.value).collect();
-    let mut kept = Vec::new();
-    for node in graph.nodes().iter().rev() {
-        if node.results.iter().any(|result| live.contains(result)) {
-            live.extend(&node.operands);
-            kept.push(node);
-        }
-    }
-    let (mut copy, mut images) = (Graph::new(name), HashMap::new());
-    for port in &graph.inputs()[..inputs] {
-        let input = copy.add_input(&port.name, graph.ty(port.value).clone());
-        images.insert(port.value, input.expect("it was added once before"));
-    }
-    for node in kept.into_iter().rev() {
-        copy.set_origin(node.origin.clone());
-        let operands: Vec<_> = node.operands.iter().map(|operand| images[operand]).collect();
-        let results = copy.add_node(node.op.clone(), &operands).expect("it was added once before");
-        for (&old, new) in node.results.iter().zip(results) {
-            images.insert(old, new);
-            if let Some(name) = graph.value_name(old) {
-                copy.name_value(new, name.clone());
-            }
-        }
-    }
-    for port in graph.outputs() {
-        copy.add_output(&port.name, images[&port.value]);
-    }
-    copy
 }
