@@ -4,7 +4,7 @@ mod roles;
 
 use std::sync::Arc;
 
-use crate::{DType, Op, TensorType, TypeError, infer::infer};
+use crate::{DType, Op, TensorType, TypeError};
 use roles::Roles;
 
 /// An SSA value of one [`Graph`].
@@ -156,7 +156,7 @@ impl Graph {
     /// Adds a node, and returns all its results.
     pub fn add_node(&mut self, op: Op, operands: &[Value]) -> Result<Vec<Value>, TypeError> {
         let types: Vec<_> = operands.iter().map(|&value| self.ty(value)).collect();
-        let (types, index) = (infer(&op, &types)?, self.nodes.len());
+        let (types, index) = (op.infer(&types)?, self.nodes.len());
         let results: Vec<_> = types.into_iter().map(|ty| self.define(ty, Some(index))).collect();
         let origin = self.current_origin.clone();
         self.nodes.push(Node { op, operands: operands.to_vec(), results: results.clone(), origin });

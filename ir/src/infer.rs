@@ -42,24 +42,20 @@ pub(crate) use require;
 impl Op {
     /// The types of this op's results on operands of the given types.
     pub fn infer(&self, operands: &[&TensorType]) -> Result<Vec<TensorType>, TypeError> {
-        infer(self, operands)
-    }
-}
-
-pub(crate) fn infer(op: &Op, operands: &[&TensorType]) -> Result<Vec<TensorType>, TypeError> {
-    if let Op::Composite(composite) = op {
-        return composite.infer(operands);
-    }
-    if op.is_control() {
-        let refusal = |reason| TypeError::new(op.name(), operands, reason);
-        return crate::control::infer(op, operands).map_err(refusal);
-    }
-    let ty =
-        infer_core(op, operands).map_err(|reason| TypeError::new(op.name(), operands, reason))?;
-    if ty.is_within_limits() {
-        Ok(vec![ty])
-    } else {
-        Err(TypeError::too_large(op.name(), operands))
+        if let Op::Composite(composite) = self {
+            return composite.infer(operands);
+        }
+        if self.is_control() {
+            let refusal = |reason| TypeError::new(self.name(), operands, reason);
+            return crate::control::infer(self, operands).map_err(refusal);
+        }
+        let ty = infer_core(self, operands)
+            .map_err(|reason| TypeError::new(self.name(), operands, reason))?;
+        if ty.is_within_limits() {
+            Ok(vec![ty])
+        } else {
+            Err(TypeError::too_large(self.name(), operands))
+        }
     }
 }
 

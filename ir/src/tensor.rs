@@ -232,6 +232,13 @@ impl Tensor {
         self.view(shape, self.offset, order.iter().map(|&axis| self.strides[axis]).collect())
     }
 
+    /// A view with each axis that this tensor is broadcast on cut to one element.
+    pub fn without_repeats(&self) -> Self {
+        let axes = self.shape().iter().zip(&self.strides);
+        let shape = axes.map(|(&extent, &stride)| if stride == 0 { extent.min(1) } else { extent });
+        self.view(shape.collect(), self.offset, self.strides.clone())
+    }
+
     /// A view in `shape`, which this tensor must broadcast to.
     pub fn broadcast(&self, shape: &[usize]) -> Self {
         let mut strides = vec![0; shape.len() - self.ty.rank()];

@@ -19,7 +19,7 @@ pub(super) struct Peaks(RefCell<HashMap<Id, f64>>);
 impl Algebra {
     /// The elements of a small constant, without the repeats of a broadcast.
     pub fn elements(&self, x: Id) -> Option<Vec<f64>> {
-        let distinct = without_repeats(self.value(x)?);
+        let distinct = self.value(x)?.without_repeats();
         (distinct.ty().elements() <= MAX_EVALUATED).then(|| distinct.to_f64())
     }
 
@@ -88,18 +88,11 @@ pub(super) fn normal_range(dtype: DType) -> Option<[f64; 2]> {
     }
 }
 
-/// The view with each broadcast axis cut to one element.
-fn without_repeats(tensor: &Tensor) -> Tensor {
-    let axes = tensor.shape().iter().zip(tensor.strides());
-    let shape = axes.map(|(&extent, &stride)| if stride == 0 { extent.min(1) } else { extent });
-    tensor.view(shape.collect(), tensor.offset(), tensor.strides().into())
-}
-
 fn largest_magnitude(tensor: &Tensor) -> f64 {
     // Order is of no account, and in memory order a transposed weight needs no copy.
     let mut order = Vec::from_iter(0..tensor.ty().rank());
     order.sort_by_key(|&axis| std::cmp::Reverse(tensor.strides()[axis]));
-    let distinct = without_repeats(&tensor.transposed(&order));
+    let distinct = tensor.transposed(&order).without_repeats();
     // The bits of magnitudes sort as the magnitudes do, with NaN last.
     let bits = with_element!(tensor.dtype(), T => {
         let elements = distinct.values::<T>().expect("the type is the tensor's own");

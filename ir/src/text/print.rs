@@ -149,9 +149,7 @@ impl Printer<'_> {
 
 /// The bytes of the element that fills a tensor, if one does. A broadcast is not expanded to find out.
 fn only_element(tensor: &Tensor) -> Option<Vec<u8>> {
-    let axes = tensor.shape().iter().zip(tensor.strides());
-    let stored = axes.map(|(&extent, &stride)| if stride == 0 { extent.min(1) } else { extent });
-    let bytes = tensor.view(stored.collect(), tensor.offset(), tensor.strides().into()).to_bytes();
+    let bytes = tensor.without_repeats().to_bytes();
     let mut elements = bytes.chunks(tensor.dtype().size());
     let first = elements.next()?;
     elements.all(|element| element == first).then(|| first.into())
