@@ -41,6 +41,7 @@ pub fn parse(source: &str, path: &Path, bindings: &Bindings) -> Result<Graph, Pa
     )
 }
 
+/// The [`ImportModel`] of a caller that cannot import any.
 #[doc(hidden)]
 pub fn no_models(_: &Path, _: &Bindings) -> Result<Graph, String> {
     Err("only the compiler can read ONNX".into())
@@ -54,7 +55,7 @@ pub type ImportModel<'a> = &'a dyn Fn(&Path, &Bindings) -> Result<Graph, String>
 #[doc(hidden)]
 pub type ReadWeights<'a> = &'a dyn Fn(&Path) -> Result<Vec<(String, Tensor)>, String>;
 
-/// Like [`parse`], for a caller that knows more formats than [`files`] does.
+/// Like [`parse`], with the caller's own ways to read weights and the models that `onnx` calls.
 #[doc(hidden)]
 pub fn parse_with(
     source: &str,

@@ -10,7 +10,7 @@ pub fn cast(s: Site) -> Built {
     s.input(0)?.cast(s.dtype("to")?.ok_or(invalid!("it needs the attribute to"))?)
 }
 
-pub fn fold(s: Site, op: Binary) -> Built {
+pub fn variadic(s: Site, op: Binary) -> Built {
     let (first, rest) = (s.input(0)?, s.rest()?);
     if op == Binary::Add && rest.len() > 1 {
         return first.widened(|x| rest.iter().try_fold(x, |sum, term| sum.plus(term.widen()?)));

@@ -51,7 +51,7 @@ impl Lower {
         let result = match self {
             Unary(op) => s.input(0)?.unary(op),
             Binary(op) => s.input(0)?.binary(op, s.input(1)?),
-            Variadic(op) => elementwise::fold(s, op),
+            Variadic(op) => elementwise::variadic(s, op),
             Float(formula) => {
                 let x = s.input(0)?;
                 require!(x.dtype().is_float(), "it takes floats, not {}", x.ty());
