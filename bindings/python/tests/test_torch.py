@@ -138,6 +138,39 @@ def test_each_op_agrees(device, runs):
     assert len(runs) == 1
 
 
+def test_narrow_types_agree(device, runs):
+    def ops(x, octets):
+        return octets.any(1), octets.any(), (x.abs() * 300).sum(1, dtype=torch.int8)
+
+    octets = torch.tensor([[0, 7, 200], [0, 0, 0]], dtype=torch.uint8, device=device)
+    agrees(ops, torch.randn(3, 4, device=device), octets)
+    assert len(runs) == 1
+
+
+def test_a_tensor_with_no_axes_keeps_its_range_beside_halves(device, runs):
+    x, scale = torch.randn(3, 4, device=device).half() / 100, torch.tensor(1e5, device=device)
+    found = torch.compile(lambda x, scale: x * scale, backend="graphshot")(x, scale)
+    torch.testing.assert_close(found, (x.float() * scale).half())
+    assert len(runs) == 1
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda x, i: F.embedding(i, x),
+        lambda x, i: x.index_select(0, i),
+        lambda x, i: x.gather(0, i[None]),
+    ],
+)
+def test_a_negative_index_fails_where_it_does_in_pytorch(device, pick):
+    import graphshot
+
+    x = torch.randn(3, 4, device=device)
+    agrees(pick, x, torch.tensor([2, 0], device=device))
+    with pytest.raises(graphshot.BadInputError, match="out of range"):
+        torch.compile(pick, backend="graphshot")(x, torch.tensor([2, -1], device=device))
+
+
 def test_what_cannot_be_compiled_is_named_and_left_to_pytorch(device, runs):
     def model(x):
         return torch.lgamma(x.T.abs() + 1).T.view(-1).sin() + x.sum()

@@ -29,8 +29,13 @@ def _axis(x: Value, dim: int) -> int:
 
 
 def _formula(text: str, out: Value, *operands: Any) -> str:
-    """PyTorch does arithmetic on 16-bit floats in f32, so a Python number keeps its digits."""
-    has_number = any(not isinstance(x, Value) for x in operands)
+    """PyTorch does arithmetic on 16-bit floats in f32, so a number keeps its digits and its range.
+
+    A tensor with no axes counts as a number: its type does not widen the result's either.
+    """
+    has_number = any(
+        not isinstance(x, Value) or (x.rank == 0 and x.dtype != out.dtype) for x in operands
+    )
     if has_number and out.dtype in (torch.float16, torch.bfloat16):
         wide = text.format(*(cast(x, torch.float32) for x in operands))
         return f"cast({wide}, {type_name(out.dtype)})"
@@ -136,14 +141,12 @@ def _gelu(out: Value, x: Value, approximate: str = "none") -> str:
 
 @rule("_to_copy.default", "clone.default", "alias.default", "detach.default")
 def _copy(out: Value, x: Value, **_: Any) -> str:
-    narrows = x.dtype.is_floating_point and out.dtype in (torch.int8, torch.uint8)
-    # PyTorch wraps what does not fit, where a direct cast would saturate.
-    return f"cast(cast({x}, i64), {type_name(out.dtype)})" if narrows else cast(x, out.dtype)
+    return cast(x, out.dtype)
 
 
 @rule("copy.default")
 def _overwrite(out: Value, old: Value, new: Value, non_blocking: bool = False) -> str:
-    return f"broadcast({_copy(out, new)}, {out.shape})"
+    return f"broadcast({cast(new, out.dtype)}, {out.shape})"
 
 
 @rule("full.default", "full_like.default")
@@ -245,14 +248,20 @@ def _pad(out: Value, x: Value, pads: Sequence[int], value: Any = 0) -> str:
     return f"pad({x}, {cast(value, x.dtype)}, before = {before}, after = {after})"
 
 
+def _from_zero(indices: Value, extent: int) -> str:
+    """For ops that refuse a negative index. The IR would count it from the end, so it goes further."""
+    return f"select({indices} < 0, {indices} - {extent}, {indices})"
+
+
 @rule("embedding.default")
 def _embedding(out: Value, table: Value, indices: Value, *_: Any) -> str:
-    return f"gather({table}, {indices}, 0)"
+    return f"gather({table}, {_from_zero(indices, table.shape[0])}, 0)"
 
 
 @rule("index_select.default")
 def _index_select(out: Value, x: Value, dim: int, indices: Value) -> str:
-    return f"reshape(gather({x}, {indices}, {_axis(x, dim)}), {out.shape})"
+    axis = _axis(x, dim)
+    return f"reshape(gather({x}, {_from_zero(indices, x.shape[axis])}, {axis}), {out.shape})"
 
 
 @rule("index.Tensor", "_unsafe_index.Tensor")
@@ -277,7 +286,7 @@ def _index(out: Value, x: Value, indices: Sequence[Value | None]) -> str:
 def _gather(out: Value, x: Value, dim: int, indices: Value, sparse_grad: bool = False) -> str:
     def places(axis: int) -> str:
         if axis == _axis(x, dim):
-            return f"wrap_index({indices}, {x.shape[axis]})"
+            return f"wrap_index({_from_zero(indices, x.shape[axis])}, {x.shape[axis]})"
         return f"reshape(iota({out.shape[axis]}), {[out.shape[axis]] + [1] * (x.rank - axis - 1)})"
 
     flat = places(0)
@@ -299,10 +308,16 @@ for _op, _names in {
     "sum": "sum.dim_IntList sum.default",
     "mean": "mean.dim mean.default",
     "prod": "prod.dim_int prod.default",
-    "reduce_max": "amax.default max.default any.dim any.default",
+    "reduce_max": "amax.default max.default",
     "reduce_min": "amin.default min.default",
 }.items():
     rule(*_names.split())(partial(_reduce, _op))
+
+
+@rule("any.dim", "any.default")
+def _any(out: Value, x: Value, dim: int | None = None, keepdim: Any = 0) -> str:
+    """Of bytes, the result is a byte too, but only ever 0 or 1."""
+    return _reduce("reduce_max", out, Value(cast(x, torch.bool), torch.bool, x.shape), dim)
 
 
 @rule("var.correction")
@@ -409,7 +424,9 @@ def _convolution(out: Value, x: Value, filters: Value, bias: Value | None, *wind
     return f"{text} + {_by_channel(bias, out)}" if bias else text
 
 
-def _window(out: Value, x: Value, rank: int, size: Any, stride: Any, pad: Any, gap: Any) -> str:
+def _window(
+    rank: int, out: Value, x: Value, size: Any, stride: Any = (), pad: Any = 0, gap: Any = 1
+) -> str:
     """A pool's arguments. It pads the ends as far as the last window reaches."""
     require(x.rank == rank + 2, "it has no batch axis")
     size, stride, pad, gap = (_each(n, rank) for n in (size, stride or size, pad, gap))
@@ -418,17 +435,9 @@ def _window(out: Value, x: Value, rank: int, size: Any, stride: Any, pad: Any, g
     return f"{x}, {size}, strides = {stride}, pads = {pad + after}, dilations = {gap}"
 
 
-def _max_pool(
-    rank: int,
-    out: Value,
-    x: Value,
-    size: Any,
-    stride: Any = (),
-    pad: Any = 0,
-    gap: Any = 1,
-    *_: Any,
-) -> list[str]:
-    return [f"max_pool({_window(out, x, rank, size, stride, pad, gap)})"]
+def _max_pool(rank: int, out: Value, x: Value, *window: Any) -> list[str]:
+    """`ceil_mode` may follow the window, but shows in the result's shape."""
+    return [f"max_pool({_window(rank, out, x, *window[:4])})"]
 
 
 def _average_pool(
@@ -444,7 +453,7 @@ def _average_pool(
 ) -> str:
     count_padding = count_padding and any(_each(pad, rank))
     require(not divisor and not (ceil_mode and count_padding), "it has a divisor of its own")
-    window = _window(out, x, rank, size, stride, pad, 1)
+    window = _window(rank, out, x, size, stride, pad)
     return f"average_pool({window}, count_padding = {str(count_padding).lower()})"
 
 

@@ -57,6 +57,9 @@ def tensor_type(like: Value) -> str:
 def cast(x: Any, dtype: Any) -> str:
     """A value or a Python number, as an expression of that type."""
     if isinstance(x, Value):
+        if x.dtype.is_floating_point and dtype in (torch.int8, torch.uint8):
+            # PyTorch wraps what does not fit, where a direct cast would saturate.
+            return f"cast(cast({x}, i64), {type_name(dtype)})"
         return x.text if x.dtype == dtype else f"cast({x}, {type_name(dtype)})"
     require(isinstance(x, bool | int | float), f"it has an operand of {type(x).__name__}")
     if dtype.is_floating_point:
