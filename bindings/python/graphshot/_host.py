@@ -1,5 +1,6 @@
 """Arrays in host memory, which cross to the native code as bytes."""
 
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,9 @@ def convert(array: Any, port: Port, dtype: Any, cast: Callable[[Any, Any], Any])
     back = cast(converted, array.dtype)
     # An integer that wraps on its way out wraps back, but shows in its sign.
     kept = (back == array) & ((converted < 0) == (array < 0))
+    # An integer type's last value may become an infinity and come back, or the other way round.
+    for infinity in (math.inf, -math.inf):
+        kept = kept & ((converted == infinity) == (array == infinity))
     stays_nan = (array != array) & (back != back)  # noqa: PLR0124 (any library has this test)
     if not (kept | stays_nan).all():
         raise _lossy(port, array.dtype)
@@ -58,7 +62,16 @@ def _from_other(value: Any, port: Port, dtype: np.dtype[Any]) -> NDArray[Any]:
         raise BadInputError(f"the input `{port.name}` is no array: {error}") from error
     # Python's own floats have no width to keep, so they round.
     is_bare = isinstance(value, list | tuple) or type(value) is float
-    return array.astype(dtype) if is_bare and array.dtype.kind == dtype.kind == "f" else array
+    if not (is_bare and array.dtype.kind == dtype.kind == "f"):
+        return array
+    return _round_to_bfloat16(array) if port.dtype == "bfloat16" else array.astype(dtype)
+
+
+def _round_to_bfloat16(array: NDArray[Any]) -> NDArray[np.float32]:
+    """Through float32, with ties to even, as a cast in a model does."""
+    bits = array.astype(np.float32).reshape(-1).view(np.uint32)
+    rounded = ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16).view(np.float32)
+    return np.where(np.isnan(array), np.float32("nan"), rounded.reshape(array.shape))
 
 
 def to_bytes(array: NDArray[Any], port: Port) -> NDArray[np.uint8]:

@@ -89,6 +89,12 @@ def test_an_input_is_converted_where_that_loses_nothing(session, x):
     assert_array_equal(session.run(["y"], {"x": x})[0], Y, strict=True)
 
 
+def test_python_s_floats_are_rounded_to_bf16(write):
+    session = graphshot.compile(write("graph g(x: bf16[5]) -> (y = x) {}"), device="cpu")
+    [y] = session.run(None, {"x": [0.1, 1 + 2**-8, -1 - 3 * 2**-8, np.inf, np.nan]})
+    assert_array_equal(y, [0.10009765625, 1, -1 - 2**-6, np.inf, np.nan])
+
+
 def test_a_sparse_matrix_stands_in_for_a_file(write, device):
     sparse = pytest.importorskip("scipy.sparse")
     path = write('graph g(x: f64[3]) -> (y = sparse_matmul(sparse("a"), x)) {}')
@@ -115,6 +121,8 @@ def test_a_sparse_input_is_made_dense(session):
         ("f16", np.float32(1e5)),
         ("bf16", np.float32(1.001)),
         ("i32", np.int64(2**31)),
+        ("i32", np.float16("-inf")),
+        ("f16", np.int32(-(2**31))),
         ("i64", np.float32("nan")),
         ("i64", np.uint64(2**63)),
         ("u8", np.int8(-1)),
