@@ -25,12 +25,16 @@ impl Gap {
         };
         let error = match distances[at] {
             f64::INFINITY => f64::INFINITY,
-            _ => norm(&distances) / norm(&expected.to_f64()),
+            _ => ratio_of_norms(&distances, &expected.to_f64()),
         };
         let axes = row_major_strides(found.shape()).into_iter().zip(found.shape());
         let index: Vec<_> = axes.map(|(stride, extent)| at / stride % extent).collect();
         let (found, expected) = (element(found, at), element(expected, at));
         Self { error, worst: Some(format!("at {index:?}, {found} for {expected}")) }
+    }
+
+    pub fn is_within(&self, tolerance: f64) -> bool {
+        self.error <= tolerance
     }
 }
 
@@ -63,11 +67,14 @@ fn distances(found: &Tensor, expected: &Tensor) -> Vec<f64> {
     found.to_f64().into_iter().zip(expected.to_f64()).map(distance).collect()
 }
 
-/// Of the finite values. They are scaled first, so that no square overflows.
-fn norm(values: &[f64]) -> f64 {
-    let finite = || values.iter().filter(|value| value.is_finite());
-    let scale = finite().fold(f64::MIN_POSITIVE, |most, value| value.abs().max(most));
-    scale * finite().map(|value| (value / scale).powi(2)).sum::<f64>().sqrt()
+/// Of their finite values. A norm itself may overflow, so each is kept as a scale and a factor.
+fn ratio_of_norms(above: &[f64], below: &[f64]) -> f64 {
+    let [above, below] = [above, below].map(|values| {
+        let finite = || values.iter().filter(|value| value.is_finite());
+        let scale = finite().fold(f64::MIN_POSITIVE, |most, value| value.abs().max(most));
+        (scale, finite().map(|value| (value / scale).powi(2)).sum::<f64>().sqrt())
+    });
+    (above.0 / below.0) * (above.1 / below.1)
 }
 
 #[cfg(test)]
@@ -85,6 +92,13 @@ mod tests {
         assert_eq!(error(&[3.0, 5.0], &[3.0, 4.0]), 0.2);
         assert_eq!(error(&[2e300, f64::NAN], &[1e300, f64::NAN]), 1.0);
         assert_eq!(error(&[f64::INFINITY, 0.0], &[f64::INFINITY, 0.0]), 0.0);
+    }
+
+    #[test]
+    fn a_norm_beyond_the_range_of_f64_hides_no_difference() {
+        assert_eq!(error(&[f64::MAX / 2.0; 4], &[f64::MAX; 4]), 0.5);
+        assert_eq!(error(&[0.0; 4], &[f64::MAX; 4]), 1.0);
+        assert_eq!(error(&[1e-320], &[0.0]), f64::INFINITY);
     }
 
     #[test]

@@ -56,7 +56,7 @@ struct Compared {
 impl Compared {
     /// An infinite error is null.
     fn json(&self, tolerance: f64) -> Value {
-        json!({"name": self.name, "error": self.gap.error, "agrees": self.gap.error <= tolerance})
+        json!({"name": self.name, "error": self.gap.error, "agrees": self.gap.is_within(tolerance)})
     }
 }
 
@@ -89,11 +89,11 @@ pub fn main(arguments: Arguments) -> Outcome {
         let gap = Gap::between(found, expected.as_ref()?);
         Some(Compared { name: port.name.clone(), about: found.ty().to_string(), gap })
     }));
-    let differing = outputs.iter().filter(|output| output.gap.error > tolerance);
+    let differing = outputs.iter().filter(|output| !output.gap.is_within(tolerance));
     let differing = Vec::from_iter(differing.map(|output| format!("`{}`", output.name)));
     if !arguments.json {
         for Compared { name, about, gap } in &outputs {
-            let verdict = if gap.error <= tolerance { "agrees" } else { "DIFFERS" };
+            let verdict = if gap.is_within(tolerance) { "agrees" } else { "DIFFERS" };
             print::result(format_args!("{name}: {about} {verdict}: {gap}"))?;
         }
     }
@@ -119,7 +119,7 @@ pub fn main(arguments: Arguments) -> Outcome {
     if arguments.json {
         let all =
             |compared: &[Compared]| Vec::from_iter(compared.iter().map(|c| c.json(tolerance)));
-        let diverging = traced.iter().find(|value| value.gap.error > tolerance);
+        let diverging = traced.iter().find(|value| !value.gap.is_within(tolerance));
         print::json(json!({
             "agrees": is_repeatable && differing.is_empty(),
             "repeatable": is_repeatable,
@@ -282,7 +282,7 @@ fn print_trace(gaps: &[Compared], tolerance: f64, list: bool) -> Outcome {
     if list {
         gaps.iter().try_for_each(|value| print::result(format_args!("  {}", line(value))))?;
     }
-    print::result(match gaps.iter().find(|value| value.gap.error > tolerance) {
+    print::result(match gaps.iter().find(|value| !value.gap.is_within(tolerance)) {
         Some(value) => format!("the first value that diverges is {}", line(value)),
         None => format!(
             "against the interpreter, no stored value diverges ({} compared)",
