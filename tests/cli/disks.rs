@@ -1,9 +1,12 @@
 //! Full disks, kills, a bad cache, and several commands at once.
 
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
-use super::*;
+use crate::desk::{Desk, assert_says, finish};
 
 const COMPILE: &str = "compile affine.gsir --dim N=1 --arch sm_80";
 /// A write past the first 1024 bytes of a file kills the process.

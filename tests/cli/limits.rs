@@ -1,6 +1,8 @@
 //! The limits of docs/limits.md, with 2 GB of memory.
 
-use super::*;
+use graphshot::Plan;
+
+use crate::desk::{Desk, Said, assert_says, finish};
 
 #[track_caller]
 fn generate(status: i32, source: &str) -> Said {

@@ -1,6 +1,11 @@
 //! A model's names stay text, and its paths stay in its folder.
 
-use super::*;
+use std::fs;
+
+use graphshot::Tensor;
+use graphshot_ir::files;
+
+use crate::desk::{Desk, assert_says};
 
 fn named(name: &str) -> String {
     format!(

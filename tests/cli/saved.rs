@@ -1,6 +1,10 @@
 //! Files as people save them.
 
-use super::*;
+use std::fs;
+
+use graphshot_ir::files;
+
+use crate::desk::{AFFINE, Desk, matrix};
 
 #[test]
 fn an_editor_and_a_file_s_name_change_nothing() {
