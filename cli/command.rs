@@ -7,6 +7,7 @@ use clap::{CommandFactory, Parser};
 use crate::failure::Failure;
 use crate::print::notice;
 use crate::progress;
+use crate::timing::TimingFlags;
 use crate::verbs::{
     bench, compile, completions, doctor, inspect, profile, report, run, setup, verify,
 };
@@ -28,9 +29,9 @@ enum Verb {
     /// Compare a compiled model's results with the interpreter's, or with a file
     Verify(verify::Arguments),
     /// Time preparation, the first call, replays and transfers
-    Bench(bench::Arguments),
+    Bench(TimingFlags),
     /// Time each kernel
-    Profile(profile::Arguments),
+    Profile(TimingFlags),
     /// Describe a model or a plan
     Inspect(inspect::Arguments),
     /// Write a page that shows what the compiler did with a model

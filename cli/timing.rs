@@ -1,32 +1,27 @@
 //! What `bench` and `profile` share.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use graphshot::{Device, Session, Tensor};
 
-use crate::device::DeviceFlag;
 use crate::failure::Outcome;
-use crate::inputs::InputFlags;
-use crate::source::{ModelFlags, Source};
+use crate::running::RunFlags;
+use crate::source::Source;
 
 /// An idle GPU takes about this long to raise its clocks.
 const WARM_UP: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct TimingFlags {
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
+    /// An .onnx, .gsir or .shot file
+    #[arg(value_name = "MODEL|PLAN")]
+    path: PathBuf,
     /// About how long to measure for; longer is steadier
     #[arg(long, default_value = "1", value_parser = parse_seconds)]
     seconds: Duration,
     #[command(flatten)]
-    device: DeviceFlag,
-    #[command(flatten)]
-    inputs: InputFlags,
-    #[command(flatten)]
-    model: ModelFlags,
+    pub run: RunFlags,
 }
 
 pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
@@ -35,16 +30,16 @@ pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl TimingFlags {
-    pub fn load(&self, path: &Path) -> Outcome<Source> {
-        self.model.load(path, self.device.arch())
+    pub fn load(&self) -> Outcome<Source> {
+        self.run.model.load(&self.path, self.run.device.arch())
     }
 
     pub fn inputs(&self, source: &Source) -> Outcome<Vec<Tensor>> {
-        Ok(self.inputs.for_source(source)?.tensors)
+        Ok(self.run.inputs.for_source(source)?.tensors)
     }
 
     pub fn gpu(&self) -> Outcome<Device> {
-        self.device.gpu("timing needs a GPU; `run`, `verify` and `inspect` work without one")
+        self.run.device.gpu("timing needs a GPU; `run`, `verify` and `inspect` work without one")
     }
 
     pub fn budget(&self) -> Duration {

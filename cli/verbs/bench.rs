@@ -1,6 +1,5 @@
 //! `graphshot bench`
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use graphshot::{Engine, ErrorKind, Session, Tensor};
@@ -18,17 +17,8 @@ const FEWEST_CALLS: usize = 100;
 const FEWEST_TRANSFERS: usize = 3;
 const ROUNDS: u32 = 9;
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// An .onnx, .gsir or .shot file
-    #[arg(value_name = "MODEL|PLAN")]
-    path: PathBuf,
-    #[command(flatten)]
-    flags: TimingFlags,
-}
-
-pub fn main(Arguments { path, flags }: Arguments) -> Outcome {
-    let (source, loading) = timed(|| flags.load(&path))?;
+pub fn main(flags: TimingFlags) -> Outcome {
+    let (source, loading) = timed(|| flags.load())?;
     let inputs = flags.inputs(&source)?;
     let gpu = flags.gpu()?;
     let (plan, building) = timed(|| source.plan())?;
@@ -52,7 +42,7 @@ pub fn main(Arguments { path, flags }: Arguments) -> Outcome {
         ("output_us", "output transfer", steady.output, ""),
     ];
     let kernels = kernel_count(variant);
-    if flags.json {
+    if flags.run.json {
         let mut report = json!({
             "device": gpu.name(),
             "target": variant.target,

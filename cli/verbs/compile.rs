@@ -12,10 +12,9 @@ use super::inspect::ports_json;
 use crate::device::arch_of;
 use crate::failure::Outcome;
 use crate::inputs::{describe, plan_signature};
+use crate::paths::{check_kind, check_not_among, weight_files};
 use crate::print::{self, bytes, counted, listed, notice};
-use crate::source::{
-    ModelFlags, check_kind, check_not_among, compile, kernel_count, load_model, ops, weight_files,
-};
+use crate::source::{ModelFlags, compile, kernel_count, load_model, ops};
 use crate::timing::parse_seconds;
 use crate::tuning;
 
@@ -73,8 +72,8 @@ pub fn main(arguments: Arguments) -> Outcome {
         return print_stage(&model, stage);
     }
 
-    let beside = || Path::new(path.file_name().unwrap_or_default()).with_extension("shot");
-    let output = output.unwrap_or_else(beside);
+    let here = || Path::new(path.file_name().unwrap_or_default()).with_extension("shot");
+    let output = output.unwrap_or_else(here);
     check_not_among(&output, weight_files(&model.graphs()[0]).chain([&path]))?;
     check_kind(&output, "shot", Plan::MAGIC)?;
     if tune {

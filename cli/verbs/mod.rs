@@ -1,4 +1,4 @@
-//! One module for each verb, with its `Arguments` and its `main`.
+//! One module for each verb, with its `main` and any flags of its own.
 
 pub mod bench;
 pub mod compile;

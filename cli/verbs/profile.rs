@@ -3,8 +3,6 @@
 //! A node's time is what it adds to a replay of the nodes before it. So the times add up to the
 //! whole replay's, and overlap between kernels counts as it does in real use.
 
-use std::path::PathBuf;
-
 use graphshot::Engine;
 use graphshot_runtime::format::{Effort, Node, Work};
 use serde_json::{Value, json};
@@ -32,17 +30,8 @@ const HEADINGS: [&str; 11] = [
     "from",
 ];
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// An .onnx, .gsir or .shot file
-    #[arg(value_name = "MODEL|PLAN")]
-    path: PathBuf,
-    #[command(flatten)]
-    flags: TimingFlags,
-}
-
-pub fn main(Arguments { path, flags }: Arguments) -> Outcome {
-    let source = flags.load(&path)?;
+pub fn main(flags: TimingFlags) -> Outcome {
+    let source = flags.load()?;
     let inputs = flags.inputs(&source)?;
     let gpu = flags.gpu()?;
     let plan = source.plan()?;
@@ -65,7 +54,7 @@ pub fn main(Arguments { path, flags }: Arguments) -> Outcome {
     let floors = nodes.iter().map(|node| Some(node.floor.as_ref()?.microseconds));
     let floor = floors.sum::<Option<f64>>();
 
-    if flags.json {
+    if flags.run.json {
         return print::json(json!({
             "device": gpu.name(),
             "target": variant.target,

@@ -8,12 +8,11 @@ use serde_json::json;
 
 use crate::device::arch_of;
 use crate::failure::{Failure, Outcome};
+use crate::paths::{check_kind, check_not_among, weight_files};
 use crate::print::{self, bytes, counted};
 use crate::progress::during;
 use crate::report::{self, Profile};
-use crate::source::{
-    ModelFlags, check_kind, check_not_among, kernel_count, load_model, weight_files,
-};
+use crate::source::{ModelFlags, kernel_count, load_model};
 
 #[derive(clap::Args)]
 pub struct Arguments {

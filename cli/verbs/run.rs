@@ -6,11 +6,11 @@ use graphshot::{Device, Engine, Plan, Tensor};
 use graphshot_ir::files;
 use serde_json::{Value, json};
 
-use crate::device::DeviceFlag;
 use crate::failure::Outcome;
-use crate::inputs::InputFlags;
+use crate::paths::{check_not_among, weight_files};
 use crate::print::{self, notice};
-use crate::source::{ModelFlags, Source, check_not_among, interpret, weight_files};
+use crate::running::RunFlags;
+use crate::source::{Source, interpret};
 
 const SHOWN_ELEMENTS: usize = 8;
 
@@ -22,18 +22,12 @@ pub struct Arguments {
     /// Save the outputs to an .npz or .safetensors file, or a single one to an .npy file
     #[arg(long, value_name = "FILE")]
     outputs: Option<PathBuf>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
-    device: DeviceFlag,
-    #[command(flatten)]
-    inputs: InputFlags,
-    #[command(flatten)]
-    flags: ModelFlags,
+    run: RunFlags,
 }
 
-pub fn main(Arguments { path, outputs, json, device, inputs, flags }: Arguments) -> Outcome {
+pub fn main(Arguments { path, outputs, run }: Arguments) -> Outcome {
+    let RunFlags { json, device, inputs, model: flags } = run;
     let source = flags.load(&path, device.arch())?;
     if let Some(file) = &outputs {
         check_not_among(file, inputs.files().chain([&path]))?;

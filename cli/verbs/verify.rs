@@ -11,11 +11,11 @@ use graphshot_ir::{Graph, Op, interpret};
 use serde_json::{Value, json};
 
 use crate::compare::Gap;
-use crate::device::DeviceFlag;
 use crate::failure::{Failure, Outcome, refuse};
-use crate::inputs::{InputFlags, Inputs, describe, graph_signature, read_named};
+use crate::inputs::{Inputs, describe, graph_signature, read_named};
 use crate::print::{self, counted, listed, notice};
-use crate::source::{ModelFlags, compile, interpret, load_model};
+use crate::running::RunFlags;
+use crate::source::{compile, interpret, load_model};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -33,15 +33,8 @@ pub struct Arguments {
     /// Give each value a GPU allocation of its own, so that compute-sanitizer sees an overrun
     #[arg(long)]
     separate_buffers: bool,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
-    device: DeviceFlag,
-    #[command(flatten)]
-    inputs: InputFlags,
-    #[command(flatten)]
-    flags: ModelFlags,
+    run: RunFlags,
 }
 
 type Named = Vec<(String, Tensor)>;
@@ -66,8 +59,9 @@ fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn main(arguments: Arguments) -> Outcome {
-    let Arguments { model: path, expect, tolerance, values, device, inputs, flags, .. } = arguments;
-    let options = flags.options(device.arch())?.keep_values(arguments.separate_buffers);
+    let Arguments { model: path, expect, tolerance, values, separate_buffers, run } = arguments;
+    let RunFlags { json, device, inputs, model: flags } = run;
+    let options = flags.options(device.arch())?.keep_values(separate_buffers);
     let model = load_model(&path, &options)?;
     let inputs = inputs.for_model(&model)?;
     let written = &model.graphs()[inputs.member];
@@ -76,7 +70,7 @@ pub fn main(arguments: Arguments) -> Outcome {
 
     let gpu = device.gpu_or_interpreter()?;
     let (found, is_repeatable) = match &gpu {
-        Some(gpu) => gpu_outputs(&model, gpu, &inputs, arguments.separate_buffers)?,
+        Some(gpu) => gpu_outputs(&model, gpu, &inputs, separate_buffers)?,
         None => (interpret(&model.rounded()?[inputs.member], &inputs.tensors)?, true),
     };
     let expected = match expected {
@@ -91,7 +85,7 @@ pub fn main(arguments: Arguments) -> Outcome {
     }));
     let differing = outputs.iter().filter(|output| !output.gap.is_within(tolerance));
     let differing = Vec::from_iter(differing.map(|output| format!("`{}`", output.name)));
-    if !arguments.json {
+    if !json {
         for Compared { name, about, gap } in &outputs {
             let verdict = if gap.is_within(tolerance) { "agrees" } else { "DIFFERS" };
             print::result(format_args!("{name}: {about} {verdict}: {gap}"))?;
@@ -108,7 +102,7 @@ pub fn main(arguments: Arguments) -> Outcome {
             overflow = first_overflow(&model, &inputs)?;
         }
         traced = trace(written, stored, &inputs)?;
-        if !arguments.json {
+        if !json {
             print_trace(&traced, tolerance, values)?;
             overflow.iter().try_for_each(print::result)?;
         }
@@ -116,7 +110,7 @@ pub fn main(arguments: Arguments) -> Outcome {
 
     let subject = gpu.as_ref().map_or("the optimized graph", Device::name);
     let reference = expect.map_or("the graph as written".into(), |file| file.display().to_string());
-    if arguments.json {
+    if json {
         let all =
             |compared: &[Compared]| Vec::from_iter(compared.iter().map(|c| c.json(tolerance)));
         let diverging = traced.iter().find(|value| !value.gap.is_within(tolerance));
@@ -145,7 +139,7 @@ pub fn main(arguments: Arguments) -> Outcome {
             listed(differing)
         )));
     }
-    if arguments.json {
+    if json {
         return Ok(());
     }
     print::result(format_args!("{subject} agrees with {reference}, within {tolerance:e}"))
