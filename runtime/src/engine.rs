@@ -47,7 +47,8 @@ impl Engine {
             let most = shared_bytes.entry(launch.module).or_insert(0);
             *most = launch.dynamic_shared_bytes.max(*most);
         }
-        let has_tiles = shared_bytes.values().any(|&bytes| bytes > 0);
+        // With one split of shared memory and cache, any kernel can start beside any other.
+        let prefers_shared = shared_bytes.values().any(|&bytes| bytes > 0);
         let kernels = shared_bytes.into_iter().map(|(index, shared_bytes)| {
             let module = &plan.modules()[index];
             let image = match (code, &module.ptx) {
@@ -55,7 +56,7 @@ impl Engine {
                 _ => &module.cubin,
             };
             let kernel =
-                Kernel::load(device.context, image, &module.entry, (shared_bytes, has_tiles));
+                Kernel::load(device.context, image, &module.entry, shared_bytes, prefers_shared);
             let context = || format!("cannot load the kernel {}", module.entry);
             Ok((index, kernel.map_err(|error| error.within(&context()))?))
         });

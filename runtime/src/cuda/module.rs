@@ -21,11 +21,13 @@ unsafe impl Sync for Kernel {}
 
 impl Kernel {
     /// `image` is a cubin or PTX. No launch may ask for more than `dynamic_shared_bytes`.
+    /// `prefers_shared` gives shared memory all that it can take of the L1 cache.
     pub fn load(
         context: Context,
         image: &[u8],
         entry: &str,
-        (dynamic_shared_bytes, is_among_tiles): (u32, bool),
+        dynamic_shared_bytes: u32,
+        prefers_shared: bool,
     ) -> Result<Self> {
         let entry = CString::new(entry)
             .map_err(|_| Error::new(ErrorKind::BadPlan, "its name holds a zero byte"))?;
@@ -46,8 +48,7 @@ impl Kernel {
                 let limit = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
                 call!(cuFuncSetAttribute(function, limit, dynamic_shared_bytes as i32))?;
             }
-            if is_among_tiles {
-                // With one split of shared memory and cache, any kernel can start beside any other.
+            if prefers_shared {
                 let percent = Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
                 call!(cuFuncSetAttribute(function, percent, 100))?;
             }
