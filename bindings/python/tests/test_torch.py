@@ -154,6 +154,12 @@ def test_a_tensor_with_no_axes_keeps_its_range_beside_halves(device, runs):
     assert len(runs) == 1
 
 
+def test_a_product_of_halves_is_scaled_before_it_is_rounded(device, runs):
+    x = torch.full((4, 4), 256, dtype=torch.float16, device=device)
+    assert agrees(lambda x: torch.addmm(x, x, x, alpha=2**-10), x).isfinite().all()
+    assert len(runs) == 1
+
+
 @pytest.mark.parametrize(
     "pick",
     [

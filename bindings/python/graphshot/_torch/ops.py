@@ -398,7 +398,9 @@ def _product(out: Value, a: Value, b: Value) -> str:
 
 @rule("addmm.default")
 def _linear(out: Value, bias: Value, a: Value, b: Value, beta: Any = 1, alpha: Any = 1) -> str:
-    product = Value(f"matmul({a}, {b})", out.dtype, out.shape)
+    # PyTorch scales the sums before it rounds them, so `alpha` may bring them into f16's range.
+    dtype = torch.float32 if alpha != 1 and out.dtype == torch.float16 else out.dtype
+    product = Value(f"matmul({cast(a, dtype)}, {cast(b, dtype)})", dtype, out.shape)
     if beta == 0:
         return _formula("{} * {}", out, product, alpha)
     if alpha == beta == 1:
