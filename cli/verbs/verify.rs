@@ -13,11 +13,11 @@ use graphshot_ir::{Graph, Op, interpret};
 use serde_json::{Value, json};
 
 use crate::compare::Gap;
-use crate::device::DeviceFlag;
 use crate::failure::{Failure, Outcome, refuse};
-use crate::inputs::{InputFlags, Inputs, describe, graph_signature, read_named};
+use crate::inputs::{Inputs, describe, graph_signature, read_named};
 use crate::print::{self, counted, listed, notice};
-use crate::source::{ModelFlags, compile, interpret, load_model};
+use crate::running::RunFlags;
+use crate::source::{compile, interpret, load_model};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -35,15 +35,8 @@ pub struct Arguments {
     /// Give each value a GPU allocation of its own, so that compute-sanitizer sees an overrun
     #[arg(long)]
     separate_buffers: bool,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
-    device: DeviceFlag,
-    #[command(flatten)]
-    inputs: InputFlags,
-    #[command(flatten)]
-    flags: ModelFlags,
+    run: RunFlags,
 }
 
 type Named = Vec<(String, Tensor)>;
@@ -58,7 +51,7 @@ struct Compared {
 impl Compared {
     /// An infinite error is null.
     fn json(&self, tolerance: f64) -> Value {
-        json!({"name": self.name, "error": self.gap.error, "agrees": self.gap.error <= tolerance})
+        json!({"name": self.name, "error": self.gap.error, "agrees": self.gap.is_within(tolerance)})
     }
 }
 
@@ -68,8 +61,9 @@ fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn main(arguments: Arguments) -> Outcome {
-    let Arguments { model: path, expect, tolerance, values, device, inputs, flags, .. } = arguments;
-    let options = flags.options(device.arch())?.keep_values(arguments.separate_buffers);
+    let Arguments { model: path, expect, tolerance, values, separate_buffers, run } = arguments;
+    let RunFlags { json, device, inputs, model: flags } = run;
+    let options = flags.options(device.arch())?.keep_values(separate_buffers);
     let model = load_model(&path, &options)?;
     let inputs = inputs.for_model(&model)?;
     let written = &model.graphs()[inputs.member];
@@ -78,7 +72,7 @@ pub fn main(arguments: Arguments) -> Outcome {
 
     let gpu = device.gpu_or_interpreter()?;
     let (found, is_repeatable) = match &gpu {
-        Some(gpu) => gpu_outputs(&model, gpu, &inputs, arguments.separate_buffers)?,
+        Some(gpu) => gpu_outputs(&model, gpu, &inputs, separate_buffers)?,
         None => (interpret(&model.rounded()?[inputs.member], &inputs.tensors)?, true),
     };
     let expected = match expected {
@@ -91,11 +85,11 @@ pub fn main(arguments: Arguments) -> Outcome {
         let gap = Gap::between(found, expected.as_ref()?);
         Some(Compared { name: port.name.clone(), about: found.ty().to_string(), gap })
     }));
-    let differing = outputs.iter().filter(|output| output.gap.error > tolerance);
+    let differing = outputs.iter().filter(|output| !output.gap.is_within(tolerance));
     let differing = Vec::from_iter(differing.map(|output| format!("`{}`", output.name)));
-    if !arguments.json {
+    if !json {
         for Compared { name, about, gap } in &outputs {
-            let verdict = if gap.error <= tolerance { "agrees" } else { "DIFFERS" };
+            let verdict = if gap.is_within(tolerance) { "agrees" } else { "DIFFERS" };
             print::result(format_args!("{name}: {about} {verdict}: {gap}"))?;
         }
     }
@@ -110,7 +104,7 @@ pub fn main(arguments: Arguments) -> Outcome {
             overflow = first_overflow(&model, &inputs)?;
         }
         traced = trace(written, stored, &inputs)?;
-        if !arguments.json {
+        if !json {
             print_trace(&traced, tolerance, values)?;
             overflow.iter().try_for_each(print::result)?;
         }
@@ -118,10 +112,10 @@ pub fn main(arguments: Arguments) -> Outcome {
 
     let subject = gpu.as_ref().map_or("the optimized graph", Device::name);
     let reference = expect.map_or("the graph as written".into(), |file| file.display().to_string());
-    if arguments.json {
+    if json {
         let all =
             |compared: &[Compared]| Vec::from_iter(compared.iter().map(|c| c.json(tolerance)));
-        let diverging = traced.iter().find(|value| value.gap.error > tolerance);
+        let diverging = traced.iter().find(|value| !value.gap.is_within(tolerance));
         print::json(json!({
             "agrees": is_repeatable && differing.is_empty(),
             "repeatable": is_repeatable,
@@ -147,7 +141,7 @@ pub fn main(arguments: Arguments) -> Outcome {
             listed(differing)
         )));
     }
-    if arguments.json {
+    if json {
         return Ok(());
     }
     print::result(format_args!("{subject} agrees with {reference}, within {tolerance:e}"))
@@ -283,7 +277,7 @@ fn print_trace(gaps: &[Compared], tolerance: f64, list: bool) -> Outcome {
     if list {
         gaps.iter().try_for_each(|value| print::result(format_args!("  {}", line(value))))?;
     }
-    print::result(match gaps.iter().find(|value| value.gap.error > tolerance) {
+    print::result(match gaps.iter().find(|value| !value.gap.is_within(tolerance)) {
         Some(value) => format!("the first value that diverges is {}", line(value)),
         None => format!(
             "against the interpreter, no stored value diverges ({} compared)",
