@@ -1,6 +1,9 @@
 //! Compiling kernels. These tests need NVRTC, and no GPU.
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
 use graphshot_compiler::nvrtc::{Job, NvrtcError, compile_all, inspect_kernel};
+use rayon::prelude::*;
 
 const DOUBLE: &str = r#"extern "C" __global__ void twice(float4* x) { x[threadIdx.x].y *= 2; }"#;
 
@@ -17,6 +20,19 @@ fn each_job_gets_its_own_module_in_order() {
     assert_ne!(modules[0].cubin, modules[1].cubin);
     assert!(modules[0].ptx.as_ref().unwrap().contains(".target sm_80"));
     assert_eq!((modules[1].target.as_str(), &modules[1].ptx), ("sm_90a", &None));
+}
+
+#[test]
+fn a_caller_s_pool_starts_no_other_work_while_it_waits() {
+    let under_way = AtomicUsize::new(0);
+    let compile = |_| {
+        let count = under_way.fetch_add(1, SeqCst) + 1;
+        compile_all(&[job("sm_80", "twice", DOUBLE)]).unwrap();
+        under_way.fetch_sub(1, SeqCst);
+        count
+    };
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+    assert_eq!(pool.install(|| (0..20).into_par_iter().map(compile).max()), Some(1));
 }
 
 #[test]

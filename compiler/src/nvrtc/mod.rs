@@ -9,9 +9,9 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
 
 use graphshot_runtime::format::Module;
-use rayon::prelude::*;
 
 use cache::Cache;
 pub use cache::cache_folder;
@@ -145,18 +145,28 @@ fn compile_each(jobs: &[Job]) -> Result<Vec<Compiled>, NvrtcError> {
     }
     let nvrtc = nvrtc()?;
     let cache = cache_folder().map(|folder| Cache::new(&folder));
-    let pool = rayon::ThreadPoolBuilder::new()
-        .num_threads(rayon::current_num_threads().min(jobs.len()))
-        .stack_size(STACK_BYTES)
-        .build()
-        .map_err(|error| NvrtcError::Threads { why: error.to_string() })?;
-    let done = AtomicUsize::new(0);
-    let each = jobs.par_iter().with_max_len(1).map(|job| compile(nvrtc, cache.as_ref(), job));
-    let each = each.inspect(|_| {
-        OBSERVER.get().inspect(|tell| tell(done.fetch_add(1, Ordering::Relaxed) + 1, jobs.len()));
-    });
+    let (next, done) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let results = Vec::from_iter(jobs.iter().map(|_| OnceLock::new()));
+    let work = || {
+        while let place = next.fetch_add(1, Ordering::Relaxed)
+            && place < jobs.len()
+        {
+            results[place].get_or_init(|| compile(nvrtc, cache.as_ref(), &jobs[place]));
+            OBSERVER
+                .get()
+                .inspect(|tell| tell(done.fetch_add(1, Ordering::Relaxed) + 1, jobs.len()));
+        }
+    };
+    // Not a rayon pool: a caller on another pool would take up more models while it waited for this
+    // one, each on top of the last, until its stack overflowed.
+    thread::scope(|scope| {
+        let start =
+            |_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).map(drop);
+        (0..rayon::current_num_threads().min(jobs.len())).try_for_each(start)
+    })
+    .map_err(|error| NvrtcError::Threads { why: error.to_string() })?;
     // All of them finish first, so that the error reported does not depend on timing.
-    pool.install(|| each.collect::<Vec<_>>()).into_iter().collect()
+    results.into_iter().map(|result| result.into_inner().expect("every job was taken")).collect()
 }
 
 fn compile(nvrtc: &Nvrtc, cache: Option<&Cache>, job: &Job) -> Result<Compiled, NvrtcError> {
