@@ -77,8 +77,8 @@ impl Session {
     /// `CUgraphNode`s in `after`. Returns the new node.
     ///
     /// Once a launch of the parent has ended, [`wait`](Self::wait) reports any bad data and fetches
-    /// the outputs. In a family of shapes it takes that to be a launch of the member that was added
-    /// last, and of none if the session has since launched another; so give each member a session.
+    /// the outputs. A session that is used with several shapes cannot tell which has run, so its
+    /// outputs must then be bound, or `wait` is an error.
     ///
     /// # Safety
     /// The parent must be live, of the session's context, and `after` be its nodes. The session and

@@ -45,7 +45,8 @@ impl Pipeline {
         self.in_flight == self.sessions.len()
     }
 
-    /// Starts a frame, once `fill` has set every one of its inputs. If that fails, no frame is added.
+    /// Starts a frame, once `fill` has set every one of its inputs, and bound any outputs that it
+    /// wants on the GPU. If that fails, no frame is added.
     pub fn submit(
         &mut self,
         fill: impl FnOnce(&mut Session) -> Result<(), Error>,
@@ -56,7 +57,7 @@ impl Pipeline {
         let turn = (self.oldest + self.in_flight) % self.sessions.len();
         let session = &mut self.sessions[turn];
         // What this session holds is from some frames ago, which nobody would expect.
-        session.forget_inputs();
+        session.forget_ports();
         fill(session)?;
         session.launch()?;
         self.in_flight += 1;

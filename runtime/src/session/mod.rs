@@ -10,6 +10,7 @@ mod ports;
 mod replay;
 mod state;
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::cuda::{Executable, Graph, Queue, Stream};
@@ -39,8 +40,10 @@ pub struct Session {
     chosen: Option<usize>,
     /// The launch that `wait` will finish.
     launched: Option<Launched>,
-    /// The member whose graph the caller has, and may launch unseen.
-    exported: Option<usize>,
+    /// The member that was last made ready.
+    prepared: usize,
+    /// The members whose graphs the caller has, and may launch unseen.
+    exported: BTreeSet<usize>,
     /// The member whose outputs are on the host.
     finished: Option<usize>,
 }
@@ -65,7 +68,8 @@ impl Session {
             unsent: vec![None; inputs.len()],
             chosen: None,
             launched: None,
-            exported: None,
+            prepared: 0,
+            exported: BTreeSet::new(),
             finished: None,
         };
         for port in copies {
@@ -114,9 +118,13 @@ impl Session {
     /// Waits for every launch so far, and reports any bad data that one of them met. Otherwise the
     /// last one's outputs are then on the host, or in the tensors that they are bound to.
     pub fn wait(&mut self) -> Result<(), Error> {
-        let unseen = self.exported.map(|member| Launched { member, is_downloading: false });
-        let Some(Launched { member, is_downloading }) = self.launched.take().or(unseen) else {
-            return self.memory.settle(&self.stream).map(drop);
+        let Launched { member, is_downloading } = match self.launched.take() {
+            Some(launched) => launched,
+            None if self.exported.is_empty() => return self.memory.settle(&self.stream).map(drop),
+            None if self.exported.iter().any(|&member| member != self.prepared) => {
+                return self.wait_for_unknown_member();
+            }
+            None => Launched { member: self.prepared, is_downloading: false },
         };
         self.finished = None;
         if !is_downloading {
@@ -125,6 +133,19 @@ impl Session {
         self.check_status(member)?;
         self.finished = Some(member);
         Ok(())
+    }
+
+    /// The caller may have launched the graph of any of several shapes.
+    fn wait_for_unknown_member(&mut self) -> Result<(), Error> {
+        self.finished = None;
+        self.check_status(self.prepared)?;
+        if self.memory.outputs().iter().all(|slot| slot.fetched.is_none()) {
+            return Ok(());
+        }
+        Err(Error::bad_call(
+            "the session cannot tell which of several shapes the caller's graph has run; bind its \
+             outputs to tensors, or give each shape a session",
+        ))
     }
 
     /// Launches on the caller's stream, or else on the session's. Returns the member.
@@ -169,7 +190,7 @@ impl Session {
     fn hand_over(&mut self, member: usize) -> Result<(), Error> {
         self.launched = None;
         self.check_status(member)?;
-        self.exported = Some(member);
+        self.exported.insert(member);
         Ok(())
     }
 
@@ -193,7 +214,7 @@ impl Session {
             }
         }
         self.finished = None;
-        self.exported.take_if(|exported| *exported != member);
+        self.prepared = member;
         self.memory.lend(variant, &self.stream);
         Ok(member)
     }

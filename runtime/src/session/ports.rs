@@ -118,7 +118,11 @@ impl Session {
         self.set(index, tensor.dtype(), Size::Shape(tensor.shape()), &tensor.to_bytes())
     }
 
-    pub(crate) fn forget_inputs(&mut self) {
+    /// Leaves no input given, and no output bound.
+    pub(crate) fn forget_ports(&mut self) {
+        for index in 0..self.memory.outputs().len() {
+            self.memory.bind(Space::Output(index), None);
+        }
         self.given.fill(Given::Nothing);
         self.chosen = None;
     }

@@ -114,6 +114,42 @@ fn sessions_become_children_of_the_caller_s_graph() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_session_does_not_guess_which_shape_the_caller_s_graph_ran() {
+    let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
+    for is_bound in [false, true] {
+        let mut session = engine(AFFINE, &options().dim("N", &[1, 2])).session().unwrap();
+        let outputs = [1, 2].map(|rows| {
+            DeviceTensor::zeros(&gpu(), TensorType::new(DType::F32, [rows, 2])).unwrap()
+        });
+        let graphs = outputs.each_ref().map(|output| {
+            session.set_input("x", &vec![1f32; output.ty().elements()]).unwrap();
+            if is_bound {
+                session.bind_output("y", output).unwrap();
+            }
+            let mut graph = null_mut();
+            // SAFETY: everything outlives the launches, which are waited for.
+            unsafe {
+                cuda!(cuGraphCreate(&mut graph, 0));
+                session.add_to_graph(graph.cast(), &[]).unwrap();
+            }
+            graph
+        });
+        // SAFETY: as above.
+        unsafe {
+            run_graph(graphs[0], stream.cu_stream());
+            graphs.into_iter().for_each(|graph| cuda!(cuGraphDestroy(graph)));
+        }
+        if is_bound {
+            session.wait().unwrap();
+            assert_eq!(on_host(&outputs[0]), [3.0; 2]);
+        } else {
+            assert_refused(session.wait(), "which of several shapes");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn a_session_works_in_the_caller_s_context_and_refuses_what_is_another_s() {
     let mut primary = copying(&SessionOptions::new());
     primary.set_input("x", &[0f32; 4]).unwrap();

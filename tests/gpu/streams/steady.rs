@@ -91,3 +91,17 @@ fn a_pipeline_keeps_its_frames_in_order_and_apart() {
     assert_eq!(received, Vec::from_iter(0..50));
     assert!(pipeline.receive().unwrap().is_none());
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_frame_s_binding_does_not_pass_to_a_later_frame() {
+    let (mut pipeline, kept) = (Pipeline::new(&affine(), 1).unwrap(), row_on_gpu([0.0; 2]));
+    let first = |session: &mut Session| {
+        session.set_input("x", &[1f32, 2.0]).and_then(|()| session.bind_output("y", &kept))
+    };
+    pipeline.submit(first).unwrap();
+    pipeline.receive().unwrap();
+    pipeline.submit(|session| session.set_input("x", &[3f32, 4.0])).unwrap();
+    assert_eq!(pipeline.receive().unwrap().unwrap().output::<f32>("y").unwrap(), [7.0, 9.0]);
+    assert_eq!(on_host(&kept), [3.0, 5.0]);
+}
