@@ -15,7 +15,7 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const BANNER: &str = "%%matrixmarket";
 const MAX_LINE_BYTES: u64 = 1 << 16;
 /// How the headings of an edge's first and second column often start.
-const HEADINGS: [[&str; 3]; 2] = [["source", "src", "from"], ["target", "dst", "dest"]];
+const HEADINGS: [&[&str]; 2] = [&["source", "src", "from"], &["target", "dst", "dest", "tonode"]];
 
 type Parsed<T> = Result<T, String>;
 

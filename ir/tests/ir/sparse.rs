@@ -87,6 +87,7 @@ fn a_malformed_file_names_its_line() {
         (read("a.csv", b",a,b\n0,5,7\n", false), "line 1: the first column has no name"),
         (read("a.csv", b",0,1\n0,5,7\n", false), "line 1: the first column has no name"),
         (read("a.csv", b"Id,Source,Target\n0,5,7\n", false), "`Source` is column 2"),
+        (read("a.txt", b"ToNodeId\t# FromNodeId\n5\t7\n", false), "`ToNodeId` is column 1"),
         (read("a.csv", b"a,b\nc,d\n", false), "line 2: expected the number of a node"),
         (read("a.txt", b"\xff\xfe0\0 \x001\0", false), "UTF-16"),
         (read("a.txt", b"0 200000000\n", false), "too many for 1 entries"),
