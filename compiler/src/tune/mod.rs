@@ -199,8 +199,24 @@ impl<'a> Bench<'a> {
 /// By the relative norm of the difference, over the elements that are finite in `expected`.
 fn agrees(found: &Tensor, expected: &Tensor, tolerance: f64) -> bool {
     let pairs = found.to_f64().into_iter().zip(expected.to_f64()).filter(|pair| pair.1.is_finite());
+    // Scaled, so that no square overflows.
+    let scale = pairs.clone().fold(f64::MIN_POSITIVE, |most, pair| pair.1.abs().max(most));
     let (error, norm) = pairs.fold((0.0, 0.0), |(error, norm), (found, expected)| {
-        (error + (found - expected).powi(2), norm + expected * expected)
+        (error + ((found - expected) / scale).powi(2), norm + (expected / scale).powi(2))
     });
     error <= tolerance * tolerance * norm
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn outputs_of_any_magnitude_are_compared() {
+        for size in [1e-200, 1.0, 1e200] {
+            let of = |last: f64| Tensor::vector(vec![size, last * size]);
+            assert!(agrees(&of(1.01), &of(1.0), TOLERANCE));
+            assert!(![1.5, f64::NAN].iter().any(|&last| agrees(&of(last), &of(1.0), TOLERANCE)));
+        }
+    }
 }
