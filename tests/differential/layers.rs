@@ -6,7 +6,7 @@ use graphshot_compiler::{Model, Program};
 use crate::support::exact::{Case, RANKS, assert_all_pass};
 use crate::support::host::{run_all_on_host, run_on_host};
 use crate::support::layers::{chain, norm};
-use crate::support::products::{kernels_in_place, residual_blocks};
+use crate::support::products::{kernels_in_place, residual_blocks, weights};
 use crate::support::rng::Rng;
 
 fn case(seed: u64, source: String, roundings: f64) -> Case {
@@ -40,6 +40,23 @@ fn chains_of_windows_are_exact() {
     let is_fused = |program: &&Program| labels(program).iter().any(|label| label.contains(", "));
     // The others have too many weights for shared memory.
     assert!(programs.iter().filter(is_fused).count() * 10 >= programs.len() * 9);
+}
+
+#[test]
+fn the_first_layer_of_a_chain_may_compute_its_input_from_constants() {
+    let source = format!(
+        "graph case(x: f32[1, 16, 9, 9]) -> (y) {{
+           a = relu(x * {} + {})
+           b = clip(conv(a, {}) + {}, -24, 31)
+           y = conv(b, {}, pads = 1)
+         }}",
+        weights(&[16, 1, 1], 1),
+        weights(&[16, 1, 1], 2),
+        weights(&[32, 16, 1, 1], 3),
+        weights(&[32, 1, 1], 4),
+        weights(&[16, 32, 3, 3], 5),
+    );
+    assert_eq!(labels(&check_all(&[case(0, source, 0.0)])[0]).len(), 1);
 }
 
 #[test]

@@ -110,14 +110,16 @@ impl Signature {
         lines
     }
 
-    /// Has the body read constants elsewhere. `elsewhere` gives such a pointer, from the name of the
-    /// parameter. Returns the lines that define those pointers.
+    /// Has the body read constants elsewhere, from parameter `first` on. `elsewhere` gives such a
+    /// pointer, from the name of the parameter. Returns the lines that define those pointers.
     pub fn redirect_constants(
         &mut self,
+        first: usize,
         mut elsewhere: impl FnMut(Value, DType, &str) -> Option<String>,
     ) -> String {
         let mut lines = String::new();
-        for ((binding, name), ty) in self.bindings.iter().zip(&mut self.names).zip(&self.types) {
+        let all = self.bindings.iter().zip(&mut self.names).zip(&self.types);
+        for ((binding, name), ty) in all.skip(first) {
             let global = format!("global_{name}");
             if let Binding::Pending(Source::Constant { value, dtype, .. }) = *binding
                 && let Some(pointer) = elsewhere(value, dtype, &global)

@@ -23,6 +23,10 @@ unsigned lane();
 // `ldmatrix` on the chunks that the lanes have loaded, and `mma.sync`.
 void spread_matrices(unsigned* words, bool transposed);
 void multiply_eight(const char* type, float* sums, const unsigned* left, unsigned near, unsigned far);
+// `cp.async` of four words.
+void start_copy(void* to, const unsigned* words);
+void commit_copies();
+void await_copies(unsigned pending_groups);
 void wait_for_earlier_kernels();
 void set_condition(unsigned long long condition, bool holds);
 

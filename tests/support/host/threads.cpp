@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
+#include <vector>
 
 #include "runner.h"
 
@@ -18,6 +20,11 @@ constexpr size_t STACK_BYTES = 1 << 20;
 
 enum class State { Done, Ready, AtBarrier, AtShuffle };
 
+struct Copy {
+  void* to;
+  unsigned words[4], group;
+};
+
 struct Fiber {
   jmp_buf context;
   bool exists, waited;
@@ -25,6 +32,8 @@ struct Fiber {
   int barrier_line;
   unsigned mask, source;
   unsigned long long given, taken;
+  std::vector<Copy> copies;
+  unsigned committed_groups;
 };
 
 Fiber fibers[MAX_THREADS];
@@ -120,6 +129,7 @@ void threads::run_block(Entry kernel, const Pointer* pointers, bool backwards) {
   for (unsigned thread = 0; thread < count; thread++) {
     fibers[thread].state = State::Ready;
     fibers[thread].waited = false;
+    fibers[thread].copies.clear();
   }
   do {
     for (unsigned turn = 0; turn < warps; turn++) {
@@ -134,6 +144,22 @@ void threads::run_block(Entry kernel, const Pointer* pointers, bool backwards) {
 bool threads::has_waited() { return running->waited; }
 
 void wait_for_earlier_kernels() { running->waited = true; }
+
+void start_copy(void* to, const unsigned* words) {
+  running->copies.push_back({to, {words[0], words[1], words[2], words[3]}, running->committed_groups});
+  memset(to, 0xff, sizeof(Copy::words));
+}
+
+void commit_copies() { running->committed_groups++; }
+
+void await_copies(unsigned pending_groups) {
+  auto& copies = running->copies;
+  auto copy = copies.begin();
+  for (; copy != copies.end() && copy->group + pending_groups < running->committed_groups; copy++) {
+    memcpy(copy->to, copy->words, sizeof copy->words);
+  }
+  copies.erase(copies.begin(), copy);
+}
 
 unsigned lane() { return (running - fibers) % WARP; }
 

@@ -1,5 +1,5 @@
 // Stands in for the compiler's warp.cuh, function for function. Each kernel includes its own.
-// Copies land at once, so a missing wait for them does not show.
+// A copy spoils its chunk at once and lands only when it is awaited, so a missing wait shows.
 
 constexpr int CHUNK_BYTES = 16;
 
@@ -18,10 +18,11 @@ inline float to_tf32(float x) {
 }
 
 inline void copy_chunk(unsigned to, const void* from, bool wanted = true) {
-  chunk_at(to) = wanted ? *static_cast<const Words<4>*>(from) : Words<4>{};
+  const Words<4> bits = wanted ? *static_cast<const Words<4>*>(from) : Words<4>{};
+  shim::start_copy(&chunk_at(to), bits.word);
 }
-inline void commit_copies() {}
-template <int PENDING> void await_copies() {}
+inline void commit_copies() { shim::commit_copies(); }
+template <int PENDING> void await_copies() { shim::await_copies(PENDING); }
 
 inline Words<4> load_matrices(unsigned chunk) {
   Words<4> own = chunk_at(chunk);

@@ -55,8 +55,9 @@ pub fn generate(contexts: &[Context], writes: &[Write], pool: &mut Pool) -> Kern
     let mut out = Printer::new(&dag);
     print_start(&mut out, &design, &shares, pool);
     print_fetch(&mut out, &fetched, rounds);
+    let known_to_fetch = out.signature.bindings.len();
     print_patches(&mut out, &design, &shares, &results);
-    keep_constants(&mut out, &design);
+    keep_constants(&mut out, &design, known_to_fetch);
 
     let support = format!(
         "constexpr int THREADS = {threads};\n\n{}\n{SUPPORT}",
@@ -120,10 +121,11 @@ fn print_start(out: &mut Printer, design: &Design, shares: &[Share], pool: &mut 
     }
 }
 
-/// The epilogues' small constants go to shared memory too, as far as there is room.
-fn keep_constants(out: &mut Printer, design: &Design) {
+/// The epilogues' small constants go to shared memory too, as far as there is room. The
+/// parameters before `first` stay where they are: the first fetch reads them before any copy lands.
+fn keep_constants(out: &mut Printer, design: &Design, first: usize) {
     let (mut at, cx) = (design.kept_at, design.steps[0].layer.cx);
-    let lines = out.signature.redirect_constants(|value, dtype: DType, global| {
+    let lines = out.signature.redirect_constants(first, |value, dtype: DType, global| {
         let bytes = kernel::constant_elements(cx, value) * dtype.size();
         (bytes.is_multiple_of(16) && at + bytes <= design.shared_bytes).then(|| {
             at += bytes;
