@@ -101,14 +101,14 @@ pub fn place(graph: &Graph, kernels: &mut Vec<Kernel>, temporaries: &mut Vec<usi
     }
     for (state, (input, output)) in graph.states().enumerate() {
         let (old, new, own) = (Buffer::Input(input), Buffer::Output(output), Buffer::State(state));
-        let Some(first) = kernels.iter().position(|kernel| writes(kernel, new)) else { continue };
-        let is_read_later = kernels[first + 1..].iter().any(|kernel| reads(kernel, old));
+        let Some(first) = kernels.iter().position(|kernel| kernel.writes_to(new)) else { continue };
+        let is_read_later = kernels[first + 1..].iter().any(|kernel| kernel.reads_from(old));
         // A scatter starts with a kernel that copies its operand.
         let is_needless = is_update(graph, output)
             && kernels[first].parameters == [old, new].map(Parameter::Buffer);
         if is_needless && !is_read_later {
             kernels.remove(first);
-        } else if is_read_later || reads(&kernels[first], old) {
+        } else if is_read_later || kernels[first].reads_from(old) {
             let port = &graph.inputs()[input];
             let (spare, bytes) =
                 (Buffer::Temporary(temporaries.len()), graph.ty(port.value).bytes());
@@ -121,21 +121,17 @@ pub fn place(graph: &Graph, kernels: &mut Vec<Kernel>, temporaries: &mut Vec<usi
     }
 }
 
-fn reads(kernel: &Kernel, buffer: Buffer) -> bool {
-    kernel.reads.iter().any(|view| view.buffer == buffer)
-}
-
-fn writes(kernel: &Kernel, buffer: Buffer) -> bool {
-    kernel.writes.iter().any(|view| view.buffer == buffer)
-}
-
 /// Moves the writers of the new value, and all that needs them, behind the other readers of the old.
 fn delay_writers(kernels: &mut Vec<Kernel>, old: Buffer, new: Buffer) {
-    let Some(last) = kernels.iter().rposition(|kernel| reads(kernel, old)) else { return };
-    let mut written = vec![new];
+    let Some(last) = kernels.iter().rposition(|kernel| kernel.reads_from(old)) else { return };
+    let (mut read, mut written) = (Vec::new(), vec![new]);
     let is_delayed = |kernel: &mut Kernel| {
-        let depends = written.iter().any(|&buffer| reads(kernel, buffer) || writes(kernel, buffer));
+        let touches = |&buffer: &Buffer| kernel.reads_from(buffer) || kernel.writes_to(buffer);
+        // Only a loop replaces what has been read: its starting values.
+        let replaces = |&buffer: &Buffer| kernel.nested.is_some() && kernel.writes_to(buffer);
+        let depends = written.iter().any(touches) || read.iter().any(replaces);
         if depends {
+            read.extend(kernel.reads.iter().map(|view| view.buffer));
             written.extend(kernel.writes.iter().map(|view| view.buffer));
         }
         depends

@@ -1,9 +1,11 @@
 //! State that shares one buffer with its next value, and scalars that are passed by value.
 
 use graphshot_compiler::{Model, Options, Precision, Program};
+use graphshot_ir::Tensor;
 use graphshot_ir::interpret::random_tensor;
 use graphshot_runtime::format::{Space, Variant};
 
+use super::support::host::run_on_host;
 use super::support::random_graph::Case;
 use super::{DEFAULT, Setting, check_kernels, generate, parse};
 
@@ -62,6 +64,14 @@ fn each_state_gets_its_next_value_after_its_last_reader() {
            t = scatter(transpose(s, [2, 0, 1]), -at - 1, x, axis = 0)
          }"
         .into(),
+        // The loop overwrites what the state's next value is computed from.
+        "graph first(state s: f32[8], x: f32[4]) -> (s = next, c) {
+           c = concat(cumsum(x, 0), cumprod(x, 0), axis = 0)
+           next = c * 2
+           i: i64[] = 0
+           while i < 3 { c = c + s  i = i + 1 }
+         }"
+        .into(),
         "graph scalars(x: f32[300], scalar a: f32[], scalar b: f16[1], scalar c: bool[], scalar d: f64[1, 1], scalar e: i8[])
            -> (y = select(c, a * x, cast(b, f32)), d, z = pad(reshape(e, [1]), 3, before = [2])) {}"
             .into(),
@@ -93,6 +103,28 @@ fn a_cache_is_updated_with_no_copy_of_it() {
             assert_eq!((writers, &*variant.scalars), (1, &[1][..]), "{body}");
             assert!(variant.arena_bytes < 64 * 16 * 2, "{body}: {}", variant.arena_bytes);
         }
+    }
+}
+
+#[test]
+fn a_write_outside_a_cache_is_dropped() {
+    let bodies = [
+        "next = scatter(cache, at, row, axis = 0)",
+        "next = scatter(scatter(cache, at, row, axis = 0), [3], row, axis = 0)",
+        "next = cache  if sum(row) > 0 { next = scatter(cache, at, row, axis = 0) }",
+    ];
+    for body in bodies {
+        // A failed run shows no state. Had the write gone to element zero, `y` would fail last.
+        let source = format!(
+            "graph step(state cache: i64[4], at: i64[1], row: i64[1]) -> (cache = next, y) {{
+               {body}
+               y = gather(cumsum(row, 0), slice(next, [1]), axis = 0)
+             }}"
+        );
+        let inputs = [vec![4], vec![9], vec![0i64; 4]].map(Tensor::vector);
+        let program = generate(&parse(&source), DEFAULT).unwrap();
+        let error = run_on_host(&program, &inputs).unwrap_err().to_string();
+        assert!(error.contains("an axis of 4 elements"), "{body}: {error}");
     }
 }
 

@@ -75,7 +75,7 @@ fn is_plain(kernel: &Kernel) -> bool {
 fn conflict(a: &Kernel, b: &Kernel) -> bool {
     let hinders = |writer: &Kernel, other: &Kernel| {
         let mut touched = other.reads.iter().chain(&other.writes);
-        touched.any(|view| writer.writes.iter().any(|written| written.buffer == view.buffer))
+        touched.any(|view| writer.writes_to(view.buffer))
     };
     hinders(a, b) || hinders(b, a)
 }

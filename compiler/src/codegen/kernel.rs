@@ -114,6 +114,14 @@ impl Kernel {
         }
     }
 
+    pub fn reads_from(&self, buffer: Buffer) -> bool {
+        self.reads.iter().any(|view| view.buffer == buffer)
+    }
+
+    pub fn writes_to(&self, buffer: Buffer) -> bool {
+        self.writes.iter().any(|view| view.buffer == buffer)
+    }
+
     /// Has it use other buffers.
     pub fn rename(&mut self, renamed: &dyn Fn(Buffer) -> Buffer) {
         let passed = self.parameters.iter_mut().filter_map(|parameter| match parameter {

@@ -176,9 +176,8 @@ fn scatter<'c>(
     let (eval, mut target) = (&mut sweep.eval, sweep.point.clone());
     target[axis] = eval.data_index(result, indices, &sweep.point, cx.graph.shape(result)[axis]);
     let update = eval.element(updates, &sweep.point);
-    // A bad index turns into zero, and a state outlives the run that it fails.
-    let is_state = cx.graph.states().any(|(_, output)| cx.graph.outputs()[output].value == result);
-    let mask = if is_state { in_range(&mut eval.dag, &target[axis]) } else { Condition::ALWAYS };
+    // A bad index turns into zero, and the result may reach a state, which outlives the failed run.
+    let mask = in_range(&mut eval.dag, &target[axis]);
     for Write { view, .. } in writes {
         let new = combine.map_or(update, |kind| {
             let old = eval.load(view.clone(), &target, Condition::ALWAYS);
@@ -192,7 +191,8 @@ fn scatter<'c>(
 /// Whether all the indices from the data that a position is made of pass their checks.
 fn in_range(dag: &mut Dag, position: &Index) -> Condition {
     let position = dag.add(Expr::Position(position.clone()), DType::I64);
-    let mut is_bad = dag.number(DType::Bool, 0.0);
+    let never = dag.number(DType::Bool, 0.0);
+    let mut is_bad = never;
     for scalar in dag.reached(&[position], |_| false) {
         let Expr::Checked { index, extent, .. } = *dag.expr(scalar) else { continue };
         let index = dag.convert(index, DType::I64);
@@ -201,6 +201,9 @@ fn in_range(dag: &mut Dag, position: &Index) -> Condition {
             let is_beyond = dag.binary(op, index, bound);
             is_bad = dag.binary(Binary::Or, is_bad, is_beyond);
         }
+    }
+    if is_bad == never {
+        return Condition::ALWAYS;
     }
     Condition::below(&Index::data(dag.convert(is_bad, DType::I64).0, Index::ZERO, 2), 1)
 }

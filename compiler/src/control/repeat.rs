@@ -113,9 +113,8 @@ fn repeats(kernels: &[Kernel], limit: usize) -> usize {
 
 /// Whether each element of the old value has had its last read by the time that it is replaced.
 fn can_update_in_place(kernels: &[Kernel], old: Buffer, new: Buffer) -> bool {
-    let reads_old = |kernel: &Kernel| kernel.reads.iter().any(|view| view.buffer == old);
-    let writes_new = |kernel: &Kernel| kernel.writes.iter().any(|view| view.buffer == new);
-    let Some(first) = kernels.iter().position(writes_new) else { return false };
+    let reads_old = |kernel: &Kernel| kernel.reads_from(old);
+    let Some(first) = kernels.iter().position(|kernel| kernel.writes_to(new)) else { return false };
     let writer = &kernels[first];
     !kernels[first + 1..].iter().any(reads_old)
         && (!reads_old(writer) || writer.may_overwrite.contains(&(old, new)))
