@@ -45,3 +45,7 @@ pub use {
 
 /// The multiprocessors of the GPU that the cost models assume, which is an H100 or an H200.
 const MULTIPROCESSORS: usize = 132;
+/// Its clock.
+const CYCLES_A_MICROSECOND: f64 = 1750.0;
+/// The threads of a warp, on any GPU.
+const WARP: usize = 32;

@@ -85,15 +85,17 @@ impl Chain {
     fn takes(&self, kernel: &Kernel) -> bool {
         let combines = |link: &&Kernel| link.parts.support.starts_with(COMBINE);
         let reducing = self.links.iter().chain([kernel]).filter(combines);
-        let shared: usize = reducing.map(|link| link.launch.threads).sum();
+        // A reduction's shared memory grows with its threads.
+        let reducing_threads: usize = reducing.map(|link| link.launch.threads).sum();
         let host_keeps_its_threads = !self.links[0].parts.body.contains("return;");
-        (host_keeps_its_threads
+        host_keeps_its_threads
             && self.links[0].launch.blocks <= MAX_HOST_BLOCKS
             && is_plain(&self.links[0])
             && is_plain(kernel)
-            && kernel.launch.blocks == 1)
+            && kernel.launch.blocks == 1
             && self.links.iter().all(|link| link.launch.threads >= kernel.launch.threads)
-            && (self.links.len() < MAX_LINKS && shared <= 2 * self.links[0].launch.threads)
+            && self.links.len() < MAX_LINKS
+            && reducing_threads <= 2 * self.links[0].launch.threads
     }
 
     /// The host's body stays as it is, and each of the others becomes a function.

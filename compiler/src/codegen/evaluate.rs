@@ -12,11 +12,12 @@ use crate::index::{Condition, Index, Variable, maps};
 use crate::layout::{View, Write};
 use crate::product::{Product, Term};
 
-/// The variables that differ between the threads of a warp. Constants are laid out to suit them.
+pub const BLOCK: &str = "block";
+
+// The variables that differ between the threads of a warp. Constants are laid out to suit them.
 pub const THREAD: &str = "thread";
 pub const LOADER: &str = "loader";
 pub const ITEM: &str = "item";
-pub const BLOCK: &str = "block";
 
 /// One element that a kernel stores.
 #[derive(Clone)]
@@ -227,6 +228,7 @@ impl<'c> Evaluator<'c> {
             return self.elementwise(node, point);
         }
         let Some(&x) = node.operands.first() else {
+            // It is an iota that is too long to be a constant.
             return self.dag.add(Expr::Position(point[0].clone()), DType::I64);
         };
         let (from, mut moved) = (self.graph.shape(x), point.to_vec());

@@ -1,6 +1,6 @@
 //! Scans, sorts and scatters, in which a thread goes along one axis in order.
 
-use graphshot_ir::{Binary, DType, Node, Op, Reduction};
+use graphshot_ir::{Binary, DType, Node, Op, Reduction, Unary};
 
 use super::evaluate::{BLOCK, Evaluator, Stored, THREAD};
 use super::kernel::{Frame, Kernel, Launch};
@@ -13,8 +13,16 @@ use crate::layout::{Pool, Write};
 
 const THREADS: usize = 128;
 
+/// The op, and where its result goes.
+#[derive(Clone, Copy)]
+struct Serial<'c> {
+    cx: Context<'c>,
+    node: &'c Node,
+    writes: &'c [Write],
+}
+
 /// A kernel with a thread for each point of a shape, and a loop in it.
-struct Sweep<'c> {
+struct Draft<'c> {
     eval: Evaluator<'c>,
     point: Vec<Index>,
     is_inside: Condition,
@@ -28,15 +36,16 @@ struct Sweep<'c> {
 
 pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Vec<Kernel> {
     let node = cx.graph.producer(cx.group().root()).expect("an anchor is no input");
-    let sweeps = match node.op {
-        Op::Scan { kind, axis } => vec![scan(cx, node, kind, axis, writes)],
-        Op::ArgSort { axis, descending } => vec![sort(cx, node, axis, descending, writes)],
+    let serial = Serial { cx, node, writes };
+    let drafts = match node.op {
+        Op::Scan { kind, axis } => vec![serial.scan(kind, axis)],
+        Op::ArgSort { axis, descending } => vec![serial.sort(axis, descending)],
         Op::Scatter { axis, combine } => {
-            vec![copy(cx, node, writes), scatter(cx, node, axis, combine, writes)]
+            vec![serial.copy(), serial.scatter(axis, combine)]
         }
         _ => unreachable!("{} is not serial", node.op.name()),
     };
-    let mut kernels = Vec::from_iter(sweeps.into_iter().map(|sweep| sweep.finish(pool)));
+    let mut kernels = Vec::from_iter(drafts.into_iter().map(|draft| draft.finish(pool)));
     if let [copy, scatter] = &mut kernels[..] {
         let bytes = |operand: usize| cx.graph.ty(node.operands[operand]).bytes();
         (copy.effort, scatter.effort) = (effort::of_copy(bytes(0)), effort::of_copy(bytes(2)));
@@ -45,7 +54,7 @@ pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Vec<Kernel> {
     kernels
 }
 
-impl<'c> Sweep<'c> {
+impl<'c> Draft<'c> {
     fn new(cx: Context<'c>, shape: &[usize]) -> Self {
         let count: usize = shape.iter().product();
         let blocks = count.div_ceil(THREADS);
@@ -66,9 +75,9 @@ impl<'c> Sweep<'c> {
     fn along(cx: Context<'c>, shape: &[usize], axis: usize) -> Self {
         let mut lines = shape.to_vec();
         lines[axis] = 1;
-        let mut sweep = Self { steps: shape[axis], ..Self::new(cx, &lines) };
-        sweep.point[axis] = Index::named(STEP, shape[axis]);
-        sweep
+        let mut draft = Self { steps: shape[axis], ..Self::new(cx, &lines) };
+        draft.point[axis] = Index::named(STEP, shape[axis]);
+        draft
     }
 
     fn stored(&mut self, writes: &[Write], point: &[Index], scalar: Scalar) -> Vec<Stored> {
@@ -100,92 +109,80 @@ impl<'c> Sweep<'c> {
     }
 }
 
-fn scan<'c>(
-    cx: Context<'c>,
-    node: &Node,
-    kind: Reduction,
-    axis: usize,
-    writes: &[Write],
-) -> Sweep<'c> {
-    let (x, dtype) = (node.operands[0], cx.graph.dtype(node.operands[0]));
-    let mut sweep = Sweep::along(cx, cx.graph.shape(x), axis);
-    let so_far = sweep.eval.dag.named("carried".into(), dtype.arithmetic());
-    let term = sweep.eval.element(x, &sweep.point);
-    let total = sweep.eval.dag.binary(kind.binary(), so_far, term);
-    sweep.carried = Some((sweep.eval.identity(kind, dtype), total));
-    sweep.each_step = sweep.stored(writes, &sweep.point.clone(), total);
-    sweep
-}
-
-/// Each element counts those that come before it, which is where its own position belongs.
-fn sort<'c>(
-    cx: Context<'c>,
-    node: &Node,
-    axis: usize,
-    descending: bool,
-    writes: &[Write],
-) -> Sweep<'c> {
-    let (x, shape) = (node.operands[0], cx.graph.shape(node.operands[0]));
-    let mut sweep = Sweep { steps: shape[axis], ..Sweep::new(cx, shape) };
-    let (own, mut rival) = (sweep.point.clone(), sweep.point.clone());
-    rival[axis] = Index::named(STEP, shape[axis]);
-    let mut keys = [&rival, &own].map(|point| sweep.eval.exact_element(x, point));
-    if descending {
-        keys.reverse();
+impl<'c> Serial<'c> {
+    fn scan(self, kind: Reduction, axis: usize) -> Draft<'c> {
+        let Self { cx, node, writes } = self;
+        let (x, dtype) = (node.operands[0], cx.graph.dtype(node.operands[0]));
+        let mut draft = Draft::along(cx, cx.graph.shape(x), axis);
+        let so_far = draft.eval.dag.named("carried".into(), dtype.arithmetic());
+        let term = draft.eval.element(x, &draft.point);
+        let total = draft.eval.dag.binary(kind.binary(), so_far, term);
+        draft.carried = Some((draft.eval.identity(kind, dtype), total));
+        draft.each_step = draft.stored(writes, &draft.point.clone(), total);
+        draft
     }
 
-    let dag = &mut sweep.eval.dag;
-    let mut is_less = |a: Scalar, b: Scalar| {
-        let (is_number, is_nan) = (dag.binary(Binary::Eq, a, a), dag.binary(Binary::Ne, b, b));
-        let (by_nan, by_size) =
-            (dag.binary(Binary::And, is_number, is_nan), dag.binary(Binary::Lt, a, b));
-        dag.binary(Binary::Or, by_nan, by_size)
-    };
-    let (leads, trails) = (is_less(keys[0], keys[1]), is_less(keys[1], keys[0]));
-    let does_not_trail = dag.add(Expr::Unary(graphshot_ir::Unary::Not, trails), DType::Bool);
-    let is_earlier = Condition::below(&(rival[axis].clone() - &own[axis]), 0);
-    let comes_first = dag.select_where(&is_earlier, does_not_trail, leads);
-    let (rank, one) =
-        (dag.named("carried".into(), DType::I64), dag.convert(comes_first, DType::I64));
-    sweep.carried = Some((dag.number(DType::I64, 0.0), dag.binary(Binary::Add, rank, one)));
+    /// Each element counts those that come before it, which is where its own position belongs.
+    fn sort(self, axis: usize, descending: bool) -> Draft<'c> {
+        let Self { cx, node, writes } = self;
+        let (x, shape) = (node.operands[0], cx.graph.shape(node.operands[0]));
+        let mut draft = Draft { steps: shape[axis], ..Draft::new(cx, shape) };
+        let (own, mut rival) = (draft.point.clone(), draft.point.clone());
+        rival[axis] = Index::named(STEP, shape[axis]);
+        let mut keys = [&rival, &own].map(|point| draft.eval.exact_element(x, point));
+        if descending {
+            keys.reverse();
+        }
 
-    let position = dag.add(Expr::Position(own[axis].clone()), DType::I64);
-    let mut sorted = own;
-    sorted[axis] = Index::data(rank.0, Index::ZERO, shape[axis]);
-    sweep.at_end = sweep.stored(writes, &sorted, position);
-    sweep
-}
+        let dag = &mut draft.eval.dag;
+        let mut is_less = |a: Scalar, b: Scalar| {
+            let (is_number, is_nan) = (dag.binary(Binary::Eq, a, a), dag.binary(Binary::Ne, b, b));
+            let (by_nan, by_size) =
+                (dag.binary(Binary::And, is_number, is_nan), dag.binary(Binary::Lt, a, b));
+            dag.binary(Binary::Or, by_nan, by_size)
+        };
+        let (leads, trails) = (is_less(keys[0], keys[1]), is_less(keys[1], keys[0]));
+        let does_not_trail = dag.add(Expr::Unary(Unary::Not, trails), DType::Bool);
+        let is_earlier = Condition::below(&(rival[axis].clone() - &own[axis]), 0);
+        let comes_first = dag.select_where(&is_earlier, does_not_trail, leads);
+        let (rank, one) =
+            (dag.named("carried".into(), DType::I64), dag.convert(comes_first, DType::I64));
+        draft.carried = Some((dag.number(DType::I64, 0.0), dag.binary(Binary::Add, rank, one)));
 
-fn copy<'c>(cx: Context<'c>, node: &Node, writes: &[Write]) -> Sweep<'c> {
-    let mut sweep = Sweep::new(cx, cx.graph.shape(node.operands[0]));
-    let element = sweep.eval.element(node.operands[0], &sweep.point);
-    sweep.at_end = sweep.stored(writes, &sweep.point.clone(), element);
-    sweep
-}
-
-/// Only the updates of one line can meet, and its thread applies them in order.
-fn scatter<'c>(
-    cx: Context<'c>,
-    node: &Node,
-    axis: usize,
-    combine: Option<Reduction>,
-    writes: &[Write],
-) -> Sweep<'c> {
-    let (result, indices, updates) = (node.results[0], node.operands[1], node.operands[2]);
-    let mut sweep = Sweep::along(cx, cx.graph.shape(updates), axis);
-    let (eval, mut target) = (&mut sweep.eval, sweep.point.clone());
-    target[axis] = eval.data_index(result, indices, &sweep.point, cx.graph.shape(result)[axis]);
-    let update = eval.element(updates, &sweep.point);
-    // A bad index turns into zero, and the result may reach a state, which outlives the failed run.
-    let mask = in_range(&mut eval.dag, &target[axis]);
-    for Write { view, .. } in writes {
-        let new = combine.map_or(update, |kind| {
-            let old = eval.load(view.clone(), &target, Condition::ALWAYS);
-            eval.dag.binary(kind.binary(), old, update)
-        });
-        sweep.each_step.push(eval.stored_at(view, &target, new, &mask));
+        let position = dag.add(Expr::Position(own[axis].clone()), DType::I64);
+        let mut sorted = own;
+        sorted[axis] = Index::data(rank.0, Index::ZERO, shape[axis]);
+        draft.at_end = draft.stored(writes, &sorted, position);
+        draft
     }
-    sweep
+
+    fn copy(self) -> Draft<'c> {
+        let Self { cx, node, writes } = self;
+        let mut draft = Draft::new(cx, cx.graph.shape(node.operands[0]));
+        let element = draft.eval.element(node.operands[0], &draft.point);
+        draft.at_end = draft.stored(writes, &draft.point.clone(), element);
+        draft
+    }
+
+    /// Only the updates of one line can meet, and its thread applies them in order.
+    fn scatter(self, axis: usize, combine: Option<Reduction>) -> Draft<'c> {
+        let Self { cx, node, writes } = self;
+        let (result, indices, updates) = (node.results[0], node.operands[1], node.operands[2]);
+        let mut draft = Draft::along(cx, cx.graph.shape(updates), axis);
+        let (eval, mut target) = (&mut draft.eval, draft.point.clone());
+        target[axis] = eval.data_index(result, indices, &draft.point, cx.graph.shape(result)[axis]);
+        let update = eval.element(updates, &draft.point);
+        // A bad index turns into zero, and the result may reach a state, which outlives the failed run.
+        let mask = in_range(&mut eval.dag, &target[axis]);
+        for Write { view, .. } in writes {
+            let new = combine.map_or(update, |kind| {
+                let old = eval.load(view.clone(), &target, Condition::ALWAYS);
+                eval.dag.binary(kind.binary(), old, update)
+            });
+            draft.each_step.push(eval.stored_at(view, &target, new, &mask));
+        }
+        draft
+    }
 }
 
 /// Whether all the indices from the data that a position is made of pass their checks.

@@ -127,6 +127,11 @@ impl Group {
         self.members.iter().find(|member| member.value == value)
     }
 
+    /// Whether it is a member that varies along a reduction's axes.
+    pub fn is_per_term(&self, value: Value) -> bool {
+        self.member(value).is_some_and(|member| member.per_term)
+    }
+
     pub fn root(&self) -> Value {
         self.members[0].value
     }

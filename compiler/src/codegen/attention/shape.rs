@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use crate::MULTIPROCESSORS;
 use crate::codegen::Context;
 use crate::codegen::tensor_core::{LINE_BYTES, SHARED_BYTES};
+use crate::{CYCLES_A_MICROSECOND, MULTIPROCESSORS};
 
 #[derive(Clone, Copy)]
 pub struct Problem {
@@ -84,7 +84,6 @@ impl Problem {
     }
 
     fn microseconds(&self, shape: &Shape) -> f64 {
-        const CYCLES_A_MICROSECOND: f64 = 1750.0;
         const CYCLES_ALONE: f64 = 2.5;
         const BYTES_A_MICROSECOND: f64 = 60e3;
         const LOAD_LATENCY: f64 = 0.3;

@@ -4,7 +4,6 @@
 use graphshot_ir::{Op, Value, Window};
 
 use super::walk::{Share, Walk};
-use crate::MULTIPROCESSORS;
 use crate::codegen::Context;
 use crate::codegen::evaluate::Evaluator;
 use crate::codegen::tiles::{Side, lies_along_depth};
@@ -12,13 +11,13 @@ use crate::codegen::vectors::VECTOR_BYTES;
 use crate::fuse::Anchor;
 use crate::index::{gcd, maps};
 use crate::product::Product;
+use crate::{CYCLES_A_MICROSECOND, MULTIPROCESSORS, WARP};
 
 /// The most terms that a thread has written out, over all its results.
 pub const MAX_UNROLLED: usize = 512;
 /// The most terms of a reduction that a thread keeps in registers from one pass to the next.
 pub const MAX_HELD: usize = 64;
 const MAX_LANES: usize = 8;
-const WARP: usize = 32;
 const SECTOR_BYTES: usize = 32;
 
 /// A walk, and what each of its threads does.
@@ -136,8 +135,7 @@ fn for_reduction(cx: Context, operand: Value, axes: &[usize]) -> Vec<Candidate> 
     };
     // Each pass of a loop reads the terms again, and by then they may have left the cache.
     let group = cx.group();
-    let stores_terms =
-        group.stores.iter().any(|own| group.member(own.value).is_some_and(|m| m.per_term));
+    let stores_terms = group.stores.iter().any(|own| group.is_per_term(own.value));
     let passes = cx.nodes().filter(|node| matches!(node.op, Op::Reduce { .. })).count()
         + usize::from(stores_terms);
     for looped in candidates.iter_mut().filter(|candidate| candidate.round_trips > 1) {
@@ -271,7 +269,6 @@ impl Candidate {
 
     /// A thread's instructions take a while even alone, and more when warps share its scheduler.
     fn microseconds(&self) -> f64 {
-        const CYCLES_A_MICROSECOND: f64 = 1750.0;
         const CYCLES_ALONE: f64 = 2.5;
         const ROUND_TRIP_CYCLES: f64 = 600.0;
         const BYTES_A_CYCLE: f64 = 64.0;

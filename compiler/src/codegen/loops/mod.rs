@@ -56,8 +56,8 @@ pub fn generate(cx: Context, walk: &Walk, writes: &[Write], pool: &mut Pool) -> 
         builder.add_anchor(node);
     }
     builder.add_segments();
-    let is_per_term = |write: &&Write| group.member(write.value).is_some_and(|m| m.per_term);
-    let (per_term, per_result): (Vec<_>, Vec<_>) = writes.iter().partition(is_per_term);
+    let (per_term, per_result): (Vec<_>, Vec<_>) =
+        writes.iter().partition(|write| group.is_per_term(write.value));
     let results = builder.store_results(&per_result);
     let (term_steps, terms) = builder.store_terms(&per_term);
 
@@ -103,11 +103,21 @@ fn print_pass(out: &mut Printer, walk: &Walk, pass: &Pass) {
         out.close("");
     }
     if walk.parts > 1 {
-        let combined = operators::binary(pass.kind.binary(), pass.dtype, "a", "b");
-        let Walk { threads, parts, stride, .. } = walk;
-        let combine = format!("[]({ty} a, {ty} b) {{ return {combined}; }}");
-        out.line(format!("combine_parts<{threads}, {parts}, {stride}>({name}, {combine});"));
+        let sharing = [walk.threads, walk.parts, walk.stride];
+        out.line(combine_parts(name, pass.kind, pass.dtype, sharing));
     }
+}
+
+/// The statement that reduces an array over the threads that share it. It needs [`COMBINE`].
+pub fn combine_parts(
+    array: &str,
+    kind: Reduction,
+    dtype: DType,
+    [threads, parts, stride]: [usize; 3],
+) -> String {
+    let (ty, combined) = (type_name(dtype), operators::binary(kind.binary(), dtype, "a", "b"));
+    let combine = format!("[]({ty} a, {ty} b) {{ return {combined}; }}");
+    format!("combine_parts<{threads}, {parts}, {stride}>({array}, {combine});")
 }
 
 /// Whether a pool can read the nearest pixel in place of padding: the window holds that one anyway.

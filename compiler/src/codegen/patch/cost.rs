@@ -2,12 +2,10 @@
 
 use graphshot_ir::Value;
 
-use super::design::{Design, SIDE, Step, WARP};
+use super::design::{Design, SIDE, Step};
 use super::layer::{CHUNK, Layer, Work};
-use crate::MULTIPROCESSORS;
 use crate::codegen::tensor_core::SHARED_BYTES;
-
-const CYCLES_A_MICROSECOND: f64 = 1750.0;
+use crate::{CYCLES_A_MICROSECOND, MULTIPROCESSORS, WARP};
 
 /// What a warp of a dense step, or a thread of another, takes at a time.
 #[derive(Clone, Copy)]

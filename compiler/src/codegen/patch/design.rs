@@ -6,7 +6,6 @@ use super::layer::{CHUNK, Layer};
 use crate::MULTIPROCESSORS;
 use crate::codegen::tensor_core::SHARED_BYTES;
 
-pub const WARP: usize = 32;
 /// The pixels of a band, the filters of a group, and the depth of a slice.
 pub const SIDE: usize = 16;
 /// What one slice of one group of filters takes.

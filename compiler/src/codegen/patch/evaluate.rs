@@ -3,9 +3,10 @@
 use graphshot_ir::{Binary, Reduction};
 
 use super::cost::Share;
-use super::design::{Design, Region, SIDE, Step, WARP};
+use super::design::{Design, Region, SIDE, Step};
 use super::layer::{CHUNK, Work};
 use super::weights::filter_of;
+use crate::WARP;
 use crate::codegen::evaluate::{BLOCK, Evaluator, ITEM, Stored, THREAD};
 use crate::codegen::scalar::{Scalar, Source};
 use crate::index::{Condition, Index, maps};

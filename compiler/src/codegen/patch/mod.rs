@@ -20,11 +20,12 @@ use super::kernel::{self, Frame, Kernel, Launch};
 use super::print::Printer;
 use super::scalar::Phase;
 use super::tensor_core::{instructions, print_fills};
+use crate::WARP;
 use crate::index::{Condition, Index};
 use crate::layout::{Pool, Write, narrow_bits};
 pub use chain::find_all;
 use cost::Share;
-use design::{Design, Step, WARP};
+use design::{Design, Step};
 use evaluate::{Builder, Results, Run};
 use layer::{Layer, Work};
 

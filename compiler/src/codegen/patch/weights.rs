@@ -1,7 +1,8 @@
 //! Packs a dense layer's weights as the threads of `convolve` take them.
 
-use super::design::{SIDE, Step, WARP};
+use super::design::{SIDE, Step};
 use super::layer::CHUNK;
+use crate::WARP;
 use crate::layout::narrow_bits;
 use crate::product::Product;
 

@@ -14,6 +14,7 @@ use super::kernel::Kernel;
 use super::print::Printer;
 use super::scalar::Scalar;
 use super::{Context, effort};
+use crate::WARP;
 use crate::constants::without_repeats;
 use crate::index::{Condition, Index};
 use crate::layout::{Buffer, Pool, View, Write};
@@ -22,9 +23,8 @@ use tables::Tables;
 
 pub const PIECES: &str = include_str!("../cuda/pieces.cuh");
 
-/// The products that a thread computes at a time. Their loads are all in flight at once.
+/// The terms that a thread computes at a time. Their loads are all in flight at once.
 const BATCH: usize = 8;
-const WARP: usize = 32;
 
 /// A product, with all that its two kernels agree on.
 struct Plan<'c> {

@@ -3,7 +3,8 @@
 use graphshot_ir::DType;
 
 use super::tables::Tables;
-use super::{BATCH, Plan, WARP, print_each};
+use super::{BATCH, Plan, print_each};
+use crate::WARP;
 use crate::codegen::evaluate::Evaluator;
 use crate::codegen::kernel::{Frame, Kernel, Launch};
 use crate::codegen::operators::type_name;

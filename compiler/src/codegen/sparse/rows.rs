@@ -6,11 +6,12 @@
 
 use graphshot_ir::{DType, Op};
 
-use super::{BATCH, PIECES, Place, Plan, WARP, print_each};
+use super::{BATCH, PIECES, Place, Plan, print_each};
+use crate::WARP;
 use crate::codegen::evaluate::Evaluator;
 use crate::codegen::kernel::{Frame, Kernel, Launch};
-use crate::codegen::loops::COMBINE;
-use crate::codegen::operators::{self, type_name};
+use crate::codegen::loops::{COMBINE, combine_parts};
+use crate::codegen::operators::type_name;
 use crate::codegen::overwrite;
 use crate::codegen::print::Printer;
 use crate::codegen::scalar::{Expr, Phase, Scalar, Source};
@@ -32,8 +33,8 @@ impl Plan<'_> {
             .and(&Condition::below(&place.slot, self.share.rows))
             .and(&place.has_channels);
         let is_first = Condition::below(&place.slot, 1).and(&place.has_channels);
-        let is_per_term = |write: &&Write| group.member(write.value).is_some_and(|m| m.per_term);
-        let (per_term, per_block): (Vec<_>, Vec<_>) = writes.iter().partition(is_per_term);
+        let (per_term, per_block): (Vec<_>, Vec<_>) =
+            writes.iter().partition(|write| group.is_per_term(write.value));
 
         let mut eval = Evaluator::new(self.cx);
         let products = self.terms(&mut eval, &place);
@@ -79,15 +80,10 @@ impl Plan<'_> {
         out.define(&roots);
         out.store(&terms);
         for (number, ((_, kind, _), own)) in reductions.iter().enumerate() {
-            let (dtype, parts) = (eval.dag.dtype(own[0]), THREADS / apart);
-            let (ty, combined) =
-                (type_name(dtype), operators::binary(kind.binary(), dtype, "a", "b"));
+            let (name, dtype) = (format!("total{number}"), eval.dag.dtype(own[0]));
             let own = Vec::from_iter(own.iter().map(|&term| out.name(term))).join(", ");
-            out.line(format!("{ty} total{number}[] = {{{own}}};"));
-            let combine = format!("[]({ty} a, {ty} b) {{ return {combined}; }}");
-            out.line(format!(
-                "combine_parts<{THREADS}, {parts}, {apart}>(total{number}, {combine});"
-            ));
+            out.line(format!("{} {name}[] = {{{own}}};", type_name(dtype)));
+            out.line(combine_parts(&name, *kind, dtype, [THREADS, THREADS / apart, apart]));
         }
         out.store(&totals);
 
