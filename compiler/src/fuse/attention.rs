@@ -196,8 +196,8 @@ impl<'g> Search<'g> {
             return None;
         }
         let elements = |x: Value| self.graph.ty(x).elements();
-        let full = node.operands.iter().filter(|&&x| elements(x) == elements(value));
-        let product = full.into_iter().find_map(|&x| self.chain_to_product(x, chain, seen))?;
+        let mut full = node.operands.iter().filter(|&&x| elements(x) == elements(value));
+        let product = full.find_map(|&x| self.chain_to_product(x, chain, seen))?;
         chain.push(value);
         Some(product)
     }

@@ -10,6 +10,8 @@ pub const LOAD: usize = 1;
 pub const NEGLIGIBLE: usize = 6;
 /// What each element costs more when it reaches a tile through registers.
 pub const THROUGH_REGISTERS: usize = 3;
+/// A read that has no neighbours.
+pub const SCATTERED: usize = 32;
 
 /// The instructions that a GPU runs in the time that one more kernel adds, with a wide margin.
 const KERNEL: usize = 8_000_000;

@@ -3,6 +3,8 @@
 //! A value may only join the latest group that it depends on, so groups stay in an order that runs.
 
 mod body;
+mod concat;
+mod floating;
 mod sparse;
 
 use std::collections::{HashMap, HashSet};
@@ -18,20 +20,13 @@ use crate::product::Product;
 const MAX_MEMBERS: usize = 512;
 /// It bounds the divisions in a member's position, which each later member builds on.
 const MAX_INDEX_DEPTH: usize = 8;
-/// It bounds the places that a concatenation is written in place from.
-const MAX_PARTS: usize = 4096;
-/// It bounds the pointers of a kernel that selects among the parts of concatenations.
-const MAX_SELECTED_PARTS: usize = 256;
 /// The element sizes of a kernel's reductions, added up. Each byte may take 2 KB of shared memory,
 /// of the 48 KB that a kernel can declare.
 const MAX_REDUCED_BYTES: usize = 24;
+/// A sum of so many products is not merged with another.
+const ENOUGH_SEGMENTS: usize = 4;
 /// About how many columns of a product share one load of its left operand, or rows of its right.
 const TILE_SIDE: usize = 128;
-
-struct Cone {
-    cost: usize,
-    ops: usize,
-}
 
 pub struct Grouping<'g> {
     graph: &'g Graph,
@@ -64,7 +59,7 @@ pub fn group<'g>(
     let mut readers = vec![0; count];
     let outputs: Vec<_> = graph.outputs().iter().map(|port| port.value).collect();
     let inner: HashSet<_> = attentions.values().flat_map(|own| own.inner.clone()).collect();
-    let is_placed =
+    let needs_place =
         |node: &&Node| !constants.contains(node.results[0]) && !inner.contains(&node.results[0]);
     let operands = graph.nodes().iter().flat_map(|node| &node.operands);
     operands.chain(&outputs).for_each(|value| readers[value.index()] += 1);
@@ -85,7 +80,7 @@ pub fn group<'g>(
     for attention in attentions.values() {
         grouping.masks.extend(attention.side_operands(graph));
     }
-    for node in graph.nodes().iter().filter(is_placed) {
+    for node in graph.nodes().iter().filter(needs_place) {
         match attentions.remove(&node.results[0]) {
             Some(attention) => grouping.place_attention(attention, node.results[0]),
             None => grouping.place(node),
@@ -221,56 +216,6 @@ impl Grouping<'_> {
         self.enabled && *anchor != Anchor::Serial && members.len() < MAX_MEMBERS
     }
 
-    /// Notes that so many elements of a value are read, at an extra cost each if it floats.
-    fn read(&mut self, value: Value, reads: usize, extra_cost: usize) {
-        let added = |cone: Cone| (cone.cost + extra_cost).saturating_sub(cost::LOAD);
-        if self.is_floating(value)
-            && cost::is_better_stored(self.elements(value), added(self.cone(value)), reads)
-        {
-            self.materialize(value, "its readers would compute it too often");
-        }
-    }
-
-    /// What one element of a floating value takes, as far as the limit.
-    fn cone(&self, value: Value) -> Cone {
-        // A value that is reached through different index maps is computed once for each.
-        let (mut seen, mut pending) = (HashSet::new(), vec![(value, 0)]);
-        let (mut total, mut paths) = (0, 0);
-        while let Some((next, path)) = pending.pop().filter(|_| total + paths <= cost::MAX_CONE) {
-            if !seen.insert((next, path)) {
-                continue;
-            }
-            let Some(node) = self.graph.producer(next).filter(|_| self.is_floating(next)) else {
-                total += cost::LOAD * usize::from(self.elements(next) > 1);
-                continue;
-            };
-            total += cost::of(&node.op, node.operands.len());
-            for &operand in &node.operands {
-                paths += 1;
-                pending.push((operand, if node.op.is_elementwise() { path } else { paths }));
-            }
-        }
-        Cone { cost: total, ops: paths }
-    }
-
-    fn float(&mut self, node: &Node) {
-        let (value, elements) = (node.results[0], self.elements(node.results[0]));
-        for &operand in &node.operands {
-            // A kernel for so little would only keep its readers out of an earlier one's epilogue.
-            if self.cone(operand).cost > cost::NEGLIGIBLE {
-                self.read(operand, elements, 0);
-            }
-        }
-        self.latest[value.index()] = self.latest_of(&node.operands);
-        let cone = self.cone(value);
-        if cone.cost + cone.ops > cost::MAX_CONE {
-            self.materialize(value, "it is too long a computation for a loader");
-        }
-        if !self.in_body && !self.masks.contains(&value) {
-            self.read(value, elements.saturating_mul(self.readers[value.index()]), 0);
-        }
-    }
-
     fn place_attention(&mut self, attention: Attention, value: Value) {
         let blocks_of_queries =
             self.graph.shape(value).iter().rev().nth(1).map_or(1, |rows| rows.div_ceil(TILE_SIDE));
@@ -312,7 +257,7 @@ impl Grouping<'_> {
             let Anchor::Product { segments } = &self.groups[group].anchor else { return None };
             let is_alone = self.readers[value.index()] == 1 && self.groups[group].root() == value;
             let first = Product::of(self.graph, segments[0])?;
-            (is_alone && segments.len() < 4).then(|| (group, first, segments.clone()))
+            (is_alone && segments.len() < ENOUGH_SEGMENTS).then(|| (group, first, segments.clone()))
         };
         let (Some(a), Some(b)) = (alone(a), alone(b)) else { return false };
         if !a.1.can_share_sums_with(&b.1) {
@@ -347,7 +292,9 @@ impl Grouping<'_> {
             Some(group) => group,
             None => self.open_empty(anchor, domain),
         };
-        if self.is_floating(operand) && self.graph.producer(operand).is_some_and(computes) {
+        // What only moves elements stays afloat, since its other readers can do that as well.
+        let computes = self.graph.producer(operand).is_some_and(|node| node.op.is_elementwise());
+        if self.is_floating(operand) && computes {
             self.adopt(group, operand);
         }
         let joined = self.owners[operand.index()] == Some(group);
@@ -408,39 +355,4 @@ impl Grouping<'_> {
         let is_shallow = point.iter().all(|index| index.depth() <= MAX_INDEX_DEPTH);
         is_shallow.then_some(Member { value, point, per_term, joined: true })
     }
-
-    fn parts_of(&self, node: &Node) -> usize {
-        node.operands.iter().map(|part| self.in_place.get(part).copied().unwrap_or(1)).sum()
-    }
-
-    /// Parts that no kernel computes need a copy each, so with many of those a select is better.
-    fn suits_writing_in_place(&self, node: &Node) -> bool {
-        let is_written =
-            |part: &&Value| self.owners[part.index()].is_some() || self.in_place.contains_key(part);
-        let (written, copied): (Vec<_>, Vec<_>) = node.operands.iter().partition(is_written);
-        let elements = |parts: &[&Value]| parts.iter().map(|&&x| self.elements(x)).sum::<usize>();
-        let selected = copied.iter().map(|&&part| match self.graph.producer(part) {
-            Some(Node { op: Op::Concat { .. }, operands, .. }) => operands.len(),
-            _ => 1,
-        });
-        let is_better =
-            elements(&written) >= elements(&copied) || selected.sum::<usize>() > MAX_SELECTED_PARTS;
-        self.enabled && self.parts_of(node) <= MAX_PARTS && is_better
-    }
-
-    fn place_concat(&mut self, node: &Node) {
-        for &part in &node.operands {
-            if !self.in_place.contains_key(&part) {
-                self.give_writer(part, "it is part of a concatenation");
-            }
-        }
-        let copies = node.operands.iter().filter_map(|part| self.copies.get(part).copied());
-        self.latest[node.results[0].index()] = self.latest_of(&node.operands).max(copies.max());
-        self.in_place.insert(node.results[0], self.parts_of(node));
-    }
-}
-
-/// Whether it does more than move elements, which its other readers can do as well themselves.
-fn computes(node: &Node) -> bool {
-    node.op.is_elementwise()
 }

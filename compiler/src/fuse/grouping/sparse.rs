@@ -3,7 +3,7 @@
 use graphshot_ir::Node;
 
 use super::{Anchor, Grouping, MAX_REDUCED_BYTES, Member};
-use crate::fuse::block_terms;
+use crate::fuse::{block_terms, cost};
 use crate::index::{Index, maps};
 use crate::sparse::Share;
 
@@ -12,7 +12,7 @@ impl Grouping<'_> {
         let (value, x, values) = (node.results[0], node.operands[0], node.operands[1]);
         let terms = self.elements(values) * self.graph.shape(value).get(1).unwrap_or(&1);
         // Each tensor that `x` is computed from would be one more scattered read for every term.
-        self.read(x, terms, SCATTERED);
+        self.read(x, terms, cost::SCATTERED);
         self.read(values, terms, 0);
         let group = self.open(Anchor::Sparse, value);
         self.groups[group].members[0].per_term = true;
@@ -38,6 +38,3 @@ impl Grouping<'_> {
         fits
     }
 }
-
-/// What a scattered read costs, in instructions.
-const SCATTERED: usize = 32;
