@@ -1,9 +1,10 @@
 //! Makes one product of those that multiply the same activations by weights, as Q, K and V do.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use graphshot_ir::{Binary, Graph, Op, Origin, TypeError, Value};
 
+use crate::control::{Copier, Target};
 use crate::lower;
 
 /// A product of an activation and a matrix of weights, with its bias if it has one.
@@ -53,10 +54,8 @@ fn rebuild(
     families: &BTreeMap<Value, Vec<Sibling>>,
     is_constant: &[bool],
 ) -> Result<Graph, TypeError> {
-    let (mut new, mut images) = (Graph::new(old.name()), HashMap::new());
-    for port in old.inputs() {
-        images.insert(port.value, new.add_input(&port.name, old.ty(port.value).clone())?);
-    }
+    let mut target = Target::new(old.name());
+    let mut copier = Copier::with_inputs(old, &mut target);
     // The constants go first, since a family needs all its weights at its first product.
     let (constants, others): (Vec<_>, Vec<_>) =
         old.nodes().iter().partition(|node| is_constant[node.results[0].index()]);
@@ -64,30 +63,27 @@ fn rebuild(
         let value = node.results[0];
         let family = node.operands.first().and_then(|left| families.get(left));
         if let Some(siblings) = family.filter(|siblings| siblings[0].product == value) {
-            add_family(old, &mut new, images[&node.operands[0]], siblings, &mut images)?;
+            add_family(old, &mut target, &mut copier, node.operands[0], siblings)?;
         }
-        if !images.contains_key(&value) {
-            new.set_origin(node.origin.clone());
-            let operands: Vec<_> = node.operands.iter().map(|operand| images[operand]).collect();
-            images.insert(value, new.add(node.op.clone(), &operands)?);
-        }
-        if let Some(name) = old.value_name(value) {
-            new.name_value(images[&value], name.clone());
-        }
+        copier.images(&mut target, &[value]);
     }
-    for port in old.outputs() {
-        new.add_output(&port.name, images[&port.value]);
-    }
-    Ok(new)
+    copier.outputs(&mut target, 0..old.outputs().len());
+    Ok(target.graph)
 }
 
 fn add_family(
     old: &Graph,
-    new: &mut Graph,
+    target: &mut Target,
+    copier: &mut Copier,
     left: Value,
     siblings: &[Sibling],
-    images: &mut HashMap<Value, Value>,
 ) -> Result<(), TypeError> {
+    let mut image = |value: Value| copier.images(target, &[value])[0];
+    let left = image(left);
+    let weights = Vec::from_iter(siblings.iter().map(|sibling| image(sibling.weights)));
+    let biases = Vec::from_iter(siblings.iter().map(|sibling| sibling.bias.map(&mut image)));
+
+    let new = &mut target.graph;
     let own = siblings.iter().flat_map(|sibling| [sibling.product, sibling.result]);
     let mut nodes: Vec<_> =
         own.flat_map(|x| old.producer(x)).flat_map(|n| n.origin.nodes.clone()).collect();
@@ -95,24 +91,24 @@ fn add_family(
     new.set_origin(Origin { nodes, rules: vec!["merge_siblings"] });
 
     let columns = |sibling: &Sibling| old.shape(sibling.weights)[1];
-    let weights: Vec<_> = siblings.iter().map(|sibling| images[&sibling.weights]).collect();
     let weights = new.add(Op::Concat { axis: 1 }, &weights)?;
     let mut all = new.add(Op::MatMul, &[left, weights])?;
-    if siblings.iter().any(|sibling| sibling.bias.is_some()) {
+    if biases.iter().any(Option::is_some) {
         // Adding -0.0 changes no number.
         let nothing = new.scalar(new.dtype(all), -0.0);
-        let bias = |sibling: &Sibling| match sibling.bias {
-            Some(bias) => Ok(images[&bias]),
+        let bias = |(sibling, bias)| match bias {
+            Some(bias) => Ok(bias),
             None => new.broadcast(nothing, &[columns(sibling)]),
         };
-        let biases = siblings.iter().map(bias).collect::<Result<Vec<_>, _>>()?;
+        let biases = siblings.iter().zip(biases).map(bias).collect::<Result<Vec<_>, _>>()?;
         let biases = new.add(Op::Concat { axis: 0 }, &biases)?;
         all = new.binary(Binary::Add, all, biases)?;
     }
     new.set_origin(Origin::default());
     let (last, mut start) = (new.shape(all).len() - 1, 0);
     for sibling in siblings {
-        images.insert(sibling.result, new.slice_axis(all, last, start, 1, columns(sibling))?);
+        let own = target.graph.slice_axis(all, last, start, 1, columns(sibling))?;
+        copier.adopt(target, sibling.result, own);
         start += columns(sibling);
     }
     Ok(())
