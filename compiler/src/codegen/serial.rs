@@ -172,7 +172,7 @@ impl<'c> Serial<'c> {
         let (eval, mut target) = (&mut draft.eval, draft.point.clone());
         target[axis] = eval.data_index(result, indices, &draft.point, cx.graph.shape(result)[axis]);
         let update = eval.element(updates, &draft.point);
-        // A bad index turns into zero, and the result may reach a state, which outlives the failed run.
+        // A bad index turns into zero, and the result may reach a state, which outlives the run.
         let mask = in_range(&mut eval.dag, &target[axis]);
         for Write { view, .. } in writes {
             let new = combine.map_or(update, |kind| {
