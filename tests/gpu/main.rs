@@ -6,6 +6,7 @@ mod endurance;
 mod exact;
 mod layers;
 mod loops;
+mod order;
 mod products;
 mod random;
 mod runtime;

@@ -117,8 +117,12 @@ impl Grouping<'_> {
                 self.open(Anchor::Pool, value);
             }
             Op::ArgSort { axis, .. } => {
-                let reads = self.elements(value).saturating_mul(graph.shape(value)[*axis]);
-                self.read(node.operands[0], reads, 0);
+                let key = node.operands[0];
+                self.read(key, self.elements(value).saturating_mul(graph.shape(value)[*axis]), 0);
+                // Computed twice, it might round in two ways, and two elements would get one rank.
+                if self.is_floating(key) && graph.dtype(key).is_float() {
+                    self.materialize(key, "a sort compares it with itself");
+                }
                 self.open(Anchor::Serial, value);
             }
             Op::Scan { .. } | Op::Scatter { .. } => _ = self.open(Anchor::Serial, value),
