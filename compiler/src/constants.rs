@@ -109,10 +109,3 @@ fn steps(graph: &Graph, node: &Node) -> usize {
     };
     graph.ty(node.results[0]).elements().saturating_mul(terms)
 }
-
-/// A tensor with each axis that it is broadcast on cut to one element.
-pub fn without_repeats(tensor: &Tensor) -> Tensor {
-    let axes = tensor.shape().iter().zip(tensor.strides());
-    let shape = axes.map(|(&extent, &stride)| if stride == 0 { 1 } else { extent }).collect();
-    tensor.view(shape, tensor.offset(), tensor.strides().into())
-}

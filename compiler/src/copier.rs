@@ -97,12 +97,3 @@ pub fn reached(graph: &Graph, roots: &[Value], stops: impl Fn(Value) -> bool) ->
     }
     reached
 }
-
-/// By value: whether it depends on no input, and on no loop or branch.
-pub fn constants(graph: &Graph) -> Vec<bool> {
-    let mut constant = vec![false; graph.values().len()];
-    for node in graph.nodes().iter().filter(|node| !node.op.is_control()) {
-        constant[node.results[0].index()] = node.operands.iter().all(|x| constant[x.index()]);
-    }
-    constant
-}

@@ -11,6 +11,7 @@
 mod codegen;
 mod constants;
 mod control;
+mod copier;
 mod error;
 mod fuse;
 mod index;

@@ -6,7 +6,6 @@ use graphshot_ir::{DType, Node, Op, Value};
 use graphshot_runtime::format::{Arithmetic, Effort};
 
 use super::{Context, tensor_core};
-use crate::constants::without_repeats;
 use crate::fuse::Anchor;
 use crate::layout::View;
 use crate::product::Product;
@@ -94,7 +93,7 @@ fn loaded_bytes(cx: Context, value: Value, count: usize) -> usize {
     }
     let is_weight = cx.products().iter().any(|product| product.right == value);
     let dtype = if is_weight { cx.operand_type(value) } else { cx.graph.dtype(value) };
-    match without_repeats(cx.constants.get(value)).ty().elements() {
+    match cx.constants.get(value).without_repeats().ty().elements() {
         // It is a literal in the kernel's text.
         1 => 0,
         distinct => count.min(distinct) * dtype.size(),

@@ -6,7 +6,6 @@ use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value};
 
 use super::Context;
 use super::scalar::{Dag, Expr, Scalar, Source};
-use crate::constants::without_repeats;
 use crate::fuse::{self, Group};
 use crate::index::{Condition, Index, Variable, maps};
 use crate::layout::{View, Write};
@@ -158,7 +157,7 @@ impl<'c> Evaluator<'c> {
     }
 
     fn constant(&mut self, value: Value, point: &[Index], dtype: DType) -> Scalar {
-        let tensor = without_repeats(self.cx.constants.get(value));
+        let tensor = self.cx.constants.get(value).without_repeats();
         if tensor.ty().elements() == 1 {
             return match tensor.values::<i64>() {
                 Ok(integer) => self.dag.add(Expr::Literal(integer[0] as u64), DType::I64),
@@ -213,7 +212,7 @@ impl<'c> Evaluator<'c> {
 
     fn checked(&mut self, reader: Value, indices: Value, index: Scalar, extent: usize) -> Scalar {
         let is_in_range = self.cx.constants.contains(indices) && {
-            let all = without_repeats(self.cx.constants.get(indices)).to_f64();
+            let all = self.cx.constants.get(indices).without_repeats().to_f64();
             all.iter().all(|index| (0.0..extent as f64).contains(index))
         };
         if is_in_range {

@@ -11,7 +11,6 @@ use super::print::Printer;
 use super::scalar::Source;
 use super::signature::{Binding, Parameter};
 use super::{Context, Decision, effort};
-use crate::constants::without_repeats;
 use crate::fuse::Anchor;
 use crate::layout::{Buffer, Pool, View, narrow_bits};
 
@@ -138,14 +137,14 @@ impl Kernel {
 
 /// The elements of a constant, as a kernel reads it.
 pub fn constant_elements(cx: Context, value: Value) -> usize {
-    without_repeats(cx.constants.get(value)).ty().elements()
+    cx.constants.get(value).without_repeats().ty().elements()
 }
 
 fn add_constant(cx: Context, source: &Source, pool: &mut Pool) -> u64 {
     let Source::Constant { value, order, dtype } = source else {
         unreachable!("only constants are pending")
     };
-    let tensor = without_repeats(cx.constants.get(*value)).transposed(order);
+    let tensor = cx.constants.get(*value).without_repeats().transposed(order);
     match tensor.values::<f32>() {
         Ok(numbers) if *dtype != DType::F32 => {
             let bits: Vec<_> = numbers.iter().map(|&number| narrow_bits(number, *dtype)).collect();

@@ -3,7 +3,6 @@
 //! A graph is cut at each of them into [pieces](pieces) of straight code. The other passes take one
 //! piece at a time, and so know nothing of control flow.
 
-mod copier;
 mod generate;
 mod pieces;
 mod repeat;
@@ -11,7 +10,6 @@ mod simplify;
 
 use graphshot_ir::Graph;
 
-pub use copier::{Copier, Target, reached};
 pub use generate::generate;
 pub use pieces::map_pieces;
 

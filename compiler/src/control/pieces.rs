@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use graphshot_ir::{Graph, Node, Value};
 
-use super::copier::{Copier, Target, constants, reached};
+use crate::copier::{Copier, Target, reached};
+use crate::lower::constant_values;
 
 /// Straight code, and the loop or branch that follows it, if one does.
 pub struct Stretch<'g> {
@@ -27,7 +28,7 @@ pub struct Piece {
 
 /// The last one has no control node.
 pub fn stretches(graph: &Graph) -> Vec<Stretch<'_>> {
-    let constant = Rc::<[bool]>::from(constants(graph));
+    let constant = Rc::<[bool]>::from(constant_values(graph));
     let mut needed: HashSet<_> = graph.outputs().iter().map(|port| port.value).collect();
     let mut controls = graph.nodes().iter().rev().filter(|node| node.op.is_control());
     let (mut stretches, mut control) = (Vec::new(), None);

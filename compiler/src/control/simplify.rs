@@ -5,14 +5,15 @@ use std::collections::{BTreeSet, HashSet};
 
 use graphshot_ir::{Graph, Node, Op, Port, Value};
 
-use super::copier::{Copier, Target, constants, reached};
+use crate::copier::{Copier, Target, reached};
+use crate::lower::constant_values;
 
 pub fn simplify(old: &Graph, hoists: bool) -> Graph {
     let mut target = Target::new(old.name());
     let copier = Copier::with_inputs(old, &mut target);
     let operands = old.nodes().iter().flat_map(|node| node.operands.iter().copied());
     let used = operands.chain(values(old.outputs())).collect();
-    let mut pass = Pass { old, target, copier, constant: constants(old), used, hoists };
+    let mut pass = Pass { old, target, copier, constant: constant_values(old), used, hoists };
     for node in old.nodes() {
         match &node.op {
             Op::While { body, limit } => pass.repeat(node, body, *limit),
@@ -125,7 +126,7 @@ fn needed_inputs(region: &Graph, outputs: &[usize]) -> BTreeSet<usize> {
 fn hoist(body: &Graph, outer: &mut Target, operands: &mut Vec<Value>) -> Graph {
     let inputs = values(body.inputs());
     let (carried, captured) = inputs.split_at(body.outputs().len() - 1);
-    let (constant, mut invariant) = (constants(body), HashSet::<&Value>::from_iter(captured));
+    let (constant, mut invariant) = (constant_values(body), HashSet::<&Value>::from_iter(captured));
     for node in body.nodes() {
         // What can fail stays, since a loop of no trips must not.
         let can_fail = node.op.is_control()

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use graphshot_ir::{Binary, Graph, Op, Origin, TypeError, Value};
 
-use crate::control::{Copier, Target};
+use crate::copier::{Copier, Target};
 use crate::lower;
 
 /// A product of an activation and a matrix of weights, with its bias if it has one.

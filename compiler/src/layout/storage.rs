@@ -5,7 +5,7 @@
 
 use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value, f16};
 
-use crate::constants::{Constants, without_repeats};
+use crate::constants::Constants;
 use crate::fuse::is_view;
 use crate::{Error, Options};
 
@@ -113,7 +113,7 @@ fn is_huge(graph: &Graph, constants: &mut Constants, value: Value) -> Result<boo
     if graph.dtype(value) != DType::F32 {
         return Ok(false);
     }
-    let tensor = without_repeats(constants.evaluate(value)?);
+    let tensor = constants.evaluate(value)?.without_repeats();
     let numbers = tensor.values::<f32>().map_err(Error::input)?;
     let is_huge = numbers.iter().any(|number| number.abs() > f16::MAX.to_f32());
     constants.forget_large();

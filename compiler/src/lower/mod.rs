@@ -22,11 +22,11 @@ pub fn lower(graph: &Graph) -> Graph {
     translate(&filled, |live, node, operands| live.add_node(node.op.clone(), operands))
 }
 
-/// For each value, by its index: whether it depends on no input.
+/// For each value, by its index: whether it depends on no input, and on no loop or branch.
 #[doc(hidden)]
 pub fn constant_values(graph: &Graph) -> Vec<bool> {
     let mut constant = vec![false; graph.values().len()];
-    for node in graph.nodes() {
+    for node in graph.nodes().iter().filter(|node| !node.op.is_control()) {
         let is_constant = node.operands.iter().all(|operand| constant[operand.index()]);
         node.results.iter().for_each(|result| constant[result.index()] = is_constant);
     }

@@ -15,7 +15,6 @@ use super::print::Printer;
 use super::scalar::Scalar;
 use super::{Context, effort};
 use crate::WARP;
-use crate::constants::without_repeats;
 use crate::index::{Condition, Index};
 use crate::layout::{Buffer, Pool, View, Write};
 use crate::sparse::Share;
@@ -97,7 +96,7 @@ impl Plan<'_> {
     fn needs_positions(&self) -> bool {
         let (values, constants) = (self.node.operands[1], self.cx.constants);
         let is_uniform = constants.contains(values)
-            && without_repeats(constants.get(values)).ty().elements() == 1;
+            && constants.get(values).without_repeats().ty().elements() == 1;
         self.tables.pieces() > 0 && !is_uniform
     }
 
