@@ -196,6 +196,7 @@ impl Subject {
         let bytes = self.inputs.iter().map(|tensor| tensor.ty().bytes()).sum();
         row("kernels alone, back to back", compute);
         for depth in [3, 4] {
+            println!("  a pipeline of {depth}");
             let mut pipeline = Pipeline::new(&self.engine, depth)?;
             for (is_copied, way) in [(true, "ordinary"), (false, "page-locked")] {
                 let round = |_| {
