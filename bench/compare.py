@@ -43,8 +43,9 @@ class Contest:
         self.reference = Reference(spec, args.exporter, zoo_folder(args.work))
         self.program: Program | None = Program(args, self.reference.model, args.precision)
         self.row: Row = {"model": str(spec), "precision": args.precision, "problems": []}
+        which = (args.peers, args.peer_layout)
         settings = (spec, args.precision, args.device, SEEDS[0], args.work, threads)
-        self.worker = Worker(peers.steps, args.peers, *settings) if args.peers else None
+        self.worker = Worker(peers.steps, *which, *settings) if args.peers else None
         self.peers: list[str] = []
 
     def note(self, message: str) -> None:
@@ -139,6 +140,7 @@ def main() -> None:
     add("--precision", choices=TOLERANCES, default="f16", help="for graphshot and the peers")
     add("--exporter", choices=models.EXPORTERS, default="legacy", help="of graphshot's model")
     add("--peers", nargs="+", choices=peers.PEERS, default=peers.PEERS, help="which to run")
+    add("--peer-layout", choices=peers.LAYOUTS, default="channels-last", help="of their images")
     add("--skip-peers", dest="peers", action="store_const", const=[], help="time graphshot alone")
     add("--portable", nargs="+", default=[], metavar="MODEL", help="also time these for sm_80")
     add("--tuned", nargs="+", default=[], metavar="MODEL", help="also time these after tuning")

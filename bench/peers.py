@@ -1,4 +1,4 @@
-"""PyTorch at its fastest: frozen, channels-last, autotuned by cuDNN, and inside a CUDA graph."""
+"""PyTorch at its fastest: frozen, autotuned by cuDNN, and inside a CUDA graph."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ from models import Spec
 from workers import Failure
 
 PEERS = ("compile", "script")
+LAYOUTS = {"channels-last": torch.channels_last, "contiguous": torch.contiguous_format}
 LONG_TURN_SECONDS = 5
+# TorchScript's fuser nests a conditional for each part of a concatenation, and stalls on many.
+MOST_FUSED_PARTS = 8
 DTYPES = {"f32": torch.float32, "tf32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
 
@@ -42,20 +45,22 @@ def wait_for(device: str) -> None:
         torch.cuda.synchronize()
 
 
-def network(spec: Spec, precision: str, device: str) -> nn.Module:
+def network(spec: Spec, precision: str, device: str, layout: str = "channels-last") -> nn.Module:
     torch.set_num_threads(2)
     torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     model = models.build(spec).to(device, DTYPES[precision])
-    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return model.to(memory_format=LAYOUTS[layout])  # type: ignore[call-overload]
 
 
-def arguments(spec: Spec, precision: str, device: str, seed: int) -> list[Tensor]:
-    """The inputs, already in the type and layout that PyTorch likes best."""
+def arguments(
+    spec: Spec, precision: str, device: str, seed: int, layout: str = "channels-last"
+) -> list[Tensor]:
+    """The inputs, already in the network's type and layout."""
 
     def place(name: str, x: Tensor) -> Tensor:
         x = x.to(device, DTYPES[precision] if x.is_floating_point() else x.dtype)
-        return x.contiguous(memory_format=torch.channels_last) if name == "image" else x
+        return x.contiguous(memory_format=LAYOUTS[layout]) if name == "image" else x
 
     return [place(name, x) for name, x in models.sample(spec, seed).items()]
 
@@ -106,6 +111,12 @@ def scripted(model: nn.Module, inputs: list[Tensor], device: str, work: Path) ->
         with gpu_turn(work):
             traced = torch.jit.trace(model, tuple(inputs), check_trace=False)
             wait_for(device)
+        # Its nodes last only as long as the graph is held.
+        graph = traced.inlined_graph
+        joins = graph.findAllNodes("aten::cat")
+        if any(join.inputsAt(0).node().inputsSize() > MOST_FUSED_PARTS for join in joins):
+            progress(f"{multiprocessing.current_process().name} runs without its fuser")
+            torch._C._jit_set_texpr_fuser_enabled(False)
         return torch.jit.optimize_for_inference(traced)
 
 
@@ -148,7 +159,14 @@ def replay_time(graph: torch.cuda.CUDAGraph) -> float:
 
 
 def steps(
-    peers: list[str], spec: Spec, precision: str, device: str, seed: int, work: Path, threads: int
+    peers: list[str],
+    layout: str,
+    spec: Spec,
+    precision: str,
+    device: str,
+    seed: int,
+    work: Path,
+    threads: int,
 ) -> Iterator[dict[str, Any]]:
     """Yields each peer's outputs for the seed's input, or its failure; and then their times.
 
@@ -159,7 +177,7 @@ def steps(
     from torch._inductor import config
 
     config.compile_threads = threads
-    model = network(spec, precision, device)
+    model = network(spec, precision, device, layout)
     # This comes before the first convolution, whose algorithm PyTorch keeps for good.
     torch.backends.cudnn.benchmark = True
     load_libraries(precision, device)
@@ -167,9 +185,9 @@ def steps(
 
     def build(peer: str) -> Tensors:
         # It is built on another input, so the check also shows that a replay reads the current one.
-        inputs = arguments(spec, precision, device, seed + 1)
+        inputs = arguments(spec, precision, device, seed + 1, layout)
         function = (compiled if peer == "compile" else scripted)(model, inputs, device, work)
-        fresh = arguments(spec, precision, device, seed)
+        fresh = arguments(spec, precision, device, seed, layout)
         if device == "cpu":
             return named(spec, function(*fresh))
         with gpu_turn(work):
@@ -185,6 +203,7 @@ def steps(
         multiprocessing.current_process().name = f"{spec}'s {peer}"
         try:
             outputs[peer] = build(peer)
+            progress(f"{spec}'s {peer} is built")
         except Exception as error:  # noqa: BLE001 - whatever it is, the other peer may still work
             outputs[peer] = Failure.of(error)
     yield outputs
