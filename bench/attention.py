@@ -77,6 +77,12 @@ class Vit(nn.Module):
         super().__init__()
         self.net = ViTForImageClassification(ViTConfig(num_hidden_layers=layers, num_labels=1000))
 
+    def drop_mask(self) -> None:
+        """While traced, `transformers` adds a mask that hides nothing, and bars flash attention."""
+        for module in self.modules():
+            if type(module).__name__ == "ViTLayer":
+                module.register_forward_pre_hook(lambda _, arguments: arguments[:1])
+
     def forward(self, image: Tensor) -> Tensor:
         return self.net(image, interpolate_pos_encoding=image.shape[-1] != 224).logits
 

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 
 import models
+from attention import Vit
 from harness import Tensors, progress
 from models import Spec
 from workers import Failure
@@ -50,6 +51,8 @@ def network(spec: Spec, precision: str, device: str, layout: str = "channels-las
     torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     model = models.build(spec).to(device, DTYPES[precision])
+    if isinstance(model, Vit):
+        model.drop_mask()
     return model.to(memory_format=LAYOUTS[layout])  # type: ignore[call-overload]
 
 
