@@ -79,9 +79,14 @@ class Vit(nn.Module):
 
     def drop_mask(self) -> None:
         """While traced, `transformers` adds a mask that hides nothing, and bars flash attention."""
+        from transformers.models.vit.modeling_vit import ViTLayer
+
+        def unmasked(_: nn.Module, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+            return given[:1], {name: x for name, x in named.items() if name != "attention_mask"}
+
         for module in self.modules():
-            if type(module).__name__ == "ViTLayer":
-                module.register_forward_pre_hook(lambda _, arguments: arguments[:1])
+            if isinstance(module, ViTLayer):
+                module.register_forward_pre_hook(unmasked, with_kwargs=True)
 
     def forward(self, image: Tensor) -> Tensor:
         return self.net(image, interpolate_pos_encoding=image.shape[-1] != 224).logits
