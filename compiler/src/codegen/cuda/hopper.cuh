@@ -78,7 +78,8 @@ struct Pipeline {
 
   __device__ void next_tile() { before += STEPS; }
 
-  // Once it returns, the barriers of every block in the cluster are ready.
+  // Once it returns, the barriers of every block in the cluster are ready. Under racecheck it
+  // returns only when every live thread has called it, so all that wait for the consumers do too.
   __device__ void join_cluster() const {
     if (IS_CLUSTER) asm volatile("barrier.cluster.wait;" ::: "memory");
   }
@@ -117,6 +118,7 @@ struct Pipeline {
     if (before == 0) {
       if (PAIRED) join_cluster();
       if (const int i = threadIdx.x % 32; i < STAGES && i < steps) fill(i, true);
+      if (REFILLS && !PAIRED) join_cluster();
     }
     if (REFILLS && is_elected()) {
 #pragma unroll 1

@@ -230,6 +230,7 @@ impl<'c> Design<'c> {
         let runs: Vec<_> = steps.iter().flatten().map(|chunk| chunk.lanes.clone()).collect();
         out.open("if (pipeline.warp_start >= CONSUMERS)");
         out.line("const int loader = thread - CONSUMERS;");
+        out.line("if (REFILLS) pipeline.join_cluster();");
         match self.tile.persistent {
             Some(_) => out.wait(&[], 0),
             None => out.wait(&runs.concat(), 48),
