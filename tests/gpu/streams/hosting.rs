@@ -6,6 +6,7 @@ use cudarc::driver::{CudaContext, sys};
 use graphshot::{Device, Precision};
 
 use super::*;
+use crate::exact::portable_arch;
 use crate::runtime::{DIAMOND, compile, random_inputs};
 
 /// Several kernels, with branches and tensor maps.
@@ -206,14 +207,20 @@ fn a_capture_and_plain_launches_give_the_bits_of_the_graph() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_kernel_launches_a_session_s_graph() {
-    alone(launch_from_a_kernel);
+    let portable = options().precision(Precision::F16).targets(&[portable_arch()]);
+    alone(|| launch_from_a_kernel(&compile(DIAMOND, &portable)));
 }
 
-fn launch_from_a_kernel() {
-    let plan = diamond();
-    let engine = Engine::new(&plan, gpu()).unwrap();
+#[test]
+#[ignore = "needs a GPU"]
+fn a_kernel_launches_clusters_too() {
+    alone(|| launch_from_a_kernel(&diamond()));
+}
+
+fn launch_from_a_kernel(plan: &Plan) {
+    let engine = Engine::new(plan, gpu()).unwrap();
     let mut session = engine.session_with(&SessionOptions::new().device_launch()).unwrap();
-    for inputs in [1, 2].map(|seed| random_inputs(&plan, seed)) {
+    for inputs in [1, 2].map(|seed| random_inputs(plan, seed)) {
         session.bind_input("x", &DeviceTensor::from_host(&gpu(), &inputs[0]).unwrap()).unwrap();
         let declaration = r#"extern "C" __device__ int cudaGraphLaunch(void*, void*);"#;
         let fire_and_forget = "cudaGraphLaunch(word, (void*)0x0200000000000000);";
