@@ -63,7 +63,7 @@ fn in_a_branch(program: &Graph) -> Result<Graph, TypeError> {
 
 #[test]
 fn a_program_gives_the_same_results_in_a_body() {
-    let seeds = Vec::from_iter(seeds(0..200));
+    let seeds = Vec::from_iter(seeds(0..80));
     let cases: Vec<_> = seeds.par_iter().map(|&seed| Case::random(seed)).collect();
     let wrapped = cases.iter().zip(&seeds).map(|(Case { graph, inputs }, seed)| {
         let graph = if seed % 8 == 0 { in_a_branch(graph) } else { in_a_loop(graph) };

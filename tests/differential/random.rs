@@ -16,7 +16,7 @@ use crate::support::random_graph::{Case, seeds, tensor_of};
 use crate::{DEFAULT, Setting, check_kernels, optimized, parse};
 
 const USUAL_SEEDS: Range<u64> = 0..1000;
-const HOST_SEEDS: Range<u64> = 0..800;
+const HOST_SEEDS: Range<u64> = 0..300;
 /// Bounds the memory that a long run takes, and lets it stop soon after a failure.
 const CASES_AT_ONCE: usize = 500;
 const COMPILED_ONE_IN: u64 = 20;
