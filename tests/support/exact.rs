@@ -8,7 +8,7 @@ use graphshot_ir::{Bindings, Graph, Op, interpret, text};
 use super::rng::Rng;
 
 /// The most candidates that tuning tries for a kernel.
-pub const RANKS: usize = 24;
+pub const RANKS: usize = 32;
 
 pub struct Case {
     pub source: String,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 
 /// No more of a kernel's candidates are worth measuring.
-pub const MAX_CANDIDATES: usize = 24;
+pub const MAX_CANDIDATES: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Selection<'a> {

@@ -22,8 +22,8 @@ const TIMING: Duration = Duration::from_micros(1500);
 /// Candidates sum in other orders, so their outputs differ by some roundings, and no more.
 const TOLERANCE: f64 = 2e-2;
 const TOLERANCE_IN_BF16: f64 = 1e-1;
-/// The second pass tries so many of each kernel's best again, beside its new neighbours.
-const FINALISTS: usize = 4;
+/// Each pass tries so many of each kernel's best so far, beside the neighbours that it now has.
+const PASSES: [usize; 4] = [MAX_CANDIDATES, 12, 12, 4];
 
 /// The kernels that share a problem.
 struct Family<'a> {
@@ -97,9 +97,10 @@ fn tune_graph(
     let mut families = families(&decisions);
 
     let trials = |most: usize| families.iter().map(|f| f.ranks.len().min(most) - 1).sum::<usize>();
-    let (mut done, total) = (0, trials(MAX_CANDIDATES) + trials(FINALISTS));
-    for _pass in 0..2 {
+    let (mut done, total) = (0, PASSES.map(trials).iter().sum());
+    for most in PASSES {
         for family in &mut families {
+            family.ranks.truncate(most);
             let (incumbent, mut times) = (family.chosen, Vec::new());
             times.push((0.0, incumbent));
             // A GPU's speed drifts, so each candidate is timed between two runs of the incumbent.
@@ -116,7 +117,7 @@ fn tune_graph(
                 report(done, total);
             }
             times.sort_by(|a, b| a.0.total_cmp(&b.0));
-            family.ranks = times.iter().take(FINALISTS).map(|time| time.1).collect();
+            family.ranks = times.iter().map(|time| time.1).collect();
             family.chosen = family.ranks[0];
             bench.select(&family.nodes, family.chosen);
         }
