@@ -11,7 +11,9 @@ use graphshot_ir::{Bindings, text};
 use rayon::prelude::*;
 use support::attention::attention;
 use support::layers::{chain, norm};
-use support::products::{convolution, large_product, matrix_product, residual_blocks};
+use support::products::{
+    convolution, large_product, matrix_product, residual_blocks, unstrided_convolution,
+};
 use support::rng::Rng;
 
 const PRECISIONS: [Precision; 3] = [Precision::F16, Precision::BF16, Precision::TF32];
@@ -92,6 +94,18 @@ fn large_residual_blocks_compile_cleanly() {
     let all = Vec::from_iter(all);
     assert!(all.iter().any(|kernel| kernel.text.contains("STATIONARY = true")));
     assert_clean(all);
+}
+
+#[test]
+fn taps_share_their_copies_and_compile_cleanly() {
+    let last_kernel = |seed: u64| {
+        let source = unstrided_convolution(&mut Rng::new(seed), [250, 20_000][seed as usize % 2]);
+        kernels(&source, PRECISIONS[seed as usize % 3], "sm_90a", false).pop().unwrap()
+    };
+    let shared = (0..12).map(last_kernel).filter(|kernel| !kernel.text.contains(" TAPS = 1,"));
+    let shared = Vec::from_iter(shared);
+    assert!(shared.len() >= 6, "{} have a halo", shared.len());
+    assert_clean(shared);
 }
 
 #[test]

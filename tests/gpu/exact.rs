@@ -27,12 +27,15 @@ pub fn ends_with(kind: &'static str) -> impl Fn(&Plan) -> Result<(), String> {
 /// Runs each case on changing inputs and a poisoned arena, and reports all that fail. `inspect`
 /// may object to a plan.
 pub fn check_all(cases: &[Case], inspect: impl Fn(&Plan) -> Result<(), String> + Sync) {
-    let device = Device::new(0).unwrap();
-    let compile = |case: &Case| {
+    check_all_compiled(cases, |case| {
         let plan = case.model().compile().map_err(|error| error.to_string())?;
         inspect(&plan).map(|()| plan)
-    };
-    let mut plans: Vec<_> = cases.par_iter().map(compile).zip(cases).collect();
+    });
+}
+
+pub fn check_all_compiled(cases: &[Case], compile: impl Fn(&Case) -> Result<Plan, String> + Sync) {
+    let device = Device::new(0).unwrap();
+    let mut plans: Vec<_> = cases.par_iter().map(&compile).zip(cases).collect();
     // A sweep that runs out of time leaves out the largest.
     plans.sort_by_key(|(plan, _)| plan.as_ref().map_or(0, flops));
     let sweep = Sweep::of(cases.len());

@@ -1,11 +1,14 @@
 //! Seeded sweeps of convolutions and matrix products of odd shapes, in each precision.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use graphshot::{Arch, Precision};
 
-use crate::exact::{check_all, ends_with, native_arch, portable_arch};
+use crate::exact::{check_all, check_all_compiled, ends_with, native_arch, portable_arch};
 use crate::support::exact::Case;
 use crate::support::products::{
     convolution, kernels_in_place, large_product, matrix_product, residual_blocks,
+    unstrided_convolution,
 };
 use crate::support::rng::Rng;
 
@@ -69,6 +72,22 @@ fn large_products() {
         &cases(large_product, &ON_TENSOR_CORES, native_arch())[..24],
         ends_with("tensor-core"),
     );
+}
+
+/// Only Hopper's kernels have a halo. Elsewhere these are ordinary convolutions.
+#[test]
+#[ignore = "needs a GPU"]
+fn taps_that_share_a_copy() {
+    let arch = native_arch();
+    let mut all = cases(|rng| unstrided_convolution(rng, 250), &ON_TENSOR_CORES, arch);
+    all.extend(cases(|rng| unstrided_convolution(rng, 20_000), &ON_TENSOR_CORES[..1], arch));
+    let with_halo = AtomicUsize::new(0);
+    check_all_compiled(&all, |case| {
+        let model = case.model_tuned_to("halo");
+        with_halo.fetch_add(model.is_some().into(), Ordering::Relaxed);
+        model.unwrap_or_else(|| case.model()).compile().map_err(|error| error.to_string())
+    });
+    assert!(arch.to_string() != "sm_90a" || 4 * with_halo.into_inner() > 3 * all.len());
 }
 
 /// The large ones also go backwards, and keep their weights.

@@ -50,6 +50,14 @@ impl Case {
         Model::from_graph(self.graph(), &self.options()).unwrap()
     }
 
+    /// The model with one of the tunings whose text has this word, if any has.
+    pub fn model_tuned_to(&self, word: &str) -> Option<Model> {
+        let (model, first) = (self.model(), self.source.bytes().map(usize::from).sum::<usize>());
+        let mut tunings = (0..RANKS).map(|i| model.tuning_by_rank((first + i) % RANKS).unwrap());
+        let tuning = tunings.find(|tuning| tuning.to_string().contains(word))?;
+        Some(Model::from_graph(self.graph(), &self.options().tuning(tuning)).unwrap())
+    }
+
     /// Whole numbers from -2 to 2.
     pub fn inputs(&self, rng: &mut Rng) -> Vec<Tensor> {
         let graph = self.graph();

@@ -52,6 +52,35 @@ pub fn convolution(rng: &mut Rng) -> String {
     )
 }
 
+/// A convolution with no stride of a stored activation, on about so many pixels. Its taps can share
+/// their copies.
+pub fn unstrided_convolution(rng: &mut Rng, pixels: usize) -> String {
+    let (rank, batch) = (rng.pick(&[1, 2, 2, 2, 2]), rng.pick(&[1, 2, 5]) * (1 + pixels / 8000));
+    let (groups, depth) =
+        rng.pick(&[(1, 40), (1, 64), (1, 64), (1, 128), (1, 200), (1, 320), (2, 64), (3, 128)]);
+    let (channels, filters) = (groups * depth, groups * rng.pick(&[24, 64, 100, 136]));
+    let width = rng.within(9..=30);
+    let height = (pixels / batch / width).max(9);
+    let (image, size) = match rank {
+        1 => (vec![height * width], vec![rng.pick(&[2, 3, 7])]),
+        _ => (
+            vec![height, width],
+            rng.pick(&[[3, 3], [3, 3], [3, 3], [1, 5], [5, 1], [2, 4]]).into(),
+        ),
+    };
+    let mut each = |options: &[usize]| Vec::from_iter((0..rank).map(|_| rng.pick(options)));
+    let (dilations, pads) = (each(&[1, 1, 2]), [each(&[0, 1, 1, 3]), each(&[0, 1, 1, 2])].concat());
+    let ones = vec![1; rank];
+    format!(
+        "graph case(x: f32{:?}) -> (y) {{\n  a = conv(x, {})\n  \
+         y = conv(a, {}, groups = {groups}, dilations = {dilations:?}, pads = {pads:?}) + {}\n}}",
+        [&[batch, 4], &image[..]].concat(),
+        weights(&[&[channels, 4], &ones[..]].concat(), 1),
+        weights(&[&[filters, depth], &size[..]].concat(), 2),
+        weights(&[&[filters], &ones[..]].concat(), 3),
+    )
+}
+
 /// A batched or broadcast product, of weights or activations, either of which may be transposed.
 pub fn matrix_product(rng: &mut Rng) -> String {
     let (m, n) =

@@ -33,6 +33,7 @@ pub struct Depth<'g> {
 }
 
 /// Where a block's tile starts.
+#[derive(Clone)]
 pub struct Corner {
     pub batch: Index,
     pub row: Index,

@@ -2,13 +2,14 @@
 // depth. The SPLIT blocks of a cluster share a tile's steps, and then its rows. A PERSISTENT block
 // takes tile after tile, and loads the next while it stores the last. PAIRED blocks take tiles of the
 // same columns, and each copies half their weights to both. A STATIONARY block stays on the same
-// columns, and keeps all their weights.
+// columns, and keeps all their weights. The steps of so many TAPS read one copy of the left operand,
+// each from its own first line.
 //
 // A block's threads are, in order: the consumers, which multiply and run the epilogue; LOADERS,
 // which compute the operands that cannot be copied; and a warp that starts the copies.
 
 constexpr int CONSUMERS = 2 * ROWS, SUMS = COLUMNS / 2;
-constexpr int LEFT_BYTES = ROWS * LINE_BYTES, RIGHT_BYTES = COLUMNS * LINE_BYTES;
+constexpr int LEFT_BYTES = LEFT_LINES * LINE_BYTES, RIGHT_BYTES = COLUMNS * LINE_BYTES;
 constexpr int RIGHT_STAGES = STATIONARY ? STEPS : STAGES;
 constexpr int MOST_STEPS = (STEPS + SPLIT - 1) / SPLIT;
 constexpr bool REFILLS = PERSISTENT || MOST_STEPS > STAGES, IS_CLUSTER = PAIRED || SPLIT > 1;
@@ -48,8 +49,13 @@ struct Pipeline {
   __device__ unsigned stage(int i) const { return REFILLS ? unsigned(before + i) % STAGES : i; }
   __device__ unsigned round(int i) const { return REFILLS ? unsigned(before + i) / STAGES : 0; }
   __device__ unsigned right_stage(int i) const { return STATIONARY ? i : stage(i); }
-  __device__ unsigned rights() const { return memory + STAGES * LEFT_BYTES; }
-  __device__ unsigned left(int i) const { return memory + stage(i) * LEFT_BYTES; }
+  // There are so many that one is free by the time that the stage of its first step is.
+  __device__ unsigned left_stage(int i) const {
+    return TAPS == 1 ? stage(i) : unsigned(before + i) / TAPS % LEFT_STAGES;
+  }
+  __device__ bool copies_left(int i) const { return unsigned(i) % TAPS == 0; }
+  __device__ unsigned rights() const { return memory + LEFT_STAGES * LEFT_BYTES; }
+  __device__ unsigned left(int i) const { return memory + left_stage(i) * LEFT_BYTES; }
   __device__ unsigned right(int i) const { return rights() + right_stage(i) * RIGHT_BYTES; }
   __device__ unsigned partials() const { return rights() + RIGHT_STAGES * RIGHT_BYTES; }
   __device__ Barrier barrier(int i) const { return {partials() + PARTIAL_BYTES + 8 * i}; }
@@ -58,7 +64,8 @@ struct Pipeline {
   __device__ Barrier summed() const { return barrier(2 * STAGES); }
 
   __device__ explicit Pipeline(unsigned* status) : status(status) {
-    memory = (shared_address(dynamic_shared) + 1023) & ~1023;
+    // After a shuffle the assembler keeps it, and does not read a slow register before each use.
+    memory = __shfl_sync(~0u, (shared_address(dynamic_shared) + 1023) & ~1023, 0);
     warp_start = __shfl_sync(~0u, threadIdx.x, 0);
     rank = blockIdx.x % SPLIT;
     first_step = rank * STEPS / SPLIT;
@@ -105,6 +112,7 @@ struct Pipeline {
 
   // Has the stage of the step `i` wait for so many bytes of activations, and gets its weights.
   __device__ void start(int i, unsigned left_bytes, const char* weights, unsigned bytes) const {
+    if (!copies_left(i)) left_bytes = 0;
     if (STATIONARY && before > 0) return full(i).arrive_and_expect(left_bytes);
     full(i).arrive_and_expect(left_bytes + bytes);
     const unsigned half = bytes / 2, own = blockIdx.x % 2 * half;
@@ -136,25 +144,36 @@ struct Pipeline {
     }
   }
 
+  // The operands' addresses are in units.
+  __device__ void multiply_step(float (&sums)[SUMS], int i, unsigned left, unsigned right) const {
+    full(i).await(round(i), status);
+    start_products();
+    // A slice is 32 bytes of each line, which is two units.
+#pragma unroll
+    for (int slice = 0; slice < SLICES; slice++) {
+      wgmma(sums, describe_units(left + 2 * slice), describe_units(right + 2 * slice));
+    }
+    commit_products();
+    if (REFILLS) {
+      await_products<1>();
+      if (i > 0) release(i - 1);
+    }
+  }
+
   __device__ void multiply(float (&sums)[SUMS]) const {
     const unsigned own_lines = ROWS == 64 ? 0 : unsigned(warp_start) / 128 * 64 * LINE_BYTES;
     const unsigned first_left = in_units(memory + own_lines), first_right = in_units(rights());
     pin(sums);
 #pragma unroll 1
-    for (int i = 0; i < steps; i++) {
-      full(i).await(round(i), status);
-      start_products();
-      const unsigned left = first_left + stage(i) * (LEFT_BYTES / 16);
-      const unsigned right = first_right + right_stage(i) * (RIGHT_BYTES / 16);
-      // A slice is 32 bytes of each line, which is two units.
+    for (int first = 0; first < steps; first += TAPS) {
+      const unsigned lines = first_left + left_stage(first) * (LEFT_BYTES / 16);
 #pragma unroll
-      for (int slice = 0; slice < SLICES; slice++) {
-        wgmma(sums, describe_units(left + 2 * slice), describe_units(right + 2 * slice));
-      }
-      commit_products();
-      if (REFILLS) {
-        await_products<1>();
-        if (i > 0) release(i - 1);
+      for (int tap = 0; tap < TAPS; tap++) {
+        // The swizzle follows the address, so an operand may start at any line.
+        const int line = tap / TAPS_ACROSS * LINES_DOWN + tap % TAPS_ACROSS * LINES_ACROSS;
+        const int i = first + tap;
+        const unsigned right = first_right + right_stage(i) * (RIGHT_BYTES / 16);
+        multiply_step(sums, i, lines + line * (LINE_BYTES / 16), right);
       }
     }
     await_products<0>();

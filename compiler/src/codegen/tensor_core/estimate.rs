@@ -28,15 +28,16 @@ impl Problem<'_> {
         let tiles = (shares.div_ceil(busy * together) * together) as f64;
         let resident = (self.resident(tile) as f64).min(tiles);
         // Weights come in one piece, and cost less than gathered lines.
-        let fetched = (rows + columns * 2 / 3 / uses_of_weights) * LINE_BYTES;
+        let fetched = (tile.lines_a_step() + columns * 2 / 3 / uses_of_weights) * LINE_BYTES;
         let fullness = shares as f64 / (tiles * MULTIPROCESSORS as f64);
         // It takes as long as the slowest of: the tensor cores, the L2 cache, the way from there to
-        // one multiprocessor, the latency of a copy, and the loaders.
+        // one multiprocessor, the latency of a copy, the barriers of a step, and the loaders.
         let step = [
             (rows * (columns + 32)) as f64 * 1.9e-5,
             fetched as f64 * fullness / 55e3,
             tile.stage_bytes() as f64 / 95e3,
             0.9 / (resident * tile.stages as f64),
+            0.17 / resident,
             self.loading(tile) as f64 * 7e-6,
         ];
         let sharing = match (tile.paired, tile.is_stationary()) {
@@ -72,11 +73,11 @@ impl Problem<'_> {
         let late_steps = steps.saturating_sub(stages);
         let terms = [
             (all_blocks * steps * tile.stage_bytes(), 3.1e-8),
-            (blocks * (steps * rows + late_steps * columns) * LINE_BYTES, 1.2e-6),
+            (blocks * (steps * tile.lines_a_step() + late_steps * columns) * LINE_BYTES, 1.2e-6),
             (blocks * steps * rows * columns, 2.3e-6),
             (blocks, 0.18),
             (rounds, 0.69),
-            (rounds * steps, 0.09),
+            (rounds * steps, if tile.has_halo() { 0.07 } else { 0.09 }),
             (rounds * (steps.div_ceil(stages) - 1), 0.3),
             (rounds * columns / split, 3e-3),
             (rounds * epilogue, 1.2e-3),

@@ -2,6 +2,7 @@
 
 use graphshot_ir::DType;
 
+use super::halo::Halo;
 use super::instructions::{for_warpgroups, for_warps};
 use super::loader::{Chunk, Loader};
 use super::tile::{LOADERS, Problem, Tile};
@@ -32,6 +33,8 @@ struct Design<'c> {
     /// The operands that the loaders compute.
     computed: Vec<Side>,
     tile: Tile,
+    /// If the tile has one.
+    halo: Option<Halo>,
     launch: Launch,
     shares: usize,
     spare_registers: usize,
@@ -77,12 +80,25 @@ impl<'c> Design<'c> {
         let cost = |side| if lies_along_depth(cx, &products[0], side) { 4 } else { 10 };
         let computed = sides.map(|(side, is_computed)| is_computed.then(|| cost(side)));
         let (segments, steps, epilogue) = (products.len(), depth.steps(), cx.fused_instructions());
-        let problem = Problem { product: &products[0], segments, steps, computed, epilogue };
+        let can_share = segments == 1 && computed == [None; 2];
+        let halo = Halo::of(cx.graph, &products[0]).filter(|_| can_share);
+        let problem = Problem {
+            product: &products[0],
+            segments,
+            steps,
+            computed,
+            epilogue,
+            halo: halo.as_ref(),
+        };
         let tile = problem.choose(cx);
         let (shares, pair) = (problem.shares(&tile), 1 + usize::from(tile.paired));
         let (place, rank) = Index::named(BLOCK, shares).div_rem(tile.split * pair);
-        let mut corner =
-            Corner::of(&products[0], [tile.rows * pair, tile.columns], &place, is_backwards);
+        let mut corner = Corner::of(
+            &problem.covered(&tile),
+            [tile.rows * pair, tile.columns],
+            &place,
+            is_backwards,
+        );
         if tile.paired {
             corner.row = corner.row + rank.clone() * tile.rows;
         }
@@ -97,6 +113,7 @@ impl<'c> Design<'c> {
             computed: sides.iter().filter(|side| side.1).map(|side| side.0).collect(),
             steps_at_once: problem.steps_at_once(&tile),
             spare_registers: problem.spare_registers(&tile).unwrap_or(0),
+            halo: halo.filter(|_| tile.has_halo()),
             corner,
             depth,
             copied,
@@ -144,7 +161,7 @@ impl<'c> Design<'c> {
             |eighth: Index, group: Index, lane: &Index, own: Index, sum, mask: &Condition| {
                 let (row, run) = lane.div_rem(4);
                 let at = [&(eighth * 8usize + row), &(group * COLUMN_GROUP + run * 8usize + own)];
-                stored.extend(self.corner.stored(eval, writes, at, sum, mask));
+                stored.extend(self.stored(eval, writes, at, sum, mask));
             };
         if split == 1 {
             let (warp, lane) = thread.div_rem(32);
@@ -182,16 +199,36 @@ impl<'c> Design<'c> {
         stored
     }
 
+    fn stored(
+        &self,
+        eval: &mut Evaluator,
+        writes: &[Write],
+        [row, column]: [&Index; 2],
+        sum: String,
+        mask: &Condition,
+    ) -> Vec<Stored> {
+        let Some(halo) = &self.halo else {
+            return self.corner.stored(eval, writes, [row, column], sum, mask);
+        };
+        let (row, is_result) = halo.row(&(self.corner.row.clone() + row));
+        let corner = Corner { row, ..self.corner.clone() };
+        corner.stored(eval, writes, [&Index::ZERO, column], sum, &is_result.and(mask))
+    }
+
     fn print_copier(&self, out: &mut Printer, packed: Option<u64>) {
-        let step = Index::named(STEP, self.depth.steps());
+        // The taps that share a copy come in a row, and the weights lie tap by tap.
+        let (steps, halo) = (self.depth.steps(), self.halo.as_ref());
+        let (channels, tap) = Index::named(STEP, steps).div_rem(self.tile.taps);
+        let step = tap * (steps / self.tile.taps) + channels;
         out.open("if (pipeline.warp_start >= CONSUMERS + LOADERS)");
         if self.tile.borrows_registers() {
             out.line("give_registers();");
             out.line("if (pipeline.warp_start > CONSUMERS + LOADERS) return;");
         }
         let copied = self.copied.as_deref().unwrap_or_default();
-        let map =
-            |copied: &Copied| out.signature.tensor_map(&copied.view, copied.recipe(self.tile.rows));
+        let map = |copied: &Copied| {
+            out.signature.tensor_map(&copied.view, copied.recipe(self.tile.lines, halo))
+        };
         let maps: Vec<_> = copied.iter().map(map).collect();
         maps.iter().for_each(|map| out.line(format!("prefetch_map({map});")));
 
@@ -202,7 +239,7 @@ impl<'c> Design<'c> {
         for ((copied, map), segment) in copied.iter().zip(&maps).zip(&self.depth.segments) {
             let own = step.clone() - segment.first_step;
             let position = own.clamped(segment.steps) * self.depth.step;
-            let coordinates = copied.coordinates(segment, &self.corner, &position);
+            let coordinates = copied.coordinates(segment, &self.corner, &position, halo);
             let coordinates = Vec::from_iter(coordinates.iter().map(|own| out.pinned(own)));
             copies.push((Condition::within(&own, segment.steps), copied.call(map, &coordinates)));
         }
@@ -217,6 +254,9 @@ impl<'c> Design<'c> {
             out.line(format!("pipeline.full(i).arrive_and_expect({left_bytes});"));
         }
         out.line("if (is_early) wait_to_copy();");
+        if halo.is_some() {
+            out.line("if (!pipeline.copies_left(i)) return;");
+        }
         copies.iter().for_each(|(is_here, call)| out.line_if(is_here, call));
         out.close(";");
         out.line("pipeline.copy(fill);");
@@ -321,10 +361,17 @@ impl<'c> Design<'c> {
         });
         let filled = filled.max().unwrap_or(0).min(self.depth.step) * self.dtype.size();
         let slices = filled.div_ceil(SLICE_BYTES);
+        let Tile { taps, lines, .. } = self.tile;
+        let (left_stages, width) =
+            (self.tile.left_stages(), self.depth.segments[0].product.filter_width());
+        let apart = |back| self.halo.iter().flat_map(|halo| halo.tap_lines.iter().rev()).nth(back);
+        let [across, down] = [0, 1].map(|back| apart(back).unwrap_or(&0));
         format!(
             "constexpr int ROWS = {rows}, COLUMNS = {columns}, SPLIT = {split}, STAGES = {stages};\n\
              constexpr int STEPS = {steps}, SLICES = {slices}, LOADERS = {loaders}, STALLED = {STALLED};\n\
-             constexpr bool PERSISTENT = {persistent}, PAIRED = {paired}, STATIONARY = {stationary};\n\n\
+             constexpr bool PERSISTENT = {persistent}, PAIRED = {paired}, STATIONARY = {stationary};\n\
+             constexpr int TAPS = {taps}, LEFT_LINES = {lines}, LEFT_STAGES = {left_stages};\n\
+             constexpr int TAPS_ACROSS = {width}, LINES_ACROSS = {across}, LINES_DOWN = {down};\n\n\
              {}\n{}{BARRIER}\n{PIPELINE}",
             for_warps(self.dtype),
             for_warpgroups(self.dtype, columns)

@@ -2,6 +2,7 @@
 
 mod ampere;
 mod estimate;
+mod halo;
 mod hopper;
 pub mod instructions;
 mod loader;

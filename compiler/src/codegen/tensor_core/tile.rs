@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
+use super::halo::{Halo, MAX_LINES};
 use super::{COLUMN_GROUP, LINE_BYTES, SHARED_BYTES};
 use crate::MULTIPROCESSORS;
 use crate::codegen::Context;
@@ -11,6 +12,8 @@ use crate::product::Product;
 
 const KIB: usize = 1024;
 const MAX_STAGES: usize = 16;
+/// Enough for two copies of a 3×3 filter's pixels to be ahead of the one in use.
+const MAX_STAGES_WITH_HALO: usize = 19;
 /// The most chunks that a loader has on their way at once.
 const CHUNKS_IN_FLIGHT: usize = 8;
 pub const LOADERS: usize = 256;
@@ -30,6 +33,11 @@ pub struct Tile {
     pub kept_steps: usize,
     /// Whether it takes so much shared memory that no two blocks share a multiprocessor.
     pub alone: bool,
+    /// The steps in a row that read one copy of the left operand: a filter's taps, or one.
+    pub taps: usize,
+    /// The lines of such a copy, and the most copies that a block's steps can read.
+    pub lines: usize,
+    copies: usize,
 }
 
 pub struct Problem<'a> {
@@ -40,6 +48,8 @@ pub struct Problem<'a> {
     pub computed: [Option<usize>; 2],
     /// The instructions that a result takes.
     pub epilogue: usize,
+    /// If the taps can share their copies.
+    pub halo: Option<&'a Halo>,
 }
 
 impl Tile {
@@ -53,14 +63,18 @@ impl Tile {
             paired: false,
             kept_steps: 0,
             alone: false,
+            taps: 1,
+            lines: rows,
+            copies: usize::MAX,
         }
     }
 
     pub fn shared_bytes(&self) -> usize {
         let partials = if self.split > 1 { self.rows * self.columns * 4 } else { 0 };
-        let kept = self.kept_steps * self.columns * LINE_BYTES;
+        let right_stages = if self.is_stationary() { self.kept_steps } else { self.stages };
+        let lines = self.left_stages() * self.lines + right_stages * self.columns;
         // The first KiB allows for alignment, and the 16 and the 8 are for barriers.
-        let used = KIB + self.stages * (self.stage_bytes() + 16) + kept + partials + 8;
+        let used = KIB + lines * LINE_BYTES + partials + self.stages * 16 + 8;
         used.max(if self.alone { SHARED_BYTES / 2 } else { 0 })
     }
 
@@ -78,16 +92,36 @@ impl Tile {
         self.kept_steps > 0
     }
 
+    pub fn has_halo(&self) -> bool {
+        self.taps > 1
+    }
+
+    /// The copies of the left operand that the steps under way can read between them.
+    pub fn left_stages(&self) -> usize {
+        ((self.stages - 1).div_ceil(self.taps) + 1).min(self.copies)
+    }
+
+    /// The lines of the left operand that are copied for a step, on average.
+    pub fn lines_a_step(&self) -> usize {
+        self.lines / self.taps
+    }
+
     pub fn stage_bytes(&self) -> usize {
-        (self.rows + if self.is_stationary() { 0 } else { self.columns }) * LINE_BYTES
+        (self.lines_a_step() + if self.is_stationary() { 0 } else { self.columns }) * LINE_BYTES
     }
 }
 
-impl Problem<'_> {
+impl<'a> Problem<'a> {
+    /// The product that the tiles cover.
+    pub fn covered(&self, tile: &Tile) -> Product<'a> {
+        let halo = self.halo.filter(|_| tile.has_halo());
+        halo.map_or(*self.product, |halo| halo.spread(*self.product))
+    }
+
     /// The shares of work: a tile, or its part of a split depth. Pairs may add some empty ones.
     pub fn shares(&self, tile: &Tile) -> usize {
         let pair = 1 + usize::from(tile.paired);
-        Corner::count(self.product, [tile.rows * pair, tile.columns]) * pair * tile.split
+        Corner::count(&self.covered(tile), [tile.rows * pair, tile.columns]) * pair * tile.split
     }
 
     pub fn blocks(&self, tile: &Tile) -> usize {
@@ -178,6 +212,19 @@ impl Problem<'_> {
         })
     }
 
+    /// The tile, and the same with a halo if that copies less and each block has whole filters.
+    fn with_halo(&self, tile: Tile) -> impl Iterator<Item = Tile> + use<> {
+        let taps = self.product.taps;
+        let shared =
+            self.halo.filter(|_| self.steps.is_multiple_of(taps * tile.split)).map(|halo| {
+                let copies = tile.persistent.map_or(self.steps / tile.split / taps, |_| usize::MAX);
+                // The swizzle repeats after eight lines.
+                Tile { taps, lines: (tile.rows + halo.reach).next_multiple_of(8), copies, ..tile }
+            });
+        let saves = |own: &Tile| own.lines <= MAX_LINES && own.lines_a_step() < own.rows;
+        [tile].into_iter().chain(shared.filter(saves))
+    }
+
     /// The tile with the most stages, within these, that lets so many blocks be resident.
     fn deepest(tile: Tile, stages: RangeInclusive<usize>, resident: usize) -> Option<Tile> {
         let fits = |tile: &Tile| tile.room() >= resident;
@@ -188,10 +235,12 @@ impl Problem<'_> {
         let splits = [1, 2, 4, 8].into_iter().filter(|&split| split <= self.steps);
         let sides = self.sides().filter(|side| side.0.max(side.1) <= 128);
         let shapes = sides.flat_map(move |side| splits.clone().map(move |split| (side, split)));
-        shapes.flat_map(|((rows, columns), split)| {
-            let tile = Tile { split, ..Tile::new(rows, columns) };
-            let steps = self.steps.div_ceil(split);
-            let stages = steps.min(3)..=steps.min(MAX_STAGES);
+        let tiles =
+            shapes.map(|((rows, columns), split)| Tile { split, ..Tile::new(rows, columns) });
+        tiles.flat_map(|tile| self.with_halo(tile)).flat_map(|tile| {
+            let steps = self.steps.div_ceil(tile.split);
+            let most = if tile.has_halo() { MAX_STAGES_WITH_HALO } else { MAX_STAGES };
+            let stages = steps.min(3)..=steps.min(most);
             [1, 2, 4].into_iter().filter_map(move |own| Self::deepest(tile, stages.clone(), own))
         })
     }
@@ -200,18 +249,26 @@ impl Problem<'_> {
         let ways = [(false, 0), (true, 0), (false, self.steps)];
         let ways = ways.into_iter().flat_map(|way| [1, 2, 3].map(|each| (each, way)));
         let tiles = self.sides().flat_map(move |(rows, columns)| {
-            ways.clone().filter_map(move |(each, (paired, kept_steps))| {
-                let tile =
-                    Tile { persistent: Some(each), paired, kept_steps, ..Tile::new(rows, columns) };
-                Self::deepest(tile, 3..=8, each)
+            ways.clone().map(move |(each, (paired, kept_steps))| Tile {
+                persistent: Some(each),
+                paired,
+                kept_steps,
+                ..Tile::new(rows, columns)
             })
+        });
+        let tiles = tiles.flat_map(|tile| self.with_halo(tile)).filter_map(|tile| {
+            let most = if tile.has_halo() { MAX_STAGES_WITH_HALO } else { 8 };
+            Self::deepest(tile, 3..=most, tile.persistent?)
         });
         tiles.filter(|tile| {
             let may_pair = !self.is_computed() && self.steps > 2 && tile.columns >= 128;
             let may_keep = self.computed[1].is_none()
                 && self.product.batch == 1
                 && self.across(tile) <= MULTIPROCESSORS / 4;
+            // With room to spare, blocks crowd on some multiprocessors and leave others idle.
+            let needs_room = Some(self.shares(tile).div_ceil(MULTIPROCESSORS)) >= tile.persistent;
             self.spare_registers(tile).is_some()
+                && needs_room
                 && (tile.persistent == Some(1) || !(tile.borrows_registers() || self.is_computed()))
                 && (!tile.paired || (may_pair && tile.persistent < Some(3)))
                 && (!tile.is_stationary() || may_keep)
@@ -226,8 +283,12 @@ impl fmt::Display for Tile {
         if let Some(each) = self.persistent {
             write!(f, ", persistent {each}")?;
         }
-        let traits =
-            [(self.paired, "paired"), (self.is_stationary(), "stationary"), (self.alone, "alone")];
+        let traits = [
+            (self.paired, "paired"),
+            (self.is_stationary(), "stationary"),
+            (self.has_halo(), "halo"),
+            (self.alone, "alone"),
+        ];
         traits.iter().filter(|own| own.0).try_for_each(|own| write!(f, ", {}", own.1))
     }
 }

@@ -3,6 +3,7 @@
 use graphshot_ir::DType;
 use graphshot_runtime::format::{Address, Space, TensorMap, TensorMapMode};
 
+use super::halo::Halo;
 use super::{CHUNK_BYTES, LINE_BYTES};
 use crate::codegen::Context;
 use crate::codegen::evaluate::Evaluator;
@@ -89,12 +90,15 @@ impl Copied {
         fits.then_some(Self { view, offset, extents, strides, window: None })
     }
 
-    pub fn recipe(&self, rows: usize) -> TensorMap {
+    /// `halo` has the copies run over the padded images, and not over the window's positions.
+    pub fn recipe(&self, lines: usize, halo: Option<&Halo>) -> TensorMap {
         let size = self.view.dtype.size();
-        let (channels, pixels) = ((LINE_BYTES / size) as u32, rows as u32);
+        let (channels, pixels) = ((LINE_BYTES / size) as u32, lines as u32);
         let mode = match self.window.clone() {
             None => TensorMapMode::Tiled { tile: vec![channels, pixels, 1] },
-            Some([lower, upper, strides]) => {
+            Some([lower, mut upper, strides]) => {
+                let after = halo.iter().flat_map(|halo| halo.after.iter().rev());
+                upper.iter_mut().zip(after).for_each(|(corner, &after)| *corner = after as i32);
                 let steps = strides.into_iter().map(i32::unsigned_abs).collect();
                 TensorMapMode::Im2col { lower, upper, steps, channels, pixels }
             }
@@ -109,20 +113,29 @@ impl Copied {
     }
 
     /// The coordinates of the copy that starts at a position along a segment's depth.
-    pub fn coordinates(&self, segment: &Segment, corner: &Corner, position: &Index) -> Vec<Index> {
+    pub fn coordinates(
+        &self,
+        segment: &Segment,
+        corner: &Corner,
+        position: &Index,
+        halo: Option<&Halo>,
+    ) -> Vec<Index> {
         let product = &segment.product;
         let (tap, channel) = position.div_rem(product.padded_depth(segment.order) / product.taps);
         let (Some(window), Some(_)) = (product.window, &self.window) else {
             return vec![channel, corner.row.clone(), corner.batch.clone()];
         };
-        let result = product.result_point(&Index::ZERO, &corner.row, &Index::ZERO);
-        let origin = maps::under_window(window, &result[2..], &vec![Index::ZERO; result.len() - 2]);
+        let mut point = product.result_point(&Index::ZERO, &corner.row, &Index::ZERO);
+        point.remove(1);
+        let (point, tap) = halo.map_or((point, tap), |halo| (halo.point(&corner.row), Index::ZERO));
+        let origin = maps::under_window(window, &point[1..], &vec![Index::ZERO; point.len() - 1]);
         let taps = maps::unravel(&tap, product.filter()).into_iter().zip(&window.dilations);
         let offsets: Vec<_> = taps.map(|(tap, &dilation)| tap * dilation).collect();
         let x_y =
             |axes: &[Index]| axes.iter().rev().cloned().chain([Index::ZERO]).take(2).collect();
         let channel = corner.batch.clone() * product.channels + channel;
-        [vec![channel], x_y(&origin), vec![result[0].clone()], x_y(&offsets)].concat()
+        let image = point[0].clamped(self.extents[3]);
+        [vec![channel], x_y(&origin), vec![image], x_y(&offsets)].concat()
     }
 
     /// The call that fills the stage of the step `i`.
