@@ -37,9 +37,13 @@ pub struct ModelFlags {
     /// Run independent branches one after another, so that they can share memory
     #[arg(long)]
     small_arena: bool,
-    /// Keep this node's operands and result in f32, whatever the precision; repeat it for several
+    /// Keep this node's operands and result in f32, whatever the precision; * and ? make a pattern,
+    /// and it may be repeated
     #[arg(long = "keep-f32", value_name = "NODE")]
     kept_in_f32: Vec<String>,
+    /// Let a value that is too large for --precision become infinite, with no error
+    #[arg(long)]
+    no_overflow_check: bool,
     /// Take each kernel's tile from this file, which `compile --tune` wrote
     #[arg(long, value_name = "FILE")]
     tuning: Option<PathBuf>,
@@ -86,6 +90,7 @@ impl ModelFlags {
     /// `present` is the architecture of the GPU at hand.
     pub fn options(&self, present: Option<Arch>) -> Outcome<Options> {
         let mut options = Options::new().optimize(!self.no_opt).small_arena(self.small_arena);
+        options = options.overflow_check(!self.no_overflow_check);
         for (flag, list) in [("--dim", &self.dims), ("--shape", &self.shapes)] {
             for (index, Sizes { name, .. }) in list.iter().enumerate() {
                 if list[..index].iter().any(|earlier| earlier.name == *name) {
@@ -127,6 +132,7 @@ impl ModelFlags {
             ("--scalar", !self.scalars.is_empty()),
             ("--small-arena", self.small_arena),
             ("--keep-f32", !self.kept_in_f32.is_empty()),
+            ("--no-overflow-check", self.no_overflow_check),
             ("--tuning", self.tuning.is_some()),
             ("--derivative", self.derivative.is_some()),
             ("--no-opt", self.no_opt),

@@ -93,20 +93,6 @@ fn a_mask_from_an_input_makes_no_nan() {
 }
 
 #[test]
-fn a_node_that_is_kept_in_f32_does_not_overflow() {
-    let source = "graph g(x: f32[8, 8]) -> (y) {
-        large = matmul(x, full(f32[8, 8], 1024))
-        y = matmul(reshape(large, [4, 16]), full(f32[16, 2], 1 / 1024))
-    }";
-    let x = [Tensor::new(&[8, 8], vec![16f32; 64]).unwrap()];
-    assert_eq!(on_host(source, in_f16("sm_80"), &x), [f64::INFINITY; 8]);
-    assert_eq!(on_host(source, in_f16("sm_80").keep_f32("y"), &x), [2048.0; 8]);
-
-    let error = Model::from_graph(parse(source), &in_f16("sm_80").keep_f32("z")).err().unwrap();
-    assert_eq!(error.to_string(), "--keep-f32 z: the model has no such node");
-}
-
-#[test]
 fn the_quick_activations_are_within_two_places_of_f16_far_into_their_tails() {
     let numbers = Vec::from_iter((-768..768).map(|step| f16::from_f32(step as f32 / 64.0)));
     let x = [Tensor::vector(numbers)];

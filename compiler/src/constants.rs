@@ -23,6 +23,15 @@ pub struct Constants<'g> {
     tensors: HashMap<Value, Tensor>,
     /// Those of the tensors that are not to be kept.
     large: Vec<Value>,
+    peaks: HashMap<Value, Peak>,
+}
+
+/// How large the elements of a constant are.
+#[derive(Clone, Copy)]
+pub struct Peak {
+    /// The largest magnitude that is finite.
+    pub finite: f64,
+    pub has_infinity: bool,
 }
 
 impl<'g> Constants<'g> {
@@ -46,7 +55,7 @@ impl<'g> Constants<'g> {
                 && work[result] <= effort
                 && node.operands.iter().all(|operand| folded[operand.index()]);
         }
-        Self { graph, folded, tensors: HashMap::new(), large: Vec::new() }
+        Self { graph, folded, tensors: HashMap::new(), large: Vec::new(), peaks: HashMap::new() }
     }
 
     /// Whether a value is computed here. Kernels compute the constants that are too large.
@@ -86,6 +95,23 @@ impl<'g> Constants<'g> {
             }
         }
         Ok(self.get(value))
+    }
+
+    /// Of a constant in f32.
+    pub fn peak(&mut self, value: Value) -> Result<Peak, Error> {
+        if !self.peaks.contains_key(&value) {
+            let tensor = self.evaluate(value)?.distinct_in_memory_order();
+            let numbers = tensor.values::<f32>().map_err(Error::input)?;
+            // The bits of magnitudes sort as the magnitudes do.
+            let (bits, infinity) =
+                (numbers.iter().map(|x| x.abs().to_bits()), f32::INFINITY.to_bits());
+            let finite = bits.clone().map(|x| if x < infinity { x } else { 0 }).max();
+            let has_infinity = bits.fold(false, |any, x| any | (x == infinity));
+            let finite = f32::from_bits(finite.unwrap_or(0)).into();
+            self.peaks.insert(value, Peak { finite, has_infinity });
+            self.forget_large();
+        }
+        Ok(self.peaks[&value])
     }
 
     pub fn get(&self, value: Value) -> &Tensor {

@@ -8,6 +8,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod analysis;
 mod codegen;
 mod constants;
 mod control;
@@ -25,10 +26,12 @@ pub mod nvrtc;
 #[doc(hidden)]
 pub mod onnx;
 mod options;
+mod precision;
 mod product;
 mod program;
 #[doc(hidden)]
 pub mod rewrite;
+mod rounding;
 mod schedule;
 mod sparse;
 mod state;

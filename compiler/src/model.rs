@@ -3,16 +3,16 @@
 use std::path::Path;
 use std::time::Duration;
 
-use graphshot_ir::{Bindings, DType, Graph, Op, Value, files, reading, text};
+use graphshot_ir::{Bindings, Graph, Value, files, reading, text};
 use graphshot_runtime::{Device, Plan};
 
 use crate::codegen::Selection;
-use crate::constants::Constants;
-use crate::fuse::{self, Destination, Fusion};
-use crate::layout::Layout;
 use crate::program::{Builder, Program};
 use crate::tune::{self, Tuning};
-use crate::{Error, Options, control, limits, lower, onnx, rewrite, state};
+use crate::{
+    Error, Options, Precision, control, fuse, limits, lower, onnx, precision, rewrite, rounding,
+    state,
+};
 
 /// A model with its shapes fixed: one graph for each member of its family of shapes.
 pub struct Model {
@@ -48,20 +48,19 @@ impl Model {
         if let Some(tuning) = &options.tuning {
             tuning.check_options(&options.targets, options.precision)?;
         }
-        let names = || written[0].all_nodes().into_iter().flat_map(|node| &node.origin.nodes);
-        if let Some(name) =
-            options.kept_in_f32.iter().find(|&kept| names().all(|own| **own != **kept))
-        {
-            return Err(Error::input(format!("--keep-f32 {name}: the model has no such node")));
-        }
+        precision::check_kept_names(&written[0], options)?;
+        let rewrite: fn(&Graph) -> Graph = match options.precision.narrow() {
+            Some(_) => rewrite::rewrite_keeping_casts,
+            None => rewrite::rewrite,
+        };
         let optimize = |graph: &Graph| {
-            let lowered = lower::lower(graph);
+            let lowered = lower::lower(&precision::widen_statistics(graph));
             limits::check_ops(&lowered)?;
             let optimized = match options.optimize {
-                rewrites if lowered.has_control() => control::optimize(&lowered, rewrites),
-                true => {
-                    rewrite::rewrite(&state::scatter_untransposed(lowered.with_roles_of(graph)))
+                rewrites if lowered.has_control() => {
+                    control::optimize(&lowered, rewrites.then_some(rewrite))
                 }
+                true => rewrite(&state::scatter_untransposed(lowered.with_roles_of(graph))),
                 false => lowered,
             };
             Ok(optimized.with_roles_of(graph))
@@ -93,21 +92,27 @@ impl Model {
         &self.optimized
     }
 
-    /// The optimized graphs, with casts wherever the chosen precision rounds to 16 bits.
+    /// A member as it is written, but for its statistics in f32: what its results are held against.
+    pub fn reference(&self, member: usize) -> Graph {
+        precision::widen_statistics(&self.written[member])
+    }
+
+    /// The optimized graphs, which round wherever the chosen precision has the kernels round.
     pub fn rounded(&self) -> Result<Vec<Graph>, Error> {
-        let Some(narrow) = self.options.precision.narrow() else {
+        let options = &*self.options;
+        if options.precision == Precision::F32 {
             return Ok(self.optimized.clone());
-        };
+        }
         let round = |graph: Graph| {
             if !graph.has_control() {
-                return self.round(&graph, narrow);
+                return rounding::rounded(&graph, options, false);
             }
-            let mut failure = None;
+            let (narrows, mut failure) = (options.precision.narrow().is_some(), None);
             let rounded = control::map_pieces(&graph, &mut |piece| {
-                let rounded = self.round(&fuse::prepare(piece, true), narrow);
+                let rounded = rounding::rounded(&fuse::prepare(piece, narrows), options, false);
                 rounded.map_err(|error| failure = Some(error)).unwrap_or_else(|()| piece.clone())
             });
-            failure.map_or(Ok(rounded), Err)
+            failure.map_or(Ok(rounded.with_roles_of(&graph)), Err)
         };
         self.prepared().into_iter().map(round).collect()
     }
@@ -156,38 +161,6 @@ impl Model {
             }
             _ => graphs,
         }
-    }
-
-    fn round(&self, old: &Graph, narrow: DType) -> Result<Graph, Error> {
-        let mut constants = Constants::new(old);
-        let fusion = Fusion::new(old, &constants, &self.options);
-        let layout = Layout::new(old, &fusion, &mut constants, &self.options)?;
-        let mut is_narrowed = vec![false; old.values().len()];
-        for store in fusion.groups.iter().flat_map(|group| &group.stores) {
-            let whole = match &store.destination {
-                Destination::Output(_) => continue,
-                Destination::Arena => store.value,
-                Destination::Slot(placement) => placement.host,
-            };
-            is_narrowed[store.value.index()] |= layout.storage_type(whole) != old.dtype(whole);
-        }
-        let narrowed = |g: &mut Graph, x: Value| {
-            g.cast(x, narrow).and_then(|x| g.cast(x, DType::F32)).expect("it is a float")
-        };
-        Ok(lower::translate(old, |new, node, operands| {
-            let rounds = |(&old_operand, &operand): (&Value, &Value)| {
-                let is_factor = matches!(node.op, Op::Conv { .. } | Op::MatMul)
-                    && !self.options.keeps_f32(node);
-                let rounds = is_narrowed[old_operand.index()] || is_factor;
-                if rounds && new.dtype(operand) == DType::F32 {
-                    narrowed(new, operand)
-                } else {
-                    operand
-                }
-            };
-            let operands: Vec<_> = node.operands.iter().zip(operands).map(rounds).collect();
-            new.add_node(node.op.clone(), &operands)
-        }))
     }
 }
 

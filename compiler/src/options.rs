@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use graphshot_ir::{Bindings, DType, Node};
+use graphshot_ir::{Bindings, DType};
 use graphshot_runtime::format::Target;
 
 use crate::{Error, Tuning};
@@ -128,6 +128,7 @@ pub struct Options {
     pub(crate) derivative: Option<String>,
     pub(crate) keep_values: bool,
     pub(crate) kept_in_f32: Vec<String>,
+    pub(crate) overflow_check: bool,
     pub(crate) tensor_cores: bool,
     pub(crate) across_layers: Option<bool>,
     pub(crate) tuning: Option<Tuning>,
@@ -155,6 +156,7 @@ impl Options {
             derivative: None,
             keep_values: false,
             kept_in_f32: Vec::new(),
+            overflow_check: true,
             tensor_cores: true,
             across_layers: None,
             tuning: None,
@@ -213,9 +215,17 @@ impl Options {
         self
     }
 
-    /// Exempts a node from the precision: its operands and its result stay f32.
+    /// Exempts a node from the precision: its operands and its result stay f32. In the name, `*`
+    /// stands for any characters, and `?` for one.
     pub fn keep_f32(mut self, node: &str) -> Self {
         self.kept_in_f32.push(node.into());
+        self
+    }
+
+    /// With `false`, a finite value that is too large for the precision becomes infinite, and the
+    /// call does not fail.
+    pub fn overflow_check(mut self, checks: bool) -> Self {
+        self.overflow_check = checks;
         self
     }
 
@@ -237,10 +247,6 @@ impl Options {
     pub fn across_layers(mut self, fuses: bool) -> Self {
         self.across_layers = Some(fuses);
         self
-    }
-
-    pub(crate) fn keeps_f32(&self, node: &Node) -> bool {
-        self.kept_in_f32.iter().any(|kept| node.origin.nodes.iter().any(|name| **name == **kept))
     }
 
     /// Adds an output `d_NAME` for each float output: its derivative by this input. If that has more

@@ -7,9 +7,6 @@ use graphshot_ir::{Graph, Op, Value, Window};
 use crate::index::maps::{self, channels_last};
 use crate::index::{Condition, Index};
 
-/// A product of fewer multiplications than this is not worth a tile.
-const TINY: usize = 1 << 13;
-
 #[derive(Clone, Copy, Debug)]
 pub struct Product<'g> {
     graph: &'g Graph,
@@ -45,6 +42,11 @@ pub struct Term {
 }
 
 impl<'g> Product<'g> {
+    /// A product of fewer multiplications than this is not worth a tile.
+    pub const TINY: usize = 1 << 13;
+    /// A product of so few rows is a few matrix-vector products, bound by reading its weights.
+    pub const FEW_ROWS: usize = 4;
+
     pub fn of(graph: &'g Graph, result: Value) -> Option<Self> {
         let node = graph.producer(result)?;
         let &[left, right] = &node.operands[..] else { return None };
@@ -78,9 +80,13 @@ impl<'g> Product<'g> {
     pub fn is_thin(&self) -> bool {
         let is_grouped = self.window.is_some() && self.batch > 1;
         !self.graph.dtype(self.result).is_float()
-            || self.rows <= 4
+            || self.has_few_rows()
             || (is_grouped && self.columns < 16)
-            || (self.rows * self.columns).saturating_mul(self.depth()) < TINY
+            || (self.rows * self.columns).saturating_mul(self.depth()) < Self::TINY
+    }
+
+    pub fn has_few_rows(&self) -> bool {
+        self.rows <= Self::FEW_ROWS
     }
 
     /// Whether it is a convolution like those on images, whose channels fill no vector.

@@ -86,6 +86,10 @@ fn infer_core(op: &Op, operands: &[&TensorType]) -> Inferred {
             Ok(TensorType::new(common_dtype(a, b)?, shape))
         }
         (Op::Cast(dtype), [x]) => Ok(TensorType::new(*dtype, x.shape.clone())),
+        (Op::Narrow { .. }, [x]) => {
+            require!(x.dtype == DType::F32, "it takes f32, not {}", x.dtype);
+            Ok(TensorType::new(x.dtype, x.shape.clone()))
+        }
         (Op::WrapIndex { extent }, [indices]) => {
             check_indices(indices, *extent)?;
             Ok(TensorType::new(DType::I64, indices.shape.clone()))

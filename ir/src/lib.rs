@@ -10,7 +10,7 @@ mod types;
 pub use atomic::write_atomically;
 pub use half::{bf16, f16};
 pub use tensor::{Element, Tensor, TensorError};
-pub use types::{DType, TensorType, broadcast_shapes, row_major_strides};
+pub use types::{DType, TensorType, broadcast_shapes, nearest_tf32, row_major_strides};
 
 #[cfg(feature = "graph")]
 mod bindings;
@@ -49,6 +49,6 @@ pub use {
     derivative::DerivativeError,
     graph::{Graph, Node, Origin, Port, Value},
     infer::TypeError,
-    op::{Binary, Constant, Op, Reduction, Unary, WeightSource, Window},
+    op::{Binary, Constant, Op, Overflow, Reduction, Unary, WeightSource, Window},
     verify::VerifyError,
 };

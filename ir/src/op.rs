@@ -32,6 +32,13 @@ pub enum Op {
     /// to an integer it truncates and saturates, and NaN gives 0. Between integers it wraps.
     /// To bool it is `x != 0`.
     Cast(DType),
+    /// Rounds an f32 to the precision of `dtype`, where F32 stands for TF32, and leaves it an f32.
+    /// With an `overflow`, a finite number that becomes infinite fails the run. It is for the
+    /// interpreter alone, to round where a plan does.
+    Narrow {
+        dtype: DType,
+        overflow: Option<Arc<Overflow>>,
+    },
     /// Maps i32 or i64 indices in `-extent..extent` to i64 ones in `0..extent`. Others fail the run.
     WrapIndex {
         extent: usize,
@@ -118,6 +125,14 @@ pub enum Op {
     },
 
     Composite(Composite),
+}
+
+/// What a user is told when a value is too large for the type that it is narrowed to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Overflow {
+    pub message: String,
+    /// The names of the nodes to keep in f32.
+    pub cure: Vec<Arc<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -246,6 +261,7 @@ impl Op {
             Self::Binary(op) => op.name(),
             Self::Select => "select",
             Self::Cast(_) => "cast",
+            Self::Narrow { .. } => "narrow",
             Self::WrapIndex { .. } => "wrap_index",
             Self::Reshape { .. } => "reshape",
             Self::Transpose { .. } => "transpose",
@@ -278,7 +294,29 @@ impl Op {
                 | Self::Binary(_)
                 | Self::Select
                 | Self::Cast(_)
+                | Self::Narrow { .. }
                 | Self::WrapIndex { .. }
         )
+    }
+
+    /// Whether each element of the result is one of its only operand's, whatever the data.
+    pub fn is_view(&self) -> bool {
+        matches!(
+            self,
+            Self::Reshape { .. }
+                | Self::Transpose { .. }
+                | Self::Broadcast { .. }
+                | Self::Slice { .. }
+        )
+    }
+
+    /// Whether it is a convolution or a matrix product.
+    pub fn is_product(&self) -> bool {
+        matches!(self, Self::Conv { .. } | Self::MatMul)
+    }
+
+    /// Whether it takes indices from the data, and so can fail the run.
+    pub fn checks_indices(&self) -> bool {
+        matches!(self, Self::Gather { .. } | Self::Scatter { .. } | Self::WrapIndex { .. })
     }
 }

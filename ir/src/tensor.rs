@@ -239,6 +239,13 @@ impl Tensor {
         self.view(shape.collect(), self.offset, self.strides.clone())
     }
 
+    /// A view without repeats, whose axes are sorted so that reading it needs no copy.
+    pub fn distinct_in_memory_order(&self) -> Self {
+        let mut order = Vec::from_iter(0..self.ty.rank());
+        order.sort_by_key(|&axis| std::cmp::Reverse(self.strides[axis]));
+        self.transposed(&order).without_repeats()
+    }
+
     /// A view in `shape`, which this tensor must broadcast to.
     pub fn broadcast(&self, shape: &[usize]) -> Self {
         let mut strides = vec![0; shape.len() - self.ty.rank()];

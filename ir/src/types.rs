@@ -148,3 +148,13 @@ pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
         })
         .collect()
 }
+
+/// The nearest TF32, with halves away from zero as on tensor cores. A finite number stays finite.
+pub fn nearest_tf32(number: f32) -> f32 {
+    const DROPPED: u32 = (1 << 13) - 1;
+    if number.is_nan() {
+        return f32::NAN;
+    }
+    let rounded = f32::from_bits((number.to_bits() + DROPPED.div_ceil(2)) & !DROPPED);
+    if rounded.is_finite() { rounded } else { f32::from_bits(number.to_bits() & !DROPPED) }
+}

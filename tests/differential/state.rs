@@ -129,6 +129,23 @@ fn a_write_outside_a_cache_is_dropped() {
 }
 
 #[test]
+fn a_write_is_dropped_if_an_earlier_kernel_met_its_bad_index() {
+    for position in ["wrap_index(at, extent = 4)", "gather(iota(4) * 1 + 0 * row, at, 0)"] {
+        // As above, `y` would fail last had the write gone to element zero.
+        let source = format!(
+            "graph step(state cache: i64[4], at: i64[1], row: i64[1]) -> (cache = next, y) {{
+               next = scatter(cache, cumsum({position}, 0), row, axis = 0)
+               y = gather(cumsum(row, 0), slice(next, [1]), axis = 0)
+             }}"
+        );
+        let inputs = [vec![4], vec![9], vec![0i64; 4]].map(Tensor::vector);
+        let program = generate(&parse(&source), DEFAULT).unwrap();
+        let error = run_on_host(&program, &inputs).unwrap_err().to_string();
+        assert!(error.contains("an axis of 4 elements"), "{position}: {error}");
+    }
+}
+
+#[test]
 fn options_pair_an_input_with_an_output_or_say_why_not() {
     let graph = parse(
         "graph g(past: f32[2], x: f32[2], t: f32[]) -> (present = past + x * t, y = sum(x)) {}",

@@ -95,6 +95,10 @@ class Session:
             results = self._call(input_feed)
         return [results[self._outputs[name]] for name in output_names] if output_names else results
 
+    def wait(self) -> None:
+        """Waits for the calls that returned at once, and raises if a value overflowed in one."""
+        self._runner.wait()
+
     def _call(self, input_feed: Mapping[str, Any]) -> list[Any]:
         leader: Library | None = None
         stream, may_return_early = 0, True

@@ -28,6 +28,7 @@ struct Choices {
     states: Vec<(String, String)>,
     scalars: Vec<String>,
     kept_in_f32: Vec<String>,
+    overflow_check: bool,
     tuning: Option<PathBuf>,
     derivative: Option<String>,
     files: BTreeMap<String, PathBuf>,
@@ -38,6 +39,7 @@ struct Choices {
 impl Choices {
     fn options(&self) -> Result<Options, CompileError> {
         let mut options = Options::new().optimize(self.optimize).small_arena(self.small_arena);
+        options = options.overflow_check(self.overflow_check);
         options = self.dims.iter().fold(options, |o, (name, sizes)| o.dim(name, sizes));
         options = self.shapes.iter().fold(options, |o, (name, shape)| o.shape(name, shape));
         options = self.cuts.iter().fold(options, |o, tensor| o.cut(tensor));

@@ -21,7 +21,7 @@ type Described<'a> = Vec<(&'a str, &'static str, &'a [usize])>;
 struct Member {
     inputs: Ports,
     outputs: Ports,
-    /// Whether a kernel can meet bad data, which only a call that waits can report.
+    /// Whether a kernel can meet bad data that the call at fault must wait for, and report.
     can_fail: bool,
 }
 
@@ -106,6 +106,12 @@ impl Runner {
         .map_err(from_runtime)
     }
 
+    /// Waits for every call so far, and reports an overflow in any of them.
+    fn wait(&self, py: Python<'_>) -> PyResult<()> {
+        let Backend::Gpu { turn, .. } = &self.backend else { return Ok(()) };
+        py.detach(|| lock(turn).wait()).map_err(from_runtime)
+    }
+
     /// GPU memory for one of a member's outputs.
     fn allocate(&self, py: Python<'_>, member: usize, output: usize) -> PyResult<DeviceArray> {
         let Backend::Gpu { device, ordinal, .. } = &self.backend else {
@@ -168,8 +174,7 @@ impl Runner {
             let [inputs, outputs] = [&variant.inputs, &variant.outputs].map(|ports| {
                 ports.iter().map(|port| (port.name.clone(), port.ty.clone())).collect()
             });
-            // Every plan has the first fault, a stalled kernel, which no data can cause.
-            Member { inputs, outputs, can_fail: variant.faults.len() > 1 }
+            Member { inputs, outputs, can_fail: variant.checks_data() }
         });
         let lately_lent = vec![Vec::new(); plan.inputs().len() + plan.outputs().len()];
         let gpu = OnGpu { session: engine.session()?, lately_lent, unawaited: 0 };
@@ -235,6 +240,11 @@ fn recall<'a>(
 }
 
 impl OnGpu {
+    fn wait(&mut self) -> Result<(), graphshot::Error> {
+        self.unawaited = 0;
+        self.session.wait()
+    }
+
     fn bind(&mut self, member: &Member, operands: &[Operand]) -> PyResult<()> {
         for (place, ((name, ty), operand)) in member.ports().zip(operands).enumerate() {
             let (session, lately) = (&mut self.session, &mut self.lately_lent[place]);
@@ -278,8 +288,7 @@ impl OnGpu {
         if may_return_early && stay_on_gpu && !member.can_fail && self.unawaited < MOST_UNAWAITED {
             return Ok(());
         }
-        self.unawaited = 0;
-        self.session.wait()?;
+        self.wait()?;
         for ((name, ty), output) in member.outputs.iter().zip(outputs) {
             if let Operand::Host(place) = output {
                 with_element!(ty.dtype, T => {

@@ -91,8 +91,8 @@ fn loaded_bytes(cx: Context, value: Value, count: usize) -> usize {
     if let Some(view) = cx.stored_view(value) {
         return count * view.dtype.size();
     }
-    let is_weight = cx.products().iter().any(|product| product.right == value);
-    let dtype = if is_weight { cx.operand_type(value) } else { cx.graph.dtype(value) };
+    let weighted = cx.products().into_iter().find(|product| product.right == value);
+    let dtype = weighted.map_or(cx.graph.dtype(value), |product| cx.factor_type(&product));
     match cx.constants.get(value).without_repeats().ty().elements() {
         // It is a literal in the kernel's text.
         1 => 0,
@@ -104,7 +104,7 @@ fn arithmetic(cx: Context) -> Arithmetic {
     let mut computed = cx.group().computes.iter().map(|&value| cx.graph.dtype(value));
     match cx.products().first() {
         Some(product) if !product.is_thin() && tensor_core::applies(cx) => {
-            match cx.operand_type(product.right) {
+            match cx.factor_type(product) {
                 DType::F32 => Arithmetic::Tf32,
                 _ => Arithmetic::Half,
             }

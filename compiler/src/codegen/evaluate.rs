@@ -76,12 +76,29 @@ impl<'c> Evaluator<'c> {
     pub fn stored(&mut self, write: &Write, mask: &Condition) -> Stored {
         let point = self.member_point(write.value);
         let scalar = self.element(write.value, &point);
-        self.stored_at(&write.view, &point, scalar, mask)
+        self.stored_at(write, &point, scalar, mask)
     }
 
-    pub fn stored_at(&mut self, view: &View, at: &[Index], x: Scalar, mask: &Condition) -> Stored {
-        let scalar = self.dag.convert(x, view.dtype);
+    pub fn stored_at(
+        &mut self,
+        write: &Write,
+        at: &[Index],
+        x: Scalar,
+        mask: &Condition,
+    ) -> Stored {
+        let Write { value, view } = write;
+        let scalar = self.narrow(x, &[*value], view.dtype);
         Stored { view: view.clone(), at: view.address(at), scalar, mask: mask.clone() }
+    }
+
+    /// Converts an element of one of these values to the type that it is stored or multiplied in.
+    /// If `--precision` chose that type, and the element may not fit, the kernel checks that it does.
+    pub fn narrow(&mut self, x: Scalar, values: &[Value], dtype: DType) -> Scalar {
+        let is_inserted = self.graph.dtype(values[0]) != dtype;
+        if is_inserted && self.cx.options.overflow_check && self.dag.may_overflow(x, dtype) {
+            return self.dag.add(Expr::Narrow { x, values: values.into() }, dtype);
+        }
+        self.dag.convert(x, dtype)
     }
 
     pub fn member_point(&self, value: Value) -> Vec<Index> {
@@ -185,7 +202,7 @@ impl<'c> Evaluator<'c> {
         if !self.cx.constants.contains(right) {
             return self.element_or(right, &point, &term.is_real, zero);
         }
-        let weight = self.constant(right, &point, self.cx.operand_type(right));
+        let weight = self.constant(right, &point, self.cx.factor_type(product));
         self.dag.where_holds(&term.is_real, weight, zero)
     }
 
@@ -288,7 +305,7 @@ impl<'c> Evaluator<'c> {
         let fetch = if is_abrupt { Self::exact_element } else { Self::element };
         let operand = |&x: &Value| fetch(self, x, &maps::broadcast(point, self.graph.shape(x)));
         let x: Vec<_> = node.operands.iter().map(operand).collect();
-        if (self.cx.layout.is_coarse(result) || fuse::is_of_folded_norm(node))
+        if (self.cx.precisions.is_coarse(result) || fuse::is_of_folded_norm(node))
             && let Some(rough) = self.dag.rough(&node.op, &x)
         {
             return rough;

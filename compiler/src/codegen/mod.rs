@@ -4,6 +4,7 @@
 //! [`evaluate`], and how it is written from [`print`], which all kinds share.
 
 mod attention;
+mod bounds;
 mod choice;
 pub mod compose;
 pub mod control;
@@ -31,15 +32,16 @@ mod vectors;
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 
-use graphshot_ir::{DType, Graph, Node, Op, Value};
+use graphshot_ir::{DType, Graph, Node, Value};
 
 use crate::constants::Constants;
 use crate::fuse::{self, Anchor, Fusion, Group, Moment};
 use crate::index::maps;
 use crate::layout::{Buffer, Layout, Pool, View, Write};
+use crate::precision::{Overflows, Precisions};
 use crate::product::Product;
 
-use crate::{Arch, Error, Options, Precision, limits};
+use crate::{Arch, Error, Options, limits};
 use choice::Chooser;
 pub use choice::{Decision, MAX_CANDIDATES, Selection};
 pub use copy::copy;
@@ -59,6 +61,7 @@ pub struct Context<'c> {
     graph: &'c Graph,
     fusion: &'c Fusion,
     constants: &'c Constants<'c>,
+    precisions: &'c Precisions,
     layout: &'c Layout<'c>,
     faults: &'c Faults,
     chooser: &'c Chooser<'c>,
@@ -85,20 +88,9 @@ impl<'c> Context<'c> {
         is_loaded.then(|| self.layout.home(value))
     }
 
-    /// The precision of the group's products.
-    fn precision(&self) -> Precision {
-        let is_kept = |node: &Node| {
-            matches!(node.op, Op::Conv { .. } | Op::MatMul) && self.options.keeps_f32(node)
-        };
-        if self.nodes().any(is_kept) { Precision::F32 } else { self.options.precision }
-    }
-
-    /// The type that a product takes an operand in.
-    fn operand_type(&self, operand: Value) -> DType {
-        match self.graph.dtype(operand) {
-            DType::F32 => self.precision().narrow().unwrap_or(DType::F32),
-            declared => declared,
-        }
+    /// The type in which a product takes its weights, and on tensor cores both its operands.
+    fn factor_type(&self, product: &Product) -> DType {
+        self.precisions.factor_type(self.graph, product.result)
     }
 
     /// About how many instructions the ops around the anchor take for each element.
@@ -157,14 +149,16 @@ enum Kind {
 
 pub fn generate(
     graph: &Graph,
-    fusion: &Fusion,
-    mut constants: Constants,
-    faults: Faults,
+    in_body: bool,
+    mut faults: Faults,
     (options, arch, selection): (&Options, Arch, Selection),
     pool: &mut Pool,
 ) -> Result<Generated, Error> {
+    let mut constants = Constants::new(graph);
+    let precisions = &Precisions::new(graph, &mut constants, options)?;
+    let fusion = &Fusion::new(graph, &constants, precisions, options, in_body);
     limits::check_kernels(fusion.groups.iter().filter(|group| !group.stores.is_empty()).count())?;
-    let mut layout = Layout::new(graph, fusion, &mut constants, options)?;
+    let mut layout = Layout::new(graph, fusion, precisions);
     let chooser = &Chooser::new(selection);
     let (mut kernels, mut all_writes) = (Vec::new(), Vec::new());
     let (mut sweeps, mut replaceable) = (sweeps::Sweeps::default(), Vec::new());
@@ -172,7 +166,18 @@ pub fn generate(
         ($group:expr) => {{
             let (constants, layout, faults) = (&constants, &layout, &faults);
             let group = $group;
-            Context { graph, fusion, constants, layout, faults, chooser, options, arch, group }
+            Context {
+                graph,
+                fusion,
+                constants,
+                precisions,
+                layout,
+                faults,
+                chooser,
+                options,
+                arch,
+                group,
+            }
         }};
     }
     let live = (0..fusion.groups.len()).filter(|&index| !fusion.groups[index].stores.is_empty());
@@ -222,6 +227,13 @@ pub fn generate(
         kernels[first..].iter().for_each(|kernel| sweeps.note(kernel, is_backwards));
         all_writes.extend(writes);
         constants.forget_large();
+    }
+    let overflows = Overflows::new(graph, precisions);
+    for parameter in kernels.iter_mut().flat_map(|kernel| &mut kernel.parameters) {
+        if let Parameter::Overflow(values) = parameter {
+            let code = faults.add(overflows.of(values).message) as u32;
+            *parameter = Parameter::Constant(pool.add(&code.to_le_bytes()));
+        }
     }
     let (temporaries, faults) = (layout.temporaries, faults.messages);
     Ok(Generated { kernels, temporaries, faults, writes: all_writes, replaceable })

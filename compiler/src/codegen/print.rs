@@ -18,18 +18,32 @@ struct Scope {
     atoms: HashMap<Atom, String>,
 }
 
+/// Neighbouring elements that were narrowed together, and are still to be checked for overflow.
+struct Unchecked {
+    /// The name of their bits.
+    bits: String,
+    lanes: Vec<Scalar>,
+    /// Where this does not hold they are of no account.
+    mask: Condition,
+}
+
+/// A check keeps so many elements in f32 until it is made, so more would cost registers.
+const MAX_UNCHECKED: usize = 32;
+
 pub struct Printer<'d> {
     dag: &'d Dag,
     pub signature: Signature,
     pub text: String,
     scopes: Vec<Scope>,
     names: usize,
+    unchecked: Vec<Unchecked>,
 }
 
 impl<'d> Printer<'d> {
     pub fn new(dag: &'d Dag) -> Self {
         let scopes = vec![Scope::default()];
-        Self { dag, signature: Signature::default(), text: String::new(), scopes, names: 0 }
+        let (signature, unchecked) = (Signature::default(), Vec::new());
+        Self { dag, signature, text: String::new(), scopes, names: 0, unchecked }
     }
 
     pub fn line(&mut self, line: impl Display) {
@@ -54,6 +68,7 @@ impl<'d> Printer<'d> {
     }
 
     pub fn close(&mut self, tail: &str) {
+        self.check_overflows();
         self.scopes.pop();
         self.line(format!("}}{tail}"));
     }
@@ -197,7 +212,9 @@ impl<'d> Printer<'d> {
             Expr::Convert(x) if dag.dtype(x) != dag.dtype(x).arithmetic() => {
                 return operators::convert(dag.dtype(x), dtype, &self.name(x));
             }
-            Expr::Convert(x) => operators::convert(dag.dtype(x), dtype, &self.name(x)),
+            Expr::Convert(x) | Expr::Narrow { x, .. } => {
+                operators::convert(dag.dtype(x), dtype, &self.name(x))
+            }
             Expr::Position(ref index) => self.index(index),
             Expr::Holds(ref condition) => self.condition(condition),
             Expr::Unary(op, x) => operators::unary(op, dtype, &self.name(x)),
@@ -301,7 +318,9 @@ impl<'d> Printer<'d> {
     fn unrounded(&self, lanes: &[Scalar]) -> Option<Vec<Scalar>> {
         let dtype = self.dag.dtype(lanes[0]);
         let before = |&lane: &Scalar| match *self.dag.expr(lane) {
-            Expr::Convert(x) if lanes.len() > 1 && matches!(dtype, DType::F16 | DType::BF16) => {
+            Expr::Convert(x) | Expr::Narrow { x, .. }
+                if lanes.len() > 1 && matches!(dtype, DType::F16 | DType::BF16) =>
+            {
                 Some(x)
             }
             _ => None,
@@ -315,9 +334,50 @@ impl<'d> Printer<'d> {
         self.define(&Vec::from_iter(roots));
     }
 
-    /// Two or more scalars of one type, side by side.
-    pub fn bits(&mut self, lanes: &[Scalar]) -> String {
+    /// Scalars of one type, side by side. Where `mask` holds, a narrowing among them is checked for
+    /// overflow by the end of the scope.
+    pub fn bits(&mut self, lanes: &[Scalar], mask: &Condition) -> String {
+        let bits = self.packed(lanes);
+        if !lanes.iter().any(|&lane| matches!(self.dag.expr(lane), Expr::Narrow { .. })) {
+            return bits;
+        }
+        if self.unchecked.iter().map(|run| run.lanes.len()).sum::<usize>() >= MAX_UNCHECKED {
+            self.check_overflows();
+        }
+        let bits = if lanes.len() > 1 { self.declare('v', "auto", bits) } else { bits };
+        self.unchecked.push(Unchecked {
+            bits: bits.clone(),
+            lanes: lanes.into(),
+            mask: mask.clone(),
+        });
+        bits
+    }
+
+    /// One quick test of all the narrowed bits, and behind it the exact one of each element.
+    pub fn check_overflows(&mut self) {
+        let runs = std::mem::take(&mut self.unchecked);
+        let Some(dtype) = runs.first().map(|run| self.dag.dtype(run.lanes[0])) else { return };
+        let all_bits = Vec::from_iter(runs.iter().map(|run| &*run.bits)).join(", ");
+        self.open(format!("if (any_not_finite<{dtype}>({all_bits}))"));
+        for Unchecked { lanes, mask, .. } in &runs {
+            let (mut wide, mut code) = (Vec::new(), String::new());
+            for &lane in lanes {
+                if let Expr::Narrow { x, values } = self.dag.expr(lane) {
+                    wide.push(self.name(*x));
+                    code = self.signature.overflow_code(values);
+                }
+            }
+            let (wide, status) = (wide.join(", "), self.signature.status());
+            self.line_if(mask, format!("if (any_overflows<{dtype}>({wide})) *{status} = *{code};"));
+        }
+        self.close("");
+    }
+
+    fn packed(&mut self, lanes: &[Scalar]) -> String {
         let dtype = self.dag.dtype(lanes[0]);
+        if let [scalar] = *lanes {
+            return self.name(scalar);
+        }
         let Some(wide) = self.unrounded(lanes) else {
             let names: Vec<_> = lanes.iter().map(|&lane| self.name(lane)).collect();
             let (ty, count) = (type_name(dtype), lanes.len());
@@ -341,12 +401,14 @@ impl<'d> Printer<'d> {
         self.define_runs(&lanes);
         for (run, lanes) in runs.iter().zip(&lanes) {
             let (pointer, at) = (self.signature.write(&run[0].view), self.index(&run[0].at));
-            let statement = match lanes[..] {
-                [scalar] => format!("{pointer}[{at}] = {};", self.name(scalar)),
-                _ => format!("store({pointer} + ({at}), {});", self.bits(lanes)),
+            let bits = self.bits(lanes, &run[0].mask);
+            let statement = match lanes.len() {
+                1 => format!("{pointer}[{at}] = {bits};"),
+                _ => format!("store({pointer} + ({at}), {bits});"),
             };
             self.line_if(&run[0].mask, statement);
         }
+        self.check_overflows();
     }
 
     /// Opens a loop of `STEP` over `0..steps`.

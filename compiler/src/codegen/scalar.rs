@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use graphshot_ir::{Binary, DType, Element, Op, Unary, Value, with_element};
 
+use super::bounds::Bounds;
 use crate::index::{Atom, AtomKind, Condition, Index, Variable};
 use crate::layout::View;
 
@@ -63,6 +64,11 @@ pub enum Expr {
     Select(Scalar, Scalar, Scalar),
     /// Only f32 converts to and from the 16-bit floats.
     Convert(Scalar),
+    /// A conversion of an element of one of these values, which reports an overflow.
+    Narrow {
+        x: Scalar,
+        values: Vec<Value>,
+    },
     Call(&'static str, Scalar),
     /// An index from the data, wrapped into `0..extent`. A bad one reports `fault` and gives zero.
     Checked {
@@ -76,6 +82,7 @@ struct Definition {
     expr: Expr,
     dtype: DType,
     phase: Phase,
+    bounds: Bounds,
 }
 
 #[derive(Default)]
@@ -89,7 +96,9 @@ pub struct Dag {
 impl Expr {
     fn operands(&self) -> Vec<Scalar> {
         match *self {
-            Self::Unary(_, x) | Self::Convert(x) | Self::Call(_, x) => vec![x],
+            Self::Unary(_, x) | Self::Convert(x) | Self::Narrow { x, .. } | Self::Call(_, x) => {
+                vec![x]
+            }
             Self::Checked { index, .. } => vec![index],
             Self::Binary(_, a, b) => vec![a, b],
             Self::Select(condition, a, b) => vec![condition, a, b],
@@ -120,6 +129,15 @@ impl Dag {
         self.definitions[scalar.0].phase
     }
 
+    pub fn bounds(&self, scalar: Scalar) -> Bounds {
+        self.definitions[scalar.0].bounds
+    }
+
+    /// Whether it may be finite, and yet too large for `dtype`.
+    pub fn may_overflow(&self, scalar: Scalar, dtype: DType) -> bool {
+        !self.bounds(scalar).is_within(Bounds::of_type(dtype))
+    }
+
     /// The atom must be in some scalar.
     pub fn atom_phase(&self, atom: &Atom) -> Phase {
         self.atom_phases[atom]
@@ -143,7 +161,8 @@ impl Dag {
         phase = key.0.operands().into_iter().map(|x| self.phase(x)).fold(phase, Phase::max);
         phase = key.0.indices().into_iter().map(|x| self.index_phase(x)).fold(phase, Phase::max);
         let scalar = Scalar(self.definitions.len());
-        self.definitions.push(Definition { expr: key.0.clone(), dtype, phase });
+        let bounds = Bounds::of(self, &key.0, dtype);
+        self.definitions.push(Definition { expr: key.0.clone(), dtype, phase, bounds });
         self.known.insert(key, scalar);
         scalar
     }

@@ -1,6 +1,6 @@
 //! Scans, sorts and scatters, in which a thread goes along one axis in order.
 
-use graphshot_ir::{Binary, DType, Node, Op, Reduction, Unary};
+use graphshot_ir::{Binary, DType, Node, Op, Reduction, Unary, Value};
 
 use super::evaluate::{BLOCK, Evaluator, Stored, THREAD};
 use super::kernel::{Frame, Kernel, Launch};
@@ -8,6 +8,7 @@ use super::operators::type_name;
 use super::print::Printer;
 use super::scalar::{Dag, Expr, STEP, Scalar};
 use super::{Context, effort};
+use crate::copier::reached;
 use crate::index::{Condition, Index, maps};
 use crate::layout::{Pool, Write};
 
@@ -32,6 +33,8 @@ struct Draft<'c> {
     carried: Option<(Scalar, Scalar)>,
     each_step: Vec<Stored>,
     at_end: Vec<Stored>,
+    /// Whether it does nothing once an earlier kernel has reported a fault.
+    heeds_status: bool,
 }
 
 pub fn generate(cx: Context, writes: &[Write], pool: &mut Pool) -> Vec<Kernel> {
@@ -68,6 +71,7 @@ impl<'c> Draft<'c> {
             carried: None,
             each_step: Vec::new(),
             at_end: Vec::new(),
+            heeds_status: false,
         }
     }
 
@@ -81,7 +85,7 @@ impl<'c> Draft<'c> {
     }
 
     fn stored(&mut self, writes: &[Write], point: &[Index], scalar: Scalar) -> Vec<Stored> {
-        let each = |write: &Write| self.eval.stored_at(&write.view, point, scalar, &self.is_inside);
+        let each = |write: &Write| self.eval.stored_at(write, point, scalar, &self.is_inside);
         writes.iter().map(each).collect()
     }
 
@@ -90,6 +94,10 @@ impl<'c> Draft<'c> {
         out.wait(&[], 0);
         let is_inside = out.condition(&self.is_inside);
         out.line(format!("if (!({is_inside})) return;"));
+        if self.heeds_status {
+            let status = out.signature.status();
+            out.line(format!("if (*{status} != 0) return;"));
+        }
         if let Some((first, _)) = self.carried {
             let (ty, first) = (type_name(self.eval.dag.dtype(first)), out.name(first));
             out.line(format!("{ty} carried = {first};"));
@@ -174,12 +182,15 @@ impl<'c> Serial<'c> {
         let update = eval.element(updates, &draft.point);
         // A bad index turns into zero, and the result may reach a state, which outlives the run.
         let mask = in_range(&mut eval.dag, &target[axis]);
-        for Write { view, .. } in writes {
+        let is_loaded = |value: Value| cx.stored_view(value).is_some();
+        let behind = reached(cx.graph, &[indices], is_loaded);
+        draft.heeds_status = behind.into_iter().any(|x| is_loaded(x) && cx.faults.is_suspect(x));
+        for write in writes {
             let new = combine.map_or(update, |kind| {
-                let old = eval.load(view.clone(), &target, Condition::ALWAYS);
+                let old = eval.load(write.view.clone(), &target, Condition::ALWAYS);
                 eval.dag.binary(kind.binary(), old, update)
             });
-            draft.each_step.push(eval.stored_at(view, &target, new, &mask));
+            draft.each_step.push(eval.stored_at(write, &target, new, &mask));
         }
         draft
     }

@@ -17,6 +17,9 @@ pub enum Parameter {
     /// The one element of this input, by value.
     Scalar(usize),
     Status,
+    /// The code for an overflow of one of these values. It lies among the constants, so that equal
+    /// layers still have equal text.
+    Overflow(Vec<Value>),
     /// What a kernel needs to set a loop's or a branch's condition.
     Condition(usize),
     /// Its base counts from the start of the buffer.
@@ -78,6 +81,11 @@ impl Signature {
 
     pub fn status(&mut self) -> String {
         self.parameter(Binding::Ready(Parameter::Status), "status", "unsigned*".into())
+    }
+
+    pub fn overflow_code(&mut self, values: &[Value]) -> String {
+        let binding = Binding::Ready(Parameter::Overflow(values.into()));
+        self.parameter(binding, "overflow", "const unsigned*".into())
     }
 
     /// Bytes of the plan's constants.

@@ -1,6 +1,6 @@
 //! What the kernels that compute a product tile by tile have in common.
 
-use graphshot_ir::DType;
+use graphshot_ir::{DType, Value};
 
 use super::Context;
 use super::evaluate::{Evaluator, Stored};
@@ -14,6 +14,12 @@ use crate::product::{DepthOrder, Product};
 pub enum Side {
     Left,
     Right,
+}
+
+impl Side {
+    pub fn of(self, product: &Product) -> Value {
+        if self == Self::Left { product.left } else { product.right }
+    }
 }
 
 /// One of the products whose depths a kernel runs through, one after the other.
@@ -143,7 +149,7 @@ impl<'g> Depth<'g> {
 
 /// Whether an operand's neighbours along the depth are neighbours in the memory that it comes from.
 pub fn lies_along_depth(cx: Context, product: &Product, side: Side) -> bool {
-    let x = if side == Side::Left { product.left } else { product.right };
+    let x = side.of(product);
     let shape = cx.graph.shape(x);
     let depth_axis = match (product.window, side) {
         (Some(_), _) => 1,

@@ -10,8 +10,7 @@ use graphshot_ir::{Graph, Node, Op, Value};
 use super::pieces::{Piece, stretches};
 use crate::codegen::control::{self, Body, Nested};
 use crate::codegen::{self, Faults, Generated, Kernel, Parameter, Selection, compose};
-use crate::constants::Constants;
-use crate::fuse::{self, Fusion};
+use crate::fuse;
 use crate::layout::{Buffer, Pool, Write};
 use crate::schedule::Arena;
 use crate::{Arch, Error, Options, limits};
@@ -42,9 +41,10 @@ pub fn generate(
     graph: &Graph,
     options: &Options,
     arch: Arch,
+    faults: Vec<String>,
     pool: &mut Pool,
 ) -> Result<Generated, Error> {
-    let (temporaries, stored, faults) = (Vec::new(), Vec::new(), Faults::first_messages());
+    let (temporaries, stored) = (Vec::new(), Vec::new());
     let named = graph.values().filter_map(|value| Some((&**graph.value_name(value)?, value)));
     let mut generator = Generator {
         whole: graph,
@@ -184,12 +184,10 @@ impl Generator<'_> {
                 graph.make_scalar(&port.name).map_err(Error::input)?;
             }
         }
-        let constants = Constants::new(&graph);
-        let fusion = Fusion::within(&graph, &constants, self.options, in_body);
-        let faults = Faults::after(std::mem::take(&mut self.faults), &graph);
+        let faults = Faults::after(std::mem::take(&mut self.faults), &graph, self.whole);
         let target = (self.options, self.arch, Selection::Rank(0));
         self.pool.enter_next_piece();
-        let mut code = codegen::generate(&graph, &fusion, constants, faults, target, self.pool)?;
+        let mut code = codegen::generate(&graph, in_body, faults, target, self.pool)?;
 
         self.count_kernels(code.kernels.len())?;
 

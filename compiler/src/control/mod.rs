@@ -13,10 +13,13 @@ use graphshot_ir::Graph;
 pub use generate::generate;
 pub use pieces::map_pieces;
 
-use crate::{lower::lower, rewrite::rewrite};
+use crate::lower::lower;
 
 /// `graph` is lowered. In the result each region holds the constants that it uses.
-pub fn optimize(graph: &Graph, rewrites: bool) -> Graph {
-    let simple = lower(&simplify::simplify(graph, rewrites));
-    if rewrites { lower(&map_pieces(&simple, &mut rewrite)) } else { simple }
+pub fn optimize(graph: &Graph, rewrite: Option<fn(&Graph) -> Graph>) -> Graph {
+    let simple = lower(&simplify::simplify(graph, rewrite.is_some()));
+    match rewrite {
+        Some(mut rewrite) => lower(&map_pieces(&simple, &mut rewrite)),
+        None => simple,
+    }
 }

@@ -129,8 +129,7 @@ fn hoist(body: &Graph, outer: &mut Target, operands: &mut Vec<Value>) -> Graph {
     let (constant, mut invariant) = (constant_values(body), HashSet::<&Value>::from_iter(captured));
     for node in body.nodes() {
         // What can fail stays, since a loop of no trips must not.
-        let can_fail = node.op.is_control()
-            || matches!(node.op, Op::Gather { .. } | Op::Scatter { .. } | Op::WrapIndex { .. });
+        let can_fail = node.op.is_control() || node.op.checks_indices();
         if !can_fail && node.operands.iter().all(|x| constant[x.index()] || invariant.contains(x)) {
             invariant.extend(&node.results);
         }

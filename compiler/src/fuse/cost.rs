@@ -25,7 +25,7 @@ pub fn of(op: &Op, operands: usize) -> usize {
         Op::Unary(_) | Op::Binary(Binary::Pow | Binary::Rem) => 12,
         Op::Binary(Binary::Div) => 6,
         Op::Concat { .. } => operands,
-        _ if super::is_view(op) => 0,
+        _ if op.is_view() => 0,
         _ => 1,
     }
 }

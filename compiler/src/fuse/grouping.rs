@@ -9,11 +9,13 @@ mod sparse;
 
 use std::collections::{HashMap, HashSet};
 
-use graphshot_ir::{Binary, Graph, Node, Op, Value};
+use graphshot_ir::{Binary, DType, Graph, Node, Op, Value};
 
 use super::{Anchor, Attention, Group, Member, cost};
+use crate::analysis::Readers;
 use crate::constants::Constants;
 use crate::index::{Index, maps};
+use crate::precision::{Precisions, is_square};
 use crate::product::Product;
 
 /// It bounds the size of a kernel.
@@ -33,8 +35,8 @@ pub struct Grouping<'g> {
     constants: &'g Constants<'g>,
     enabled: bool,
     pub in_body: bool,
-    /// By value: how often it is an operand or an output.
-    readers: Vec<usize>,
+    precisions: &'g Precisions,
+    readers: Readers<'g>,
     /// What attention adds to its scores. Storing that could take memory quadratic in the length.
     masks: HashSet<Value>,
     /// By value: the latest group that it depends on.
@@ -51,24 +53,23 @@ pub struct Grouping<'g> {
 pub fn group<'g>(
     graph: &'g Graph,
     constants: &'g Constants,
-    mut attentions: HashMap<Value, Attention>,
+    precisions: &'g Precisions,
     enabled: bool,
     in_body: bool,
 ) -> Grouping<'g> {
     let count = graph.values().len();
-    let mut readers = vec![0; count];
+    let mut attentions = precisions.attentions.clone();
     let outputs: Vec<_> = graph.outputs().iter().map(|port| port.value).collect();
     let inner: HashSet<_> = attentions.values().flat_map(|own| own.inner.clone()).collect();
     let needs_place =
         |node: &&Node| !constants.contains(node.results[0]) && !inner.contains(&node.results[0]);
-    let operands = graph.nodes().iter().flat_map(|node| &node.operands);
-    operands.chain(&outputs).for_each(|value| readers[value.index()] += 1);
     let mut grouping = Grouping {
         graph,
         constants,
         enabled,
         in_body,
-        readers,
+        precisions,
+        readers: Readers::new(graph),
         masks: HashSet::new(),
         latest: vec![None; count],
         groups: Vec::new(),
@@ -259,12 +260,13 @@ impl Grouping<'_> {
         let alone = |value: Value| {
             let group = self.owners[value.index()]?;
             let Anchor::Product { segments } = &self.groups[group].anchor else { return None };
-            let is_alone = self.readers[value.index()] == 1 && self.groups[group].root() == value;
+            let is_alone = self.readers.count(value) == 1 && self.groups[group].root() == value;
             let first = Product::of(self.graph, segments[0])?;
             (is_alone && segments.len() < ENOUGH_SEGMENTS).then(|| (group, first, segments.clone()))
         };
         let (Some(a), Some(b)) = (alone(a), alone(b)) else { return false };
-        if !a.1.can_share_sums_with(&b.1) {
+        let precision = |product: &Product| self.precisions.of_product(product.result);
+        if !a.1.can_share_sums_with(&b.1) || precision(&a.1) != precision(&b.1) {
             return false;
         }
         let (earlier, later) = (a.0.min(b.0), a.0.max(b.0));
@@ -319,9 +321,22 @@ impl Grouping<'_> {
         else {
             return false;
         };
+        let reduces = matches!(self.groups[group].anchor, Anchor::Reduce { .. } | Anchor::Sparse);
+        if !reduces && self.is_left_to_reduction(node) {
+            return false;
+        }
         let Some(member) = self.member_for(node, group) else { return false };
         self.add_member(group, member);
         true
+    }
+
+    /// Whether it squares or widens the terms of a reduction. The reduction's kernel can do that for
+    /// nothing, whereas an epilogue would have to store the terms in f32 beside their operand.
+    fn is_left_to_reduction(&self, node: &Node) -> bool {
+        let prepares = |node: &Node| is_square(node) || node.op == Op::Cast(DType::F32);
+        let readers = |node: &Node| self.readers.of(node.results[0]).iter().copied();
+        let is_reduced = |node: &Node| readers(node).any(|x| matches!(x.op, Op::Reduce { .. }));
+        prepares(node) && (is_reduced(node) || readers(node).any(|x| prepares(x) && is_reduced(x)))
     }
 
     fn member_for(&self, node: &Node, group: usize) -> Option<Member> {

@@ -4,7 +4,6 @@
 //! the group that computes its operand, as an epilogue, or floats: whichever kernels read it
 //! compute it as they load.
 
-mod attention;
 mod concat;
 mod cost;
 mod grouping;
@@ -15,12 +14,13 @@ mod stores;
 
 use std::collections::HashMap;
 
-use graphshot_ir::{Graph, Op, Value};
+use graphshot_ir::{Graph, Value};
 
 use crate::Options;
+use crate::analysis::attention::Attention;
 use crate::constants::Constants;
 use crate::index::Index;
-pub use attention::Attention;
+use crate::precision::Precisions;
 pub use cost::of as instructions;
 pub use norms::{Moment, fold as fold_norms, is_of_folded_norm, moment};
 pub use prepare::{block_terms, prepare, prepare_within};
@@ -104,14 +104,20 @@ pub struct Placement {
 }
 
 impl Fusion {
-    pub fn new(graph: &Graph, constants: &Constants, options: &Options) -> Self {
-        Self::within(graph, constants, options, false)
+    pub fn new(
+        graph: &Graph,
+        constants: &Constants,
+        precisions: &Precisions,
+        options: &Options,
+        in_body: bool,
+    ) -> Self {
+        let grouping = grouping::group(graph, constants, precisions, options.optimize, in_body);
+        stores::decide(graph, constants, grouping)
     }
 
-    pub fn within(graph: &Graph, constants: &Constants, options: &Options, in_body: bool) -> Self {
-        let attentions = attention::find_all(graph, constants, options);
-        let grouping = grouping::group(graph, constants, attentions, options.optimize, in_body);
-        stores::decide(graph, constants, grouping)
+    /// The group that a value is a member of, unless it floats.
+    pub fn owner(&self, value: Value) -> Option<usize> {
+        self.owners[value.index()]
     }
 
     /// Whether a group finds a value in memory. It must be no constant.
@@ -135,22 +141,4 @@ impl Group {
     pub fn root(&self) -> Value {
         self.members[0].value
     }
-}
-
-/// Whether each element of the result is one of its only operand's, whatever the data.
-pub fn is_view(op: &Op) -> bool {
-    matches!(
-        op,
-        Op::Reshape { .. } | Op::Transpose { .. } | Op::Broadcast { .. } | Op::Slice { .. }
-    )
-}
-
-/// By value: the results of the ops that read it, and `None` for each output that it is.
-fn readers(graph: &Graph) -> Vec<Vec<Option<Value>>> {
-    let mut readers = vec![Vec::new(); graph.values().len()];
-    for node in graph.nodes() {
-        node.operands.iter().for_each(|x| readers[x.index()].push(Some(node.results[0])));
-    }
-    graph.outputs().iter().for_each(|port| readers[port.value.index()].push(None));
-    readers
 }

@@ -8,9 +8,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, TypeError, Unary, Value};
 
+use crate::analysis::Readers;
 use crate::constants::Constants;
+use crate::precision::Precisions;
 use crate::product::Product;
-use crate::{MULTIPROCESSORS, Options, layout, lower};
+use crate::{MULTIPROCESSORS, Options, Precision, lower};
 
 const RULE: &str = "norm_inside_product";
 /// Each tile of columns takes the statistics again. In larger products that costs what it saves.
@@ -64,22 +66,25 @@ pub fn fold(graph: &Graph, options: &Options) -> Option<(Graph, usize)> {
         return None;
     }
     let narrow = options.precision.narrow().filter(|_| options.tensor_cores)?;
-    let (mut constants, readers) = (Constants::new(graph), super::readers(graph));
+    let (mut constants, readers) = (Constants::new(graph), Readers::new(graph));
     let products = graph.nodes().iter().filter(|node| node.op == Op::MatMul);
     let norm_of = |node: &Node| {
         let norm = Norm::before(graph, &constants, node.operands[0])?;
         let suits =
             pays(graph, &constants, node, options) && norm.is_private(graph, &readers, node);
-        let mut nodes = norm.values.iter().filter_map(|&value| graph.producer(value)).chain([node]);
-        (suits && !nodes.any(|node| options.keeps_f32(node))).then_some((node.results[0], norm))
+        suits.then_some((node.results[0], norm))
     };
     let mut norms: HashMap<_, _> = products.filter_map(norm_of).collect();
     if norms.is_empty() {
         return None;
     }
     // What is not yet normalised may be rounded only if it would be stored that way anyway.
-    let narrowable = layout::narrowable(graph, &mut constants, options).ok()?;
-    norms.retain(|_, norm| narrowable[norm.x.index()]);
+    let precisions = Precisions::new(graph, &mut constants, options).ok()?;
+    norms.retain(|&product, norm| {
+        let left = graph.producer(product).map_or(product, |node| node.operands[0]);
+        [norm.x, left].iter().all(|&value| precisions.storage_type(value) == narrow)
+            && precisions.of_product(product) != Precision::F32
+    });
 
     let (mut images, mut unshifted) = (HashMap::new(), HashMap::new());
     let folded = lower::translate(graph, |new, node, operands| {
@@ -188,15 +193,15 @@ impl Norm {
     }
 
     /// Whether nothing else reads it, but for a later residual sum, which can compute it again.
-    fn is_private(&self, graph: &Graph, readers: &[Vec<Option<Value>>], product: &Node) -> bool {
+    fn is_private(&self, graph: &Graph, readers: &Readers, product: &Node) -> bool {
         let result = product.results[0];
         let is_residual =
             |sum: Value| binary(graph, sum, Binary::Add).is_some_and(|[a, b]| a.max(b) >= result);
-        let is_allowed = |reader: &Option<Value>| {
-            reader
-                .is_some_and(|own| own == result || self.values.contains(&own) || is_residual(own))
+        let is_allowed = |reader: &Node| {
+            let read_by = reader.results[0];
+            read_by == result || self.values.contains(&read_by) || is_residual(read_by)
         };
-        self.values.iter().all(|value| readers[value.index()].iter().all(is_allowed))
+        self.values.iter().all(|&value| readers.all(value, is_allowed))
     }
 
     /// Adds the product, and after it the norm's own ops, whose images these then become. Returns the

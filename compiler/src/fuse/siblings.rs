@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use graphshot_ir::{Binary, Graph, Op, Origin, TypeError, Value};
 
+use crate::analysis::Readers;
 use crate::copier::{Copier, Target};
 use crate::lower;
 
@@ -26,22 +27,19 @@ pub fn merge(graph: &Graph) -> Option<Graph> {
 
 /// By the activation. A product with more of an epilogue than a bias is better left with it.
 fn families(graph: &Graph, is_constant: &[bool]) -> BTreeMap<Value, Vec<Sibling>> {
-    let (readers, mut families) = (super::readers(graph), BTreeMap::<_, Vec<_>>::new());
+    let (readers, mut families) = (Readers::new(graph), BTreeMap::<_, Vec<_>>::new());
     for node in graph.nodes().iter().filter(|node| node.op == Op::MatMul) {
         let (product, left, weights) = (node.results[0], node.operands[0], node.operands[1]);
         let &[_, columns] = graph.shape(weights) else { continue };
-        let biased = match readers[product.index()][..] {
-            [Some(sum)] => graph.producer(sum).filter(|node| node.op == Op::Binary(Binary::Add)),
+        let biased = match readers.of(product) {
+            &[sum] if sum.op == Op::Binary(Binary::Add) && !readers.is_output(product) => Some(sum),
             _ => None,
         };
         let is_bias = |x: &Value| is_constant[x.index()] && graph.shape(*x) == [columns];
         let bias = biased.and_then(|node| node.operands.iter().copied().find(is_bias));
         let result = bias.and(biased).map_or(product, |node| node.results[0]);
-        let moves = |reader: &Option<Value>| {
-            reader.and_then(|x| graph.producer(x)).is_some_and(|node| super::is_view(&node.op))
-        };
         let is_weights = is_constant[weights.index()] && !is_constant[left.index()];
-        if is_weights && columns.is_multiple_of(8) && readers[result.index()].iter().all(moves) {
+        if is_weights && columns.is_multiple_of(8) && readers.all(result, |x| x.op.is_view()) {
             families.entry(left).or_default().push(Sibling { product, weights, bias, result });
         }
     }

@@ -1,28 +1,23 @@
 //! Layout: the buffer, strides and storage type of each value that reaches memory.
 
 mod pool;
-mod storage;
 mod view;
 
 use std::collections::HashMap;
 
-use graphshot_ir::{DType, Graph, Value};
+use graphshot_ir::{Graph, Value};
 
-use crate::constants::Constants;
 use crate::fuse::{Destination, Fusion, Group, Placement, Store};
 use crate::index::{Index, Variable, maps};
-use crate::{Error, Options, state};
-pub use pool::{Pool, narrow_bits, tf32_bits};
-pub use storage::narrowable;
+use crate::precision::Precisions;
+use crate::state;
+pub use pool::{Pool, narrow_bits};
 pub use view::{Buffer, View};
 
 pub struct Layout<'g> {
     graph: &'g Graph,
     fusion: &'g Fusion,
-    /// The 16-bit type that `--precision` asks for, and by value whether it is stored in it.
-    narrow: Option<(DType, Vec<bool>)>,
-    /// By value: whether the program itself rounds it to f16 before any error could grow.
-    bound_for_f16: Vec<bool>,
+    precisions: &'g Precisions,
     /// Where readers find each value.
     homes: HashMap<Value, View>,
     /// The size in bytes of each temporary buffer.
@@ -37,24 +32,9 @@ pub struct Write {
 }
 
 impl<'g> Layout<'g> {
-    pub fn new(
-        graph: &'g Graph,
-        fusion: &'g Fusion,
-        constants: &mut Constants,
-        options: &Options,
-    ) -> Result<Self, Error> {
-        let narrow = match options.precision.narrow() {
-            Some(dtype) => Some((dtype, narrowable(graph, constants, options)?)),
-            None => None,
-        };
-        let mut layout = Self {
-            graph,
-            fusion,
-            narrow,
-            bound_for_f16: storage::bound_for_f16(graph),
-            homes: HashMap::new(),
-            temporaries: vec![],
-        };
+    pub fn new(graph: &'g Graph, fusion: &'g Fusion, precisions: &'g Precisions) -> Self {
+        let mut layout =
+            Self { graph, fusion, precisions, homes: HashMap::new(), temporaries: vec![] };
         for (index, port) in graph.inputs().iter().enumerate() {
             layout.homes.insert(port.value, layout.port(Buffer::Input(index), port.value));
         }
@@ -63,25 +43,12 @@ impl<'g> Layout<'g> {
                 layout.homes.insert(port.value, layout.port(Buffer::Output(index), port.value));
             }
         }
-        Ok(layout)
+        layout
     }
 
     fn port(&self, buffer: Buffer, value: Value) -> View {
         let ty = self.graph.ty(value);
         View::dense(buffer, ty.dtype, &ty.shape, &Vec::from_iter(0..ty.rank()))
-    }
-
-    /// The type that a value has in the arena.
-    pub fn storage_type(&self, value: Value) -> DType {
-        match &self.narrow {
-            Some((dtype, narrowable)) if narrowable[value.index()] => *dtype,
-            _ => self.graph.dtype(value),
-        }
-    }
-
-    /// Whether a value's last few bits in f32 can make no difference.
-    pub fn is_coarse(&self, value: Value) -> bool {
-        self.bound_for_f16[value.index()] || self.storage_type(value) != self.graph.dtype(value)
     }
 
     /// Where a value is loaded from. The groups that write it must have been placed.
@@ -145,8 +112,12 @@ impl<'g> Layout<'g> {
         if !self.homes.contains_key(&value) {
             let order = self.fusion.wishes.get(&value).map_or(natural, |wish| wish);
             let buffer = Buffer::Temporary(self.temporaries.len());
-            let view =
-                View::dense(buffer, self.storage_type(value), self.graph.shape(value), order);
+            let view = View::dense(
+                buffer,
+                self.precisions.storage_type(value),
+                self.graph.shape(value),
+                order,
+            );
             self.temporaries.push(view.elements() * view.dtype.size());
             self.homes.insert(value, view);
         }

@@ -59,13 +59,3 @@ pub fn narrow_bits(number: f32, dtype: DType) -> u16 {
         _ => bf16::from_f32(within(bf16::MAX.to_f32())).to_bits(),
     }
 }
-
-/// The bits of the nearest TF32. A finite number stays finite.
-pub fn tf32_bits(number: f32) -> u32 {
-    const DROPPED: u32 = (1 << 13) - 1;
-    if number.is_nan() {
-        return f32::NAN.to_bits();
-    }
-    let rounded = (number.to_bits() + DROPPED.div_ceil(2)) & !DROPPED;
-    if f32::from_bits(rounded).is_finite() { rounded } else { number.to_bits() & !DROPPED }
-}

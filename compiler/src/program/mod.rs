@@ -10,8 +10,6 @@ use graphshot_runtime::Plan;
 use graphshot_runtime::format::{self, Variant};
 
 use crate::codegen::{self, Decision, Faults, Kernel, Selection};
-use crate::constants::Constants;
-use crate::fuse::Fusion;
 use crate::layout::{Buffer, Pool, View, Write};
 use crate::nvrtc::{self, Job};
 use crate::schedule::{Arena, overwrite, schedule};
@@ -96,20 +94,19 @@ impl<'o> Builder<'o> {
         // The graph outlives the builder, so its address tells it from the others.
         self.pool.enter(std::ptr::from_ref(declared).addr());
         let graph = &*state::expose_updates(declared);
+        // The members of a family share their codes: a fault may be read after launches of several.
+        let target = arch.to_string();
+        let sibling = self.variants.iter().rfind(|variant| variant.target == target);
+        let faults = sibling.map_or_else(Faults::first_messages, |variant| variant.faults.clone());
         let mut code = if graph.has_control() {
-            control::generate(graph, options, arch, &mut self.pool)?
+            control::generate(graph, options, arch, faults, &mut self.pool)?
         } else {
-            let (constants, faults) = (Constants::new(graph), Faults::new(graph));
-            let fusion = Fusion::new(graph, &constants, options);
-            codegen::generate(
-                graph,
-                &fusion,
-                constants,
-                faults,
-                (options, arch, selection),
-                &mut self.pool,
-            )?
+            let faults = Faults::after(faults, graph, graph);
+            codegen::generate(graph, false, faults, (options, arch, selection), &mut self.pool)?
         };
+        for sibling in self.variants.iter_mut().filter(|variant| variant.target == target) {
+            sibling.faults.clone_from(&code.faults);
+        }
         state::place(graph, &mut code.kernels, &mut code.temporaries);
         overwrite(&mut code.kernels, &code.replaceable, options);
         let mut module = |kernel: &Kernel| self.module(kernel, arch);
@@ -121,7 +118,7 @@ impl<'o> Builder<'o> {
         };
         self.stored.push(stored_values(graph, code.writes, &schedule.arena));
         self.variants.push(Variant {
-            target: arch.to_string(),
+            target,
             inputs: declared.plain_inputs().iter().map(port).collect(),
             outputs: declared.plain_outputs().iter().map(port).collect(),
             states: declared.states().map(|(input, _)| port(&declared.inputs()[input])).collect(),

@@ -44,7 +44,7 @@ impl Algebra {
     ///
     /// Rules run as each node is added, when its operands already have all their forms. So one
     /// pass follows a chain of any length, and the e-graph grows in proportion to the program.
-    pub fn saturated(graph: &Graph, rules: &[&[Rule]]) -> (Self, Vec<Id>) {
+    pub fn saturated(graph: &Graph, rules: &[&Rule]) -> (Self, Vec<Id>) {
         let inputs = graph.inputs().iter().map(|port| graph.ty(port.value).clone()).collect();
         let mut algebra = Self {
             egraph: EGraph::new(Inference { inputs, ops: OpTable::default() }),
@@ -82,13 +82,13 @@ impl Algebra {
     }
 
     /// Tries every rule on the terms from `first` on, which include those that the rules add.
-    fn apply_from(&mut self, first: usize, rules: &[&[Rule]]) {
+    fn apply_from(&mut self, first: usize, rules: &[&Rule]) {
         for term in (first..first + MAX_TERMS_PER_NODE).map(Id::from) {
             if usize::from(term) == self.term_count() {
                 break;
             }
             let form = self.form(term).expect("only an input has no op");
-            for rule in rules.iter().copied().flatten() {
+            for rule in rules {
                 if self.form_terms(term).contains(&term)
                     && rule.on_constants == self.is_constant(term)
                 {

@@ -89,10 +89,7 @@ pub(super) fn normal_range(dtype: DType) -> Option<[f64; 2]> {
 }
 
 fn largest_magnitude(tensor: &Tensor) -> f64 {
-    // Order is of no account, and in memory order a transposed weight needs no copy.
-    let mut order = Vec::from_iter(0..tensor.ty().rank());
-    order.sort_by_key(|&axis| std::cmp::Reverse(tensor.strides()[axis]));
-    let distinct = tensor.transposed(&order).without_repeats();
+    let distinct = tensor.distinct_in_memory_order();
     // The bits of magnitudes sort as the magnitudes do, with NaN last.
     let bits = with_element!(tensor.dtype(), T => {
         let elements = distinct.values::<T>().expect("the type is the tensor's own");

@@ -91,6 +91,7 @@ fn launch(kernel: &Kernel, module: usize, arena: &Arena) -> Result<Launch, Error
         Parameter::Constant(offset) => {
             Argument::Pointer(Address { space: Space::Constant, offset })
         }
+        Parameter::Overflow(_) => unreachable!("its code is among the constants by now"),
         Parameter::Scalar(input) => Argument::Scalar(input),
         Parameter::Condition(condition) => Argument::Condition(condition),
         Parameter::Status => Argument::Pointer(Address { space: Space::Status, offset: 0 }),

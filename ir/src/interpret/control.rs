@@ -28,5 +28,5 @@ fn holds(condition: &Tensor) -> bool {
 
 fn enter(region: &Graph, inputs: Vec<Tensor>) -> Computed<Vec<Tensor>> {
     execute(region, inputs, &mut |_, _| {})
-        .map_err(|(node, fault)| Fault::Within(Box::new(fault.at(describe(region, node)))))
+        .map_err(|(node, fault)| Fault::Blamed(Box::new(fault.at(describe(region, node)))))
 }

@@ -1,9 +1,11 @@
 //! Elementwise ops. An axis that every operand is broadcast on stays broadcast in the result.
 
+use std::sync::Arc;
+
 use super::arithmetic::Number;
 use super::lanes::{BLOCK, Lane, Reader, generate, with_number};
-use super::{Computed, Fault};
-use crate::{Binary, Tensor, TensorType, Unary};
+use super::{Computed, Fault, RunError};
+use crate::{Binary, DType, Overflow, Tensor, TensorType, Unary, bf16, f16, nearest_tf32};
 
 /// Turns a block of the first operand into the result, given the same block of the others.
 type Combine<'a, L> = dyn Fn(&mut [L], &[[L; BLOCK]]) -> Computed<()> + Sync + 'a;
@@ -57,6 +59,23 @@ pub(super) fn select(operands: [&Tensor; 3], ty: &TensorType) -> Computed {
 /// Storing a lane converts it.
 pub(super) fn cast(x: &Tensor, ty: &TensorType) -> Computed {
     with_number!(x.dtype(), L => map::<L, 1>([x], ty, &|_, _| Ok(())))
+}
+
+pub(super) fn narrow(x: &Tensor, dtype: DType, overflow: Option<&Arc<Overflow>>) -> Computed {
+    map::<f64, 1>([x], x.ty(), &|lanes, _| {
+        for lane in lanes {
+            let rounded = match dtype {
+                DType::F16 => f16::from_f32(*lane as f32).to_f32(),
+                DType::BF16 => bf16::from_f32(*lane as f32).to_f32(),
+                _ => nearest_tf32(*lane as f32),
+            };
+            if let Some(overflow) = overflow.filter(|_| rounded.is_infinite() && lane.is_finite()) {
+                return Err(Fault::Blamed(RunError::Overflow(overflow.clone()).into()));
+            }
+            *lane = rounded.into();
+        }
+        Ok(())
+    })
 }
 
 pub(super) fn wrap_indices(indices: &Tensor, extent: usize, ty: &TensorType) -> Computed {

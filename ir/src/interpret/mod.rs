@@ -13,9 +13,11 @@ mod reduce;
 mod sliding;
 mod sparse;
 
+use std::sync::Arc;
+
 pub use random::random_tensor;
 
-use crate::{Graph, Node, Op, Tensor, TensorType, TypeError, Value};
+use crate::{Graph, Node, Op, Overflow, Tensor, TensorType, TypeError, Value};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -32,6 +34,8 @@ pub enum RunError {
     Memory { node: String, bytes: usize },
     #[error("{node}: the loop has not ended after its limit of {limit} trips")]
     TripLimit { node: String, limit: usize },
+    #[error("{}", .0.message)]
+    Overflow(Arc<Overflow>),
 }
 
 /// A failure, before it is known which node to blame.
@@ -46,8 +50,8 @@ enum Fault {
     TripLimit {
         limit: usize,
     },
-    /// A node of a region is to blame.
-    Within(Box<RunError>),
+    /// The error says which node is to blame: one of a region, say.
+    Blamed(Box<RunError>),
 }
 
 impl Fault {
@@ -56,7 +60,7 @@ impl Fault {
             Self::Index { index, extent } => RunError::Index { node, index, extent },
             Self::Memory { bytes } => RunError::Memory { node, bytes },
             Self::TripLimit { limit } => RunError::TripLimit { node, limit },
-            Self::Within(error) => *error,
+            Self::Blamed(error) => *error,
         }
     }
 }
@@ -174,6 +178,9 @@ fn apply(op: &Op, operands: &[&Tensor], ty: &TensorType) -> Computed<Vec<Tensor>
         Op::Binary(op) => elementwise::binary(*op, [operands[0], operands[1]], ty),
         Op::Select => elementwise::select([operands[0], operands[1], operands[2]], ty),
         Op::Cast(_) => elementwise::cast(operands[0], ty),
+        Op::Narrow { dtype, overflow } => {
+            elementwise::narrow(operands[0], *dtype, overflow.as_ref())
+        }
         Op::WrapIndex { extent } => elementwise::wrap_indices(operands[0], *extent, ty),
 
         Op::Reshape { shape } => movement::reshape(operands[0], shape),

@@ -137,7 +137,7 @@ pub(super) fn read_attributes(op: &mut Op, args: &mut Arguments, x: &[usize]) ->
             *groups = args.named_or("groups", 1, Located::count)?;
         }
         Op::Pool { size, window, .. } => (*size, *window) = read_pool(args, rank)?,
-        Op::While { .. } | Op::If { .. } | Op::SparseMatMul(_) => {
+        Op::While { .. } | Op::If { .. } | Op::SparseMatMul(_) | Op::Narrow { .. } => {
             unreachable!("{} has no blank", op.name())
         }
         Op::Composite(op) => read_composite(op, args, rank)?,
@@ -243,7 +243,7 @@ pub(super) fn write_attributes(op: &Op) -> Vec<String> {
         Op::Constant(_) | Op::Unary(_) | Op::Binary(_) | Op::Select | Op::MatMul => &mut out,
         Op::Random { ty, seed, scale } => out.bare(ty).put("seed", seed).float("scale", *scale),
         Op::Iota { length } => out.bare(length),
-        Op::Cast(dtype) => out.bare(dtype),
+        Op::Cast(dtype) | Op::Narrow { dtype, .. } => out.bare(dtype),
         Op::WrapIndex { extent } => out.put("extent", extent),
         Op::Reshape { shape } | Op::Broadcast { shape } => out.bare(format!("{shape:?}")),
         Op::Transpose { order } => out.bare(format!("{order:?}")),

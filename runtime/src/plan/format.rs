@@ -36,7 +36,16 @@ pub struct Variant {
     pub graph: NodeGraph,
 }
 
+/// How the message of an overflow starts. A caller may put off waiting for such a fault.
+pub const OVERFLOW: &str = "a value overflows ";
+
 impl Variant {
+    /// Whether its kernels can meet bad data other than an overflow, such as an index out of range.
+    pub fn checks_data(&self) -> bool {
+        // Every plan has the first fault, a stalled kernel, which no data can cause.
+        self.faults.iter().skip(1).any(|message| !message.starts_with(OVERFLOW))
+    }
+
     /// The space must be one of its inputs or outputs.
     pub fn port(&self, space: Space) -> &Port {
         match space {

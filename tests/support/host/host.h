@@ -19,6 +19,11 @@ inline unsigned to_bf16_pair(float low, float high) {
   return shim::round_to_bf16(low) | (unsigned)shim::round_to_bf16(high) << 16;
 }
 
+template <class Narrow> unsigned mark_not_finite(Narrow, unsigned pair, unsigned marks) {
+  const float low = widen(Narrow{(unsigned short)pair}), high = widen(Narrow{(unsigned short)(pair >> 16)});
+  return marks | !isfinite(low) | !isfinite(high);
+}
+
 inline float maximum(float a, float b) { return a != a || a > b || (a == b && signbit(b)) ? a : b; }
 inline float minimum(float a, float b) { return a != a || a < b || (a == b && signbit(a)) ? a : b; }
 

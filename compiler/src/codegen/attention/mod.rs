@@ -10,7 +10,8 @@ use super::kernel::{Frame, Kernel, Launch};
 use super::print::Printer;
 use super::scalar::{Phase, STEP, Scalar};
 use super::tensor_core::{self, instructions};
-use crate::fuse::{self, Anchor, Attention};
+use crate::analysis::attention::Attention;
+use crate::fuse::{self, Anchor};
 use crate::index::{Condition, Index, maps};
 use crate::layout::{Pool, Write};
 use crate::product::Product;
@@ -133,7 +134,7 @@ impl<'c> Builder<'c> {
             attention,
             scoring,
             mixing,
-            dtype: cx.operand_type(mixing.right),
+            dtype: cx.factor_type(&mixing),
             head: maps::unravel(&head, leading),
             first_query: tile * shape.rows,
             first_key: Index::named(STEP, problem.steps(&shape)) * shape.keys,
@@ -183,7 +184,8 @@ impl<'c> Builder<'c> {
                 self.eval.right_factor(&mixing, &point, &mixing.term(mixing.dense_order(), &key))
             }
         };
-        self.eval.dag.convert(element, self.dtype)
+        let value = [scoring.left, scoring.right, mixing.right][operand as usize];
+        self.eval.narrow(element, &[value], self.dtype)
     }
 
     /// What the softmax takes in place of each of the thread's scores.

@@ -32,7 +32,7 @@ struct Attention {
 
   // Where the lines start that hold elements `64 * part` and on.
   __device__ unsigned queries(int part) const {
-    return unsigned(__cvta_generic_to_shared(memory)) + part * ROWS * LINE_BYTES;
+    return shared_address(memory) + part * ROWS * LINE_BYTES;
   }
   __device__ unsigned keys(int step, int part) const {
     const int stage = ROWS * HEAD_BYTES + step % STAGES * KEYS * (HEAD_BYTES + VALUE_BYTES);

@@ -34,6 +34,16 @@ __device__ inline unsigned to_bf16_pair(float low, float high) {
   return pair;
 }
 
+// `pair * 0 + marks` in each half. From zero it stays zero until it meets an infinity or a NaN.
+__device__ inline unsigned mark_not_finite(f16, unsigned pair, unsigned marks) {
+  asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(marks) : "r"(pair), "r"(0));
+  return marks;
+}
+__device__ inline unsigned mark_not_finite(bf16, unsigned pair, unsigned marks) {
+  asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(marks) : "r"(pair), "r"(0));
+  return marks;
+}
+
 // Unlike fmaxf and fminf, these pass NaN on. They hold -0.0 to be less than 0.0.
 __device__ inline float maximum(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));

@@ -27,6 +27,30 @@ template <class Bits, class T> __device__ inline void store(T* to, Bits bits) {
   *reinterpret_cast<Bits*>(to) = bits;
 }
 
+// The check for overflow. Its quick test takes one instruction for two narrowed elements. The exact
+// test, on the elements in f32, runs only after that: an infinity that was one before is no fault.
+template <class Narrow> __device__ inline unsigned mark_all(Narrow one, unsigned marks) {
+  return mark_not_finite(one, one.bits, marks);
+}
+template <class Narrow, int N> __device__ inline unsigned mark_all(Words<N> pairs, unsigned marks) {
+#pragma unroll
+  for (int i = 0; i < N; i++) marks = mark_not_finite(Narrow{}, pairs.word[i], marks);
+  return marks;
+}
+template <class Narrow, class... Bits> __device__ inline bool any_not_finite(Bits... bits) {
+  unsigned marks = 0;
+  ((marks = mark_all<Narrow>(bits, marks)), ...);
+  return __builtin_expect(marks != 0, false);
+}
+
+// The least magnitudes that round to infinity.
+__device__ inline float overflow_threshold(f16) { return 65520.0f; }
+__device__ inline float overflow_threshold(bf16) { return __uint_as_float(0x7f7f8000u); }
+template <class Narrow, class... Floats> __device__ inline bool any_overflows(Floats... x) {
+  constexpr float GREATEST = 3.40282347e38f;
+  return ((fabsf(x) >= overflow_threshold(Narrow{}) & fabsf(x) <= GREATEST) | ...);
+}
+
 __device__ inline double maximum(double a, double b) {
   return a != a || a > b || (a == b && __double_as_longlong(a) >= 0) ? a : b;
 }

@@ -98,7 +98,7 @@ fn for_map(cx: Context) -> Vec<Candidate> {
         let address = maps::dot(&group.member(store.value)?.point, &strides);
         Some(maps::order_by_stride(&address, domain.len()))
     });
-    let sizes = values.iter().map(|&value| cx.layout.storage_type(value).size());
+    let sizes = values.iter().map(|&value| cx.precisions.storage_type(value).size());
     let order = settled.unwrap_or_else(|| read_order.clone());
     let space = Space::new(cx, domain, (order, sizes.fold(read_bytes, usize::min)));
 
@@ -147,9 +147,10 @@ fn for_reduction(cx: Context, operand: Value, axes: &[usize]) -> Vec<Candidate> 
 
 fn for_product(cx: Context, product: &Product) -> Vec<Candidate> {
     let domain = &cx.group().domain;
-    let bytes = cx.operand_type(product.right).size();
+    let bytes = cx.factor_type(product).size();
     let space = Space::new(cx, domain, (product.axis_order(domain.len()), bytes));
-    if product.rows <= 4 && product.channels >= 8 && lies_along_depth(cx, product, Side::Right) {
+    if product.has_few_rows() && product.channels >= 8 && lies_along_depth(cx, product, Side::Right)
+    {
         return space.along_terms(product.depth(), product.channels);
     }
     let Some(window) = product.window else { return space.across_results(product.depth()) };

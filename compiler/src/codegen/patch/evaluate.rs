@@ -84,7 +84,7 @@ impl<'d, 'l, 'c> Builder<'d, 'l, 'c> {
             let ((y, x), [top, left]) = (pixel.div_rem(region.extents[1]), &self.origins[0][0]);
             let point = [self.image.clone(), channel, y + top, x + left];
             let element = self.eval.element_or(layer.input, &point, &Condition::ALWAYS, padding);
-            self.eval.dag.convert(element, layer.dtype)
+            self.eval.narrow(element, &[layer.input], layer.dtype)
         };
         let lanes = (0..CHUNK).map(lane).collect();
         Run { at, lanes, is_wanted, is_inside: Condition::ALWAYS }
@@ -194,7 +194,7 @@ impl<'d, 'l, 'c> Builder<'d, 'l, 'c> {
             self.eval.enter(&point, &[(step.layer.result, sum)]);
             if let Some(next) = next {
                 let element = self.eval.element(next.layer.input, &point);
-                lanes.push(self.eval.dag.convert(element, next.layer.dtype));
+                lanes.push(self.eval.narrow(element, &[next.layer.input], next.layer.dtype));
             } else {
                 let mask = is_wanted.clone().and(&is_inside);
                 results

@@ -66,11 +66,12 @@ impl<'c> Layer<'c> {
             _ => return None,
         };
         let (dtype, suits) = match work {
-            Work::Dense(_) => (cx.operand_type(input), channels <= 4 || channels % CHUNK == 0),
+            Work::Dense(product) if !product.is_thin() => (cx.factor_type(&product), true),
             // To round what the program would not store would change it.
-            _ => (cx.layout.storage_type(input), cx.fusion.is_loaded(graph, input, cx.group)),
+            _ => (cx.precisions.storage_type(input), cx.fusion.is_loaded(graph, input, cx.group)),
         };
         let suits = suits
+            && (channels % CHUNK == 0 || (channels <= 4 && matches!(work, Work::Dense(_))))
             && matches!(dtype, DType::F16 | DType::BF16)
             && !cx.constants.contains(input)
             && graph.shape(result)[1].is_multiple_of(CHUNK)
@@ -87,7 +88,7 @@ impl<'c> Layer<'c> {
         };
         let is_in_step = self.cx.graph.shape(value) == group.domain
             && group.member(value)?.point == maps::axis_variables(&group.domain);
-        (is_in_step && self.cx.layout.storage_type(value) == self.dtype).then_some(value)
+        (is_in_step && self.cx.precisions.storage_type(value) == self.dtype).then_some(value)
     }
 
     /// Whether it reads all that `earlier` stores, and only under its window.

@@ -191,7 +191,7 @@ fn print_step(
     }
     out.define_runs(&lanes);
     for Run { at, lanes, is_wanted, is_inside } in &results.runs {
-        let (at, mut bits) = (out.index(at), out.bits(lanes));
+        let (at, mut bits) = (out.index(at), out.bits(lanes, &is_wanted.clone().and(is_inside)));
         if *is_inside != Condition::ALWAYS {
             let padding = padding(&design.steps[place + 1]);
             bits = format!("pad_unless({}, {bits}, {padding})", out.condition(is_inside));

@@ -10,7 +10,7 @@ use crate::codegen::kernel::{Frame, Kernel, Launch};
 use crate::codegen::operators::type_name;
 use crate::codegen::print::Printer;
 use crate::index::Index;
-use crate::layout::Pool;
+use crate::layout::{Pool, Write};
 
 const MAX_WARPS: usize = 32;
 
@@ -28,9 +28,10 @@ impl Plan<'_> {
         let terms = self.terms(&mut eval, &place);
         let piece = eval.dag.named("piece".into(), DType::I32).0;
         let piece = Index::data(piece, Index::ZERO, self.tables.pieces());
+        let sums = Write { value: self.node.results[0], view: self.sums.clone() };
         let store = |(lane, channel): (usize, &Index)| {
             let sum = eval.dag.named(format!("sum[{lane}]"), self.sums.dtype);
-            eval.stored_at(&self.sums, &[piece.clone(), channel.clone()], sum, &place.has_channels)
+            eval.stored_at(&sums, &[piece.clone(), channel.clone()], sum, &place.has_channels)
         };
         let stored = Vec::from_iter(place.channels.iter().enumerate().map(store));
 

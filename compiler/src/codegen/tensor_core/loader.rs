@@ -41,6 +41,7 @@ impl Loader<'_> {
             let (place, line) = self.thread.div_rem(at_once);
             (line, place)
         };
+        let operands = Vec::from_iter(self.depth.segments.iter().map(|s| self.side.of(&s.product)));
         let width = self.depth.step / CHUNKS;
         let start = step.clone() * self.depth.step + place.clone() * width;
         let chunk = |first: usize| {
@@ -52,7 +53,7 @@ impl Loader<'_> {
                 if self.dtype == DType::F32 && eval.cx.arch.has_wgmma() {
                     return eval.dag.add(Expr::Call("to_tf32", factor), DType::F32);
                 }
-                eval.dag.convert(factor, self.dtype)
+                eval.narrow(factor, &operands, self.dtype)
             };
             let lanes = (0..width).map(lane).collect();
             Chunk { side: self.side, line, place: place.clone(), lanes }
@@ -72,7 +73,8 @@ impl Chunk {
     }
 
     pub fn print_put(&self, out: &mut Printer, operands: [&str; 2]) {
-        let (address, bits) = (self.address(out, operands), out.bits(&self.lanes));
+        let (address, bits) =
+            (self.address(out, operands), out.bits(&self.lanes, &Condition::ALWAYS));
         out.line(format!("put_chunk({address}, {bits});"));
     }
 }
@@ -91,7 +93,8 @@ pub fn print_fills(out: &mut Printer, chunks: &[(String, Condition, &[Scalar])])
     }
     out.define_runs(&Vec::from_iter(computed.iter().map(|chunk| chunk.2.to_vec())));
     for (address, guard, lanes) in computed {
-        let bits = out.bits(lanes);
+        let bits = out.bits(lanes, guard);
         out.line_if(guard, format!("put_chunk({address}, {bits});"));
     }
+    out.check_overflows();
 }

@@ -33,7 +33,8 @@ const COLUMN_GROUP: usize = 32;
 pub fn applies(cx: Context) -> bool {
     let is_taken = match operand_type(cx) {
         DType::F16 | DType::BF16 => true,
-        dtype => dtype == DType::F32 && cx.precision() == Precision::TF32,
+        DType::F32 => cx.precisions.of_product(cx.products()[0].result) == Precision::TF32,
+        _ => false,
     };
     is_taken && cx.options.tensor_cores
 }
@@ -45,7 +46,7 @@ pub fn generate(cx: Context, writes: &[Write], is_backwards: bool, pool: &mut Po
 
 /// F32 stands for TF32.
 fn operand_type(cx: Context) -> DType {
-    cx.operand_type(cx.products()[0].right)
+    cx.factor_type(&cx.products()[0])
 }
 
 /// The order of the depth for a left operand that threads load, in chunks of `chunk` elements.

@@ -3,14 +3,14 @@
 //! The layout is `[batch][step][column][line]`, as `cuda/swizzle.cuh` describes it. It does not
 //! depend on the tile, so the variants of a plan share it.
 
-use graphshot_ir::{DType, Element, Tensor, bf16, f16};
+use graphshot_ir::{DType, Element, Tensor, bf16, f16, nearest_tf32};
 use rayon::prelude::*;
 
 use super::{CHUNK_BYTES, COLUMN_GROUP, LINE_BYTES};
 use crate::codegen::Context;
 use crate::codegen::tiles::{Corner, Depth, Segment};
 use crate::index::{Index, maps};
-use crate::layout::{Pool, narrow_bits, tf32_bits};
+use crate::layout::{Pool, narrow_bits};
 use crate::product::{DepthOrder, Product};
 
 fn padded_columns(product: &Product) -> usize {
@@ -108,7 +108,7 @@ impl Places {
                 let at = line * LINE_BYTES + ((position * size) ^ (line % 8 * CHUNK_BYTES));
                 match to {
                     DType::F32 => {
-                        lines[at..at + 4].copy_from_slice(&tf32_bits(number).to_le_bytes())
+                        lines[at..at + 4].copy_from_slice(&nearest_tf32(number).to_le_bytes())
                     }
                     _ => lines[at..at + 2].copy_from_slice(&narrow_bits(number, to).to_le_bytes()),
                 }

@@ -60,7 +60,7 @@ impl Grouping<'_> {
             self.materialize(value, "it is too long a computation for a loader");
         }
         if !self.in_body && !self.masks.contains(&value) {
-            self.read(value, elements.saturating_mul(self.readers[value.index()]), 0);
+            self.read(value, elements.saturating_mul(self.readers.count(value)), 0);
         }
     }
 }

@@ -1,13 +1,15 @@
 //! Elementwise ops that are more than one core op.
 
-use graphshot_ir::{Binary, DType, Unary};
+use graphshot_ir::{Binary, DType, Op, Unary};
 
 use crate::onnx::error::invalid;
 use crate::onnx::site::Site;
 use crate::onnx::val::Built;
 
 pub fn cast(s: Site) -> Built {
-    s.input(0)?.cast(s.dtype("to")?.ok_or(invalid!("it needs the attribute to"))?)
+    let (x, to) = (s.input(0)?, s.dtype("to")?.ok_or(invalid!("it needs the attribute to"))?);
+    // Even a cast of f32 to f32 means something: `--precision` does not narrow what it reads.
+    if to == DType::F32 { x.apply(Op::Cast(to), &[]) } else { x.cast(to) }
 }
 
 pub fn variadic(s: Site, op: Binary) -> Built {
@@ -45,6 +47,8 @@ pub fn pow(s: Site) -> Built {
     let (base, exponent) = (s.input(0)?, s.input(1)?);
     let common = match (base.dtype(), exponent.dtype()) {
         (a, b) if a == b => a,
+        // A square needs no casts, which would hide a norm's terms from `widen_statistics`.
+        (DType::F16 | DType::BF16, _) if s.known_float(1).is_ok_and(|y| y == 2.0) => base.dtype(),
         (a, b) if a.is_integer() && b.is_integer() => DType::I64,
         (a, b) if a.is_integer() || b == DType::F64 => DType::F64,
         (a, _) => a.arithmetic(),

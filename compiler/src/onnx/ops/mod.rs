@@ -259,7 +259,7 @@ const REDUCTIONS: &[(&str, Lower)] = &[
     ("CumProd", One(|s| reduce::scan(s, R::Prod))),
     ("CumSum", One(|s| reduce::scan(s, R::Sum))),
     ("NegativeLogLikelihoodLoss", Float(loss::negative_log_likelihood)),
-    ("ReduceL1", One(|s| reduce::composed(s, |x, axes| x.unary(U::Abs)?.sum(axes)))),
+    ("ReduceL1", One(|s| reduce::over_axes(s, |x, axes| x.unary(U::Abs)?.sum(axes)))),
     ("ReduceL2", One(|s| reduce::real(s, |x, axes| x.squared()?.sum(axes)?.unary(U::Sqrt)))),
     ("ReduceLogSum", One(|s| reduce::real(s, |x, axes| x.sum(axes)?.unary(U::Log)))),
     ("ReduceLogSumExp", One(|s| reduce::real(s, reduce::log_sum_exp))),
@@ -268,7 +268,7 @@ const REDUCTIONS: &[(&str, Lower)] = &[
     ("ReduceMin", One(|s| reduce::plain(s, R::Min))),
     ("ReduceProd", One(|s| reduce::plain(s, R::Prod))),
     ("ReduceSum", One(|s| reduce::plain(s, R::Sum))),
-    ("ReduceSumSquare", One(|s| reduce::composed(s, |x, axes| x.squared()?.sum(axes)))),
+    ("ReduceSumSquare", One(|s| reduce::over_axes(s, |x, axes| x.squared()?.sum(axes)))),
     ("SoftmaxCrossEntropyLoss", Many(loss::softmax_cross_entropy)),
     ("TopK", Many(reduce::top_k)),
 ];

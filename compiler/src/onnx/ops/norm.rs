@@ -11,6 +11,11 @@ fn epsilon(s: Site) -> Lowered<f64> {
     s.float("epsilon", 1e-5)
 }
 
+/// `x` in the type that the node wants its statistics in, and in f32 at least.
+fn stashed<'a>(s: Site<'a>, x: Val<'a>) -> Built<'a> {
+    if s.dtype("stash_type")? == Some(DType::F64) { x.cast(DType::F64) } else { x.widen() }
+}
+
 /// `1 / sqrt(mean(x²) + epsilon)`.
 fn inverse_deviation<'a>(s: Site<'a>, x: Val<'a>, axes: &[usize]) -> Built<'a> {
     x.squared()?.mean(axes)?.plus(epsilon(s)?)?.unary(Unary::Sqrt)?.reciprocal()
@@ -52,11 +57,12 @@ pub fn layer(s: Site) -> Results {
     // Adding -0.0 changes no float.
     let shift = s.optional(2).unwrap_or_else(|| scale.like(-0.0));
     let op = Composite::LayerNorm { axis, epsilon: epsilon(s)? };
-    let result = x.composite(op, &[scale, shift])?;
+    let wide = stashed(s, x)?;
+    let result = wide.composite(op, &[scale, shift])?.cast(x.dtype())?;
     if !s.wants_output(1) && !s.wants_output(2) {
         return Ok(vec![result]);
     }
-    let (wide, axes) = (x.widen()?, Vec::from_iter(axis..x.rank()));
+    let axes = Vec::from_iter(axis..x.rank());
     let mean = wide.mean(&axes)?;
     let inverse = inverse_deviation(s, wide.minus(mean)?, &axes)?;
     let stash = s.dtype("stash_type")?.unwrap_or(DType::F32);
@@ -64,7 +70,7 @@ pub fn layer(s: Site) -> Results {
 }
 
 pub fn root_mean_square(s: Site) -> Built {
-    let (x, scale) = (s.input(0)?.widen()?, s.input(1)?);
+    let (x, scale) = (stashed(s, s.input(0)?)?, s.input(1)?);
     let inverse = inverse_deviation(s, x, &Vec::from_iter(s.axis(-1)?..x.rank()))?;
     x.times(inverse)?.times(scale.cast(x.dtype())?)?.cast(scale.dtype())
 }
@@ -78,7 +84,8 @@ pub fn group<'a>(s: Site<'a>, x: Val<'a>) -> Built<'a> {
     let (shape, groups) = (x.shape_from_rank(2)?, s.count("num_groups")?);
     let channels = shape[1];
     require!(channels.is_multiple_of(groups), "{groups} groups do not divide {channels} channels");
-    let grouped = standardise(s, x.reshape_axes(1..2, &[groups, channels / groups])?, 2)?;
+    let grouped = stashed(s, x)?.reshape_axes(1..2, &[groups, channels / groups])?;
+    let grouped = standardise(s, grouped, 2)?.cast(x.dtype())?;
     // Before opset 21 there was one scale for each group, and not for each channel.
     if s.opset < 21 && s.input(1)?.shape() == [groups] {
         return affine(s, grouped)?.reshape(&shape);

@@ -27,11 +27,6 @@ pub fn plain(s: Site, kind: Reduction) -> Built {
     over_axes(s, |x, axes| x.reduce(kind, axes))
 }
 
-/// A reduction in several steps.
-pub fn composed(s: Site, formula: Formula) -> Built {
-    over_axes(s, |x, axes| x.widened(|x| formula(x, axes)))
-}
-
 /// A reduction that needs floats, even for integers.
 pub fn real(s: Site, formula: Formula) -> Built {
     over_axes(s, |x, axes| formula(to_real(x)?, axes)?.cast(x.dtype()))

@@ -7,7 +7,14 @@ use graphshot_ir::{DType, Op};
 use super::{Algebra, Form};
 use crate::rewrite::magnitude::normal_range;
 
-rules![unit_operand, small_power, exact_reciprocal, identity_cast, lossless_cast_pair];
+rules![
+    unit_operand,
+    small_power,
+    exact_reciprocal,
+    identity_cast,
+    identity_cast_to_f32,
+    lossless_cast_pair
+];
 
 /// `x * 1` = `x / 1` = `pow(x, 1)` = `x`
 fn unit_operand(g: &mut Algebra, form: &Form) -> Option<Id> {
@@ -38,10 +45,16 @@ fn exact_reciprocal(g: &mut Algebra, form: &Form) -> Option<Id> {
     g.binary(Mul, x, reciprocal)
 }
 
-/// `cast(x, T)` = `x`, where `x` is of type `T`
+/// `cast(x, T)` = `x`, where `x` is of type `T`, and that is not f32
 fn identity_cast(g: &mut Algebra, form: &Form) -> Option<Id> {
     let Op::Cast(dtype) = *form.op else { return None };
-    Some(form.operands[0]).filter(|&x| g.dtype(x) == dtype)
+    Some(form.operands[0]).filter(|&x| g.dtype(x) == dtype && dtype != DType::F32)
+}
+
+/// `cast(x, f32)` = `x`, where `x` is f32
+fn identity_cast_to_f32(g: &mut Algebra, form: &Form) -> Option<Id> {
+    require!(*form.op == Op::Cast(DType::F32));
+    Some(form.operands[0]).filter(|&x| g.dtype(x) == DType::F32)
 }
 
 /// `cast(cast(x, U), T)` = `x`, where `x` is of type `T`, and `U` holds every value of `T`

@@ -36,8 +36,11 @@ pub(super) struct Rule {
     pub apply: fn(&mut Algebra, &Form) -> Option<Id>,
 }
 
-pub(super) const ALL: &[&[Rule]] =
-    &[constants::RULES, views::RULES, arithmetic::RULES, windows::RULES, contractions::RULES];
+pub(super) fn all() -> impl Iterator<Item = &'static Rule> {
+    [constants::RULES, views::RULES, arithmetic::RULES, windows::RULES, contractions::RULES]
+        .into_iter()
+        .flatten()
+}
 
 impl Form {
     /// The operands, if the op is `op`.

@@ -6,8 +6,9 @@ use std::collections::{HashMap, HashSet};
 
 use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value};
 
-use crate::Options;
+use super::Readers;
 use crate::constants::Constants;
+use crate::product::Product;
 
 /// The widest head whose sums fit in registers.
 const MAX_HEAD: usize = 128;
@@ -25,6 +26,8 @@ pub struct Attention {
     pub scales: Vec<Value>,
     /// The ops from the scores to the softmax's operand, in order. Each keeps the elements' order.
     pub chain: Vec<Value>,
+    /// The softmax's numerators, which the kernel rounds to 16 bits.
+    pub powers: Value,
     /// Whether a row whose softmax is NaN, as a fully masked one's is, counts as zeros.
     pub zeroes_undefined_rows: bool,
     pub values: Value,
@@ -43,35 +46,26 @@ impl Attention {
 struct Search<'g> {
     graph: &'g Graph,
     constants: &'g Constants<'g>,
-    readers: &'g [Vec<Option<Value>>],
+    readers: &'g Readers<'g>,
     inner: Vec<Value>,
 }
 
-/// By the result of the second product. Only 16-bit operands have a fused kernel.
+/// By the result of the second product. `may_fuse` has the last word on each.
 pub fn find_all(
     graph: &Graph,
     constants: &Constants,
-    options: &Options,
+    readers: &Readers,
+    may_fuse: impl Fn(&Attention, Value) -> bool,
 ) -> HashMap<Value, Attention> {
-    let (readers, mut found) = (super::readers(graph), HashMap::new());
-    let mut taken = HashSet::new();
-    let is_narrow = |value: &Value| match graph.dtype(*value) {
-        DType::F32 => options.precision.narrow().is_some(),
-        dtype => matches!(dtype, DType::F16 | DType::BF16),
-    };
-    let products = graph.nodes().iter().filter(|node| node.op == Op::MatMul);
-    for node in products.filter(|_| options.optimize && options.tensor_cores) {
-        let search = Search { graph, constants, readers: &readers, inner: Vec::new() };
+    let (mut found, mut taken) = (HashMap::new(), HashSet::new());
+    for node in graph.nodes().iter().filter(|node| node.op == Op::MatMul) {
+        let search = Search { graph, constants, readers, inner: Vec::new() };
         let Some(attention) = search.attention(node) else { continue };
-        let own = || attention.inner.iter().chain(&node.results);
-        let is_kept = |&value: &Value| graph.producer(value).is_some_and(|n| options.keeps_f32(n));
-        let types = [attention.scores, node.results[0]];
-        if types.iter().all(is_narrow)
-            && graph.dtype(types[0]) == graph.dtype(types[1])
-            && !own()
-                .any(|value| is_kept(value) || taken.contains(value) || constants.contains(*value))
+        let values = || attention.inner.iter().chain(&node.results);
+        if may_fuse(&attention, node.results[0])
+            && !values().any(|value| taken.contains(value) || constants.contains(*value))
         {
-            taken.extend(own().copied());
+            taken.extend(values().copied());
             found.insert(node.results[0], attention);
         }
     }
@@ -84,7 +78,7 @@ impl<'g> Search<'g> {
         let (shape, result) = (graph.shape(product.operands[0]), graph.shape(product.results[0]));
         let weights = self.past_casts(product.operands[0]);
         let defined = self.past_nan_guard(weights);
-        let logits = self.softmax_operand(defined.unwrap_or(weights))?;
+        let (logits, powers) = self.softmax_operand(defined.unwrap_or(weights))?;
         let mut chain = Vec::new();
         let scores = self.chain_to_product(logits, &mut chain, &mut HashSet::new())?;
         self.inner.extend(chain.iter().chain([&scores]));
@@ -100,13 +94,13 @@ impl<'g> Search<'g> {
         let widths = [graph.shape(queries).last()?, &result[result.len() - 1]];
         let is_private = |value: &Value| {
             let is_inside = |x: Value| x == product.results[0] || self.inner.contains(&x);
-            self.readers[value.index()].iter().all(|reader| reader.is_some_and(is_inside))
+            self.readers.all(*value, |reader| is_inside(reader.results[0]))
         };
         let fits = graph.shape(scores) == shape
             && graph.shape(logits).last() == Some(length)
             && result[..result.len() - 1] == shape[..leading]
             && widths.iter().all(|&&width| width <= MAX_HEAD)
-            && (*rows > 4 || *length <= MAX_KEYS_FOR_FEW_QUERIES)
+            && (*rows > Product::FEW_ROWS || *length <= MAX_KEYS_FOR_FEW_QUERIES)
             && self.inner.iter().all(is_private)
             && !self.inner.contains(&values);
         let (zeroes_undefined_rows, inner) = (defined.is_some(), self.inner);
@@ -116,6 +110,7 @@ impl<'g> Search<'g> {
             keys,
             scales,
             chain,
+            powers,
             zeroes_undefined_rows,
             values,
             inner,
@@ -161,8 +156,8 @@ impl<'g> Search<'g> {
         })
     }
 
-    /// `x` of `e / sum(e)`, where `e = exp(x - max(x))` along the last axis.
-    fn softmax_operand(&mut self, value: Value) -> Option<Value> {
+    /// `x` and `e` of `e / sum(e)`, where `e = exp(x - max(x))` along the last axis.
+    fn softmax_operand(&mut self, value: Value) -> Option<(Value, Value)> {
         let (powers, total) = match self.take(value, Op::Binary(Binary::Div)) {
             Some(quotient) => (quotient[0], quotient[1]),
             None => {
@@ -177,7 +172,7 @@ impl<'g> Search<'g> {
         let &[logits, peak] = self.take(shifted, Op::Binary(Binary::Sub))? else { return None };
         (self.take(total, along_rows(Reduction::Sum))? == [powers]
             && self.take(peak, along_rows(Reduction::Max))? == [logits])
-        .then_some(logits)
+        .then_some((logits, powers))
     }
 
     /// The product that a value is an elementwise function of. The ops between join the chain.
@@ -210,7 +205,7 @@ impl<'g> Search<'g> {
                 if is_scale(scale)
                     && !self.constants.contains(x)
                     && self.graph.shape(x) == self.graph.shape(value)
-                    && self.readers[value.index()].len() == 1 =>
+                    && self.readers.count(value) == 1 =>
             {
                 self.inner.push(value);
                 scales.push(scale);
