@@ -21,6 +21,14 @@ def device(request):
 
 
 @pytest.fixture
+def runs(monkeypatch):
+    """The sessions that have run, so that no test passes on PyTorch alone."""
+    sessions, run = [], graphshot.Session.run
+    monkeypatch.setattr(graphshot.Session, "run", lambda *a: sessions.append(a[0]) or run(*a))
+    return sessions
+
+
+@pytest.fixture
 def write(tmp_path):
     """Saves a program, and returns its path."""
     numbers = itertools.count()

@@ -19,16 +19,6 @@ def fresh():
         yield
 
 
-@pytest.fixture
-def runs(monkeypatch):
-    """The sessions that have run, so that no test passes on PyTorch alone."""
-    import graphshot
-
-    sessions, run = [], graphshot.Session.run
-    monkeypatch.setattr(graphshot.Session, "run", lambda *a: sessions.append(a[0]) or run(*a))
-    return sessions
-
-
 def agrees(model, *inputs, options=None, **tolerance):
     found = torch.compile(model, backend="graphshot", options=options)(*inputs)
     torch.testing.assert_close(found, model(*inputs), **tolerance)
@@ -204,6 +194,78 @@ def test_a_view_of_an_input_stays_one(device, runs):
     x = torch.randn(3, 4, device=device)
     view, _ = agrees(lambda x: (x.T[1:], x.T[1:] * 2), x)
     assert view.data_ptr() == x.T[1:].data_ptr() and len(runs) == 1
+
+
+def test_a_write_to_a_view_after_a_graph_break_reaches_its_base(device, runs):
+    def model(x):
+        y = x * 2
+        v = y[0]
+        torch._dynamo.graph_break()
+        v.zero_()
+        return y
+
+    with pytest.warns(UserWarning, match="in place"):
+        assert not agrees(model, torch.randn(3, 4, device=device))[0].any()
+    assert len(runs) == 1
+
+
+def views_of(y):
+    same = [y, y.contiguous(), y.float(), y.detach(), F.dropout(y, training=False)]
+    parts = [y[0], y[1:, ::2], y.T, y.T[1], *y.chunk(2, 1), y.diagonal(1), y.expand(2, 4, 4)]
+    return [*same, *parts, y.view(torch.int32), y.clone(), y.T.reshape(-1)]
+
+
+def written_through_a_view(x):
+    y = x * 2
+    row = y[1]
+    row.add_(1)
+    return y, row, y.T
+
+
+def shares_memory_as_pytorch_does(model, x):
+    """A write to each result in turn must show in the same elements of the others, and of `x`."""
+    ours, theirs = x.clone(), x.clone()
+    found = [ours, *torch.compile(model, backend="graphshot")(ours)]
+    expected = [theirs, *model(theirs)]
+    torch.testing.assert_close(found, expected)
+    for at in range(len(found)):
+        found[at].fill_(at)
+        expected[at].fill_(at)
+        torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        pytest.param(lambda x: [x + 1, *views_of(x)], id="of an input"),
+        pytest.param(lambda x: views_of(x * 2), id="of a result"),
+        pytest.param(lambda x: views_of(x.T * 2), id="of a transposed result"),
+        pytest.param(lambda x: [(y := x * 2)[:3], y[1:].T], id="of no result"),
+        pytest.param(lambda x: [(y := x * 2), (v := y[0]), v + 1], id="used again"),
+        pytest.param(lambda x: [(v := (x * 2).expand(2, 4, 4)), v.sum(0)], id="expanded"),
+        pytest.param(written_through_a_view, id="written"),
+    ],
+)
+def test_results_share_memory_as_in_pytorch(device, runs, model):
+    shares_memory_as_pytorch_does(model, torch.randn(4, 4, device=device))
+    assert len(runs) == 1
+
+
+def test_results_share_memory_across_pieces(device, runs):
+    def model(x):
+        y = x.abs() + 1
+        z = torch.lgamma(y.T)
+        return y[0], y.T, z, z[1], (w := z[1:] * y[1:]), w[0]
+
+    with pytest.warns(UserWarning, match="aten.lgamma"):
+        shares_memory_as_pytorch_does(model, torch.randn(4, 4, device=device))
+    assert len(runs) == 2
+
+
+def test_an_expanded_result_repeats_its_elements(device, runs):
+    found = agrees(lambda x: (x * 2).expand(3, 4), torch.randn(4, device=device))
+    found[0].zero_()
+    assert not found.any() and len(runs) == 1
 
 
 def test_gradients_and_side_effects_are_left_to_pytorch(device):

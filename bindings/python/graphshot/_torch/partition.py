@@ -15,6 +15,7 @@ from .._compile import compile
 from .._native import BadInputError
 from .ops import RULES
 from .program import Program, Unsupported
+from .views import alias_idle_dropouts, is_view, set_apart_shared_views
 
 Node = Any
 
@@ -77,6 +78,7 @@ def _export(module: Any, arguments: Sequence[Any]) -> tuple[Any, dict[Node, int]
             stand_ins = tuple(_stand_in(arguments[at]) for at in places)
             with warnings.catch_warnings(action="ignore"):
                 program = torch.export.export(OnTensors(), stand_ins, strict=False)
+                alias_idle_dropouts(program.graph_module)
                 program = program.run_decompositions(_decompositions())
     except Exception as error:
         first_line = str(error).strip().partition("\n")[0]
@@ -108,48 +110,40 @@ def _stand_in(x: Any) -> Any:
     return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
 
 
-def _is_view(node: Node) -> bool:
-    source = node.args[0] if node.target is operator.getitem else node
-    return getattr(source.target, "is_view", False)
-
-
 def _choose(graph: Any, device: Any) -> set[Node]:
-    """The nodes that graphshot takes. It names the others."""
-    ours, refusals = set(), defaultdict(list)
+    """The nodes that graphshot takes. It names those that it cannot take."""
     # Shapes and types are fixed, and were checked in tracing.
     checks = graph.find_nodes(
         op="call_function", target=torch.ops.aten._assert_tensor_metadata.default
     )
     for node in checks:
         graph.erase_node(node)
+    strided = graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default)
+    shared = set_apart_shared_views(graph, [x for x in strided if _refusal(x, device)])
+    graph.eliminate_dead_code()
+
+    ours, refusals = set(), defaultdict(list)
     for node in graph.nodes:
+        if node.op != "call_function" or node in shared:
+            continue
         if node.target is operator.getitem:
             ours.update([node] if node.args[0] in ours else [])
-        elif node.op == "call_function":
-            try:
-                Program(RULES, device).add(node)
-                ours.add(node)
-            except Unsupported as reason:
-                refusals[f"{node.target} ({reason})"].append(node)
+        elif reason := _refusal(node, device):
+            refusals[f"{node.target} ({reason})"].append(node)
+        else:
+            ours.add(node)
     if refusals:
         count = sum(map(len, refusals.values()))
         leave_to_pytorch(f"{count} op{'s' * (count != 1)}", "; ".join(refusals))
-
-    # A result that views an argument must go on sharing its memory, and `as_strided` reads
-    # whatever lies behind a view.
-    strided = graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default)
-    for end in [*graph.output_node().all_input_nodes, *(x for x in strided if x not in ours)]:
-        views, base = [], end
-        while _is_view(base):
-            views.append(base)
-            base = base.args[0]
-        if base.op == "placeholder" or end in strided:
-            ours -= {*views, *(user for x in views for user in x.users if _is_result_of(user, x))}
     return ours
 
 
-def _is_result_of(user: Node, node: Node) -> bool:
-    return user.target is operator.getitem and user.args[0] is node
+def _refusal(node: Node, device: Any) -> Unsupported | None:
+    try:
+        Program(RULES, device).add(node)
+    except Unsupported as reason:
+        return reason
+    return None
 
 
 def _stages(graph: Any, ours: set[Node]) -> list[tuple[bool, list[Node]]]:
@@ -170,7 +164,7 @@ def _compile(
     """A piece's function, inputs and outputs, or None if PyTorch is to run it."""
     inside = set(nodes)
     outputs = [node for node in nodes if not inside.issuperset(node.users)]
-    if not outputs or all(map(_is_view, nodes)):
+    if not outputs or all(map(is_view, nodes)):
         return None
     program = Program(RULES, device, constants)
     try:
