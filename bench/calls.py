@@ -76,5 +76,8 @@ if __name__ == "__main__":
         ours = median_us(resnet50(backend="graphshot"))
         print(f"ResNet-50 through graphshot: {ours:.0f} µs")
         torch.compiler.reset()
+        frozen = median_us(resnet50(backend="graphshot", options={"frozen_weights": True}))
+        print(f"With frozen_weights: {frozen:.0f} µs, so the check adds {ours - frozen:.1f} µs")
+        torch.compiler.reset()
         theirs = median_us(resnet50(mode="reduce-overhead"))
     print(f"ResNet-50 with reduce-overhead: {theirs:.0f} µs, {theirs / ours:.2f} times as long")

@@ -7,6 +7,7 @@ mod error;
 #[allow(unsafe_code)]
 mod foreign;
 mod runner;
+mod sampler;
 
 #[pyo3::pymodule]
 mod _native {
@@ -23,6 +24,8 @@ mod _native {
     use crate::foreign::DeviceArray;
     #[pymodule_export]
     use crate::runner::Runner;
+    #[pymodule_export]
+    use crate::sampler::sampler_plan;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -11,6 +11,7 @@ import torch
 from .._native import BadInputError
 from .partition import build, leave_to_pytorch
 from .program import Unsupported
+from .samples import Samples
 
 # For one graph of Dynamo's. Each new shape or set of weights takes one.
 _MOST_COMPILES = 16
@@ -23,27 +24,39 @@ def backend(
 ) -> Callable[..., Any]:
     options = dict(options or {})
     precision = options.pop("precision", None)
-    if options or mode or precision not in (None, "f32", "tf32", "f16", "bf16"):
-        raise BadInputError("graphshot takes no mode, and one option: precision=f32|tf32|f16|bf16")
+    is_frozen = options.pop("frozen_weights", False)
+    is_known = precision in (None, "f32", "tf32", "f16", "bf16") and isinstance(is_frozen, bool)
+    if options or mode or not is_known:
+        choices = "precision=f32|tf32|f16|bf16 and frozen_weights=True|False"
+        raise BadInputError(f"graphshot takes no mode, and two options: {choices}")
     if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in examples):
         leave_to_pytorch("a graph", "it needs gradients; call the model under torch.no_grad()")
         return module.forward
-    return _Specializer(module, examples, precision).run
+    return _Specializer(module, examples, precision, is_frozen).run
 
 
 @dataclass
 class _Compiled:
     run: Callable[[Sequence[Any]], Any]
     stamp: object
+    """The weights' addresses, and PyTorch's counts of the writes to them."""
+    samples: Samples
+    """For the writes that PyTorch does not count."""
     weights: list[Any]
     """Held, so that no other tensor can come to have one's address."""
+
+    def is_current(self, stamp: object, marks: list[Any]) -> bool:
+        # The stamp comes first: the samples of a weight that has moved may lie in freed memory.
+        return self.stamp == stamp and self.samples.are_unchanged(marks)
 
 
 class _Specializer:
     """Compiles a graph for the shapes and the weights that it is called with."""
 
-    def __init__(self, module: Any, examples: Sequence[Any], precision: Any) -> None:
-        self._module, self._precision = module, precision
+    def __init__(
+        self, module: Any, examples: Sequence[Any], precision: Any, is_frozen: bool
+    ) -> None:
+        self._module, self._precision, self._is_frozen = module, precision, is_frozen
         names = [node.name for node in module.graph.nodes if node.op == "placeholder"]
         self._weights = [at for at, x in enumerate(examples) if _is_weight(names[at], x)]
         self._others = sorted({*range(len(examples))} - {*self._weights})
@@ -56,9 +69,16 @@ class _Specializer:
         if known := self._known.get(shapes):
             # The weights have hardly ever changed, so they are checked while the GPU works.
             latest = known[-1]
-            results = latest.run(arguments)
-            if latest.stamp == self._stamp(arguments):
-                return results
+            marks = latest.samples.mark()
+            try:
+                results = latest.run(arguments)
+            except BadInputError:
+                # An index may be out of range only for the old weights.
+                if latest.is_current(self._stamp(arguments), marks):
+                    raise
+            else:
+                if latest.is_current(self._stamp(arguments), marks):
+                    return results
         with self._lock:
             compiled = None if shapes in self._left else self._find(shapes, arguments)
         return compiled.run(arguments) if compiled else self._module.forward(*arguments)
@@ -73,7 +93,7 @@ class _Specializer:
 
     def _find(self, shapes: object, arguments: Sequence[Any]) -> _Compiled | None:
         stamp, known = self._stamp(arguments), self._known.setdefault(shapes, [])
-        compiled = next((own for own in known if own.stamp == stamp), None)
+        compiled = next((own for own in known if own.is_current(stamp, own.samples.mark())), None)
         if compiled is None:
             try:
                 compiled = self._compile(arguments, stamp)
@@ -90,7 +110,8 @@ class _Specializer:
         if self._compiles > _MOST_COMPILES:
             raise Unsupported(f"its shapes or its weights have changed {_MOST_COMPILES} times")
         run = build(self._module, arguments, self._weights, self._precision)
-        return _Compiled(run, stamp, [arguments[at].detach() for at in self._weights])
+        weights = [arguments[at].detach() for at in self._weights]
+        return _Compiled(run, stamp, Samples([] if self._is_frozen else weights), weights)
 
 
 def _is_weight(name: str, example: Any) -> bool:

@@ -15,7 +15,7 @@ from .._port import ARRAY_DTYPES
 
 Node = Any
 
-_DTYPES = {getattr(torch, array): own for own, array in ARRAY_DTYPES.items()}
+DTYPES = {getattr(torch, array): own for own, array in ARRAY_DTYPES.items()}
 _WEIGHTS = "weights.safetensors"
 
 
@@ -46,8 +46,8 @@ class Value:
 
 
 def type_name(dtype: Any) -> str:
-    require(dtype in _DTYPES, f"graphshot has no {dtype}")
-    return _DTYPES[dtype]
+    require(dtype in DTYPES, f"graphshot has no {dtype}")
+    return DTYPES[dtype]
 
 
 def tensor_type(like: Value) -> str:
