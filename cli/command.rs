@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use clap::{CommandFactory, Parser};
 
 use crate::failure::Failure;
-use crate::print::notice;
+use crate::print::write_notice;
 use crate::progress;
 use crate::timing::TimingFlags;
 use crate::verbs::{
@@ -74,6 +74,7 @@ pub fn command(words: impl IntoIterator<Item = OsString>) -> u8 {
         Err(Failure::Machine(message)) => (3, message),
     };
     // A fault in IR text comes with its own heading.
-    notice!("error: {}", message.strip_prefix("error: ").unwrap_or(&message).trim_end());
+    let message = message.strip_prefix("error: ").unwrap_or(&message).trim_end();
+    write_notice(&format!("error: {message}"));
     status
 }

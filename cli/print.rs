@@ -1,4 +1,7 @@
 //! Results go to standard output, and notices to standard error. Neither panics on a closed pipe.
+//!
+//! All that the command says passes through here, and has its control characters escaped, so that
+//! no name from a model or a plan can steer the terminal.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -6,19 +9,21 @@ use std::time::Duration;
 
 use clap::builder::styling::AnsiColor;
 use graphshot::Tensor;
+use graphshot_ir::text::{printable, steers_terminals};
 use graphshot_ir::with_element;
 
 use crate::failure::{Failure, Outcome};
 
 macro_rules! notice {
     ($($message:tt)+) => {
-        $crate::print::write_notice(&format!($($message)+))
+        $crate::print::write_notice(&graphshot_ir::text::printable(&format!($($message)+)))
     };
 }
 pub(crate) use notice;
 
-/// Its heading has a colour on a terminal, unless `NO_COLOR` is set.
+/// It may have several lines. Its heading has a colour on a terminal, unless `NO_COLOR` is set.
 pub fn write_notice(message: &str) {
+    let message = &printable_lines(message);
     let headings = [("error:", AnsiColor::Red), ("note:", AnsiColor::Cyan)];
     let coloured = headings.into_iter().find_map(|(heading, colour)| {
         let (style, rest) = (colour.on_default().bold(), message.strip_prefix(heading)?);
@@ -27,9 +32,22 @@ pub fn write_notice(message: &str) {
     let _ = writeln!(anstream::stderr(), "{}", coloured.as_deref().unwrap_or(message));
 }
 
-/// Prints whole lines. A reader that has left, as `head` does, is no failure.
-pub fn result(text: impl Display) -> Outcome {
-    let text = text.to_string();
+/// Prints one line.
+pub fn result(line: impl Display) -> Outcome {
+    write_result(&printable(&line.to_string()))
+}
+
+/// Prints a text of many lines, such as a program.
+pub fn listing(text: impl Display) -> Outcome {
+    write_result(&printable_lines(&text.to_string()))
+}
+
+fn printable_lines(text: &str) -> String {
+    Vec::from_iter(text.split('\n').map(printable)).join("\n")
+}
+
+/// A reader that has left, as `head` does, is no failure.
+pub fn write_result(text: &str) -> Outcome {
     match writeln!(io::stdout(), "{}", text.trim_end_matches('\n')) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::Machine(format!("cannot write to standard output: {error}")))
@@ -39,7 +57,15 @@ pub fn result(text: impl Display) -> Outcome {
 }
 
 pub fn json(value: serde_json::Value) -> Outcome {
-    result(format_args!("{value:#}"))
+    // serde_json escapes only the first 32 control characters. The others can only be in strings.
+    let mut text = String::new();
+    for c in format!("{value:#}").chars() {
+        match c {
+            '\x7f'.. if steers_terminals(c) => text += &format!("\\u{:04x}", u32::from(c)),
+            _ => text.push(c),
+        }
+    }
+    write_result(&text)
 }
 
 #[derive(Clone, Copy)]
@@ -49,6 +75,7 @@ pub enum Align {
 }
 
 pub fn table<const N: usize>(columns: [Align; N], rows: &[[String; N]]) -> Outcome {
+    let rows = Vec::from_iter(rows.iter().map(|row| row.each_ref().map(|cell| printable(cell))));
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
     rows.iter().try_for_each(|row| {
@@ -81,7 +108,7 @@ pub fn counted(count: usize, noun: &str) -> String {
 }
 
 pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
-    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    let items: Vec<_> = items.into_iter().map(|item| printable(&item.to_string())).collect();
     if items.is_empty() { "none".into() } else { items.join(", ") }
 }
 

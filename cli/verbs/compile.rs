@@ -114,14 +114,14 @@ fn variant_json(variant: &Variant) -> Value {
 
 fn print_stage(model: &Model, stage: Stage) -> Outcome {
     fn each(graphs: &[impl Display]) -> Outcome {
-        graphs.iter().try_for_each(print::result)
+        graphs.iter().try_for_each(print::listing)
     }
     match stage {
         Stage::Ir => each(model.graphs()),
         Stage::Optimized => each(model.optimized()),
-        Stage::Cuda => print::result(model.generate()?.cuda()),
-        Stage::Graph => print::result(model.generate()?.listing()),
-        Stage::Dot => print::result(model.generate()?.dot()),
+        Stage::Cuda => print::listing(model.generate()?.cuda()),
+        Stage::Graph => print::listing(model.generate()?.listing()),
+        Stage::Dot => print::listing(model.generate()?.dot()),
     }
 }
 

@@ -14,5 +14,6 @@ pub fn main(Arguments { shell }: Arguments, mut command: clap::Command) -> Outco
     // The generator panics if a write fails, so it gets a buffer.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "graphshot", &mut script);
-    print::result(String::from_utf8_lossy(&script))
+    // A script holds no name of the user's, and needs its tabs.
+    print::write_result(&String::from_utf8_lossy(&script))
 }

@@ -71,7 +71,8 @@ fn print_plan(plan: &Plan) -> Outcome {
     print::result(format_args!("plan with {modules} and {} of weights", bytes(weights)))?;
     plan.variants().iter().try_for_each(|variant| {
         let (arena, live) = (bytes(variant.arena_bytes), bytes(variant.peak_live_bytes));
-        print::result(format_args!("\nfor {}", variant.target))?;
+        print::result("")?;
+        print::result(format_args!("for {}", variant.target))?;
         print_facts([
             ("inputs", describe(&plan_signature(&variant.inputs))),
             ("outputs", describe(&plan_signature(&variant.outputs))),

@@ -70,3 +70,46 @@ fn a_program_reads_nothing_outside_its_folder() {
     desk.write("model/b.gsir", desk.run(0, "compile model/data/../a.gsir --emit ir").out);
     assert_eq!(desk.run(0, "run model/b.gsir").out, "y: f32[] = [1.0]\n");
 }
+
+#[test]
+fn no_control_character_of_a_name_reaches_the_terminal() {
+    let desk = Desk::new();
+    let name = "a\u{1b}[2J\u{7}\r\u{7f}\u{9b}\u{202e}";
+    let spelled = name.replace('\r', r"\u{d}");
+    desk.write("a.gsir", named(&spelled));
+    desk.write("broken.gsir", named(&spelled).replace("+ 1", &format!("+ `{spelled}z`")));
+    desk.save("at.npy", "", Tensor::vector(vec![9i64]));
+    desk.save("x.npy", "", Tensor::vector(vec![0f32; 4]));
+    let out_of_range = format!("run a.gsir --input at=at.npy --input {name}=x.npy");
+    for (status, line) in [
+        (0, "compile a.gsir --arch sm_80"),
+        (0, "compile a.gsir --emit ir"),
+        (0, "compile a.gsir --arch sm_80 --emit graph"),
+        (0, "compile a.gsir --arch sm_80 --emit dot"),
+        (0, "inspect a.gsir"),
+        (0, "inspect a.shot"),
+        (0, "run a.gsir"),
+        (0, "verify a.gsir --values"),
+        (2, "run a.gsir --input at=at.npy"),
+        (2, "inspect broken.gsir"),
+        (2, &out_of_range),
+    ] {
+        let said = desk.run(status, line);
+        let text = said.out + &said.err;
+        assert!(!text.contains(|c| name[1..].contains(c) && !"[2J".contains(c)), "{text:?}");
+        assert_says(&text, &[r"u{1b}[2J"]);
+    }
+
+    let json = desk.run(0, "inspect a.shot --json").out;
+    assert!(json.is_ascii() && !json.contains('\u{7f}'), "{json:?}");
+    let json: serde_json::Value = serde_json::from_str(&json).unwrap();
+    assert_eq!(json["inputs"][0]["name"], name);
+}
+
+#[test]
+fn a_name_cannot_add_a_line_to_a_result_or_a_notice() {
+    let desk = Desk::new();
+    desk.write("a.gsir", named(r"a\u{a}b"));
+    let said = desk.run(0, "run a.gsir --device cpu");
+    assert_eq!([said.out, said.err].map(|text| text.lines().count()), [1, 1]);
+}

@@ -27,6 +27,8 @@ mod weights;
 use std::path::Path;
 
 pub use error::ParseError;
+#[doc(hidden)]
+pub use token::{printable, steers_terminals};
 
 use crate::{Bindings, Graph, Tensor, files};
 

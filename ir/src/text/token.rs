@@ -98,12 +98,26 @@ impl fmt::Display for Quoted<'_> {
         for c in text.chars() {
             match c {
                 _ if c == quote || c == '\\' => write!(f, "\\{c}")?,
-                _ if c.is_control() => write!(f, "{}", c.escape_unicode())?,
+                _ if steers_terminals(c) => write!(f, "{}", c.escape_unicode())?,
                 _ => f.write_char(c)?,
             }
         }
         f.write_char(quote)
     }
+}
+
+/// Control characters, and the marks that reverse the text after them.
+pub fn steers_terminals(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line that is safe to show, with the text form's escape for whatever [`steers_terminals`].
+pub fn printable(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for c in text.chars() {
+        if steers_terminals(c) { line.extend(c.escape_unicode()) } else { line.push(c) }
+    }
+    line
 }
 
 /// A name as it is written: in backticks, unless it is a plain word.
