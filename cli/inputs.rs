@@ -15,7 +15,7 @@ use crate::source::Source;
 pub struct InputFlags {
     /// One input; the name may be left out if the model has only one
     #[arg(long = "input", value_name = "NAME=FILE.npy", value_parser = parse_input)]
-    single: Vec<(Option<String>, PathBuf)>,
+    single: Vec<NamedFile>,
     /// Inputs by name, from an .npz or .safetensors file
     #[arg(long = "inputs", value_name = "FILE")]
     archive: Option<PathBuf>,
@@ -27,11 +27,33 @@ pub struct InputFlags {
     check_finite: bool,
 }
 
-fn parse_input(text: &str) -> Result<(Option<String>, PathBuf), &'static str> {
-    match text.split_once('=') {
-        Some(("", _) | (_, "")) => Err("write an input's name and a file, such as x=x.npy"),
-        Some((name, path)) => Ok((Some(name.into()), path.into())),
-        None => Ok((None, text.into())),
+/// `FILE` or `NAME=FILE`, where both the name and the path may hold `=`.
+#[derive(Clone)]
+struct NamedFile {
+    /// Each way to part the text, and last the whole of it as a path.
+    readings: Vec<(Option<String>, PathBuf)>,
+}
+
+fn parse_input(text: &str) -> Result<NamedFile, &'static str> {
+    let parts = text.match_indices('=').map(|(at, _)| (&text[..at], &text[at + 1..]));
+    let parts = parts.filter(|(name, path)| !name.is_empty() && !path.is_empty());
+    let mut readings = Vec::from_iter(parts.map(|(name, path)| (Some(name.into()), path.into())));
+    if readings.is_empty() && text.contains('=') && !Path::new(text).exists() {
+        return Err("write an input's name and a file, such as x=x.npy");
+    }
+    readings.push((None, text.into()));
+    Ok(NamedFile { readings })
+}
+
+impl NamedFile {
+    /// The first reading whose name is an input's, if it has one, and whose file exists. Failing
+    /// that, the nearest to it, which then gives the clearest error.
+    fn resolve(&self, inputs: &Signature) -> &(Option<String>, PathBuf) {
+        let faults = |(name, path): &&(Option<String>, PathBuf)| {
+            let is_unknown = name.as_ref().is_some_and(|n| inputs.iter().all(|port| port.0 != *n));
+            (!path.exists(), is_unknown)
+        };
+        self.readings.iter().min_by_key(faults).expect("the whole text is a reading")
     }
 }
 
@@ -57,8 +79,10 @@ pub struct Inputs {
 }
 
 impl InputFlags {
+    /// Every file that the flags could mean.
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.single.iter().map(|(_, path)| path).chain(&self.archive)
+        let readings = self.single.iter().flat_map(|file| &file.readings);
+        readings.map(|(_, path)| path).chain(&self.archive)
     }
 
     pub fn for_model(&self, model: &Model) -> Outcome<Inputs> {
@@ -129,7 +153,7 @@ impl InputFlags {
             Some(path) => read_named(path, signature)?,
             None => Vec::new(),
         };
-        for (name, path) in &self.single {
+        for (name, path) in self.single.iter().map(|file| file.resolve(signature)) {
             let name = match (name, signature.as_slice()) {
                 (Some(name), _) | (None, [(name, _)]) => name,
                 _ => refuse!(

@@ -148,3 +148,24 @@ fn a_loop_reports_its_limit_and_can_be_differentiated() {
     desk.fails(2, "run grow.gsir --input x.npy", &["y (while)", "limit of 9 trips"]);
     desk.fails(2, "run grow.gsir --input x.npy --check-finite", &["`x` is not finite"]);
 }
+
+#[test]
+fn an_input_s_name_and_path_may_hold_equals_signs() {
+    let desk = Desk::new();
+    std::fs::create_dir(desk.path("lr=0.1")).unwrap();
+    for file in ["lr=0.1/in.npy", "x=2.npy", "=.npy"] {
+        desk.save(file, "", matrix(&[1.0, 2.0]));
+        for flag in [file.into(), format!("x={file}")] {
+            let said = desk.run(0, &format!("run affine.gsir --dim N=1 --input {flag}"));
+            assert_eq!(said.out, "y: f32[1, 2] = [3.0, 5.0]\n");
+        }
+        let line = format!("run affine.gsir --dim N=1 --input x={file} --outputs {file}");
+        desk.fails(2, &line, &["is read by this command"]);
+    }
+    desk.fails(2, "run affine.gsir --dim N=1 --input lr=0.2/in.npy", &["read lr=0.2/in.npy"]);
+    desk.fails(2, "run affine.gsir --dim N=1 --input x=lr=0.2/in.npy", &["read lr=0.2/in.npy"]);
+
+    desk.write("a.gsir", "graph g(a: f32[1, 2], `a=b`: f32[1, 2]) -> (y = a - 3 * `a=b`) {}");
+    let said = desk.run(0, "run a.gsir --input a=b=x=2.npy --input a=x=2.npy");
+    assert_eq!(said.out, "y: f32[1, 2] = [-2.0, -4.0]\n");
+}
