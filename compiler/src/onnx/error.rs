@@ -1,11 +1,16 @@
 //! What can go wrong with an ONNX file.
 
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::{fmt, io};
 
+use graphshot_ir::text::printable;
 use graphshot_ir::{BindError, TensorError, TypeError};
 
 use super::OPSETS;
+
+/// So many of the nodes that share a refusal are shown by name.
+const NAMED_NODES: usize = 3;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -53,19 +58,44 @@ pub struct Problem {
     pub is_unsupported: bool,
 }
 
+impl Problem {
+    /// The reason without the part of the node that it blames, as in `weight w: `.
+    fn cause(&self) -> &str {
+        self.reason.split_once(": ").map_or(&self.reason, |(_, cause)| cause)
+    }
+}
+
+/// For nodes of one op that are refused for one cause. The first's reason speaks for all.
+fn sentence(group: &[&Problem]) -> String {
+    let Problem { node, op, reason, is_unsupported } = group[0];
+    let verdict = if *is_unsupported { "not supported" } else { "invalid" };
+    if group.len() == 1 {
+        return format!("{node} ({op}) is {verdict}: {reason}");
+    }
+    let mut names = Vec::from_iter(group.iter().take(NAMED_NODES).map(|problem| &*problem.node));
+    names.extend((group.len() > NAMED_NODES).then_some("..."));
+    format!("{} {op} nodes ({}) are {verdict}: {reason}", group.len(), names.join(", "))
+}
+
 impl std::error::Error for Problems {}
 
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plural = if self.nodes.len() == 1 { "" } else { "s" };
         write!(f, "cannot import {} node{plural} of the model:", self.nodes.len())?;
-        for Problem { node, op, reason, is_unsupported } in &self.nodes {
-            let verdict = if *is_unsupported { "not supported" } else { "invalid" };
-            write!(f, "\n  {node} ({op}) is {verdict}: {reason}")?;
+        let mut groups: BTreeMap<_, Vec<&Problem>> = BTreeMap::new();
+        let mut first_of_op = HashMap::new();
+        for (place, problem) in self.nodes.iter().enumerate() {
+            let op = *first_of_op.entry(&problem.op).or_insert(place);
+            groups.entry((op, problem.is_unsupported, problem.cause())).or_default().push(problem);
+        }
+        for group in groups.values() {
+            write!(f, "\n  {}", printable(&sentence(group)))?;
         }
         if !self.cuts.is_empty() {
             let flags: Vec<_> = self.cuts.iter().map(|name| cut_flag(name)).collect();
-            write!(f, "\nTo compile the part of the model before that, add `{}`", flags.join(" "))?;
+            let flags = printable(&flags.join(" "));
+            write!(f, "\nTo compile the part of the model before that, add `{flags}`")?;
         }
         Ok(())
     }

@@ -28,6 +28,26 @@ fn every_unsupported_node_is_listed_at_once() {
 }
 
 #[test]
+fn nodes_of_one_op_share_a_line() {
+    let mut lines = Vec::new();
+    for n in 0..54 {
+        lines.push(format!("q{n} = QuantizeLinear(x, x)"));
+        lines.extend([format!("s{n} = Neg(shape)"), format!("r{n} = Reshape(x, s{n})")]);
+    }
+    let outputs = Vec::from_iter((0..54).map(|n| format!("q{n}, r{n}"))).join(", ");
+    let model = Model::new(&outputs, &Vec::from_iter(lines.iter().map(String::as_str)));
+    let refusal = model.input("x", F32, &["4"]).input("shape", I64, &["2"]).refusal();
+    let expected = [
+        "cannot import 108 nodes",
+        "54 QuantizeLinear nodes (make_q0, make_q1, make_q2, ...) are not supported: ",
+        "54 Reshape nodes (make_r0, make_r1, make_r2, ...) are not supported: input s0: it is",
+        "--cut s0",
+    ];
+    assert_eq!(refusal.lines().count(), expected.len(), "{refusal}");
+    refusal.lines().zip(expected).for_each(|(line, part)| assert_says(line, &[part]));
+}
+
+#[test]
 fn unsupported_nodes_come_before_unbound_sizes() {
     let model = Model::new("y", &["y = NonZero(x)"]).input("x", F32, &["N"]);
     assert_says(&model.refusal(), &["make_y (NonZero)"]);
