@@ -8,9 +8,10 @@ use graphshot_runtime::format::{Variant, Work};
 
 use crate::failure::{Outcome, refuse};
 use crate::paths::is_plan;
+use crate::print::notice;
 use crate::progress::during;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Compiling a model")]
 pub struct ModelFlags {
     /// Fix a symbolic dimension; several sizes, as in N=1,8,32, make a family of shapes
@@ -118,6 +119,12 @@ impl ModelFlags {
         })
     }
 
+    /// For compiling one of a loaded model's graphs again. Its ports have been settled already.
+    pub fn for_loaded_graph(&self, present: Option<Arch>) -> Outcome<Options> {
+        let (cuts, states, scalars, derivative) = Default::default();
+        Self { cuts, states, scalars, derivative, ..self.clone() }.options(present)
+    }
+
     pub fn load(&self, path: &Path, present: Option<Arch>) -> Outcome<Source> {
         if !is_plan(path) {
             return Ok(Source::Model(load_model(path, &self.options(present)?)?));
@@ -158,7 +165,9 @@ pub fn load_model(path: &Path, options: &Options) -> Outcome<Model> {
     if is_plan(path) {
         refuse!("{} is a plan, which holds no IR; give the .onnx or .gsir file", path.display());
     }
-    Ok(during("reading the model", || Model::load(path, options))?)
+    let model = during("reading the model", || Model::load(path, options))?;
+    model.graphs()[0].notices().iter().for_each(|what| notice!("note: {what}"));
+    Ok(model)
 }
 
 pub fn compile(model: &Model) -> Outcome<Plan> {

@@ -68,6 +68,7 @@ pub struct Graph {
     values: Vec<Definition>,
     current_origin: Origin,
     roles: Roles,
+    pub(crate) notices: Vec<String>,
 }
 
 impl Graph {
@@ -77,6 +78,11 @@ impl Graph {
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// What was left out or assumed as its files were read, for the user to hear of.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
     }
 
     pub fn inputs(&self) -> &[Port] {

@@ -65,3 +65,15 @@ fn every_reader_knows_a_failed_download() {
     desk.write("model.pt", b"PK\x03\x04");
     desk.fails(2, "inspect model.pt", &["torch.onnx.export"]);
 }
+
+#[test]
+fn an_edge_list_s_dropped_weights_are_announced_once() {
+    let desk = Desk::new();
+    desk.write("a.csv", "weight,target,source\n0.5,1,0\n");
+    let products = r#"y = sparse_matmul(sparse("a.csv"), x), z = entries(sparse("a.csv"))"#;
+    desk.write("a.gsir", format!("graph g(x: f64[2], unused: f32[N]) -> ({products}) {{}}"));
+    for verb in ["inspect", "run", "verify", "run --derivative x"] {
+        let said = desk.run(0, &format!("{verb} a.gsir --dim N=1,2"));
+        assert_eq!(said.err.matches("a.csv: column `weight` is ignored").count(), 1, "{verb}");
+    }
+}

@@ -76,6 +76,8 @@ def compile(
     }
     with _saved(matrices or {}, path) as files:
         model = _native.Model(path, choices | {"files": files})
+    for notice in model.notices():
+        warnings.warn(notice, stacklevel=2)
     if ordinal is None:
         return Session(_native.Runner.interpreter(model), model, None)
     plan = model.compile()

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use graphshot::{Arch, CompileError, Device, Options, Tuning};
+use graphshot_ir::text::printable;
 use pyo3::prelude::*;
 
 use crate::error::{MachineError, from_compiler, from_runtime};
@@ -69,6 +70,10 @@ impl Model {
     fn new(py: Python<'_>, path: PathBuf, choices: Choices) -> PyResult<Self> {
         let load = || graphshot::Model::load(path, &choices.options()?);
         py.detach(load).map(Self).map_err(from_compiler)
+    }
+
+    fn notices(&self) -> Vec<String> {
+        self.0.graphs()[0].notices().iter().map(|what| printable(what)).collect()
     }
 
     fn compile(&self, py: Python<'_>) -> PyResult<Plan> {

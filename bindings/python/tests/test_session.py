@@ -107,6 +107,14 @@ def test_a_sparse_matrix_stands_in_for_a_file(write, device):
             graphshot.compile(path, matrices=matrices, device=device)
 
 
+def test_an_edge_list_s_dropped_weights_are_a_warning(write, device):
+    path = write('graph g(x: f64[2]) -> (y = sparse_matmul(sparse("links.csv"), x)) {}')
+    (path.parent / "links.csv").write_text("weight,target,source\n0.5,1,0\n")
+    with pytest.warns(UserWarning, match="links.csv: column `weight` is ignored"):
+        session = graphshot.compile(path, device=device)
+    assert session.run(None, {"x": [1, 10]})[0].tolist() == [10, 0]
+
+
 def test_a_sparse_input_is_made_dense(session):
     sparse = pytest.importorskip("scipy.sparse")
     for kind in (sparse.csr_array, sparse.coo_matrix):

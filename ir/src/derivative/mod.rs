@@ -43,6 +43,7 @@ impl Graph {
             return refuse("a program with state cannot be differentiated");
         }
         let mut new = Graph::new(self.name()).with_roles_of(self);
+        new.notices.clone_from(&self.notices);
         let mut inputs = constant_inputs(&mut new, self)?;
         inputs[chosen].tangent = Ok(Some(if ty.elements() == 1 {
             let one = new.scalar(ty.dtype, 1.0);

@@ -28,6 +28,7 @@ pub struct Pattern {
     fingerprint: u128,
     /// The file that it was read from, and whether it was transposed.
     pub(crate) source: Option<(PathBuf, bool)>,
+    notices: Vec<String>,
 }
 
 pub struct Matrix {
@@ -70,7 +71,8 @@ impl Pattern {
     fn of_checked(shape: [usize; 2], offsets: Vec<u32>, indices: Vec<u32>) -> Self {
         let mut hasher = Xxh3::new();
         [&offsets, &indices].iter().for_each(|list| hasher.update(bytemuck::cast_slice(list)));
-        Self { shape, offsets, indices, fingerprint: hasher.digest128(), source: None }
+        let fingerprint = hasher.digest128();
+        Self { shape, offsets, indices, fingerprint, source: None, notices: Vec::new() }
     }
 
     /// Its rows and columns.
@@ -81,6 +83,11 @@ impl Pattern {
     /// The file that it was read from.
     pub fn file(&self) -> Option<&PathBuf> {
         self.source.as_ref().map(|source| &source.0)
+    }
+
+    /// What its file's reader left out or assumed, for the user to hear of.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
     }
 
     pub fn offsets(&self) -> &[u32] {
@@ -121,7 +128,10 @@ impl Matrix {
         let reader = if is_npz { npz::read } else { text::read };
         let read = reading::check_file(path).map_err(Into::into).and_then(|()| reader(path));
         let read = read.map_err(|why| format!("cannot read {}: {why}", path.display()))?;
+        let notices = read.pattern.notices.iter().map(|what| format!("{}: {what}", path.display()));
+        let notices = notices.collect();
         let mut matrix = if transpose { read.transposed() } else { read };
+        matrix.pattern.notices = notices;
         matrix.pattern.source = Some((path::absolute(path).unwrap_or(path.into()), transpose));
         Ok(matrix)
     }

@@ -2,7 +2,7 @@
 
 mod control;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::ImportModel;
@@ -36,8 +36,9 @@ pub(super) fn build(
         check_distinct(&function.parameters, "parameter")?;
     }
 
+    let graph = Graph::new(&*definition.name.text);
     let mut builder = Builder {
-        emitter: Emitter { graph: Graph::new(&*definition.name.text), weights, import },
+        emitter: Emitter { graph, weights, import, notices: BTreeSet::new() },
         functions: program.functions.iter().map(|f| (&*f.name.text, f)).collect(),
         dims: HashMap::new(),
         proposals: Proposals::default(),
@@ -57,6 +58,7 @@ pub(super) fn build(
         given.map_err(|why| name.span.fault(why))?;
     }
     builder.proposals.apply(&mut builder.emitter.graph);
+    builder.emitter.graph.notices.extend(builder.emitter.notices);
     Ok(builder.emitter.graph)
 }
 

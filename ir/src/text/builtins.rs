@@ -1,5 +1,7 @@
 //! The calls that a program need not define: the ops, and the ways to make and to ask about tensors.
 
+use std::collections::BTreeSet;
+
 use super::arguments::Arguments;
 use super::error::{Parsed, Span};
 use super::item::{Item, Located};
@@ -35,6 +37,7 @@ pub(super) struct Emitter<'w> {
     pub graph: Graph,
     pub weights: Weights<'w>,
     pub import: ImportModel<'w>,
+    pub notices: BTreeSet<String>,
 }
 
 impl Emitter<'_> {

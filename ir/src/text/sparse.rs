@@ -32,7 +32,9 @@ pub(super) fn read(emitter: &mut Emitter, args: &mut Arguments) -> Parsed<Item> 
     let path = emitter.weights.beside_program(&args.required("file")?.string()?);
     let path = path.map_err(|why| args.span.fault(why))?;
     let transpose = args.named_or("transpose", false, Located::flag)?;
-    Matrix::read(&path, transpose).map(item).map_err(|why| args.span.fault(why))
+    let matrix = Matrix::read(&path, transpose).map_err(|why| args.span.fault(why))?;
+    emitter.notices.extend(matrix.pattern.notices().iter().cloned());
+    Ok(item(matrix))
 }
 
 /// `csr(SHAPE, OFFSETS, INDICES)`, whose entries are ones.

@@ -34,6 +34,8 @@ fn matrix_market() {
         [[0.0, -4.0], [4.0, 0.0]]
     );
     assert_eq!(market("real general\n1 1 0\n").unwrap(), [[0.0]]);
+    assert_eq!(market("unsigned-integer general\r1 1 1\r1 1 7\r").unwrap(), [[7.0]]);
+    assert_eq!(market("real general\n1 2 2\n1 1 1.5D+01\n1 2 -2d-1").unwrap(), [[15.0, -0.2]]);
 }
 
 #[test]
@@ -65,6 +67,109 @@ fn a_list_of_edges_may_come_from_a_spreadsheet() {
     assert_eq!(read("a", marked.as_bytes(), false).unwrap(), [[2.0]]);
 }
 
+/// The edges 0 → 1, 0 → 2 and 2 → 1, and the notices that reading them gives.
+#[track_caller]
+fn notices_of_three_edges(text: &str) -> String {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    let matrix = Matrix::read(file.path(), false).unwrap_or_else(|why| panic!("{text:?}: {why}"));
+    let notices = matrix.pattern.notices().join("\n");
+    assert_eq!(dense(matrix), [[0.0, 1.0, 1.0], [0.0; 3], [0.0, 1.0, 0.0]], "{text:?}");
+    notices
+}
+
+#[test]
+fn a_header_picks_the_columns_and_nodes_may_be_floats() {
+    for text in [
+        "0 1\r0 2\r2 1\r",
+        "target,source\n1,0\n2,0\n1,2\n",
+        "to from\n1 0\n2 0\n1 2\n",
+        ",source,target\n0,0,1\n1,0,2\n2,2,1\n",
+        "\ttarget\tsource\n0\t1\t0\n1\t2\t0\n2\t1\t2\n",
+        "\"\";\"from\";\"to\"\n\"1\";0;1\n\"2\";0;2\n\"3\";2;1\n",
+        "Label,Source Node,Target Node\n\"a, b\",0,1\nNew York,0,2\n,2,1\n",
+        "source_name,source_id,target_id\na,0,1\na,0,2\nc,2,1\n",
+        "Links\n\nsource;target\n0;1\n;\n0;2\n2;1\n;\n",
+        "# target source\n1.0e+00 0.0e+00\n2.0e+00 0.0e+00\n1.0e+00 2.0e+00\n",
+        "# Pages that link from one to another\n0.0,1.0\n0.0,2.0\n2.0,1.0\n",
+        "# label source target\n- 0 1\n- 0 2\n- 2 1\n",
+        "colour,from,to\nred,0,1\n#fff,0,2\n# a note\n#abc,2,1\n",
+        "0 1 {}\n0 2 {}\n2 1 {}\n",
+        "0 1 \"a\n0 2\n2 1\n",
+    ] {
+        assert_eq!(notices_of_three_edges(text), "", "{text:?}");
+    }
+}
+
+#[test]
+fn what_is_left_out_is_said() {
+    for (text, notice) in [
+        ("weight,source,target\n7,0,1\n8,0,2\n9,2,1\n", "column `weight` is ignored"),
+        ("Id,Source,Target,Weight\n0,0,1,1\n1,0,2,1\n2,2,1,1\n", "columns `Id`, `Weight` are"),
+        ("0 1 1\n0 2 2\n2 1 1\n", "column 3 is ignored"),
+        ("0 1\t5\n0 2\t5\n2 1\t5\n", "column 3 is ignored"),
+        ("0 1 {'weight': 3, 'a': \"b\"}\n0 2 {}\n2 1 {}\n", "ignored, and each edge counts as 1"),
+        ("Von;Nach;Gewicht\n0;1;0,5\n0;2;1,5\n2;1;2\n", "column `Gewicht` is ignored"),
+        ("from to\n0 1 1\n0 2 2\n2 1 1\n", "column 3 is ignored"),
+        ("from to\n1 0 1\n2 0 2\n3 2 1\n", "taken for row names"),
+        ("\"to\" \"from\"\n\"x\" 1 0\n\"y z\" 2 0\n\"w\" 1 2\n", "taken for row names"),
+        ("\"V1\" \"V2\"\n\"1\" 0 1\n\"2\" 0 2\n\"3\" 2 1\n", "taken for row names"),
+        (",0,1\n0,0,1\n1,0,2\n2,2,1\n", "line 1, `,0,1`, is taken for a header"),
+        (",Unnamed: 0,u,v\n0,0,0,1\n1,1,0,2\n2,2,2,1\n", "is taken for a header"),
+        ("# Format: source target\n0 1 7\n0 2 7\n2 1 7\n", "column 3 is ignored"),
+        ("O l\n0 1\n0 2\n2 1\n", "line 1, `O l`, is taken for a header"),
+    ] {
+        let notices = notices_of_three_edges(text);
+        assert!(notices.contains(notice), "{text:?}: {notices}");
+    }
+}
+
+#[test]
+fn weights_are_not_mistaken_for_nodes() {
+    let cycle = [[0.0, 1.0, 0.0], [0.0, 0.0, 1.0], [1.0, 0.0, 0.0]];
+    for text in [
+        "0 1 5\n1 2 7\n2 0 9\n",
+        "0 1 1.0\n1 2 2.0\n2 0 1.0\n",
+        "0 1 1217567877\n1 2\n2 0\n",
+        "u,v,weight\n0,1,1\n1,2,2\n2,0,1\n",
+        "source target cost\n0 1 1\n1 2 2\n2 0 1\n",
+    ] {
+        assert_eq!(read("a.txt", text.as_bytes(), false).unwrap(), cycle, "{text:?}");
+    }
+}
+
+#[test]
+fn other_forms_of_a_graph_are_refused_with_their_cause() {
+    let long_rows = format!("{0}\n{0}\n", "12 ".repeat(30_000));
+    for (text, cause) in [
+        ("0,0,1\n1,0,2\n2,2,1\n3,2,0\n", "a row's name or an id"),
+        ("\"1\" 0 1\n\"2\" 0 2\n\"3\" 2 1\n", "a row's name or an id"),
+        ("id,u,v\n0,5,70\n1,5,80\n2,6,5\n", "a row's name or an id"),
+        ("u v\n1 5 70\n2 5 80\n3 6 5\n", "a row's name or an id"),
+        ("0 0 2\n1 2 1\n", "transposed"),
+        ("0,0,900,7,3\n1,2,1,4,4\n", "transposed"),
+        ("0.0e+00 0.0e+00 2.0e+00 2.0e+00\n1.0e+00 2.0e+00 1.0e+00 0.0e+00\n", "transposed"),
+        (",0,1,2\n0,0,0,2\n1,1,2,1\n", "transposed"),
+        ("\"V1\" \"V2\" \"V3\"\n\"1\" 0 0 2\n\"2\" 1 2 1\n", "transposed"),
+        ("\t0\t1\n0\t0\t1\n1\t0\t2\n2\t2\t1\n", "under a header of numbers"),
+        ("0,1\n#DIV/0!,2\n", "line 2: expected the number of a node, found `#DIV/0!`"),
+        (&long_rows, "each needs a line of its own"),
+        ("0 1 2 3\n1 2\n2 0 3\n3 0\n", "an adjacency list"),
+        ("0 1 2\n1 2\n2\n", "line 3: expected the number of a node, but the line ends; an adj"),
+        ("0 1 2\n1 2 3\n2 3 0\n3 0 1\n", "an adjacency list"),
+        ("0 1 0\n1 0 1\n0 1 0\n", "a dense adjacency matrix"),
+        ("0-1\n1 2\n", "line 1: expected the number of a node, found `0-1`"),
+        ("0\u{a0}1\n1 2\n", "line 1: expected the number of a node"),
+        ("0x,1x\n1,2\n", "line 1: expected the number of a node, found `0x`"),
+        ("O1\n1 2\n", "line 1: expected the number of a node, found `O1`"),
+        ("NA,NA\n1,2\n", "line 1: expected the number of a node, found `NA`"),
+        ("? ?\n1 2\n", "line 1: expected the number of a node, found `?`"),
+    ] {
+        let message = read("a.txt", text.as_bytes(), false).expect_err(text);
+        assert!(message.contains(cause), "{text:.60}: {message}");
+    }
+}
+
 #[test]
 fn a_malformed_file_names_its_line() {
     let cases = [
@@ -82,12 +187,13 @@ fn a_malformed_file_names_its_line() {
         (read("a.txt", b"0 1\n7\n", false), "line 2: expected the number of a node, but"),
         (read("a.txt", b"0 99999999999\n", false), "line 1: nodes are numbered below"),
         (read("A.MTX", b"2 2 1\n", false), "line 1: expected a banner"),
-        (read("a.txt", b"0 1\r1 2\r", false), "line 1: a carriage return alone"),
+        (read("a.txt", b"0 1\r1 2\r\n\r2 x", false), "line 4: expected the number of a node"),
         (read("a.csv", b"0,,2\n", false), "line 1: expected the number of a node, found ``"),
-        (read("a.csv", b",a,b\n0,5,7\n", false), "line 1: the first column has no name"),
-        (read("a.csv", b",0,1\n0,5,7\n", false), "line 1: the first column has no name"),
-        (read("a.csv", b"Id,Source,Target\n0,5,7\n", false), "`Source` is column 2"),
-        (read("a.txt", b"ToNodeId\t# FromNodeId\n5\t7\n", false), "`ToNodeId` is column 1"),
+        (read("a.csv", b"Id,Source,Sink\n0,5,7\n", false), "`Source` is column 2"),
+        (read("a.csv", b"weight,a,b\n1,5,7\n", false), "`weight` is column 1"),
+        (read("a.txt", b"0 1.5\n", false), "line 1: expected the number of a node, found `1.5`"),
+        (read("a.txt", b"0 1.23457e+06\n", false), "has lost the last digits"),
+        (read("a.csv", b"\"1,234\",5\n", false), "found `1,234`"),
         (read("a.csv", b"a,b\nc,d\n", false), "line 2: expected the number of a node"),
         (read("a.txt", b"\xff\xfe0\0 \x001\0", false), "UTF-16"),
         (read("a.txt", b"0 200000000\n", false), "too many for 1 entries"),
