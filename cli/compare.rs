@@ -5,36 +5,63 @@ use std::fmt;
 use graphshot::Tensor;
 use graphshot_ir::row_major_strides;
 
-use crate::print::element;
+use crate::print::{counted, element};
+
+/// A bound on each element's error, as in `numpy.allclose`.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Closeness {
+    pub absolute: f64,
+    pub relative: f64,
+}
+
+impl Closeness {
+    pub fn allowance(self, expected: f64) -> f64 {
+        self.absolute + self.relative * expected.abs()
+    }
+}
+
+impl fmt::Display for Closeness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "atol {:e} + rtol {:e}", self.absolute, self.relative)
+    }
+}
 
 pub struct Gap {
     /// The norm of the difference over the norm of the reference. It is infinite where a NaN, an
     /// infinity or an integer differs.
     pub error: f64,
-    /// The element that differs most, in words.
+    /// How many elements are not close enough, if a [`Closeness`] was asked for.
+    pub outside: usize,
+    /// The element that differs most, or is furthest outside, in words.
     worst: Option<String>,
 }
 
 impl Gap {
     /// The two must have one shape.
-    pub fn between(found: &Tensor, expected: &Tensor) -> Self {
+    pub fn between(found: &Tensor, expected: &Tensor, closeness: Option<Closeness>) -> Self {
         let distances = distances(found, expected);
+        if distances.iter().all(|&distance| distance == 0.0) {
+            return Self { error: 0.0, outside: 0, worst: None };
+        }
+        let reference = expected.to_f64();
+        let error = match found.dtype().is_float() && !distances.contains(&f64::INFINITY) {
+            true => ratio_of_norms(&distances, &reference),
+            false => f64::INFINITY,
+        };
+        let excess = |at: usize| match closeness {
+            Some(bound) if distances[at].is_finite() => {
+                distances[at] - bound.allowance(reference[at])
+            }
+            _ => distances[at],
+        };
         let differing = (0..distances.len()).rev().filter(|&at| distances[at] > 0.0);
-        let Some(at) = differing.max_by(|&a, &b| distances[a].total_cmp(&distances[b])) else {
-            return Self { error: 0.0, worst: None };
-        };
-        let error = match distances[at] {
-            f64::INFINITY => f64::INFINITY,
-            _ => ratio_of_norms(&distances, &expected.to_f64()),
-        };
-        let axes = row_major_strides(found.shape()).into_iter().zip(found.shape());
-        let index: Vec<_> = axes.map(|(stride, extent)| at / stride % extent).collect();
-        let (found, expected) = (element(found, at), element(expected, at));
-        Self { error, worst: Some(format!("at {index:?}, {found} for {expected}")) }
-    }
-
-    pub fn is_within(&self, tolerance: f64) -> bool {
-        self.error <= tolerance
+        let outside = differing.clone().filter(|&at| closeness.is_some() && excess(at) > 0.0);
+        let worst = differing.max_by(|&a, &b| excess(a).total_cmp(&excess(b))).map(|at| {
+            let axes = row_major_strides(found.shape()).into_iter().zip(found.shape());
+            let index: Vec<_> = axes.map(|(stride, extent)| at / stride % extent).collect();
+            format!("at {index:?}, {} for {}", element(found, at), element(expected, at))
+        });
+        Self { error, outside: outside.count(), worst }
     }
 }
 
@@ -42,6 +69,9 @@ impl fmt::Display for Gap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.worst {
             None => write!(f, "equal"),
+            Some(worst) if self.outside > 0 => {
+                write!(f, "{} out of bounds; worst {worst}", counted(self.outside, "element"))
+            }
             Some(worst) if self.error.is_infinite() => write!(f, "unequal {worst}"),
             Some(worst) => write!(f, "relative error {:.1e}; worst {worst}", self.error),
         }
@@ -51,14 +81,12 @@ impl fmt::Display for Gap {
 fn distances(found: &Tensor, expected: &Tensor) -> Vec<f64> {
     // Two large integers can be one f64.
     if let (Ok(ours), Ok(theirs)) = (found.values::<i64>(), expected.values::<i64>()) {
-        let pairs = ours.iter().zip(theirs.iter());
-        return pairs.map(|(a, b)| if a == b { 0.0 } else { f64::INFINITY }).collect();
+        return ours.iter().zip(theirs.iter()).map(|(a, b)| a.abs_diff(*b) as f64).collect();
     }
-    let is_float = found.dtype().is_float();
     let distance = |(a, b): (f64, f64)| {
         if a == b || (a.is_nan() && b.is_nan()) {
             0.0
-        } else if is_float && a.is_finite() && b.is_finite() {
+        } else if a.is_finite() && b.is_finite() {
             (a - b).abs()
         } else {
             f64::INFINITY
@@ -84,7 +112,20 @@ mod tests {
     use super::*;
 
     fn error<T: Element>(found: &[T], expected: &[T]) -> f64 {
-        Gap::between(&Tensor::vector(found.to_vec()), &Tensor::vector(expected.to_vec())).error
+        let [found, expected] = [found, expected].map(|values| Tensor::vector(values.to_vec()));
+        Gap::between(&found, &expected, None).error
+    }
+
+    #[test]
+    fn elements_are_close_as_in_numpy() {
+        let outside = |found: f64, expected: f64| {
+            let closeness = Some(Closeness { absolute: 0.5, relative: 0.25 });
+            Gap::between(&Tensor::scalar(found), &Tensor::scalar(expected), closeness).outside
+        };
+        let close = [(0.5, 0.0), (2.5, 4.0), (-5.5, -4.0), (f64::NAN, f64::NAN)];
+        let far = [(0.51, 0.0), (4.0, 2.5), (1.0, f64::INFINITY), (f64::NAN, 1.0), (1.0, f64::NAN)];
+        assert_eq!(close.map(|(found, expected)| outside(found, expected)), [0; 4]);
+        assert_eq!(far.map(|(found, expected)| outside(found, expected)), [1; 5]);
     }
 
     #[test]

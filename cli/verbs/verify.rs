@@ -3,6 +3,10 @@
 //! The outputs decide the verdict. A value inside may be far off and do no harm, as where large
 //! terms cancel, so those are compared only to explain a difference, or on request.
 
+mod bounds;
+mod rankings;
+mod swaps;
+
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +16,9 @@ use graphshot::{
 use graphshot_ir::{Graph, Op, interpret};
 use serde_json::{Value, json};
 
-use crate::compare::Gap;
+use self::bounds::{Bound, BoundFlags, Bounds};
+use self::rankings::{Head, Replay, positions};
+use crate::compare::{Closeness, Gap};
 use crate::failure::{Failure, Outcome, refuse};
 use crate::inputs::{Inputs, describe, graph_signature, read_named};
 use crate::print::{self, counted, listed, notice};
@@ -26,9 +32,8 @@ pub struct Arguments {
     /// Compare with the outputs in this .npz, .safetensors or .npy file
     #[arg(long, value_name = "FILE")]
     expect: Option<PathBuf>,
-    /// The largest relative error, by norm, that passes [default: by the coarsest type in use]
-    #[arg(long, value_name = "ERROR", value_parser = parse_tolerance)]
-    tolerance: Option<f64>,
+    #[command(flatten)]
+    bounds: BoundFlags,
     /// Also list the error of each value that a kernel stores
     #[arg(long)]
     values: bool,
@@ -45,29 +50,36 @@ struct Compared {
     name: String,
     /// Its type, and for a stored value its op.
     about: String,
+    bound: Bound,
     gap: Gap,
+    agrees: bool,
 }
 
 impl Compared {
+    fn new(name: &str, about: String, bound: Bound, found: &Tensor, expected: &Tensor) -> Self {
+        let (gap, agrees) = bound.judge(found, expected);
+        Self { name: name.into(), about, bound, gap, agrees }
+    }
+
     /// An infinite error is null.
-    fn json(&self, tolerance: f64) -> Value {
-        json!({"name": self.name, "error": self.gap.error, "agrees": self.gap.is_within(tolerance)})
+    fn json(&self) -> Value {
+        let mut json = json!({"name": self.name, "error": self.gap.error, "agrees": self.agrees});
+        if let Some(Closeness { absolute, relative }) = self.bound.elements {
+            (json["atol"], json["rtol"]) = (absolute.into(), relative.into());
+            json["outside"] = self.gap.outside.into();
+        }
+        json
     }
 }
 
-fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
-    let tolerance = text.parse().ok().filter(|error| (0.0..f64::INFINITY).contains(error));
-    tolerance.ok_or("write a number that is not negative, such as 1e-3")
-}
-
 pub fn main(arguments: Arguments) -> Outcome {
-    let Arguments { model: path, expect, tolerance, values, separate_buffers, run } = arguments;
+    let Arguments { model: path, expect, bounds, values, separate_buffers, run } = arguments;
     let RunFlags { json, device, inputs, model: flags } = run;
     let options = flags.options(device.arch())?.keep_values(separate_buffers);
     let model = load_model(&path, &options)?;
     let inputs = inputs.for_model(&model)?;
     let written = &model.graphs()[inputs.member];
-    let tolerance = tolerance.unwrap_or_else(|| default_tolerance(written, flags.precision));
+    let bounds = bounds.for_graph(written, flags.precision)?;
     let expected = expect.as_ref().map(|file| read_expected(file, written)).transpose()?;
 
     let gpu = device.gpu_or_interpreter()?;
@@ -75,23 +87,47 @@ pub fn main(arguments: Arguments) -> Outcome {
         Some(gpu) => gpu_outputs(&model, gpu, &inputs, separate_buffers)?,
         None => (interpret(&model.rounded()?[inputs.member], &inputs.tensors)?, true),
     };
-    let expected = match expected {
+    let mut expected = match expected {
         Some(expected) => expected,
         None => interpret(written, &inputs.tensors)?.into_iter().map(Some).collect(),
     };
 
-    let pairs = written.outputs().iter().zip(&found).zip(&expected);
-    let outputs = Vec::from_iter(pairs.filter_map(|((port, found), expected)| {
-        let gap = Gap::between(found, expected.as_ref()?);
-        Some(Compared { name: port.name.clone(), about: found.ty().to_string(), gap })
-    }));
-    let differing = outputs.iter().filter(|output| !output.gap.is_within(tolerance));
-    let differing = Vec::from_iter(differing.map(|output| format!("`{}`", output.name)));
+    let compare = |expected: &[Option<Tensor>]| {
+        let each = written.outputs().iter().zip(&bounds.outputs).zip(found.iter().zip(expected));
+        Vec::from_iter(each.filter_map(|((port, &bound), (found, expected))| {
+            let about = found.ty().to_string();
+            Some(Compared::new(&port.name, about, bound, found, expected.as_ref()?))
+        }))
+    };
+    let mut outputs = compare(&expected);
+    let (mut rankings, mut followed) = (Vec::new(), HashMap::new());
+    if outputs.iter().any(|output| !output.agrees)
+        && let Some(head) = Head::of(written, &inputs.tensors, &bounds)?
+    {
+        let replay = follow_swaps(&head, &found, &mut expected, &bounds, |exposed| {
+            let model = Model::from_graph(exposed, &flags.for_loaded_graph(device.arch())?)?;
+            match &gpu {
+                Some(gpu) => Ok(gpu_outputs(&model, gpu, &inputs, false)?.0),
+                None => interpret(&model.rounded()?[0], &inputs.tensors),
+            }
+        })?;
+        rankings.extend(head.rankings.into_iter().map(|ranking| ranking.name).zip(replay.swaps));
+        (outputs, followed) = (compare(&expected), replay.values);
+    }
+    let differing = Vec::from_iter(outputs.iter().filter(|output| !output.agrees));
     if !json {
-        for Compared { name, about, gap } in &outputs {
-            let verdict = if gap.is_within(tolerance) { "agrees" } else { "DIFFERS" };
+        for Compared { name, about, gap, agrees, .. } in &outputs {
+            let verdict = if *agrees { "agrees" } else { "DIFFERS" };
             print::result(format_args!("{name}: {about} {verdict}: {gap}"))?;
         }
+        rankings.iter().try_for_each(|(name, swaps)| match swaps {
+            Ok(0) => Ok(()),
+            Ok(count) => print::result(format_args!(
+                "`{name}` settles near ties another way in {}, and the reference follows it",
+                counted(*count, "place")
+            )),
+            Err(fault) => print::result(fault),
+        })?;
     }
     let (mut traced, mut overflow) = (Vec::new(), None);
     if values || !differing.is_empty() {
@@ -103,9 +139,9 @@ pub fn main(arguments: Arguments) -> Outcome {
         if flags.precision == Some(Precision::F16) {
             overflow = first_overflow(&model, &inputs)?;
         }
-        traced = trace(written, stored, &inputs)?;
+        traced = trace(written, stored, &inputs, &followed, bounds.tolerance)?;
         if !json {
-            print_trace(&traced, tolerance, values)?;
+            print_trace(&traced, values)?;
             overflow.iter().try_for_each(print::result)?;
         }
     }
@@ -113,17 +149,20 @@ pub fn main(arguments: Arguments) -> Outcome {
     let subject = gpu.as_ref().map_or("the optimized graph", Device::name);
     let reference = expect.map_or("the graph as written".into(), |file| file.display().to_string());
     if json {
-        let all =
-            |compared: &[Compared]| Vec::from_iter(compared.iter().map(|c| c.json(tolerance)));
-        let diverging = traced.iter().find(|value| !value.gap.is_within(tolerance));
+        let all = |compared: &[Compared]| Vec::from_iter(compared.iter().map(Compared::json));
+        let diverging = traced.iter().find(|value| !value.agrees);
+        let rankings = rankings.iter().map(|(name, swaps)| {
+            json!({"name": name, "swapped": swaps.as_ref().ok(), "fault": swaps.as_ref().err()})
+        });
         print::json(json!({
             "agrees": is_repeatable && differing.is_empty(),
             "repeatable": is_repeatable,
             "subject": subject,
             "reference": reference,
-            "tolerance": tolerance,
+            "tolerance": bounds.tolerance,
             "outputs": all(&outputs),
             "values": all(&traced),
+            "rankings": Vec::from_iter(rankings),
             "overflow": overflow,
             "first_diverging": diverging.map(|value| &value.name),
         }))?;
@@ -136,32 +175,45 @@ pub fn main(arguments: Arguments) -> Outcome {
         ));
     }
     if !differing.is_empty() {
+        let names = listed(differing.iter().map(|output| format!("`{}`", output.name)));
         return Err(Failure::Difference(format!(
-            "{subject} differs from {reference} by more than {tolerance:e}, in {}",
-            listed(differing)
+            "{subject} differs from {reference} by more than {}, in {names}",
+            common_bound(differing)
         )));
     }
     if json {
         return Ok(());
     }
-    print::result(format_args!("{subject} agrees with {reference}, within {tolerance:e}"))
+    let bound = common_bound(Vec::from_iter(&outputs));
+    print::result(format_args!("{subject} agrees with {reference}, within {bound}"))
 }
 
-/// What the roundings of a deep network add up to, in the coarsest type that it uses.
-fn default_tolerance(graph: &Graph, precision: Option<Precision>) -> f64 {
-    let of_type = |dtype| match dtype {
-        DType::BF16 => 1e-1,
-        DType::F16 => 2e-2,
-        DType::F32 => 1e-4,
-        _ => 1e-10,
-    };
-    let chosen = match precision {
-        Some(Precision::BF16) => DType::BF16,
-        // They have the same ten bits of fraction.
-        Some(Precision::F16 | Precision::TF32) => DType::F16,
-        _ => DType::F64,
-    };
-    graph.values().map(|value| of_type(graph.dtype(value))).fold(of_type(chosen), f64::max)
+fn common_bound(outputs: Vec<&Compared>) -> String {
+    match outputs.first() {
+        Some(first) if outputs.iter().all(|output| output.bound == first.bound) => {
+            first.bound.to_string()
+        }
+        _ => "each output's bound".into(),
+    }
+}
+
+/// Has `expected` follow the subject wherever a ranking has settled a near tie another way.
+///
+/// `run` gives the subject's outputs for a graph. Returns what the subject's choices lead to.
+fn follow_swaps(
+    head: &Head,
+    found: &[Tensor],
+    expected: &mut Vec<Option<Tensor>>,
+    bounds: &Bounds,
+    run: impl FnOnce(Graph) -> Outcome<Vec<Tensor>>,
+) -> Outcome<Replay> {
+    let exposed = run(head.exposed())?;
+    let seen = exposed[found.len()..].iter().map(|tensor| Some(positions(tensor))).collect();
+    let found = Vec::from_iter(found.iter().cloned().map(Some));
+    let ours = swaps::explain(head, &found, seen, bounds)?;
+    let theirs = swaps::explain(head, expected, vec![None; head.rankings.len()], bounds)?;
+    *expected = swaps::realign(expected, [&theirs, &ours], bounds)?;
+    Ok(ours)
 }
 
 /// In the order of the outputs. The file may leave some out.
@@ -254,8 +306,15 @@ fn first_overflow(model: &Model, inputs: &Inputs) -> Outcome<Option<String>> {
     }))
 }
 
-/// Holds stored values against the interpreter's, in the model's order.
-fn trace(written: &Graph, stored: Named, inputs: &Inputs) -> Outcome<Vec<Compared>> {
+/// Holds stored values against the interpreter's, in the model's order. Those in `followed`
+/// take the interpreter's place.
+fn trace(
+    written: &Graph,
+    stored: Named,
+    inputs: &Inputs,
+    followed: &HashMap<graphshot_ir::Value, Tensor>,
+    tolerance: f64,
+) -> Outcome<Vec<Compared>> {
     let stored: HashMap<_, _> = stored.into_iter().collect();
     let mut gaps = Vec::new();
     interpret::run_observed(written, &inputs.tensors, |value, expected| {
@@ -264,20 +323,20 @@ fn trace(written: &Graph, stored: Named, inputs: &Inputs) -> Outcome<Vec<Compare
             && let Some(found) = stored.get(&**name)
             && found.shape() == expected.shape()
         {
-            let gap = Gap::between(found, expected);
+            let expected = followed.get(&value).unwrap_or(expected);
             let about = format!("{}, {}", node.op.name(), expected.ty());
-            gaps.push(Compared { name: name.to_string(), about, gap });
+            gaps.push(Compared::new(name, about, Bound::of_norm(tolerance), found, expected));
         }
     })?;
     Ok(gaps)
 }
 
-fn print_trace(gaps: &[Compared], tolerance: f64, list: bool) -> Outcome {
-    let line = |Compared { name, about, gap }: &Compared| format!("`{name}` ({about}): {gap}");
+fn print_trace(gaps: &[Compared], list: bool) -> Outcome {
+    let line = |Compared { name, about, gap, .. }: &Compared| format!("`{name}` ({about}): {gap}");
     if list {
         gaps.iter().try_for_each(|value| print::result(format_args!("  {}", line(value))))?;
     }
-    print::result(match gaps.iter().find(|value| !value.gap.is_within(tolerance)) {
+    print::result(match gaps.iter().find(|value| !value.agrees) {
         Some(value) => format!("the first value that diverges is {}", line(value)),
         None => format!(
             "against the interpreter, no stored value diverges ({} compared)",

@@ -2,6 +2,7 @@
 
 mod compiling;
 mod desk;
+mod detectors;
 mod disks;
 mod limits;
 mod names;
