@@ -1,5 +1,6 @@
 //! The ONNX standard's node tests, as tests/onnx_cases.py writes them.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -13,7 +14,8 @@ use serde_json::Value as Json;
 
 /// Names the cases' folder, for a test binary that runs away from its source.
 const FOLDER_VARIABLE: &str = "GRAPHSHOT_ONNX_CASES";
-const LEAST_PASSING: usize = 1300;
+/// It is compiled in, since the GPU's machine has neither the source nor cargo.
+const REFUSED: &str = include_str!("../../snapshots/onnx-refused.txt");
 
 pub static SUITE: LazyLock<Suite> = LazyLock::new(Suite::load);
 
@@ -57,10 +59,23 @@ impl Suite {
         let failures = Vec::from_iter(self.imported.iter().zip(outputs).filter_map(failure));
         let (count, list) = (failures.len(), failures.join("\n"));
         assert!(failures.is_empty(), "{list}\n{count} of {total} cases failed");
+        self.assert_refusals_are_known();
         let standard = self.imported.iter().filter(|case| is_standard(&case.name)).count();
-        assert!(standard >= LEAST_PASSING, "only {standard} standard cases were imported");
-        let (own, refused) = (total - standard, self.refused.len());
-        println!("{standard} standard cases and {own} of our own passed; {refused} were refused");
+        let (ours, refused) = (total - standard, self.refused.len());
+        println!("{standard} standard cases and {ours} of our own passed; {refused} were refused");
+    }
+
+    /// No case may turn into a refusal unseen, and one that is imported now must leave the list.
+    fn assert_refusals_are_known(&self) {
+        let mut known = BTreeSet::from_iter(REFUSED.lines());
+        let new = self.refused.iter().filter(|(name, _)| !known.remove(name.as_str()));
+        let mut changes = Vec::from_iter(new.map(|(name, error)| format!("+ {name}: {error}")));
+        changes.extend(known.iter().map(|name| format!("- {name}")));
+        assert!(
+            changes.is_empty(),
+            "{}\nThe refused cases are not those in snapshots/onnx-refused.txt",
+            changes.join("\n")
+        );
     }
 }
 
