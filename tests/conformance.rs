@@ -2,13 +2,13 @@
 
 mod support;
 
-use graphshot_compiler::onnx::ImportError;
+use graphshot_compiler::onnx::{self, ImportError};
 use graphshot_compiler::{Model, Options};
-use graphshot_ir::{Graph, interpret};
+use graphshot_ir::{Bindings, Graph, interpret, text};
 use rayon::prelude::*;
 
 use support::host::run_all_on_host;
-use support::onnx_cases::{Case, SUITE, is_standard};
+use support::onnx_cases::{Case, SUITE, folder, is_standard};
 
 fn assert_interpreted(prepare: fn(&Graph) -> Graph) {
     let run = |case: &Case| interpret::run(&prepare(&case.graph), &case.inputs);
@@ -26,6 +26,28 @@ fn the_cases_pass_when_optimized() {
     assert_interpreted(|graph| {
         Model::from_graph(graph.clone(), &Options::new()).unwrap().optimized()[0].clone()
     });
+}
+
+#[test]
+fn the_cases_pass_when_printed_and_parsed_back() {
+    let folder = folder();
+    let run = |case: &Case| {
+        let (printed, path) = (case.graph.to_string(), folder.join(&case.name).join("a.gsir"));
+        let bindings = Bindings::default();
+        let again =
+            text::parse_with(&printed, &path, &bindings, &onnx::read_weights, &text::no_models);
+        let again = again.map_err(|error| error.to_string())?;
+        let nodes = |graph: &Graph| {
+            let ops = graph.all_nodes().into_iter().filter(|node| !node.op.is_control());
+            // The debug form has every attribute, and holds a NaN to be equal to itself.
+            Vec::from_iter(ops.map(|node| format!("{:?} {:?}", node.op, node.origin)))
+        };
+        if again.to_string() != printed || nodes(&again) != nodes(&case.graph) {
+            return Err(format!("it parses to another graph:\n{again}"));
+        }
+        interpret::run(&again, &case.inputs).map_err(|error| error.to_string())
+    };
+    SUITE.assert_all_pass(SUITE.imported.par_iter().map(run).collect());
 }
 
 #[test]

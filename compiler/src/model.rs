@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use graphshot_ir::{Bindings, Graph, Value, files, reading, text};
+use graphshot_ir::{Bindings, Graph, Value, reading, text};
 use graphshot_runtime::{Device, Plan};
 
 use crate::codegen::Selection;
@@ -170,7 +170,7 @@ fn read(path: &Path, bindings: &Bindings, cuts: &[String]) -> Result<Graph, Erro
     }
     let source = reading::text(path)
         .map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))?;
-    let weights = |file: &Path| files::read(file).map_err(|error| error.to_string());
+    let weights = onnx::read_weights;
     let import =
         |file: &Path, shapes: &Bindings| onnx::import(file, shapes, &[]).map_err(|e| e.to_string());
     cut(text::parse_with(&source, path, bindings, &weights, &import).map_err(Error::input)?, cuts)

@@ -1,5 +1,6 @@
 //! Importing ONNX models.
 
+mod catalog;
 mod error;
 mod fold;
 mod ops;
@@ -16,12 +17,13 @@ use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-use graphshot_ir::{Bindings, DeclaredInput, Dim, Graph, TensorType};
+use graphshot_ir::files::{self, FileError};
+use graphshot_ir::{Bindings, DeclaredInput, Dim, Graph, Tensor, TensorType};
 use prost::Message;
 
 use crate::lower;
 pub use error::{ImportError, Problem, Problems};
-use error::{Lowered, invalid, unsupported};
+use error::{Lowered, Refusal, invalid, unsupported};
 use val::Builder;
 use walk::{Scope, Slot, Walk};
 use weights::Weights;
@@ -32,15 +34,7 @@ const OPSETS: RangeInclusive<i64> = 7..=29;
 ///
 /// If there are `cuts`, those tensors are the outputs, and whatever they do not need is ignored.
 pub fn import(path: &Path, bindings: &Bindings, cuts: &[String]) -> Result<Graph, ImportError> {
-    let malformed =
-        |reason: &str| ImportError::Malformed { path: path.into(), reason: reason.into() };
-    let bytes =
-        weights::map(path).map_err(|error| ImportError::Read { path: path.into(), error })?;
-    if bytes.starts_with(b"PK\x03\x04") {
-        return Err(malformed("it is a zip archive, as PyTorch saves. Use `torch.onnx.export`"));
-    }
-    let model = proto::Model::decode(bytes)
-        .map_err(|error| malformed(&format!("{error}. If it was cut short, copy it again")))?;
+    let (model, malformed) = (decode(path)?, |reason: &str| malformed(path, reason));
     let source = model.graph.as_ref().ok_or_else(|| malformed("it holds no graph"))?;
     if source.outputs.is_empty() && cuts.is_empty() {
         return Err(malformed("its graph has no outputs"));
@@ -61,7 +55,7 @@ pub fn import(path: &Path, bindings: &Bindings, cuts: &[String]) -> Result<Graph
     // Unsupported nodes are worth hearing of first, so unbound inputs are left unknown for now.
     let bound = bindings.bind(&inputs.iter().map(|input| declare(input)).collect::<Vec<_>>());
 
-    let (builder, weights) = (Builder::default(), Weights::new(path));
+    let (builder, weights) = (Builder::default(), Weights::new(path, &model));
     let mut walk = Walk::new(&model, &builder, &weights);
     if !source.sparse_initializers.is_empty() {
         let refusal = unsupported!("it has sparse initializers; export them as dense ones");
@@ -97,6 +91,47 @@ pub fn import(path: &Path, bindings: &Bindings, cuts: &[String]) -> Result<Graph
         &graph,
         |copy, node, operands| copy.add_node(node.op.clone(), operands),
     ))
+}
+
+/// The named tensors of a file that text IR takes weights from: an ONNX model, or a tensor file.
+pub fn read_weights(path: &Path) -> Result<Vec<(String, Tensor)>, String> {
+    let model = match files::read(path) {
+        // A model's file may have any name.
+        Err(unknown @ FileError::Extension { .. }) => decode(path).map_err(|error| {
+            let is_onnx = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx"));
+            if is_onnx { error.to_string() } else { format!("{unknown}, or it must be ONNX") }
+        })?,
+        tensors => return tensors.map_err(|error| error.to_string()),
+    };
+    let (weights, mut tensors) = (Weights::new(path, &model), Vec::new());
+    for (name, held) in catalog::catalog(&model) {
+        match held.read(&weights) {
+            Ok(tensor) => tensors.extend(tensor.map(|tensor| (name, tensor))),
+            // The part of the model that can be imported does not read it.
+            Err(Refusal::Unsupported(_)) => {}
+            Err(Refusal::Invalid(why)) => {
+                return Err(malformed(path, &format!("weight {name}: {why}")).to_string());
+            }
+        }
+    }
+    Ok(tensors)
+}
+
+fn malformed(path: &Path, reason: &str) -> ImportError {
+    ImportError::Malformed { path: path.into(), reason: reason.into() }
+}
+
+fn decode(path: &Path) -> Result<proto::Model, ImportError> {
+    let bytes =
+        weights::map(path).map_err(|error| ImportError::Read { path: path.into(), error })?;
+    if bytes.starts_with(b"PK\x03\x04") {
+        return Err(malformed(
+            path,
+            "it is a zip archive, as PyTorch saves. Use `torch.onnx.export`",
+        ));
+    }
+    proto::Model::decode(bytes)
+        .map_err(|error| malformed(path, &format!("{error}. If it was cut short, copy it again")))
 }
 
 fn output_names<'m>(

@@ -7,9 +7,10 @@ mod control;
 
 use std::collections::{HashMap, HashSet};
 
-use graphshot_ir::{Constant, Op, Origin, Value, WeightSource};
+use graphshot_ir::{Origin, Value};
 
 use super::OPSETS;
+use super::catalog::Held;
 use super::error::{Lowered, Problem, invalid, require, unsupported};
 use super::ops;
 use super::proto::{self, is_standard, standard_version};
@@ -20,8 +21,6 @@ use super::weights::Weights;
 const MAX_DEPTH: usize = 64;
 /// Functions that call each other twice over can stand for more nodes than memory holds.
 const MAX_NODES: usize = 1 << 20;
-/// Weights with more elements are printed by name.
-const MAX_PRINTED: usize = 8;
 
 /// What a name stands for.
 #[derive(Clone, Copy)]
@@ -162,11 +161,9 @@ impl<'m> Walk<'m> {
             Some(&slot) => return Ok(slot),
         };
         let tensor = self.weights.read(stored).map_err(|r| r.within(&format!("weight {name}")))?;
-        let source = (tensor.ty().elements() > MAX_PRINTED)
-            .then(|| WeightSource { file: self.weights.model.into(), name: name.into() });
         let mut graph = self.builder.graph.borrow_mut();
         graph.set_origin(Origin::default());
-        let value = graph.add(Op::Constant(Constant { tensor, source }), &[])?;
+        let value = graph.add(self.weights.constant(tensor, Held::Initializer(stored)), &[])?;
         drop(graph);
         self.name(value, name.into());
         scope.slots.insert(name, Slot::Ready(value));

@@ -7,10 +7,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use graphshot_ir::{DType, Tensor, TensorType, bf16, f16, reading};
+use graphshot_ir::{Constant, DType, Op, Tensor, TensorType, WeightSource, bf16, f16, reading};
 
+use super::catalog::{Held, catalog};
 use super::error::{Lowered, invalid, require, unsupported};
 use super::proto;
+
+/// Weights with more elements are printed by name.
+const MAX_PRINTED: usize = 8;
 
 /// Maps a file, so that its weights take no memory until they are read.
 pub fn map(path: &Path) -> io::Result<Bytes> {
@@ -48,13 +52,28 @@ pub fn dtype(code: i64) -> Lowered<DType> {
 }
 
 pub struct Weights<'m> {
-    pub model: &'m Path,
+    model: &'m Path,
+    /// The model's file as a program beside it would find it.
+    absolute: PathBuf,
+    /// By [`Held::address`].
+    names: HashMap<usize, String>,
     data_files: RefCell<HashMap<PathBuf, Bytes>>,
 }
 
 impl<'m> Weights<'m> {
-    pub fn new(model: &'m Path) -> Self {
-        Self { model, data_files: RefCell::default() }
+    pub fn new(path: &'m Path, model: &'m proto::Model) -> Self {
+        let absolute = path.file_name().and_then(|name| reading::beside(path, name.as_ref()).ok());
+        let names = catalog(model).into_iter().map(|(name, held)| (held.address(), name)).collect();
+        let absolute = absolute.unwrap_or(path.into());
+        Self { model: path, absolute, names, data_files: RefCell::default() }
+    }
+
+    /// The op for a tensor that was read from `held`.
+    pub fn constant(&self, tensor: Tensor, held: Held) -> Op {
+        let name = self.names.get(&held.address()).filter(|_| tensor.ty().elements() > MAX_PRINTED);
+        let source =
+            name.map(|name| WeightSource { file: self.absolute.clone(), name: name.clone() });
+        Op::Constant(Constant { tensor, source })
     }
 
     pub fn read(&self, tensor: &proto::Tensor) -> Lowered<Tensor> {

@@ -3,26 +3,32 @@
 use graphshot_ir::{Composite, DType, Op, Tensor, TensorType, broadcast_shapes};
 
 use super::Results;
+use crate::onnx::catalog::Held;
 use crate::onnx::error::{Lowered, invalid, require, unsupported};
 use crate::onnx::fold::MAX_COMPUTED;
+use crate::onnx::proto::AttributeKind;
 use crate::onnx::site::{Site, size, sizes};
 use crate::onnx::val::{Built, Val, axes_among};
 
 pub fn constant(s: Site) -> Built {
-    let tensor = if let Some(tensor) = s.tensor("value")? {
-        tensor
-    } else if let Some(int) = s.optional_int("value_int")? {
-        Tensor::scalar(int)
-    } else if let Some(ints) = s.ints("value_ints")? {
-        Tensor::vector(ints)
-    } else if let Some(float) = s.optional_float("value_float")? {
-        Tensor::scalar(float as f32)
-    } else if let Some(floats) = s.floats("value_floats")? {
-        Tensor::vector(floats.to_vec())
-    } else {
-        return Err(unsupported!("its value is not a dense tensor of numbers. Export it as one"));
-    };
-    Ok(s.builder.constant(tensor))
+    let kinds = [
+        ("value", AttributeKind::Tensor),
+        ("value_ints", AttributeKind::Ints),
+        ("value_floats", AttributeKind::Floats),
+    ];
+    for (name, kind) in kinds {
+        if let Some(held) = s.attribute(name, kind)?.map(Held::Attribute)
+            && let Some(tensor) = held.read(s.weights)?
+        {
+            let value = s.builder.graph.borrow_mut().add(s.weights.constant(tensor, held), &[])?;
+            return Ok(s.builder.val(value));
+        }
+    }
+    match (s.optional_int("value_int")?, s.optional_float("value_float")?) {
+        (Some(int), _) => Ok(s.builder.constant(Tensor::scalar(int))),
+        (_, Some(float)) => Ok(s.builder.constant(Tensor::scalar(float as f32))),
+        _ => Err(unsupported!("its value is not a dense tensor of numbers. Export it as one")),
+    }
 }
 
 pub fn constant_of_shape(s: Site) -> Built {

@@ -3,6 +3,7 @@
 mod container;
 mod greedy;
 mod manual;
+mod printing;
 mod refusals;
 mod traps;
 
