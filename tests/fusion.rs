@@ -2,7 +2,7 @@
 
 use graphshot_compiler::{Model, Options, Precision, Program};
 use graphshot_ir::{Bindings, text};
-use graphshot_runtime::format::{Ancestry, Arithmetic, Node, Variant, Work, validate};
+use graphshot_runtime::format::{Ancestry, Arithmetic, Node, Variant, validate};
 
 /// `layer` is a 3×3 convolution with so many filters, and `dense` a product with so many columns.
 const FUNCTIONS: &str = "
@@ -54,11 +54,22 @@ impl Compiled {
         (0..self.nodes().len()).filter(|&index| does(&self.nodes()[index])).collect()
     }
 
+    /// The kernels that only move one buffer to another.
+    fn copies(&self) -> usize {
+        self.nodes().iter().filter(|node| node.label.starts_with("copy")).count()
+    }
+
     #[track_caller]
     fn assert_kernels(&self, expected: usize) {
-        let copies = self.nodes().iter().filter(|node| matches!(node.work, Work::Copy { .. }));
-        assert_eq!((self.nodes().len(), copies.count()), (expected, 0), "\n{}", self.0.listing());
+        assert_eq!((self.nodes().len(), self.copies()), (expected, 0), "\n{}", self.0.listing());
     }
+}
+
+/// The other tests' claim that nothing is copied rests on this.
+#[test]
+fn a_state_that_cannot_be_updated_in_place_is_seen_to_be_copied() {
+    let stateful = options(BACK_ENDS[0]).state("x", "y");
+    assert_eq!(compile_with("x: f32[64, 64]", "y = transpose(x) + 1", &stateful).copies(), 1);
 }
 
 #[track_caller]

@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use graphshot_compiler::lower::lower;
 use graphshot_compiler::{Model, Options, Precision};
 use graphshot_ir::interpret::run;
-use graphshot_ir::{DType, Graph};
+use graphshot_ir::{DType, Graph, text};
 use graphshot_runtime::format::validate;
 use rayon::prelude::*;
 
@@ -133,7 +133,7 @@ fn the_usual_programs_use_every_op_and_type() {
         dtypes.extend(graph.values().map(|value| graph.dtype(value)));
     }
     assert_eq!(dtypes, DType::ALL.into());
-    assert_eq!(ops.len(), 95, "{ops:?}");
+    assert_eq!(ops, text::op_names().collect());
 }
 
 /// A bound that is too wide would let every other test here pass.

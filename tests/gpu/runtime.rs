@@ -54,17 +54,27 @@ fn a_saved_plan_runs_and_follows_its_input() {
     }
 }
 
-#[test]
-#[ignore = "needs a GPU"]
-fn a_plan_of_format_version_1_runs() {
-    let plan = Plan::load(format!("{}/loop.shot", version1::FOLDER)).unwrap();
-    let engine = Engine::new(&plan, gpu());
-    if gpu().capability() != (9, 0) {
-        return assert_eq!(engine.err().unwrap().kind(), ErrorKind::WrongDevice);
-    }
-    let mut session = engine.unwrap().session_with(&sanitizer::session_options(&plan)).unwrap();
+fn assert_gives_version_1_s_results(plan: &Plan) {
+    let engine = Engine::new(plan, gpu()).unwrap();
+    let mut session = engine.session_with(&sanitizer::session_options(plan)).unwrap();
     let outputs = session.call(&version1::inputs()).unwrap();
     version1::assert_results(&outputs[0], &outputs[1], &session.state("total").unwrap());
+}
+
+/// It fails on any other GPU, where tests/gpu/run leaves it out and says so.
+#[test]
+#[ignore = "needs a GPU"]
+fn a_plan_of_format_version_1_runs_on_hopper() {
+    assert_gives_version_1_s_results(
+        &Plan::load(format!("{}/loop.shot", version1::FOLDER)).unwrap(),
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_program_of_version_1_runs() {
+    let model = Model::load(format!("{}/loop.gsir", version1::FOLDER), &options().dim("N", &[16]));
+    assert_gives_version_1_s_results(&model.unwrap().compile().unwrap());
 }
 
 #[test]

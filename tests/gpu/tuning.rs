@@ -1,30 +1,79 @@
-//! Tuning, which also runs every candidate of each kernel and checks its output.
+//! Tuning, and every candidate that it chooses among.
 
-use std::path::Path;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use graphshot::{Device, Model, Options, Precision, Tuning};
-use graphshot_ir::{Bindings, text};
+use graphshot::{Engine, Model, Plan, Precision, Tensor, Tuning};
+use rayon::prelude::*;
 
 use crate::exact::native_arch;
+use crate::runtime::gpu;
 use crate::support::attention::attention;
+use crate::support::exact::{Case, RANKS};
 use crate::support::products::{convolution, large_product};
 use crate::support::rng::Rng;
 
+/// Products of whole numbers are exact in any order. Attention has the bound of its own sweep.
+fn cases() -> Vec<Case> {
+    let case = |seed, program: fn(&mut Rng) -> String, tolerance| Case {
+        source: program(&mut Rng::new(seed)),
+        precision: Precision::F16,
+        arch: native_arch(),
+        across_layers: false,
+        tolerance,
+    };
+    let each = |seed| {
+        let rounded = case(seed, attention, 2.0 * 0.5f64.powi(11) + 1e-5);
+        [case(seed, convolution, 0.0), case(seed, large_product, 0.0), rounded]
+    };
+    (0..3).flat_map(each).collect()
+}
+
+fn compile(case: &Case, file: &str) -> Plan {
+    let options = case.options().tuning(file.parse::<Tuning>().unwrap());
+    Model::from_graph(case.graph(), &options).unwrap().compile().unwrap()
+}
+
+fn run(plan: &Plan, inputs: &[Tensor]) -> Vec<Tensor> {
+    let mut session = Engine::new(plan, gpu()).unwrap().session().unwrap();
+    session.poison().unwrap();
+    session.call(inputs).unwrap()
+}
+
 #[test]
 #[ignore = "needs a GPU"]
-fn every_candidate_agrees_and_the_file_rebuilds_the_plan() {
-    let options = Options::new().precision(Precision::F16).targets(&[native_arch()]);
-    let programs = [convolution, large_product, attention];
-    for (seed, program) in (0..3).flat_map(|seed| programs.map(|program| (seed, program))) {
-        let source = program(&mut Rng::new(seed));
-        let graph = text::parse(&source, Path::new("case.gsir"), &Bindings::default()).unwrap();
-        let mut model = Model::from_graph(graph.clone(), &options).unwrap();
-        let tuned = model.tune(&Device::new(0).unwrap(), Duration::from_secs(600));
-        let file = tuned.unwrap_or_else(|error| panic!("{error}\n{source}")).to_string();
+fn every_candidate_gives_the_interpreter_s_results() {
+    let (cases, mut candidates) = (cases(), 0);
+    for case in &cases {
+        let (model, inputs) = (case.model(), case.inputs(&mut Rng::new(1)));
+        let files = (0..RANKS).map(|rank| model.tuning_by_rank(rank).unwrap().to_string());
+        let files = BTreeSet::from_iter(files);
+        let plans: Vec<_> = files.par_iter().map(|file| (file, compile(case, file))).collect();
+        // The interpreter is slow, so it is not asked again about outputs that it has passed.
+        let mut passed = Vec::new();
+        for (file, plan) in plans {
+            let outputs = run(&plan, &inputs);
+            if !passed.contains(&outputs) {
+                let checked = case.check(&inputs, &outputs);
+                checked.unwrap_or_else(|why| panic!("{why}\n{file}\n{}", case.source));
+                passed.push(outputs);
+            }
+        }
+        candidates += files.len();
+    }
+    assert!(candidates > cases.len(), "no kernel had a second candidate");
+}
 
-        let again = options.clone().tuning(file.parse::<Tuning>().unwrap());
-        let rebuilt = Model::from_graph(graph, &again).unwrap().compile().unwrap();
-        assert!(rebuilt.to_bytes() == model.compile().unwrap().to_bytes(), "{file}");
+#[test]
+#[ignore = "needs a GPU"]
+fn a_tuned_plan_is_right_and_its_file_rebuilds_it() {
+    for case in cases() {
+        let (mut model, inputs) = (case.model(), case.inputs(&mut Rng::new(1)));
+        let tuned = model.tune(&gpu(), Duration::from_secs(600));
+        let file = tuned.unwrap_or_else(|error| panic!("{error}\n{}", case.source)).to_string();
+        let plan = model.compile().unwrap();
+        assert!(compile(&case, &file).to_bytes() == plan.to_bytes(), "{file}");
+        let checked = case.check(&inputs, &run(&plan, &inputs));
+        checked.unwrap_or_else(|why| panic!("{why}\n{file}\n{}", case.source));
     }
 }

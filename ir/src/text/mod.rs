@@ -28,6 +28,8 @@ use std::path::Path;
 
 pub use error::ParseError;
 #[doc(hidden)]
+pub use ops::op_names;
+#[doc(hidden)]
 pub use token::{printable, steers_terminals};
 
 use crate::{Bindings, Graph, Tensor, files};

@@ -63,6 +63,11 @@ pub(super) static BLANKS: LazyLock<Vec<Op>> = LazyLock::new(|| {
     ops
 });
 
+/// The name of every op: those with blanks, and those that have a syntax of their own.
+pub fn op_names() -> impl Iterator<Item = &'static str> {
+    BLANKS.iter().map(Op::name).chain(["constant", "sparse_matmul", "while", "if"])
+}
+
 /// None where any number will do.
 pub(super) fn operand_count(op: &Op) -> Option<usize> {
     use Composite::{BatchNorm, Clip, ConvTranspose, Draw, LayerNorm};
