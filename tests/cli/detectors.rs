@@ -61,6 +61,14 @@ fn a_row_must_move_whole() {
 }
 
 #[test]
+fn a_wrong_element_among_swapped_rows_is_the_one_that_is_blamed() {
+    let mut file = detections([1, 3, 4]);
+    file[3].1 = Tensor::new(&[1, 3, 2], vec![10f32, 20.0, 30.0, 43.0, 50.0, 60.0]).unwrap();
+    let said = verify_against(1, "index, boxes", file, "--atol boxes=1");
+    assert_says(&said, &["i64[1, 3] agrees", "1 element out of bounds; worst at [0, 1, 1]"]);
+}
+
+#[test]
 fn the_flags_say_how_near_a_tie_is() {
     let outputs = "scores, labels, boxes";
     verify_against(1, outputs, detections([1, 3, 0]), "--tie-gap 0");

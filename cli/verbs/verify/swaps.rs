@@ -6,8 +6,8 @@
 //! the outputs are then compared whole.
 
 use graphshot::Tensor;
-use graphshot_ir::Op;
 use graphshot_ir::interpret::{RunError, evaluate};
+use graphshot_ir::{Binary, Op};
 
 use super::bounds::Bounds;
 use super::rankings::{Choices, Head, Ranking, Replay, positions};
@@ -49,20 +49,30 @@ pub fn explain(
 
 /// `expected`, with the subject's rows in the place of those that the two sides chose differently.
 ///
-/// `theirs` and `ours` are the interpreter's results under each side's choices. An output that is not
-/// what its side's choices give stays as it is.
+/// `theirs` and `ours` are the interpreter's results under each side's choices.
 pub fn realign(
     expected: Outputs,
     [theirs, ours]: [&Replay; 2],
     bounds: &Bounds,
 ) -> Result<Vec<Option<Tensor>>, RunError> {
+    let apply = |op, operands: &[&Tensor]| evaluate(&op, operands).map(|mut all| all.remove(0));
     let realigned = expected.iter().enumerate().map(|(place, expected)| {
+        let Some(expected) = expected else { return Ok(None) };
         let (theirs, ours) = (&theirs.outputs[place], &ours.outputs[place]);
-        let explained = expected.as_ref().filter(|e| bounds.outputs[place].judge(theirs, e).1);
-        let Some(expected) = explained else { return Ok(expected.clone()) };
-        let is_same = evaluate(&Op::Binary(graphshot_ir::Binary::Eq), &[theirs, ours])?.remove(0);
-        let ours = evaluate(&Op::Cast(expected.dtype()), &[ours])?.remove(0);
-        Ok(evaluate(&Op::Select, &[&is_same, expected, &ours])?.pop())
+        let moved = if bounds.outputs[place].judge(theirs, expected).1 {
+            ours.clone()
+        } else if expected.dtype().size() > 1 {
+            // What the choices do not explain stays in its place, to fail and be shown there.
+            let each = ours.to_f64().into_iter().zip(expected.to_f64()).zip(theirs.to_f64());
+            let shifted = each.map(|((ours, expected), theirs)| ours + (expected - theirs));
+            Tensor::new(ours.shape(), shifted.collect()).expect("they have one shape")
+        } else {
+            // A bool or a byte would saturate, and lose it.
+            return Ok(Some(expected.clone()));
+        };
+        let is_same = apply(Op::Binary(Binary::Eq), &[theirs, ours])?;
+        let moved = apply(Op::Cast(expected.dtype()), &[&moved])?;
+        apply(Op::Select, &[&is_same, expected, &moved]).map(Some)
     });
     realigned.collect()
 }
