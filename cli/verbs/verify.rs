@@ -10,10 +10,9 @@ mod swaps;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use graphshot::{
-    DType, Device, Engine, Model, Options, Precision, Session, SessionOptions, Tensor, f16,
-};
-use graphshot_ir::{Graph, Op, interpret};
+use graphshot::{Device, Engine, Model, Options, Session, SessionOptions, Tensor};
+use graphshot_ir::{Graph, interpret};
+use graphshot_runtime::format::OVERFLOW;
 use serde_json::{Value, json};
 
 use self::bounds::{Bound, BoundFlags, Bounds};
@@ -75,18 +74,28 @@ impl Compared {
 pub fn main(arguments: Arguments) -> Outcome {
     let Arguments { model: path, expect, bounds, values, separate_buffers, run } = arguments;
     let RunFlags { json, device, inputs, model: flags } = run;
-    let options = flags.options(device.arch())?.keep_values(separate_buffers);
+    let mut options = flags.options(device.arch())?.keep_values(separate_buffers);
     let model = load_model(&path, &options)?;
     let inputs = inputs.for_model(&model)?;
-    let written = &model.graphs()[inputs.member];
+    let written = &model.reference(inputs.member);
     let bounds = bounds.for_graph(written, flags.precision)?;
     let expected = expect.as_ref().map(|file| read_expected(file, written)).transpose()?;
 
     let gpu = device.gpu_or_interpreter()?;
-    let (found, is_repeatable) = match &gpu {
-        Some(gpu) => gpu_outputs(&model, gpu, &inputs, separate_buffers)?,
-        None => (interpret(&model.rounded()?[inputs.member], &inputs.tensors)?, true),
+    let run = |model: &Model, member: usize| match &gpu {
+        Some(gpu) => gpu_outputs(model, gpu, &inputs, separate_buffers),
+        None => Ok((interpret(&model.rounded()?[member], &inputs.tensors)?, true)),
     };
+    // After an overflow, a run with no check shows what it does to the outputs.
+    let (mut overflow, mut unchecked) = (None, None);
+    let (found, is_repeatable) = match run(&model, inputs.member) {
+        Err(Failure::BadInput(message)) if message.starts_with(OVERFLOW) => {
+            (overflow, options) = (Some(message), options.overflow_check(false));
+            run(unchecked.insert(Model::load(&path, &options)?), inputs.member)?
+        }
+        outcome => outcome?,
+    };
+    let model = unchecked.as_ref().unwrap_or(&model);
     let mut expected = match expected {
         Some(expected) => expected,
         None => interpret(written, &inputs.tensors)?.into_iter().map(Some).collect(),
@@ -105,11 +114,8 @@ pub fn main(arguments: Arguments) -> Outcome {
         && let Some(head) = Head::of(written, &inputs.tensors, &bounds)?
     {
         let replay = follow_swaps(&head, &found, &mut expected, &bounds, |exposed| {
-            let model = Model::from_graph(exposed, &flags.for_loaded_graph(device.arch())?)?;
-            match &gpu {
-                Some(gpu) => Ok(gpu_outputs(&model, gpu, &inputs, false)?.0),
-                None => interpret(&model.rounded()?[0], &inputs.tensors),
-            }
+            let options = flags.for_loaded_graph(device.arch())?.keep_values(separate_buffers);
+            Ok(run(&Model::from_graph(exposed, &options.overflow_check(false))?, 0)?.0)
         })?;
         rankings.extend(head.rankings.into_iter().map(|ranking| ranking.name).zip(replay.swaps));
         (outputs, followed) = (compare(&expected), replay.values);
@@ -129,22 +135,19 @@ pub fn main(arguments: Arguments) -> Outcome {
             Err(fault) => print::result(fault),
         })?;
     }
-    let (mut traced, mut overflow) = (Vec::new(), None);
+    let mut traced = Vec::new();
     if values || !differing.is_empty() {
         let mut stored = match &gpu {
             Some(gpu) => gpu_values(&path, options, gpu, &inputs)?,
             None => interpreted_values(&model.rounded()?[inputs.member], &inputs)?,
         };
         stored.extend(written.outputs().iter().map(|port| port.name.clone()).zip(found));
-        if flags.precision == Some(Precision::F16) {
-            overflow = first_overflow(&model, &inputs)?;
-        }
         traced = trace(written, stored, &inputs, &followed, bounds.tolerance)?;
         if !json {
             print_trace(&traced, values)?;
-            overflow.iter().try_for_each(print::result)?;
         }
     }
+    overflow.iter().filter(|_| !json).try_for_each(print::result)?;
 
     let subject = gpu.as_ref().map_or("the optimized graph", Device::name);
     let reference = expect.map_or("the graph as written".into(), |file| file.display().to_string());
@@ -155,7 +158,7 @@ pub fn main(arguments: Arguments) -> Outcome {
             json!({"name": name, "swapped": swaps.as_ref().ok(), "fault": swaps.as_ref().err()})
         });
         print::json(json!({
-            "agrees": is_repeatable && differing.is_empty(),
+            "agrees": is_repeatable && differing.is_empty() && overflow.is_none(),
             "repeatable": is_repeatable,
             "subject": subject,
             "reference": reference,
@@ -172,6 +175,11 @@ pub fn main(arguments: Arguments) -> Outcome {
             "the outputs change when no kernel may start early, so two kernels race; this is a bug \
              in graphshot"
                 .into(),
+        ));
+    }
+    if overflow.is_some() {
+        return Err(Failure::Difference(
+            "a value overflows, so a call with these inputs fails".into(),
         ));
     }
     if !differing.is_empty() {
@@ -278,32 +286,6 @@ fn interpreted_values(graph: &Graph, inputs: &Inputs) -> Outcome<Named> {
         values.extend(graph.value_name(value).map(|name| (name.to_string(), tensor.clone())));
     })?;
     Ok(values)
-}
-
-/// The first value that the precision rounds to f16, and that is too large for it.
-fn first_overflow(model: &Model, inputs: &Inputs) -> Outcome<Option<String>> {
-    let (graph, mut first) = (&model.rounded()?[inputs.member], None);
-    let mut largest = vec![0.0; graph.values().len()];
-    interpret::run_observed(graph, &inputs.tensors, |value, tensor| {
-        let finite = tensor.to_f64().into_iter().filter(|number| number.is_finite());
-        largest[value.index()] = finite.map(f64::abs).fold(0.0, f64::max);
-        if let Some(cast) = graph.producer(value).filter(|node| node.op == Op::Cast(DType::F16))
-            && f16::from_f64(largest[cast.operands[0].index()]).is_infinite()
-        {
-            first.get_or_insert(cast);
-        }
-    })?;
-    Ok(first.map(|cast| {
-        let (value, reader) = (cast.operands[0], cast.origin.nodes.first());
-        let maker = graph.producer(value).and_then(|node| node.origin.nodes.last());
-        let name = graph.value_name(value).or(maker).map_or("unnamed", |name| name);
-        let advice = reader.map_or(String::new(), |node| format!("`--keep-f32 {node}` or "));
-        format!(
-            "the first value that overflows f16 is `{name}`, which reaches {:.3e}; \
-             try {advice}`--precision bf16`",
-            largest[value.index()]
-        )
-    }))
 }
 
 /// Holds stored values against the interpreter's, in the model's order. Those in `followed`

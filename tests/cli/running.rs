@@ -115,13 +115,15 @@ fn verify_names_the_first_value_that_overflows_f16() {
     let desk = Desk::new();
     desk.write(
         "large.gsir",
-        "graph g(x: f32[8, 8]) -> (y) {
-           large = matmul(abs(x) + 16, full(f32[8, 8], 1024))
-           y = matmul(large, full(f32[8, 2], 0.001))
+        "graph g(x: f32[32, 32]) -> (y) {
+           large = matmul(abs(x) + 16, full(f32[32, 32], 1024))
+           y = matmul(large, full(f32[32, 8], 0.001))
          }",
     );
-    let said = desk.run(1, "verify large.gsir --precision f16");
-    assert_says(&said.out, &["overflows f16 is `large`", "--keep-f32 y"]);
+    let hint = ["overflows f16: `large`", "--keep-f32 y"];
+    assert_says(&desk.run(1, "verify large.gsir --precision f16").out, &hint);
+    desk.fails(2, "run large.gsir --precision f16", &hint);
+    assert_says(&desk.run(0, "run large.gsir --precision f16 --no-overflow-check").out, &["inf"]);
     desk.run(0, "verify large.gsir --precision f16 --keep-f32 y");
 }
 

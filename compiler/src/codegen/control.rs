@@ -80,8 +80,8 @@ pub struct Trips {
     /// They must be zero when the loop starts.
     pub counters: Vec<Buffer>,
     pub limit: usize,
-    /// The code to report at the limit.
-    pub fault: usize,
+    /// What to report at the limit.
+    pub fault: String,
     pub has_inner_control: bool,
 }
 
@@ -107,6 +107,7 @@ impl Trips {
         let (mut script, last) = (Script::new("end a trip", self.condition), self.flags.len() - 1);
         self.declare(&mut script);
         script.parameter("unsigned*", "status", Parameter::Status);
+        script.parameter("const unsigned*", "fault", Parameter::Fault(fault.clone()));
         let repeats: String = (0..last).map(|i| format!(" + *flag{i}")).collect();
         script.line(&format!("const i64 done = *count{repeats};"));
         script.line(&format!(
@@ -115,7 +116,7 @@ impl Trips {
         script.line("*count = done;");
         script.line("*is_odd = done % 2 == 1;");
         (1..=last).for_each(|i| script.line(&format!("*flag{i} = false;")));
-        script.line(&format!("if (is_over) *status = {fault};"));
+        script.line("if (is_over) *status = *fault;");
         // Once an inner loop has failed, the outer one must not send it to its limit on every trip.
         let is_sound = if self.has_inner_control { " && *status == 0" } else { "" };
         script.line(&format!("set_condition(condition, goes_on && !is_over{is_sound});"));

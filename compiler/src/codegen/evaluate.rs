@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value};
 
 use super::Context;
+use super::faults::Fault;
 use super::scalar::{Dag, Expr, Scalar, Source};
 use crate::fuse::{self, Group};
 use crate::index::{Condition, Index, Variable, maps};
@@ -96,7 +97,7 @@ impl<'c> Evaluator<'c> {
     pub fn narrow(&mut self, x: Scalar, values: &[Value], dtype: DType) -> Scalar {
         let is_inserted = self.graph.dtype(values[0]) != dtype;
         if is_inserted && self.cx.options.overflow_check && self.dag.may_overflow(x, dtype) {
-            return self.dag.add(Expr::Narrow { x, values: values.into() }, dtype);
+            return self.dag.add(Expr::Narrow { x, fault: Fault::Overflow(values.into()) }, dtype);
         }
         self.dag.convert(x, dtype)
     }
@@ -235,7 +236,7 @@ impl<'c> Evaluator<'c> {
         if is_in_range {
             return index;
         }
-        let fault = self.cx.faults.code(reader);
+        let fault = Fault::Index { reader, extent };
         self.dag.add(Expr::Checked { index, extent, fault }, DType::I64)
     }
 

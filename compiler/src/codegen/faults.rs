@@ -1,70 +1,54 @@
 //! What kernels can report through the status word.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use graphshot_ir::{Graph, Op, Value};
 
-/// The code of a pipeline that waited in vain. It is the same in every plan.
-pub const STALLED: usize = 1;
+use crate::precision::Overflows;
 
-pub struct Faults {
-    /// Code `i + 1` has message `i`.
-    pub messages: Vec<String>,
-    codes: HashMap<Value, usize>,
-    /// The values that a bad index may have changed, if a wrong write could outlast the run.
-    suspects: HashSet<Value>,
+/// The code and the message of a pipeline that waited in vain. They are the same in every plan.
+pub const STALLED: usize = 1;
+pub const STALLED_MESSAGE: &str =
+    "a kernel gave up waiting for its operands; this is a bug in graphshot";
+
+/// A kernel finds the code of such a fault among the constants, so that equal layers have equal text.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Fault {
+    /// An index is out of range for an axis of this extent, in the op that has this result.
+    Index { reader: Value, extent: usize },
+    /// One of these values is too large for the type that `--precision` narrows it to.
+    Overflow(Vec<Value>),
 }
 
-impl Faults {
-    pub fn first_messages() -> Vec<String> {
-        vec!["a kernel gave up waiting for its operands; this is a bug in graphshot".into()]
-    }
-
-    /// For a graph that is `whole`, or a piece of it. The plan has these messages so far.
-    pub fn after(messages: Vec<String>, graph: &Graph, whole: &Graph) -> Self {
-        let mut faults = Self { messages, codes: HashMap::new(), suspects: HashSet::new() };
-        let has_state = whole.states().len() > 0;
-        let hands_on = |op: &Op| matches!(op, Op::WrapIndex { .. } | Op::Gather { .. });
-        if has_state && whole.has_control() && whole.all_nodes().iter().any(|n| hands_on(&n.op)) {
-            faults.suspects.extend(graph.inputs().iter().map(|port| port.value));
-        }
-        for node in graph.nodes() {
-            let reads_suspect = node.operands.iter().any(|x| faults.suspects.contains(x));
-            if reads_suspect || (has_state && hands_on(&node.op)) {
-                faults.suspects.insert(node.results[0]);
+impl Fault {
+    pub fn message(&self, graph: &Graph, overflows: &Overflows) -> String {
+        match self {
+            Self::Index { reader, extent } => {
+                let node = graph.producer(*reader).expect("an op reads the index");
+                let name = node.origin.nodes.first().or(graph.value_name(*reader));
+                let name = name.map_or(node.op.name(), |name| name);
+                format!("{name}: an index is out of range for an axis of {extent} elements")
             }
-            let extent = match node.op {
-                Op::WrapIndex { extent } => extent,
-                Op::Gather { axis } | Op::Scatter { axis, .. } => {
-                    graph.shape(node.operands[0])[axis]
-                }
-                _ => continue,
-            };
-            let name = node.origin.nodes.first().or(graph.value_name(node.results[0]));
-            let name = name.map_or(node.op.name(), |name| name);
-            let code = faults
-                .add(format!("{name}: an index is out of range for an axis of {extent} elements"));
-            faults.codes.insert(node.results[0], code);
+            Self::Overflow(values) => overflows.of(values).message,
         }
-        faults
     }
+}
 
-    /// Returns the message's code.
-    pub fn add(&mut self, message: String) -> usize {
-        let known = self.messages.iter().position(|known| *known == message);
-        1 + known.unwrap_or_else(|| {
-            self.messages.push(message);
-            self.messages.len() - 1
-        })
+/// The values of `piece` that a bad index may have changed, since it turns into zero. They matter
+/// only if `whole` has a state, in which a write to the wrong place would outlast the failed run.
+pub fn suspects(piece: &Graph, whole: &Graph) -> HashSet<Value> {
+    let hands_on = |op: &Op| matches!(op, Op::WrapIndex { .. } | Op::Gather { .. });
+    let mut suspects = HashSet::new();
+    if whole.states().len() == 0 {
+        return suspects;
     }
-
-    /// The code for a bad index of the op that defines `value`.
-    pub fn code(&self, value: Value) -> usize {
-        self.codes[&value]
+    if whole.has_control() && whole.all_nodes().iter().any(|node| hands_on(&node.op)) {
+        suspects.extend(piece.inputs().iter().map(|port| port.value));
     }
-
-    /// Whether a bad index, which turns into zero, may have changed the value, in a plan with state.
-    pub fn is_suspect(&self, value: Value) -> bool {
-        self.suspects.contains(&value)
+    for node in piece.nodes() {
+        if hands_on(&node.op) || node.operands.iter().any(|x| suspects.contains(x)) {
+            suspects.insert(node.results[0]);
+        }
     }
+    suspects
 }

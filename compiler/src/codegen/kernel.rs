@@ -79,6 +79,7 @@ impl Kernel {
             Parts { support: frame.support, note, parameters: signature.declarations(), body };
         let bind = |binding| match binding {
             Binding::Ready(parameter) => parameter,
+            Binding::Fault(fault) => Parameter::Fault(fault.message(cx.graph, cx.overflows)),
             Binding::Pending(source) => Parameter::Constant(add_constant(cx, &source, pool)),
         };
         Self {

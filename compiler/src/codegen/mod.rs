@@ -45,7 +45,7 @@ use crate::{Arch, Error, Options, limits};
 use choice::Chooser;
 pub use choice::{Decision, MAX_CANDIDATES, Selection};
 pub use copy::copy;
-pub use faults::Faults;
+pub use faults::{STALLED_MESSAGE, suspects};
 pub use kernel::Kernel;
 pub use signature::Parameter;
 pub use tensor_core::instructions::WARP_PRIMITIVES;
@@ -63,7 +63,8 @@ pub struct Context<'c> {
     constants: &'c Constants<'c>,
     precisions: &'c Precisions,
     layout: &'c Layout<'c>,
-    faults: &'c Faults,
+    overflows: &'c Overflows<'c>,
+    suspects: &'c HashSet<Value>,
     chooser: &'c Chooser<'c>,
     options: &'c Options,
     arch: Arch,
@@ -131,7 +132,6 @@ pub struct Generated {
     pub kernels: Vec<Kernel>,
     /// The size in bytes of each temporary buffer.
     pub temporaries: Vec<usize>,
-    pub faults: Vec<String>,
     pub writes: Vec<Write>,
     /// Pairs of a buffer that a product reads and one that it writes, which may be one buffer
     /// whatever its tile.
@@ -150,7 +150,7 @@ enum Kind {
 pub fn generate(
     graph: &Graph,
     in_body: bool,
-    mut faults: Faults,
+    suspects: &HashSet<Value>,
     (options, arch, selection): (&Options, Arch, Selection),
     pool: &mut Pool,
 ) -> Result<Generated, Error> {
@@ -159,12 +159,13 @@ pub fn generate(
     let fusion = &Fusion::new(graph, &constants, precisions, options, in_body);
     limits::check_kernels(fusion.groups.iter().filter(|group| !group.stores.is_empty()).count())?;
     let mut layout = Layout::new(graph, fusion, precisions);
+    let overflows = &Overflows::new(graph, precisions);
     let chooser = &Chooser::new(selection);
     let (mut kernels, mut all_writes) = (Vec::new(), Vec::new());
     let (mut sweeps, mut replaceable) = (sweeps::Sweeps::default(), Vec::new());
     macro_rules! context {
         ($group:expr) => {{
-            let (constants, layout, faults) = (&constants, &layout, &faults);
+            let (constants, layout) = (&constants, &layout);
             let group = $group;
             Context {
                 graph,
@@ -172,7 +173,8 @@ pub fn generate(
                 constants,
                 precisions,
                 layout,
-                faults,
+                overflows,
+                suspects,
                 chooser,
                 options,
                 arch,
@@ -228,15 +230,7 @@ pub fn generate(
         all_writes.extend(writes);
         constants.forget_large();
     }
-    let overflows = Overflows::new(graph, precisions);
-    for parameter in kernels.iter_mut().flat_map(|kernel| &mut kernel.parameters) {
-        if let Parameter::Overflow(values) = parameter {
-            let code = faults.add(overflows.of(values).message) as u32;
-            *parameter = Parameter::Constant(pool.add(&code.to_le_bytes()));
-        }
-    }
-    let (temporaries, faults) = (layout.temporaries, faults.messages);
-    Ok(Generated { kernels, temporaries, faults, writes: all_writes, replaceable })
+    Ok(Generated { kernels, temporaries: layout.temporaries, writes: all_writes, replaceable })
 }
 
 /// The kind of a group's kernel, and the order in which it walks the domain's axes.

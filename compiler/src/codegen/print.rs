@@ -28,7 +28,7 @@ struct Unchecked {
 }
 
 /// A check keeps so many elements in f32 until it is made, so more would cost registers.
-const MAX_UNCHECKED: usize = 32;
+const MAX_UNCHECKED: usize = 16;
 
 pub struct Printer<'d> {
     dag: &'d Dag,
@@ -225,9 +225,12 @@ impl<'d> Printer<'d> {
                 format!("{} ? {} : {}", self.name(c), self.name(a), self.name(b))
             }
             Expr::Call(function, x) => format!("{function}({})", self.name(x)),
-            Expr::Checked { index, extent, fault } => {
+            Expr::Checked { index, extent, ref fault } => {
                 let (index, status) = (self.name(index), self.signature.status());
-                format!("checked_index({index}, {extent}, {status}, {fault})")
+                format!(
+                    "checked_index({index}, {extent}, {status}, {})",
+                    self.signature.fault(fault)
+                )
             }
             Expr::Load(_) => unreachable!("loads are defined in runs"),
         };
@@ -362,9 +365,9 @@ impl<'d> Printer<'d> {
         for Unchecked { lanes, mask, .. } in &runs {
             let (mut wide, mut code) = (Vec::new(), String::new());
             for &lane in lanes {
-                if let Expr::Narrow { x, values } = self.dag.expr(lane) {
+                if let Expr::Narrow { x, fault } = self.dag.expr(lane) {
                     wide.push(self.name(*x));
-                    code = self.signature.overflow_code(values);
+                    code = self.signature.fault(fault);
                 }
             }
             let (wide, status) = (wide.join(", "), self.signature.status());

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use graphshot_ir::{Binary, DType, Element, Op, Unary, Value, with_element};
 
 use super::bounds::Bounds;
+use super::faults::Fault;
 use crate::index::{Atom, AtomKind, Condition, Index, Variable};
 use crate::layout::View;
 
@@ -64,17 +65,17 @@ pub enum Expr {
     Select(Scalar, Scalar, Scalar),
     /// Only f32 converts to and from the 16-bit floats.
     Convert(Scalar),
-    /// A conversion of an element of one of these values, which reports an overflow.
+    /// A conversion to 16 bits, which reports `fault` if a finite number becomes infinite.
     Narrow {
         x: Scalar,
-        values: Vec<Value>,
+        fault: Fault,
     },
     Call(&'static str, Scalar),
     /// An index from the data, wrapped into `0..extent`. A bad one reports `fault` and gives zero.
     Checked {
         index: Scalar,
         extent: usize,
-        fault: usize,
+        fault: Fault,
     },
 }
 

@@ -184,7 +184,7 @@ impl<'c> Serial<'c> {
         let mask = in_range(&mut eval.dag, &target[axis]);
         let is_loaded = |value: Value| cx.stored_view(value).is_some();
         let behind = reached(cx.graph, &[indices], is_loaded);
-        draft.heeds_status = behind.into_iter().any(|x| is_loaded(x) && cx.faults.is_suspect(x));
+        draft.heeds_status = behind.into_iter().any(|x| is_loaded(x) && cx.suspects.contains(&x));
         for write in writes {
             let new = combine.map_or(update, |kind| {
                 let old = eval.load(write.view.clone(), &target, Condition::ALWAYS);

@@ -5,6 +5,7 @@
 use graphshot_ir::{DType, Value};
 use graphshot_runtime::format::TensorMap;
 
+use super::faults::Fault;
 use super::operators::type_name;
 use super::scalar::Source;
 use crate::layout::{Buffer, View};
@@ -17,9 +18,8 @@ pub enum Parameter {
     /// The one element of this input, by value.
     Scalar(usize),
     Status,
-    /// The code for an overflow of one of these values. It lies among the constants, so that equal
-    /// layers still have equal text.
-    Overflow(Vec<Value>),
+    /// The code that stands for this message.
+    Fault(String),
     /// What a kernel needs to set a loop's or a branch's condition.
     Condition(usize),
     /// Its base counts from the start of the buffer.
@@ -32,6 +32,7 @@ pub enum Binding {
     Ready(Parameter),
     /// A constant that is not yet among the plan's.
     Pending(Source),
+    Fault(Fault),
 }
 
 #[derive(Default)]
@@ -83,9 +84,9 @@ impl Signature {
         self.parameter(Binding::Ready(Parameter::Status), "status", "unsigned*".into())
     }
 
-    pub fn overflow_code(&mut self, values: &[Value]) -> String {
-        let binding = Binding::Ready(Parameter::Overflow(values.into()));
-        self.parameter(binding, "overflow", "const unsigned*".into())
+    /// A pointer to the fault's code.
+    pub fn fault(&mut self, fault: &Fault) -> String {
+        self.parameter(Binding::Fault(fault.clone()), "fault", "const unsigned*".into())
     }
 
     /// Bytes of the plan's constants.

@@ -9,7 +9,7 @@ use graphshot_ir::{Graph, Node, Op, Value};
 
 use super::pieces::{Piece, stretches};
 use crate::codegen::control::{self, Body, Nested};
-use crate::codegen::{self, Faults, Generated, Kernel, Parameter, Selection, compose};
+use crate::codegen::{self, Generated, Kernel, Parameter, Selection, compose};
 use crate::fuse;
 use crate::layout::{Buffer, Pool, Write};
 use crate::schedule::Arena;
@@ -22,7 +22,6 @@ pub(super) struct Generator<'a> {
     arch: Arch,
     pool: &'a mut Pool,
     temporaries: Vec<usize>,
-    pub faults: Vec<String>,
     stored: Vec<Write>,
     conditions: usize,
     kernel_count: usize,
@@ -41,7 +40,6 @@ pub fn generate(
     graph: &Graph,
     options: &Options,
     arch: Arch,
-    faults: Vec<String>,
     pool: &mut Pool,
 ) -> Result<Generated, Error> {
     let (temporaries, stored) = (Vec::new(), Vec::new());
@@ -53,7 +51,6 @@ pub fn generate(
         arch,
         pool,
         temporaries,
-        faults,
         stored,
         conditions: 0,
         kernel_count: 0,
@@ -63,8 +60,8 @@ pub fn generate(
     let kernels = generator.kernels(graph, &inputs, &outputs, Level::Top)?;
     // A state is placed kernel by kernel, so kernels that touch one must stay apart.
     let kernels = if graph.states().len() == 0 { generator.chained(kernels) } else { kernels };
-    let Generator { temporaries, faults, stored, .. } = generator;
-    Ok(Generated { kernels, temporaries, faults, writes: stored, replaceable: Vec::new() })
+    let Generator { temporaries, stored, .. } = generator;
+    Ok(Generated { kernels, temporaries, writes: stored, replaceable: Vec::new() })
 }
 
 impl Generator<'_> {
@@ -184,10 +181,10 @@ impl Generator<'_> {
                 graph.make_scalar(&port.name).map_err(Error::input)?;
             }
         }
-        let faults = Faults::after(std::mem::take(&mut self.faults), &graph, self.whole);
+        let suspects = codegen::suspects(&graph, self.whole);
         let target = (self.options, self.arch, Selection::Rank(0));
         self.pool.enter_next_piece();
-        let mut code = codegen::generate(&graph, in_body, faults, target, self.pool)?;
+        let mut code = codegen::generate(&graph, in_body, &suspects, target, self.pool)?;
 
         self.count_kernels(code.kernels.len())?;
 
@@ -213,7 +210,6 @@ impl Generator<'_> {
             self.note_stored(&graph, code.writes, placed);
         }
         self.temporaries.extend(code.temporaries);
-        self.faults = code.faults;
         Ok(code.kernels)
     }
 

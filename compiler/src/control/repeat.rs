@@ -68,8 +68,6 @@ impl Generator<'_> {
         flags.push(outputs[0]);
         let name =
             node.origin.nodes.first().map_or("while".into(), |name| format!("{name} (while)"));
-        self.faults
-            .push(format!("{name}: the loop has not ended after its limit of {limit} trips"));
         let trips = Trips {
             condition: self.condition(),
             count: self.temporary(8),
@@ -77,7 +75,7 @@ impl Generator<'_> {
             flags,
             counters,
             limit,
-            fault: self.faults.len(),
+            fault: format!("{name}: the loop has not ended after its limit of {limit} trips"),
             has_inner_control: body.has_control(),
         };
 

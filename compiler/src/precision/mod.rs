@@ -73,17 +73,18 @@ impl Precisions {
                 && !attention.inner.iter().chain([&result]).any(|value| kept[value.index()])
         };
         let attentions = attention::find_all(graph, constants, &readers, may_fuse);
-        let attending: HashSet<_> =
+        // Products that share a kernel with others gain from tensor cores at any size.
+        let mut fused: HashSet<_> =
             attentions.iter().flat_map(|(&result, found)| [found.scores, result]).collect();
+        fused.extend(graph.values().filter(|_| options.across_layers == Some(true)));
         let small = products(graph, constants).into_iter().filter(is_too_small);
-        wide_products
-            .extend(small.map(|product| product.result).filter(|x| !attending.contains(x)));
+        wide_products.extend(small.map(|product| product.result).filter(|x| !fused.contains(x)));
 
         let mut storage = Vec::from_iter(graph.values().map(|value| graph.dtype(value)));
         if let Some(narrow) = chosen.narrow() {
             let narrowed = products(graph, constants).into_iter();
             let narrowed = narrowed.filter(|product| !wide_products.contains(&product.result));
-            let (is_factor, follows) = around_products(graph, narrowed, &attending);
+            let (is_factor, follows) = around_products(graph, narrowed, &fused);
             let pinned = pinned(graph, constants, exact, &kept, &wide_products);
             for at in (0..storage.len()).filter(|&at| !pinned[at]) {
                 let pays = is_factor[at] || (follows[at] && ranges[at].suits_16_bits());
@@ -219,14 +220,14 @@ fn coordinates(graph: &Graph) -> Vec<bool> {
 fn around_products<'g>(
     graph: &Graph,
     narrowed: impl Iterator<Item = Product<'g>>,
-    attending: &HashSet<Value>,
+    fused: &HashSet<Value>,
 ) -> (Vec<bool>, Vec<bool>) {
     let mut is_factor = vec![false; graph.values().len()];
     let mut follows = is_factor.clone();
     for product in narrowed {
         is_factor[product.right.index()] = true;
         // A few rows are multiplied in f32, and are little traffic beside their weights.
-        if !product.has_few_rows() || attending.contains(&product.result) {
+        if !product.has_few_rows() || fused.contains(&product.result) {
             is_factor[product.left.index()] = true;
             follows[product.result.index()] = true;
         }

@@ -9,7 +9,7 @@ use graphshot_ir::{Graph, Port, Tensor, TensorType, interpret};
 use graphshot_runtime::Plan;
 use graphshot_runtime::format::{self, Variant};
 
-use crate::codegen::{self, Decision, Faults, Kernel, Selection};
+use crate::codegen::{self, Decision, Kernel, STALLED_MESSAGE, Selection};
 use crate::layout::{Buffer, Pool, View, Write};
 use crate::nvrtc::{self, Job};
 use crate::schedule::{Arena, overwrite, schedule};
@@ -97,20 +97,34 @@ impl<'o> Builder<'o> {
         // The members of a family share their codes: a fault may be read after launches of several.
         let target = arch.to_string();
         let sibling = self.variants.iter().rfind(|variant| variant.target == target);
-        let faults = sibling.map_or_else(Faults::first_messages, |variant| variant.faults.clone());
+        let mut faults =
+            sibling.map_or(vec![STALLED_MESSAGE.into()], |variant| variant.faults.clone());
         let mut code = if graph.has_control() {
-            control::generate(graph, options, arch, faults, &mut self.pool)?
+            control::generate(graph, options, arch, &mut self.pool)?
         } else {
-            let faults = Faults::after(faults, graph, graph);
-            codegen::generate(graph, false, faults, (options, arch, selection), &mut self.pool)?
+            let suspects = codegen::suspects(graph, graph);
+            codegen::generate(graph, false, &suspects, (options, arch, selection), &mut self.pool)?
         };
-        for sibling in self.variants.iter_mut().filter(|variant| variant.target == target) {
-            sibling.faults.clone_from(&code.faults);
-        }
         state::place(graph, &mut code.kernels, &mut code.temporaries);
         overwrite(&mut code.kernels, &code.replaceable, options);
-        let mut module = |kernel: &Kernel| self.module(kernel, arch);
-        let schedule = schedule(&code.kernels, &mut module, &code.temporaries, arch, options)?;
+        let Self { pool, modules, .. } = self;
+        let mut module = |kernel: &Kernel| {
+            let source = Source { arch, entry: kernel.entry.clone(), text: kernel.text.clone() };
+            let next = modules.len();
+            *modules.entry(source).or_insert(next)
+        };
+        let mut fault = |message: &str| {
+            if !faults.iter().any(|known| known == message) {
+                faults.push(message.into());
+            }
+            let code = faults.iter().take_while(|&known| known != message).count() as u32 + 1;
+            pool.add(&code.to_le_bytes())
+        };
+        let schedule =
+            schedule(&code.kernels, &mut module, &mut fault, &code.temporaries, arch, options)?;
+        for sibling in self.variants.iter_mut().filter(|variant| variant.target == target) {
+            sibling.faults.clone_from(&faults);
+        }
 
         let port = |port: &Port| format::Port {
             name: port.name.clone(),
@@ -125,17 +139,10 @@ impl<'o> Builder<'o> {
             scalars: (0..declared.inputs().len()).filter(|&i| declared.is_scalar(i)).collect(),
             arena_bytes: schedule.arena.bytes,
             peak_live_bytes: schedule.arena.peak_live_bytes,
-            faults: code.faults,
+            faults,
             graph: schedule.graph,
         });
         Ok(code.kernels.into_iter().map(|kernel| kernel.decision).collect())
-    }
-
-    /// Equal kernels are one module.
-    fn module(&mut self, kernel: &Kernel, arch: Arch) -> usize {
-        let source = Source { arch, entry: kernel.entry.clone(), text: kernel.text.clone() };
-        let next = self.modules.len();
-        *self.modules.entry(source).or_insert(next)
     }
 
     pub fn finish(self) -> Program {

@@ -25,18 +25,20 @@ pub struct Schedule {
 pub fn schedule(
     kernels: &[Kernel],
     module: &mut dyn FnMut(&Kernel) -> usize,
+    fault: &mut dyn FnMut(&str) -> u64,
     temporaries: &[usize],
     arch: Arch,
     options: &Options,
 ) -> Result<Schedule, Error> {
     let mut arena = Arena::of_body(kernels, (0, temporaries), options);
     arena.place_nested(kernels);
-    let graph = Linker { module, arena: &arena, arch, options }.graph(kernels)?;
+    let graph = Linker { module, fault, arena: &arena, arch, options }.graph(kernels)?;
     Ok(Schedule { arena, graph })
 }
 
 struct Linker<'a> {
     module: &'a mut dyn FnMut(&Kernel) -> usize,
+    fault: &'a mut dyn FnMut(&str) -> u64,
     arena: &'a Arena,
     arch: Arch,
     options: &'a Options,
@@ -71,7 +73,7 @@ impl Linker<'_> {
 
     fn work(&mut self, kernel: &Kernel) -> Result<Work, Error> {
         let Some(Nested { condition, bodies }) = &kernel.nested else {
-            return launch(kernel, (self.module)(kernel), self.arena).map(Work::Kernel);
+            return launch(kernel, (self.module)(kernel), self.fault, self.arena).map(Work::Kernel);
         };
         let (condition, body) = (*condition, self.graph(&bodies[0].kernels)?);
         Ok(match bodies.get(1) {
@@ -81,7 +83,12 @@ impl Linker<'_> {
     }
 }
 
-fn launch(kernel: &Kernel, module: usize, arena: &Arena) -> Result<Launch, Error> {
+fn launch(
+    kernel: &Kernel,
+    module: usize,
+    fault: &mut dyn FnMut(&str) -> u64,
+    arena: &Arena,
+) -> Result<Launch, Error> {
     let blocks = i32::try_from(kernel.launch.blocks).map_err(|_| {
         let name = kernel.origins.first().unwrap_or(&kernel.label);
         Error::input(format!("{name}: its result has more elements than one kernel can compute"))
@@ -91,7 +98,9 @@ fn launch(kernel: &Kernel, module: usize, arena: &Arena) -> Result<Launch, Error
         Parameter::Constant(offset) => {
             Argument::Pointer(Address { space: Space::Constant, offset })
         }
-        Parameter::Overflow(_) => unreachable!("its code is among the constants by now"),
+        Parameter::Fault(ref message) => {
+            Argument::Pointer(Address { space: Space::Constant, offset: fault(message) })
+        }
         Parameter::Scalar(input) => Argument::Scalar(input),
         Parameter::Condition(condition) => Argument::Condition(condition),
         Parameter::Status => Argument::Pointer(Address { space: Space::Status, offset: 0 }),

@@ -111,9 +111,9 @@ template <class T, class Float> __device__ inline T saturate_to(Float x) {
 }
 
 // A trap would end the host's CUDA context, so a bad index is reported, and reads element zero.
-__device__ inline i64 checked_index(i64 index, i64 extent, unsigned* status, unsigned fault) {
+__device__ inline i64 checked_index(i64 index, i64 extent, unsigned* status, const unsigned* fault) {
   if (index < 0) index += extent;
   if (u64(index) < u64(extent)) return index;
-  *status = fault;
+  *status = *fault;
   return 0;
 }

@@ -66,7 +66,11 @@ impl<'c> Layer<'c> {
             _ => return None,
         };
         let (dtype, suits) = match work {
-            Work::Dense(product) if !product.is_thin() => (cx.factor_type(&product), true),
+            Work::Dense(product)
+                if !product.is_thin() || cx.options.across_layers == Some(true) =>
+            {
+                (cx.factor_type(&product), true)
+            }
             // To round what the program would not store would change it.
             _ => (cx.precisions.storage_type(input), cx.fusion.is_loaded(graph, input, cx.group)),
         };
