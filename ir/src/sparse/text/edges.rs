@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::columns::{Cutter, Header, node};
 use super::{Lines, Parsed};
 use crate::infer::require;
@@ -24,8 +26,8 @@ struct EdgeList {
     entries: Vec<Entry>,
     /// Where the header is one heading short, the edges if each row starts with its name.
     after_row_names: Option<Vec<Entry>>,
-    /// Each row's first cell, until one repeats.
-    first_cells: Option<HashSet<String>>,
+    /// The hash of each row's first cell, until one repeats, if that would tell anything.
+    first_cells: Option<HashSet<u64>>,
     /// The greatest number in the column after the target's, until a cell there cannot be a node.
     greatest_third: Option<usize>,
     /// The fewest and the most cells of a row.
@@ -111,6 +113,7 @@ impl EdgeList {
             return Ok(());
         }
         self.ends = header.pick(has_nodes)?;
+        self.first_cells.take_if(|_| header.names_both_ends() || self.ends[0] > 0);
         Ok(())
     }
 
@@ -129,7 +132,7 @@ impl EdgeList {
         };
         // pandas' header ` 0 1` looks like an edge, and must not hide the index below it.
         if !(self.entries.is_empty() && cells == ["0", "1"]) {
-            self.first_cells.take_if(|seen| !seen.insert(cells[0].into()));
+            self.first_cells.take_if(|seen| !seen.insert(xxh3_64(cells[0].as_bytes())));
         }
         let entry = match (&mut self.after_row_names, edge(0)) {
             (Some(shifted), unshifted) if self.first_cells.is_some() => {
