@@ -95,7 +95,8 @@ impl Lines {
 
     /// A spreadsheet saves an empty row as its delimiters.
     fn has_data(&self) -> bool {
-        self.comment().is_none() && self.words().any(|word| !word.is_empty())
+        let is_data = |byte: u8| !byte.is_ascii_whitespace() && !b",;\"".contains(&byte);
+        self.comment().is_none() && self.text.bytes().any(is_data)
     }
 
     fn advance_to_data(&mut self) -> Parsed<bool> {
