@@ -59,10 +59,15 @@ fn files(folder: &Path, extension: &str) -> Vec<Subject> {
     paths.into_iter().map(Subject::File).collect()
 }
 
-/// An example's symbolic dimension is one of these, if it has any.
+/// With the largest size up to 16 that suits an example's symbolic dimensions, if it has any.
 fn load(path: &Path, options: &Options) -> Model {
-    let bound = ["N", "T", "K"].map(|dim| options.clone().dim(dim, &[16]));
-    let mut models = [options].into_iter().chain(&bound).map(|options| Model::load(path, options));
+    let bind = |size| {
+        let bound = move |dims: &[&str]| {
+            dims.iter().fold(options.clone(), |all, dim| all.dim(dim, &[size]))
+        };
+        [&[][..], &["N"], &["T"], &["N", "K"]].map(bound)
+    };
+    let mut models = (1..=16).rev().flat_map(bind).map(|options| Model::load(path, &options));
     models.find_map(Result::ok).unwrap_or_else(|| panic!("{} does not load", path.display()))
 }
 
@@ -94,6 +99,8 @@ impl Subject {
 #[ignore = "it is a tool, and needs GRAPHSHOT_HASHES"]
 fn write_the_hashes_of_many_plans() {
     let mut subjects = files("examples".as_ref(), "gsir");
+    // Its weights are a download.
+    subjects.retain(|x| !matches!(x, Subject::File(path) if path.ends_with("resnet18.gsir")));
     subjects
         .extend(env::var_os("GRAPHSHOT_MODELS").iter().flat_map(|at| files(at.as_ref(), "onnx")));
     subjects.extend((0..RANDOM_PROGRAMS).map(Subject::Random));
