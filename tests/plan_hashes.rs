@@ -99,10 +99,12 @@ impl Subject {
 #[ignore = "it is a tool, and needs GRAPHSHOT_HASHES"]
 fn write_the_hashes_of_many_plans() {
     let mut subjects = files("examples".as_ref(), "gsir");
-    // Its weights are a download.
-    subjects.retain(|x| !matches!(x, Subject::File(path) if path.ends_with("resnet18.gsir")));
-    subjects
-        .extend(env::var_os("GRAPHSHOT_MODELS").iter().flat_map(|at| files(at.as_ref(), "onnx")));
+    let needs_download =
+        |path: &Path| path.ends_with("resnet18.gsir") || path.ends_with("greedy.gsir");
+    subjects.retain(|subject| !matches!(subject, Subject::File(path) if needs_download(path)));
+    if let Some(folder) = env::var_os("GRAPHSHOT_MODELS") {
+        subjects.extend(files(folder.as_ref(), "onnx"));
+    }
     subjects.extend((0..RANDOM_PROGRAMS).map(Subject::Random));
     for (kind, generate) in KINDS {
         subjects.extend((0..PROGRAMS_OF_A_KIND).map(|seed| Subject::OfKind(kind, generate, seed)));

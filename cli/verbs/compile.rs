@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use graphshot::{Arch, Model, Plan};
+use graphshot_compiler::Stage as Listed;
 use graphshot_runtime::format::Variant;
 use serde_json::{Value, json};
 
@@ -47,6 +48,14 @@ enum Stage {
     Ir,
     /// The graph after lowering and rewriting
     Optimized,
+    /// Its pieces of straight code, made ready for each target
+    Prepared,
+    /// The ops of each kernel, and what it loads and stores
+    Fused,
+    /// The buffer, type and strides of each stored value
+    Layout,
+    /// Each kernel's kind and shape, its estimated time, and the runners-up
+    Kernels,
     /// The generated kernels
     Cuda,
     /// The scheduled nodes and their edges
@@ -119,6 +128,10 @@ fn print_stage(model: &Model, stage: Stage) -> Outcome {
     match stage {
         Stage::Ir => each(model.graphs()),
         Stage::Optimized => each(model.optimized()),
+        Stage::Prepared => print::listing(model.listing(Listed::Prepared)?),
+        Stage::Fused => print::listing(model.listing(Listed::Fused)?),
+        Stage::Layout => print::listing(model.listing(Listed::Layout)?),
+        Stage::Kernels => print::listing(model.listing(Listed::Kernels)?),
         Stage::Cuda => print::listing(model.generate()?.cuda()),
         Stage::Graph => print::listing(model.generate()?.listing()),
         Stage::Dot => print::listing(model.generate()?.dot()),

@@ -12,18 +12,16 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn input(message: impl Display) -> Self {
-        Self { message: message.to_string(), environment: false }
+        Self::new(message, false)
+    }
+
+    pub(crate) fn new(message: impl Display, environment: bool) -> Self {
+        Self { message: message.to_string(), environment }
     }
 
     /// Whether the machine lacks something. If not, the fault is in the model or the options.
     pub fn is_environment(&self) -> bool {
         self.environment
-    }
-}
-
-impl From<crate::nvrtc::NvrtcError> for Error {
-    fn from(error: crate::nvrtc::NvrtcError) -> Self {
-        Self { message: error.to_string(), environment: error.is_environment() }
     }
 }
 

@@ -8,48 +8,49 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod analysis;
-mod codegen;
-mod constants;
-mod control;
-mod copier;
+// Each module imports only those above it, which `tests/layers.rs` holds. The blank lines keep
+// rustfmt from sorting them.
 mod error;
-mod fuse;
+
+mod machine;
+
 mod index;
-mod layout;
-mod limits;
-#[doc(hidden)]
-pub mod lower;
-mod model;
-#[doc(hidden)]
-pub mod nvrtc;
-#[doc(hidden)]
-pub mod onnx;
 mod options;
+
+mod graphs;
+
+mod analysis;
 mod precision;
-mod product;
-mod program;
-#[doc(hidden)]
-pub mod rewrite;
-mod rounding;
+
+mod import;
+mod optimize;
+
+mod fuse;
+
+mod element;
+mod layout;
+mod select;
+
+mod emit;
 mod schedule;
-mod sparse;
-mod state;
+
+mod assemble;
+mod check;
+mod listing;
+mod pipeline;
 mod tune;
 
+mod model;
+
 pub use error::Error;
+pub use machine::Arch;
 pub use model::Model;
-pub use options::{Arch, Options, Precision};
-pub use tune::Tuning;
+pub use options::{Options, Precision, Tuning};
 #[doc(hidden)]
 pub use {
-    codegen::{DEVICE_PRELUDE, MATH_PRELUDE, WARP_PRIMITIVES},
-    program::{Program, Source, StoredValue},
+    assemble::{Program, Source, StoredValue, nvrtc},
+    emit::{DEVICE_PRELUDE, MATH_PRELUDE, WARP_PRIMITIVES},
+    import::onnx,
+    listing::Stage,
+    optimize::{lower, rewrite},
 };
-
-/// The multiprocessors of the GPU that the cost models assume, which is an H100 or an H200.
-const MULTIPROCESSORS: usize = 132;
-/// Its clock.
-const CYCLES_A_MICROSECOND: f64 = 1750.0;
-/// The threads of a warp, on any GPU.
-const WARP: usize = 32;

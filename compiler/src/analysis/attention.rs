@@ -6,9 +6,9 @@ use std::collections::{HashMap, HashSet};
 
 use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value};
 
-use super::Readers;
-use crate::constants::Constants;
-use crate::product::Product;
+use super::constants::Constants;
+use super::product::Product;
+use super::readers::Readers;
 
 /// The widest head whose sums fit in registers.
 const MAX_HEAD: usize = 128;
@@ -45,7 +45,7 @@ impl Attention {
 
 struct Search<'g> {
     graph: &'g Graph,
-    constants: &'g Constants<'g>,
+    constants: &'g Constants,
     readers: &'g Readers<'g>,
     inner: Vec<Value>,
 }

@@ -1,6 +1,9 @@
-//! Facts about a graph of straight code, which several stages need.
+//! Facts about a graph, which several stages need.
 
 pub mod attention;
+pub mod constants;
+pub mod product;
 mod readers;
+pub mod sparse;
 
 pub use readers::Readers;

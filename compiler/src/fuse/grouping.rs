@@ -11,12 +11,14 @@ use std::collections::{HashMap, HashSet};
 
 use graphshot_ir::{Binary, DType, Graph, Node, Op, Value};
 
-use super::{Anchor, Attention, Group, Member, cost};
+use super::{Anchor, Group, Member, cost};
 use crate::analysis::Readers;
-use crate::constants::Constants;
+use crate::analysis::attention::Attention;
+use crate::analysis::constants::Constants;
+use crate::analysis::product::Product;
 use crate::index::{Index, maps};
-use crate::precision::{Precisions, is_square};
-use crate::product::Product;
+use crate::optimize::Piece;
+use crate::precision::is_square;
 
 /// It bounds the size of a kernel.
 const MAX_MEMBERS: usize = 512;
@@ -31,11 +33,11 @@ const ENOUGH_SEGMENTS: usize = 4;
 const TILE_SIDE: usize = 128;
 
 pub struct Grouping<'g> {
+    piece: &'g Piece<'g>,
     graph: &'g Graph,
-    constants: &'g Constants<'g>,
+    constants: &'g Constants,
     enabled: bool,
-    pub in_body: bool,
-    precisions: &'g Precisions,
+    in_body: bool,
     readers: Readers<'g>,
     /// What attention adds to its scores. Storing that could take memory quadratic in the length.
     masks: HashSet<Value>,
@@ -49,14 +51,10 @@ pub struct Grouping<'g> {
     pub copies: HashMap<Value, usize>,
 }
 
-/// With `enabled` off, each op is a kernel.
-pub fn group<'g>(
-    graph: &'g Graph,
-    constants: &'g Constants,
-    precisions: &'g Precisions,
-    enabled: bool,
-    in_body: bool,
-) -> Grouping<'g> {
+/// Unless the options say to optimize, each op is a kernel.
+pub fn group<'g>(piece: &'g Piece) -> Grouping<'g> {
+    let Piece { graph, constants, precisions, .. } = piece;
+    let (enabled, in_body) = (piece.options.optimize, piece.is_in_loop());
     let count = graph.values().len();
     let mut attentions = precisions.attentions.clone();
     let outputs: Vec<_> = graph.outputs().iter().map(|port| port.value).collect();
@@ -64,11 +62,11 @@ pub fn group<'g>(
     let needs_place =
         |node: &&Node| !constants.contains(node.results[0]) && !inner.contains(&node.results[0]);
     let mut grouping = Grouping {
+        piece,
         graph,
         constants,
         enabled,
         in_body,
-        precisions,
         readers: Readers::new(graph),
         masks: HashSet::new(),
         latest: vec![None; count],
@@ -110,7 +108,10 @@ impl Grouping<'_> {
             Op::Conv { .. } | Op::MatMul => self.place_product(value),
             Op::SparseMatMul(_) => self.place_sparse(node),
             Op::Reduce { .. } if self.join_blocks(node) => {}
-            Op::Reduce { .. } if super::moment(graph, node).is_some() => self.place_moment(value),
+            // A norm's sum goes to the kernel of the product that the norm lies inside.
+            Op::Reduce { .. } if let Some((_, product)) = self.piece.norms.moments.get(&value) => {
+                self.adopt(self.owners[product.index()].expect("a product has a group"), value);
+            }
             Op::Reduce { axes, .. } => self.place_reduction(value, node.operands[0], axes),
             Op::Pool { size, .. } => {
                 let taps = size.iter().fold(1usize, |taps, &side| taps.saturating_mul(side));
@@ -245,13 +246,6 @@ impl Grouping<'_> {
         self.open(Anchor::Product { segments: vec![value] }, value);
     }
 
-    /// A norm's sum goes to the product that was added just before it.
-    fn place_moment(&mut self, value: Value) {
-        let is_product = |group: &Group| matches!(group.anchor, Anchor::Product { .. });
-        let group = self.groups.iter().rposition(is_product).expect("it follows its product");
-        self.adopt(group, value);
-    }
-
     /// Makes the sum of two products one product, with both their depths.
     fn share_sums(&mut self, node: &Node) -> bool {
         let (Op::Binary(Binary::Add), &[a, b]) = (&node.op, &node.operands[..]) else {
@@ -265,7 +259,7 @@ impl Grouping<'_> {
             (is_alone && segments.len() < ENOUGH_SEGMENTS).then(|| (group, first, segments.clone()))
         };
         let (Some(a), Some(b)) = (alone(a), alone(b)) else { return false };
-        let precision = |product: &Product| self.precisions.of_product(product.result);
+        let precision = |product: &Product| self.piece.precisions.of_product(product.result);
         if !a.1.can_share_sums_with(&b.1) || precision(&a.1) != precision(&b.1) {
             return false;
         }

@@ -6,36 +6,37 @@
 
 mod concat;
 mod cost;
+mod group;
 mod grouping;
-mod norms;
-mod prepare;
-mod siblings;
+pub mod patch;
+mod rounding;
 mod stores;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use graphshot_ir::{Graph, Value};
+use graphshot_ir::Value;
 
-use crate::Options;
+use crate::Error;
 use crate::analysis::attention::Attention;
-use crate::constants::Constants;
+use crate::graphs::limits;
 use crate::index::Index;
-use crate::precision::Precisions;
+use crate::optimize::Piece;
 pub use cost::of as instructions;
-pub use norms::{Moment, fold as fold_norms, is_of_folded_norm, moment};
-pub use prepare::{block_terms, prepare, prepare_within};
+pub use group::GroupRef;
+pub use rounding::rounded;
 
-pub struct Fusion {
+pub struct Fused<'p> {
+    pub piece: &'p Piece<'p>,
     /// Each after all that it reads.
     pub groups: Vec<Group>,
+    /// The groups of each kernel, in order. Only [a chain of layers](patch) has several.
+    pub kernels: Vec<Vec<usize>>,
     /// By value: the group that it is a member of. Later groups load it.
     owners: Vec<Option<usize>>,
     /// The concatenations that are written in place, each with where it lies.
     pub concats: HashMap<Value, Placement>,
     /// The order of axes that a product wants its operand stored in, slowest first.
     pub wishes: HashMap<Value, Vec<usize>>,
-    /// Whether the graph is a piece of a loop's body.
-    pub in_body: bool,
 }
 
 pub struct Group {
@@ -92,6 +93,8 @@ pub struct Store {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Destination {
     Arena,
+    /// Shared memory, for the next layer of a chain.
+    Shared,
     Output(usize),
     Slot(Placement),
 }
@@ -103,26 +106,35 @@ pub struct Placement {
     pub corner: Vec<usize>,
 }
 
-impl Fusion {
-    pub fn new(
-        graph: &Graph,
-        constants: &Constants,
-        precisions: &Precisions,
-        options: &Options,
-        in_body: bool,
-    ) -> Self {
-        let grouping = grouping::group(graph, constants, precisions, options.optimize, in_body);
-        stores::decide(graph, constants, grouping)
+pub fn fuse<'p>(piece: &'p Piece) -> Result<Fused<'p>, Error> {
+    let mut fused = stores::decide(piece, grouping::group(piece));
+    let live =
+        Vec::from_iter((0..fused.groups.len()).filter(|&i| !fused.groups[i].stores.is_empty()));
+    limits::check_kernels(live.len())?;
+    let mut kernels: BTreeMap<_, _> = live.iter().map(|&group| (group, vec![group])).collect();
+    if piece.options.optimize && piece.options.across_layers != Some(false) {
+        for chain in patch::find_all(live.iter().map(|&group| fused.group(group))) {
+            // A chain's kernel stands where its last group does.
+            let (&last, earlier) = chain.split_last().expect("a chain has layers");
+            for inner in earlier {
+                kernels.remove(inner);
+                fused.groups[*inner].stores[0].destination = Destination::Shared;
+            }
+            kernels.insert(last, chain);
+        }
     }
+    Ok(Fused { kernels: kernels.into_values().collect(), ..fused })
+}
 
+impl Fused<'_> {
     /// The group that a value is a member of, unless it floats.
     pub fn owner(&self, value: Value) -> Option<usize> {
         self.owners[value.index()]
     }
 
     /// Whether a group finds a value in memory. It must be no constant.
-    pub fn is_loaded(&self, graph: &Graph, value: Value, group: usize) -> bool {
-        graph.producer(value).is_none()
+    pub fn is_loaded(&self, value: Value, group: usize) -> bool {
+        self.piece.graph.producer(value).is_none()
             || self.concats.contains_key(&value)
             || self.owners[value.index()].is_some_and(|owner| owner < group)
     }

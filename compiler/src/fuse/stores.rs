@@ -5,13 +5,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use graphshot_ir::{Graph, Value};
 
 use super::grouping::Grouping;
-use super::{Anchor, Destination, Fusion, Group, Store, concat};
-use crate::constants::Constants;
-use crate::product::Product;
-use crate::state;
+use super::{Anchor, Destination, Fused, Group, Store, concat};
+use crate::analysis::product::Product;
+use crate::optimize::Piece;
 
-pub fn decide(graph: &Graph, constants: &Constants, grouping: Grouping) -> Fusion {
-    let Grouping { mut groups, owners, in_place, copies, in_body, .. } = grouping;
+pub fn decide<'p>(piece: &'p Piece, grouping: Grouping) -> Fused<'p> {
+    let (graph, in_body) = (&piece.graph, piece.is_in_loop());
+    let Grouping { mut groups, owners, in_place, copies, .. } = grouping;
     let assembly = concat::assemble(graph, &in_place);
     let mut store = |value: Value, destination| {
         let group = owners[value.index()].unwrap_or_else(|| copies[&value]);
@@ -25,8 +25,8 @@ pub fn decide(graph: &Graph, constants: &Constants, grouping: Grouping) -> Fusio
         }
     }
     // Readers of an updated state find it in the state.
-    let updates = (0..graph.outputs().len()).filter(|&index| state::is_update(graph, index));
-    let mut in_arena: HashSet<_> = updates.map(|index| graph.outputs()[index].value).collect();
+    let mut in_arena: HashSet<_> =
+        piece.updates.iter().map(|&index| graph.outputs()[index].value).collect();
     // Readers of a part find it in its slot, unless that has an output's type and layout.
     for (value, placement) in assembly.slots {
         if !outputs.contains(&placement.host) {
@@ -35,10 +35,16 @@ pub fn decide(graph: &Graph, constants: &Constants, grouping: Grouping) -> Fusio
         store(value, Destination::Slot(placement));
     }
 
-    let mut fusion =
-        Fusion { groups, owners, concats: assembly.concats, wishes: HashMap::new(), in_body };
+    let mut fusion = Fused {
+        piece,
+        groups,
+        kernels: Vec::new(),
+        owners,
+        concats: assembly.concats,
+        wishes: HashMap::new(),
+    };
     for group in (0..fusion.groups.len()).rev() {
-        trace(graph, constants, &mut fusion, group);
+        trace(&mut fusion, group);
         for value in fusion.groups[group].reads.clone() {
             // A body's output is read where it is, unless a product wants it in a layout of its own.
             let is_product = matches!(fusion.groups[group].anchor, Anchor::Product { .. });
@@ -58,11 +64,12 @@ pub fn decide(graph: &Graph, constants: &Constants, grouping: Grouping) -> Fusio
 }
 
 /// Follows a group's stores back to what it loads.
-fn trace(graph: &Graph, constants: &Constants, fusion: &mut Fusion, group: usize) {
+fn trace(fusion: &mut Fused, group: usize) {
+    let Piece { graph, constants, .. } = fusion.piece;
     let (mut reads, mut computes) = (BTreeSet::new(), BTreeSet::new());
     let mut pending: Vec<_> = fusion.groups[group].stores.iter().map(|store| store.value).collect();
     while let Some(value) = pending.pop() {
-        if constants.contains(value) || fusion.is_loaded(graph, value, group) {
+        if constants.contains(value) || fusion.is_loaded(value, group) {
             reads.insert(value);
         } else if computes.insert(value) {
             pending.extend(graph.producer(value).iter().flat_map(|node| &node.operands));

@@ -1,85 +1,128 @@
 //! Layout: the buffer, strides and storage type of each value that reaches memory.
 
-mod pool;
-mod view;
+use graphshot_ir::Value;
 
-use std::collections::HashMap;
-
-use graphshot_ir::{Graph, Value};
-
-use crate::fuse::{Destination, Fusion, Group, Placement, Store};
+use crate::element::evaluate::Evaluator;
+use crate::element::view::{Buffer, View, Write};
+use crate::element::{Context, Homes};
+use crate::fuse::{Anchor, Destination, Fused, Group, Store};
 use crate::index::{Index, Variable, maps};
-use crate::precision::Precisions;
-use crate::state;
-pub use pool::{Pool, narrow_bits};
-pub use view::{Buffer, View};
+use crate::optimize::Piece;
 
-pub struct Layout<'g> {
-    graph: &'g Graph,
-    fusion: &'g Fusion,
-    precisions: &'g Precisions,
-    /// Where readers find each value.
-    homes: HashMap<Value, View>,
+pub struct Placed<'p> {
+    pub fused: &'p Fused<'p>,
+    homes: Homes,
+    pub kernels: Vec<PlacedKernel<'p>>,
     /// The size in bytes of each temporary buffer.
     pub temporaries: Vec<usize>,
 }
 
-/// A value that a kernel writes, and where.
-#[derive(Clone, Debug)]
-pub struct Write {
-    pub value: Value,
-    pub view: View,
+pub struct PlacedKernel<'p> {
+    pub groups: &'p [usize],
+    pub traversal: Traversal,
+    pub writes: Vec<Write>,
+    /// A buffer that is the kernel's alone, and that `select` gives its size.
+    pub scratch: Option<Buffer>,
 }
 
-impl<'g> Layout<'g> {
-    pub fn new(graph: &'g Graph, fusion: &'g Fusion, precisions: &'g Precisions) -> Self {
-        let mut layout =
-            Self { graph, fusion, precisions, homes: HashMap::new(), temporaries: vec![] };
-        for (index, port) in graph.inputs().iter().enumerate() {
-            layout.homes.insert(port.value, layout.port(Buffer::Input(index), port.value));
+/// How a kernel passes over its domain. All its candidates agree on this, so tuning moves no value.
+pub struct Traversal {
+    /// The domain's axes, slowest first.
+    pub order: Vec<usize>,
+    /// Their order in the largest tensor that it loads, and the size of an element there.
+    pub read_order: Vec<usize>,
+    pub read_bytes: usize,
+}
+
+/// Takes the kernels in order, since each follows the memory that earlier ones have left.
+pub fn place<'p>(fused: &'p Fused) -> Placed<'p> {
+    let Piece { graph, updates, .. } = fused.piece;
+    let mut placed =
+        Placed { fused, homes: Homes::new(), kernels: Vec::new(), temporaries: Vec::new() };
+    for (index, port) in graph.inputs().iter().enumerate() {
+        placed.homes.insert(port.value, placed.port(Buffer::Input(index), port.value));
+    }
+    for (index, port) in graph.outputs().iter().enumerate().rev() {
+        if fused.concats.contains_key(&port.value) || updates.contains(&index) {
+            placed.homes.insert(port.value, placed.port(Buffer::Output(index), port.value));
         }
-        for (index, port) in graph.outputs().iter().enumerate().rev() {
-            if fusion.concats.contains_key(&port.value) || state::is_update(graph, index) {
-                layout.homes.insert(port.value, layout.port(Buffer::Output(index), port.value));
+    }
+    for groups in &fused.kernels {
+        let (traversal, last) = (placed.traversal(groups), &fused.groups[groups[groups.len() - 1]]);
+        let writes = placed.place(last, &traversal.order);
+        let scratch = (last.anchor == Anchor::Sparse).then(|| {
+            placed.temporaries.push(0);
+            Buffer::Temporary(placed.temporaries.len() - 1)
+        });
+        placed.kernels.push(PlacedKernel { groups, traversal, writes, scratch });
+    }
+    placed
+}
+
+impl Placed<'_> {
+    pub fn context(&self, group: usize) -> Context<'_> {
+        Context::new(self.fused, &self.homes, group)
+    }
+
+    fn traversal(&self, groups: &[usize]) -> Traversal {
+        let cx = self.context(groups[0]);
+        let (group, rank) = (cx.group(), cx.group().domain.len());
+        let following = |(order, read_bytes): (Vec<usize>, usize)| Traversal {
+            read_order: order.clone(),
+            order,
+            read_bytes,
+        };
+        let fixed = |order| following((order, 0));
+        match (&group.anchor, cx.reduction()) {
+            _ if groups.len() > 1 => fixed(maps::channels_last(rank)),
+            (Anchor::Product { .. }, _) => fixed(cx.products()[0].axis_order(rank)),
+            (Anchor::Sparse | Anchor::Serial | Anchor::Attention(_), _) => {
+                fixed((0..rank).collect())
+            }
+            (_, Some(node)) => {
+                let x = node.operands[0];
+                following(source_order(cx, &[x], cx.graph.shape(x)))
+            }
+            // A map follows what it writes, if that has its strides already.
+            (_, None) => {
+                let is_stored = |x: &Value| group.stores.iter().any(|store| store.value == *x);
+                let roots = group.members.iter().filter(|member| !member.joined).map(|x| x.value);
+                let roots =
+                    Vec::from_iter(roots.filter(|x| group.computes.contains(x) || is_stored(x)));
+                let read = following(source_order(cx, &roots, &group.domain));
+                let settled = group.stores.iter().rev().find_map(|store| {
+                    let strides = self.settled_strides(store)?;
+                    let address = maps::dot(&group.member(store.value)?.point, &strides);
+                    Some(maps::order_by_stride(&address, rank))
+                });
+                Traversal { order: settled.unwrap_or(read.order), ..read }
             }
         }
-        layout
     }
 
     fn port(&self, buffer: Buffer, value: Value) -> View {
-        let ty = self.graph.ty(value);
+        let ty = self.fused.piece.graph.ty(value);
         View::dense(buffer, ty.dtype, &ty.shape, &Vec::from_iter(0..ty.rank()))
     }
 
-    /// Where a value is loaded from. The groups that write it must have been placed.
-    pub fn home(&self, value: Value) -> View {
-        match self.fusion.concats.get(&value) {
-            Some(placement) => self.slot(placement, value),
-            None => self.homes[&value].clone(),
-        }
-    }
-
-    fn slot(&self, placement: &Placement, value: Value) -> View {
-        self.homes[&placement.host].part(&placement.corner, self.graph.shape(value))
-    }
-
     /// The strides that a store will have, unless it is free to follow its kernel.
-    pub fn settled_strides(&self, store: &Store) -> Option<Vec<usize>> {
+    fn settled_strides(&self, store: &Store) -> Option<Vec<usize>> {
         let whole = match &store.destination {
             Destination::Output(index) => {
                 return Some(self.port(Buffer::Output(*index), store.value).strides);
             }
-            Destination::Arena => store.value,
+            Destination::Arena | Destination::Shared => store.value,
             Destination::Slot(placement) => placement.host,
         };
-        let wished = |order: &Vec<usize>| maps::strides_in(self.graph.shape(whole), order);
+        let wished =
+            |order: &Vec<usize>| maps::strides_in(self.fused.piece.graph.shape(whole), order);
         let placed = self.homes.get(&whole).map(|view| view.strides.clone());
-        placed.or_else(|| self.fusion.wishes.get(&whole).map(wished))
+        placed.or_else(|| self.fused.wishes.get(&whole).map(wished))
     }
 
     /// Gives a group's stores their views. Its kernel walks the axes of its domain in `order`,
     /// slowest first, and a value that nothing else constrains is laid out to match.
-    pub fn place(&mut self, group: &Group, order: &[usize]) -> Vec<Write> {
+    fn place(&mut self, group: &Group, order: &[usize]) -> Vec<Write> {
         const WALK: &str = "walk";
         let position = Index::named(WALK, group.domain.iter().product());
         let walk = maps::unravel_in(&position, &group.domain, order);
@@ -90,11 +133,10 @@ impl<'g> Layout<'g> {
             let natural = maps::order_by_pace(&point, &[Variable::Named(WALK)]);
             let view = match destination {
                 Destination::Output(index) => self.port(Buffer::Output(*index), *value),
-                Destination::Arena => self.allocate(*value, &natural),
-                Destination::Slot(placement) => {
-                    self.allocate(placement.host, &natural);
-                    self.slot(placement, *value)
-                }
+                Destination::Arena | Destination::Shared => self.allocate(*value, &natural),
+                Destination::Slot(placement) => self
+                    .allocate(placement.host, &natural)
+                    .part(&placement.corner, self.fused.piece.graph.shape(*value)),
             };
             if matches!(view.buffer, Buffer::Temporary(_)) {
                 self.homes.entry(*value).or_insert_with(|| view.clone());
@@ -110,17 +152,28 @@ impl<'g> Layout<'g> {
 
     fn allocate(&mut self, value: Value, natural: &[usize]) -> View {
         if !self.homes.contains_key(&value) {
-            let order = self.fusion.wishes.get(&value).map_or(natural, |wish| wish);
+            let order = self.fused.wishes.get(&value).map_or(natural, |wish| wish);
             let buffer = Buffer::Temporary(self.temporaries.len());
             let view = View::dense(
                 buffer,
-                self.precisions.storage_type(value),
-                self.graph.shape(value),
+                self.fused.piece.precisions.storage_type(value),
+                self.fused.piece.graph.shape(value),
                 order,
             );
             self.temporaries.push(view.elements() * view.dtype.size());
             self.homes.insert(value, view);
         }
         self.homes[&value].clone()
+    }
+}
+
+/// The order of a value's axes in the largest tensor that it is loaded from, and its element size.
+fn source_order(cx: Context, values: &[Value], shape: &[usize]) -> (Vec<usize>, usize) {
+    let (mut probe, point) = (Evaluator::new(cx), maps::axis_variables(shape));
+    probe.enter(&point, &[]);
+    let roots: Vec<_> = values.iter().map(|&value| probe.element(value, &point)).collect();
+    match probe.dag.main_load(&roots, shape.len()) {
+        Some((address, dtype)) => (maps::order_by_stride(address, shape.len()), dtype.size()),
+        None => ((0..shape.len()).collect(), cx.graph.dtype(values[0]).size()),
     }
 }

@@ -6,22 +6,20 @@
 
 mod overflow;
 mod range;
-mod statistics;
 
 use std::collections::{HashMap, HashSet};
 
 use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value, bf16, f16};
 use wildmatch::WildMatch;
 
-use crate::analysis::Readers;
-use crate::analysis::attention::{self, Attention};
-use crate::constants::Constants;
-use crate::product::Product;
+use crate::analysis::attention::Attention;
+use crate::analysis::constants::Constants;
+use crate::analysis::product::Product;
+use crate::analysis::{Readers, attention};
 use crate::{Error, Options, Precision};
 pub use overflow::Overflows;
 use range::Range;
 pub use range::is_square;
-pub use statistics::widen_statistics;
 
 /// A shallower matrix product transforms coordinates or takes an outer product, and would leave a
 /// tensor core's depth of 16 mostly empty.
@@ -42,11 +40,11 @@ pub struct Precisions {
 }
 
 impl Precisions {
-    pub fn new(graph: &Graph, constants: &mut Constants, options: &Options) -> Result<Self, Error> {
+    pub fn new(graph: &Graph, constants: &Constants, options: &Options) -> Self {
         let (chosen, readers) = (options.precision, Readers::new(graph));
         let kept = kept_by_user(graph, options);
         let ranges = match chosen.narrow() {
-            Some(_) => range::of_all(graph, constants, &readers, &kept)?,
+            Some(_) => range::of_all(graph, constants, &readers, &kept),
             None => vec![Range::default(); graph.values().len()],
         };
         let exact = coordinates(graph);
@@ -55,7 +53,7 @@ impl Precisions {
             let result = product.result;
             if kept[result.index()]
                 || exact[result.index()]
-                || has_wide_operand(graph, &product, constants, &ranges, chosen)?
+                || has_wide_operand(graph, &product, constants, &ranges, chosen)
             {
                 wide_products.insert(result);
             }
@@ -98,7 +96,7 @@ impl Precisions {
             is_coarse[value.index()] |= storage[value.index()] != graph.dtype(value);
         }
         let passes_size = ranges.iter().map(|range| range.passes_size).collect();
-        Ok(Self { chosen, storage, is_coarse, wide_products, attentions, passes_size })
+        Self { chosen, storage, is_coarse, wide_products, attentions, passes_size }
     }
 
     /// The type that a value has in the arena.
@@ -162,27 +160,27 @@ fn is_too_small(product: &Product) -> bool {
 fn has_wide_operand(
     graph: &Graph,
     product: &Product,
-    constants: &mut Constants,
+    constants: &Constants,
     ranges: &[Range],
     precision: Precision,
-) -> Result<bool, Error> {
+) -> bool {
     let normal = match precision.narrow().filter(|_| graph.dtype(product.result) == DType::F32) {
         Some(DType::F16) => f16::MIN_POSITIVE.to_f64()..=f16::MAX.to_f64(),
         Some(_) => 0.0..=bf16::MAX.to_f64(),
-        None => return Ok(false),
+        None => return false,
     };
     for operand in [product.left, product.right] {
         if ranges[operand.index()].is_widened && !is_cast_from(graph, operand, precision) {
-            return Ok(true);
+            return true;
         }
         if constants.contains(operand) {
-            let peak = constants.peak(operand)?.finite;
+            let peak = constants.facts(operand).peak;
             if peak != 0.0 && !normal.contains(&peak) {
-                return Ok(true);
+                return true;
             }
         }
     }
-    Ok(false)
+    false
 }
 
 /// Whether it only views a cast from the narrow type, so that to narrow it again loses nothing.

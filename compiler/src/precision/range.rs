@@ -2,9 +2,8 @@
 
 use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value, f16};
 
-use crate::Error;
 use crate::analysis::Readers;
-use crate::constants::Constants;
+use crate::analysis::constants::Constants;
 
 #[derive(Clone, Copy, Default)]
 pub struct Range {
@@ -50,15 +49,15 @@ fn is_reduction(op: &Op) -> bool {
 /// By value. `kept` says which values' nodes the user keeps in f32.
 pub fn of_all(
     graph: &Graph,
-    constants: &mut Constants,
+    constants: &Constants,
     readers: &Readers,
     kept: &[bool],
-) -> Result<Vec<Range>, Error> {
+) -> Vec<Range> {
     let mut ranges = vec![Range::default(); graph.values().len()];
     for value in graph.values() {
         let mut range = match graph.producer(value) {
             _ if constants.contains(value) => continue,
-            Some(node) => follow(graph, constants, &ranges, node)?,
+            Some(node) => follow(graph, constants, &ranges, node),
             None => Range::default(),
         };
         let wants_it_wide =
@@ -76,7 +75,7 @@ pub fn of_all(
         };
         ranges[value.index()].is_term = readers.all(value, reduces);
     }
-    Ok(ranges)
+    ranges
 }
 
 /// Whether it is a sum of activations that is then squared. Nothing bounds such a stream: in small
@@ -94,17 +93,12 @@ fn is_stream_of_rms_norm(
 }
 
 /// The range of a node's result, from those of its operands.
-fn follow(
-    graph: &Graph,
-    constants: &mut Constants,
-    ranges: &[Range],
-    node: &Node,
-) -> Result<Range, Error> {
+fn follow(graph: &Graph, constants: &Constants, ranges: &[Range], node: &Node) -> Range {
     let (fixed, varying): (Vec<Value>, Vec<_>) =
         node.operands.iter().partition(|&&operand| constants.contains(operand));
     let operands = || varying.iter().map(|operand| ranges[operand.index()]);
     if node.op.is_product() {
-        return Ok(Range { is_large: operands().any(|x| x.is_widened), ..Range::default() });
+        return Range { is_large: operands().any(|x| x.is_widened), ..Range::default() };
     }
     let is_statistic = is_reduction(&node.op) || operands().all(|x| x.is_statistic);
     let spreads = is_square(node) || matches!(node.op, Op::Unary(Unary::Exp));
@@ -123,9 +117,9 @@ fn follow(
             matches!(cast_from, Some(DType::F16 | DType::BF16)) || operands().any(|x| x.is_widened);
         range.is_large = range.is_widened || operands().any(|x| x.is_large);
         for constant in fixed.into_iter().filter(|&x| graph.dtype(x) == DType::F32) {
-            let peak = constants.peak(constant)?;
-            range.is_large |= peak.has_infinity || peak.finite > f16::MAX.to_f64();
+            let facts = constants.facts(constant);
+            range.is_large |= facts.has_infinity || facts.peak > f16::MAX.to_f64();
         }
     }
-    Ok(range)
+    range
 }

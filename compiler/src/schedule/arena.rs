@@ -4,16 +4,18 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use graphshot_runtime::format::Ancestry;
+use graphshot_runtime::format::{Address, Ancestry, Space};
 
-use crate::codegen::Kernel;
-use crate::layout::Buffer;
+use super::edges::Order;
+use super::node::Node;
+use crate::Options;
+use crate::element::view::Buffer;
 
 const ALIGNMENT: u64 = 256;
 
 #[derive(Clone)]
 pub struct Arena {
-    pub(super) offsets: Vec<u64>,
+    offsets: Vec<u64>,
     pub bytes: u64,
     /// The most that is in use at once when the kernels run one by one, in order.
     pub peak_live_bytes: u64,
@@ -58,13 +60,10 @@ impl Slot {
 
 impl Arena {
     /// `sizes` are those of the temporaries from number `first` on. Others are not placed.
-    pub fn plan(
-        kernels: &[Kernel],
-        (first, sizes): (usize, &[usize]),
-        ancestry: &Ancestry,
-        reuse: bool,
-    ) -> Self {
-        let lives = lives(kernels, first, sizes, ancestry);
+    pub fn plan(nodes: &[Node], first: usize, sizes: &[usize], options: &Options) -> Self {
+        let (ancestry, reuse) =
+            (&Order::new(nodes, options.small_arena).ancestry, !options.keep_values);
+        let lives = lives(nodes, first, sizes, ancestry);
         let mut by_size = Vec::from_iter((0..lives.len()).filter(|&own| lives[own].bytes > 0));
         by_size.sort_by_key(|&buffer| Reverse(lives[buffer].bytes));
 
@@ -96,18 +95,41 @@ impl Arena {
                 Err(place) => slots.insert(place, Slot { bytes: own, tenants: vec![buffer] }),
             }
         }
-        Self { offsets, bytes, peak_live_bytes: peak(&lives, kernels.len()) }
+        Self { offsets, bytes, peak_live_bytes: peak(&lives, nodes.len()) }
+    }
+
+    /// Puts the temporaries of each body within its scratch buffer.
+    pub fn place_bodies(&mut self, nodes: &[Node]) {
+        for body in nodes.iter().flat_map(Node::bodies) {
+            let start = self.base(body.scratch).offset;
+            for (own, offset) in body.private.clone().zip(&body.arena.offsets) {
+                self.offsets[own] = start + offset;
+            }
+            self.place_bodies(&body.nodes);
+        }
+    }
+
+    /// Where a buffer starts.
+    pub fn base(&self, buffer: Buffer) -> Address {
+        match buffer {
+            Buffer::Input(index) => Address { space: Space::Input(index), offset: 0 },
+            Buffer::Output(index) => Address { space: Space::Output(index), offset: 0 },
+            Buffer::State(index) => Address { space: Space::State(index), offset: 0 },
+            Buffer::Temporary(index) => {
+                Address { space: Space::Arena, offset: self.offsets[index] }
+            }
+        }
     }
 }
 
-fn lives(kernels: &[Kernel], first: usize, sizes: &[usize], ancestry: &Ancestry) -> Vec<Life> {
+fn lives(nodes: &[Node], first: usize, sizes: &[usize], ancestry: &Ancestry) -> Vec<Life> {
     let life = |&size: &usize| Life {
         bytes: (size as u64).next_multiple_of(ALIGNMENT),
         ..Life::default()
     };
     let mut lives: Vec<_> = sizes.iter().map(life).collect();
-    for (index, kernel) in kernels.iter().enumerate() {
-        for view in kernel.reads.iter().chain(&kernel.writes) {
+    for (index, node) in nodes.iter().enumerate() {
+        for view in node.accesses() {
             let Buffer::Temporary(buffer) = view.buffer else { continue };
             let own = buffer.checked_sub(first).and_then(|own| lives.get_mut(own));
             let Some(Life { first, last, .. }) = own else { continue };

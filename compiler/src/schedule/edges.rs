@@ -6,8 +6,8 @@ use graphshot_runtime::format::{Address, Ancestry, Region, Space};
 use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::codegen::Kernel;
-use crate::layout::{Buffer, View};
+use super::node::Node;
+use crate::element::view::{Buffer, View};
 
 /// The kernels' dependencies, with no edge that a longer path implies.
 pub struct Order {
@@ -17,13 +17,13 @@ pub struct Order {
 
 impl Order {
     /// With `in_turn`, each kernel follows the one before it.
-    pub fn new(kernels: &[Kernel], in_turn: bool) -> Self {
+    pub fn new(kernels: &[Node], in_turn: bool) -> Self {
         let mut order = Self { graph: DiGraph::new(), ancestry: Ancestry::default() };
         let mut history: HashMap<Buffer, Vec<(usize, Region, bool)>> = HashMap::new();
         for (index, kernel) in kernels.iter().enumerate() {
-            let reads = kernel.reads.iter().map(|view| (view, false));
+            let reads = kernel.reads().iter().map(|view| (view, false));
             let accesses: Vec<_> =
-                reads.chain(kernel.writes.iter().map(|view| (view, true))).collect();
+                reads.chain(kernel.writes().iter().map(|view| (view, true))).collect();
             let mut conflicts = BTreeSet::from_iter(index.checked_sub(1).filter(|_| in_turn));
             for &(view, writes) in
                 accesses.iter().filter(|a| !matches!(a.0.buffer, Buffer::Input(_)))

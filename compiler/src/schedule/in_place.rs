@@ -4,20 +4,20 @@
 use std::collections::{HashMap, HashSet};
 
 use super::edges::Order;
+use super::node::Node;
 use crate::Options;
-use crate::codegen::Kernel;
-use crate::layout::{Buffer, View};
+use crate::element::view::{Buffer, View};
 
 /// Each of the `pairs` is of a buffer that a kernel reads only where it writes the other. They
 /// become one if that adds no edge.
-pub fn overwrite(kernels: &mut [Kernel], pairs: &[(Buffer, Buffer)], options: &Options) {
+pub fn overwrite(kernels: &mut [Node], pairs: &[(Buffer, Buffer)], options: &Options) {
     if options.keep_values || pairs.is_empty() {
         return;
     }
     let ancestry = Order::new(kernels, options.small_arena).ancestry;
     let mut users: HashMap<Buffer, Vec<(usize, &View)>> = HashMap::new();
     for (index, kernel) in kernels.iter().enumerate() {
-        for view in kernel.reads.iter().chain(&kernel.writes) {
+        for view in kernel.accesses() {
             users.entry(view.buffer).or_default().push((index, view));
         }
     }

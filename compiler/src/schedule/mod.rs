@@ -1,152 +1,150 @@
-//! Scheduling: the edges between kernels, and a place in the arena for each buffer.
+//! Scheduling: the pieces' kernels as one graph, and a place in the arena for each buffer.
 
 mod arena;
+mod compose;
 mod edges;
 mod in_place;
+mod node;
+mod repeat;
+mod state;
 
-use graphshot_runtime::format::{
-    Address, Argument, Edge, Launch, Node, NodeGraph, Space, TensorMap, Work,
-};
+use std::ops::Range;
 
-use crate::codegen::control::Nested;
-use crate::codegen::{Kernel, Parameter};
-use crate::layout::{Buffer, View};
-use crate::{Arch, Error, Options};
+use crate::element::view::Buffer;
+use crate::emit::{Emitted, steering};
+use crate::graphs::limits;
+use crate::machine::Machine;
+use crate::optimize::{Flow, Piece, Prepared, Slot, Step};
+use crate::{Error, Options};
 pub use arena::Arena;
-pub use in_place::overwrite;
+pub use edges::Order;
+use node::Body;
+pub use node::{Control, Node};
 
-pub struct Schedule {
+pub struct Scheduled {
+    pub nodes: Vec<Node>,
     pub arena: Arena,
-    /// Node `i` launches kernel `i`.
-    pub graph: NodeGraph,
+    /// For each piece, the number that its first temporary has in the whole.
+    pub first_temporaries: Vec<usize>,
 }
 
-/// `module` gives a kernel's module.
-pub fn schedule(
-    kernels: &[Kernel],
-    module: &mut dyn FnMut(&Kernel) -> usize,
-    fault: &mut dyn FnMut(&str) -> u64,
-    temporaries: &[usize],
-    arch: Arch,
-    options: &Options,
-) -> Result<Schedule, Error> {
-    let mut arena = Arena::of_body(kernels, (0, temporaries), options);
-    arena.place_nested(kernels);
-    let graph = Linker { module, fault, arena: &arena, arch, options }.graph(kernels)?;
-    Ok(Schedule { arena, graph })
-}
-
-struct Linker<'a> {
-    module: &'a mut dyn FnMut(&Kernel) -> usize,
-    fault: &'a mut dyn FnMut(&str) -> u64,
-    arena: &'a Arena,
-    arch: Arch,
-    options: &'a Options,
-}
-
-impl Linker<'_> {
-    fn graph(&mut self, kernels: &[Kernel]) -> Result<NodeGraph, Error> {
-        let (order, arena) = (edges::Order::new(kernels, self.options.small_arena), self.arena);
-        let is_hopper = self.arch.target().is_hopper_or_newer();
-        let node = |(index, kernel): (usize, &Kernel)| {
-            let is_launch = kernel.nested.is_none();
-            // What a loop or a branch touches, its bodies say.
-            let regions = |views: &[View]| {
-                views.iter().filter(|_| is_launch).map(|v| v.region(arena.base(v.buffer))).collect()
-            };
-            let edge = |node: usize| Edge {
-                node,
-                programmatic: is_hopper && is_launch && kernels[node].nested.is_none(),
-            };
-            Ok(Node {
-                label: kernel.label.clone(),
-                origins: kernel.origins.clone(),
-                work: self.work(kernel)?,
-                after: order.parents(index).map(edge).collect(),
-                reads: regions(&kernel.reads),
-                writes: regions(&kernel.writes),
-                effort: kernel.effort,
-            })
-        };
-        Ok(NodeGraph { nodes: kernels.iter().enumerate().map(node).collect::<Result<_, Error>>()? })
-    }
-
-    fn work(&mut self, kernel: &Kernel) -> Result<Work, Error> {
-        let Some(Nested { condition, bodies }) = &kernel.nested else {
-            return launch(kernel, (self.module)(kernel), self.fault, self.arena).map(Work::Kernel);
-        };
-        let (condition, body) = (*condition, self.graph(&bodies[0].kernels)?);
-        Ok(match bodies.get(1) {
-            None => Work::While { condition, body },
-            Some(second) => Work::If { condition, sides: [body, self.graph(&second.kernels)?] },
-        })
-    }
-}
-
-fn launch(
-    kernel: &Kernel,
-    module: usize,
-    fault: &mut dyn FnMut(&str) -> u64,
-    arena: &Arena,
-) -> Result<Launch, Error> {
-    let blocks = i32::try_from(kernel.launch.blocks).map_err(|_| {
-        let name = kernel.origins.first().unwrap_or(&kernel.label);
-        Error::input(format!("{name}: its result has more elements than one kernel can compute"))
-    })?;
-    let argument = |parameter: &Parameter| match *parameter {
-        Parameter::Buffer(buffer) => Argument::Pointer(arena.base(buffer)),
-        Parameter::Constant(offset) => {
-            Argument::Pointer(Address { space: Space::Constant, offset })
-        }
-        Parameter::Fault(ref message) => {
-            Argument::Pointer(Address { space: Space::Constant, offset: fault(message) })
-        }
-        Parameter::Scalar(input) => Argument::Scalar(input),
-        Parameter::Condition(condition) => Argument::Condition(condition),
-        Parameter::Status => Argument::Pointer(Address { space: Space::Status, offset: 0 }),
-        Parameter::TensorMap(buffer, ref map) => {
-            let mut base = arena.base(buffer);
-            base.offset += map.base.offset;
-            Argument::TensorMap(TensorMap { base, ..map.clone() })
-        }
+pub fn schedule(prepared: &Prepared, pieces: Vec<Emitted>) -> Result<Scheduled, Error> {
+    let Piece { options, machine, .. } = &prepared.pieces[0];
+    let replaceable = if pieces.len() == 1 { pieces[0].replaceable.clone() } else { Vec::new() };
+    let (temporaries, locals, first_temporaries, conditions, kernel_count) = Default::default();
+    let pieces = pieces.into_iter();
+    let mut scheduler = Scheduler {
+        options,
+        machine,
+        pieces,
+        temporaries,
+        locals,
+        first_temporaries,
+        conditions,
+        kernel_count,
     };
-    Ok(Launch {
-        module,
-        grid: [blocks as u32, 1, 1],
-        block: [kernel.launch.threads as u32, 1, 1],
-        cluster: kernel.launch.cluster as u32,
-        dynamic_shared_bytes: kernel.launch.shared_bytes as u32,
-        arguments: kernel.parameters.iter().map(argument).collect(),
-    })
+    let mut nodes = scheduler.nodes(&prepared.flow)?;
+    // A state is placed kernel by kernel, so kernels that touch one must stay apart.
+    if prepared.whole.has_control() && prepared.whole.states().len() == 0 {
+        nodes = scheduler.chained(nodes);
+    }
+    let Scheduler { mut temporaries, first_temporaries, .. } = scheduler;
+    state::place(&prepared.whole, &mut nodes, &mut temporaries);
+    in_place::overwrite(&mut nodes, &replaceable, options);
+    let mut arena = Arena::plan(&nodes, 0, &temporaries, options);
+    arena.place_bodies(&nodes);
+    Ok(Scheduled { nodes, arena, first_temporaries })
 }
 
-impl Arena {
-    /// For the kernels of a plan, or of a body in it.
-    pub fn of_body(kernels: &[Kernel], temporaries: (usize, &[usize]), options: &Options) -> Self {
-        let order = edges::Order::new(kernels, options.small_arena);
-        Self::plan(kernels, temporaries, &order.ancestry, !options.keep_values)
+pub struct Scheduler<'a> {
+    options: &'a Options,
+    machine: &'a Machine,
+    /// Those that the flow has not reached yet.
+    pieces: std::vec::IntoIter<Emitted>,
+    /// The size in bytes of each temporary buffer.
+    temporaries: Vec<usize>,
+    /// The buffer of each local slot so far.
+    locals: Vec<Buffer>,
+    first_temporaries: Vec<usize>,
+    conditions: usize,
+    kernel_count: usize,
+}
+
+impl Scheduler<'_> {
+    fn nodes(&mut self, flow: &Flow) -> Result<Vec<Node>, Error> {
+        let mut nodes = Vec::new();
+        for step in flow {
+            match step {
+                &Step::Reserve { bytes } => {
+                    let buffer = self.temporary(bytes);
+                    self.locals.push(buffer);
+                }
+                Step::Piece { inputs, outputs, .. } => nodes.extend(self.piece(inputs, outputs)?),
+                Step::Loop(repeated) => nodes.extend(self.repeat(repeated)?),
+                Step::Branch { origin, test, sides } => {
+                    let (test, condition, mut bodies) =
+                        (self.buffer(*test), self.condition(), Vec::new());
+                    for side in sides {
+                        let first = self.temporaries.len();
+                        let inner = self.nodes(side)?;
+                        bodies.push(self.body(self.chained(inner), first..self.temporaries.len()));
+                    }
+                    nodes.push(steering::choose_side(test, condition).into());
+                    nodes.push(Node::control(origin, test, condition, bodies));
+                }
+            }
+        }
+        Ok(nodes)
     }
 
-    /// Puts the temporaries of each body within its scratch buffer.
-    fn place_nested(&mut self, kernels: &[Kernel]) {
-        for body in kernels.iter().flat_map(|kernel| &kernel.nested).flat_map(|each| &each.bodies) {
-            let start = self.base(body.scratch).offset;
-            for (own, offset) in body.own.clone().zip(&body.arena.offsets) {
-                self.offsets[own] = start + offset;
-            }
-            self.place_nested(&body.kernels);
+    /// The kernels of the next piece, on the buffers of the whole.
+    fn piece(&mut self, inputs: &[Slot], outputs: &[Slot]) -> Result<Vec<Node>, Error> {
+        let Emitted { mut kernels, temporaries, .. } = self.pieces.next().expect("each is emitted");
+        self.count_kernels(kernels.len())?;
+        let first = *self.first_temporaries.push_mut(self.temporaries.len());
+        self.temporaries.extend(temporaries);
+        let placed = |buffer| match buffer {
+            Buffer::Input(index) => self.buffer(inputs[index]),
+            Buffer::Output(index) => self.buffer(outputs[index]),
+            Buffer::Temporary(index) => Buffer::Temporary(first + index),
+            state => state,
+        };
+        kernels.iter_mut().for_each(|kernel| kernel.rename(&placed));
+        Ok(kernels.into_iter().map(Node::from).collect())
+    }
+
+    fn buffer(&self, slot: Slot) -> Buffer {
+        match slot {
+            Slot::Input(index) => Buffer::Input(index),
+            Slot::Output(index) => Buffer::Output(index),
+            Slot::Local(index) => self.locals[index],
         }
     }
 
-    /// Where a buffer starts.
-    pub fn base(&self, buffer: Buffer) -> Address {
-        match buffer {
-            Buffer::Input(index) => Address { space: Space::Input(index), offset: 0 },
-            Buffer::Output(index) => Address { space: Space::Output(index), offset: 0 },
-            Buffer::State(index) => Address { space: Space::State(index), offset: 0 },
-            Buffer::Temporary(index) => {
-                Address { space: Space::Arena, offset: self.offsets[index] }
-            }
-        }
+    fn temporary(&mut self, bytes: usize) -> Buffer {
+        self.temporaries.push(bytes);
+        Buffer::Temporary(self.temporaries.len() - 1)
+    }
+
+    fn count_kernels(&mut self, more: usize) -> Result<(), Error> {
+        self.kernel_count += more;
+        limits::check_kernels(self.kernel_count)
+    }
+
+    fn condition(&mut self) -> usize {
+        self.conditions += 1;
+        self.conditions - 1
+    }
+
+    fn chained(&self, nodes: Vec<Node>) -> Vec<Node> {
+        if self.options.optimize { compose::chain(nodes, self.machine, || None) } else { nodes }
+    }
+
+    /// The `private` temporaries last only while the body runs, and go inside one buffer of its node's.
+    fn body(&mut self, nodes: Vec<Node>, private: Range<usize>) -> Body {
+        let arena =
+            Arena::plan(&nodes, private.start, &self.temporaries[private.clone()], self.options);
+        self.temporaries[private.clone()].fill(0);
+        Body { nodes, private, scratch: self.temporary(arena.bytes as usize), arena }
     }
 }

@@ -22,7 +22,7 @@ impl fmt::Display for Graph {
             Op::Constant(Constant { source: Some(source), .. }) => Some(source.file.as_path()),
             _ => None,
         });
-        let (names, brief) = (spellings(self), f.alternate());
+        let (names, brief) = (self.spellings(), f.alternate());
         let printer = Printer { graph: self, names, weights, brief, indent: 0 };
         if let Some(file) = weights {
             writeln!(f, "weights {}\n", Quoted('"', &file.to_string_lossy()))?;
@@ -32,15 +32,17 @@ impl fmt::Display for Graph {
     }
 }
 
-/// Each value's name, or a number where it has none of its own.
-fn spellings(graph: &Graph) -> Vec<String> {
-    let mut taken: HashSet<&str> = graph.inputs().iter().map(|port| &*port.name).collect();
-    let mut temporaries = 0..;
-    let spelling = |value| match graph.value_name(value) {
-        Some(name) if graph.producer(value).is_none() || taken.insert(name) => spell(name),
-        _ => format!("%{}", temporaries.next().unwrap_or(0usize)),
-    };
-    graph.values().map(spelling).collect()
+impl Graph {
+    /// Each value's name, or a number where it has none of its own, as the text form has it.
+    pub fn spellings(&self) -> Vec<String> {
+        let mut taken: HashSet<&str> = self.inputs().iter().map(|port| &*port.name).collect();
+        let mut temporaries = 0..;
+        let spelling = |value| match self.value_name(value) {
+            Some(name) if self.producer(value).is_none() || taken.insert(name) => spell(name),
+            _ => format!("%{}", temporaries.next().unwrap_or(0usize)),
+        };
+        self.values().map(spelling).collect()
+    }
 }
 
 struct Printer<'g> {
@@ -104,7 +106,7 @@ impl Printer<'_> {
         }
         for graph in node.op.regions() {
             write!(f, " ")?;
-            Printer { graph, names: spellings(graph), indent: self.indent + 2, ..*self }
+            Printer { graph, names: graph.spellings(), indent: self.indent + 2, ..*self }
                 .definition(f)?;
         }
 

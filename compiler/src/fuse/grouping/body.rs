@@ -5,7 +5,8 @@
 
 use graphshot_ir::Value;
 
-use super::{Anchor, Grouping, Member};
+use super::Grouping;
+use crate::fuse::{Anchor, Member};
 use crate::index::{Index, maps};
 
 impl Grouping<'_> {

@@ -2,10 +2,11 @@
 
 use graphshot_ir::Node;
 
-use super::{Anchor, Grouping, MAX_REDUCED_BYTES, Member};
-use crate::fuse::{block_terms, cost};
+use super::Grouping;
+use super::MAX_REDUCED_BYTES;
+use crate::analysis::sparse::RowShare;
+use crate::fuse::{Anchor, Member, cost};
 use crate::index::{Index, maps};
-use crate::sparse::Share;
 
 impl Grouping<'_> {
     pub(super) fn place_sparse(&mut self, node: &Node) {
@@ -20,7 +21,9 @@ impl Grouping<'_> {
 
     /// Whether the node is a reduction that the sparse product before it can do block by block.
     pub(super) fn join_blocks(&mut self, node: &Node) -> bool {
-        let Some(terms) = block_terms(self.graph, node) else { return false };
+        let Some(terms) = RowShare::block_terms(self.graph, node, &self.piece.machine) else {
+            return false;
+        };
         let Some(index) = self.owners[terms.index()] else { return false };
         let (group, value) = (&self.groups[index], node.results[0]);
         let mut point = maps::axis_variables(&group.domain);
@@ -31,7 +34,7 @@ impl Grouping<'_> {
             && group.member(terms).is_some_and(|member| member.point == point)
             && bytes.sum::<usize>() + self.reduced_bytes(value) <= MAX_REDUCED_BYTES;
         if fits {
-            let block = point[0].div_rem(Share::of(&group.domain).rows).0;
+            let block = point[0].div_rem(RowShare::of(&group.domain, &self.piece.machine).rows).0;
             point.splice(..1, [block, Index::ZERO]);
             self.add_member(index, Member { value, point, per_term: false, joined: true });
         }

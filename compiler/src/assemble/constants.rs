@@ -1,0 +1,117 @@
+//! The constants of a plan, made from their recipes.
+
+use std::collections::HashMap;
+
+use graphshot_ir::{DType, Value, bf16, f16};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::{fragments, lines};
+use crate::Error;
+use crate::analysis::constants::Folder;
+use crate::analysis::product::Product;
+use crate::element::faults::STALLED;
+use crate::element::tiling::{Depth, LINE_BYTES};
+use crate::emit::Recipe;
+use crate::optimize::Piece;
+use crate::precision::Overflows;
+
+const ALIGNMENT: usize = 256;
+
+/// Equal contents are kept once, so the variants of a plan share their weights.
+#[derive(Default)]
+pub struct ConstantPool {
+    pub bytes: Vec<u8>,
+    offsets: HashMap<u128, u64>,
+}
+
+impl ConstantPool {
+    /// Returns the offset of the contents.
+    fn add(&mut self, contents: &[u8]) -> u64 {
+        *self.offsets.entry(xxh3_128(contents)).or_insert_with(|| {
+            let offset = self.bytes.len().next_multiple_of(ALIGNMENT);
+            self.bytes.resize(offset, 0);
+            self.bytes.extend_from_slice(contents);
+            offset as u64
+        })
+    }
+}
+
+/// Follows the recipes of one member's pieces, each once however many variants ask for it.
+pub struct Packer<'p> {
+    pieces: Vec<(&'p Piece<'p>, Folder, Overflows<'p>)>,
+    offsets: HashMap<(usize, Recipe), u64>,
+}
+
+impl<'p> Packer<'p> {
+    pub fn new(pieces: &'p [Piece]) -> Self {
+        let tools = |piece: &'p Piece| {
+            (piece, Folder::default(), Overflows::new(&piece.graph, &piece.precisions))
+        };
+        Self { pieces: pieces.iter().map(tools).collect(), offsets: HashMap::new() }
+    }
+
+    /// Where the recipe's bytes are in the pool. A new fault's message joins `faults`.
+    pub fn offset(
+        &mut self,
+        piece: usize,
+        recipe: &Recipe,
+        pool: &mut ConstantPool,
+        faults: &mut Vec<String>,
+    ) -> Result<u64, Error> {
+        let key = (piece, recipe.clone());
+        if let Some(&offset) = self.offsets.get(&key) {
+            return Ok(offset);
+        }
+        let (Piece { graph, .. }, folder, overflows) = &mut self.pieces[piece];
+        let product = |result: Value| Product::of(graph, result).expect("it has weights");
+        let offset = match recipe {
+            Recipe::Plain { value, order, dtype } => {
+                let tensor = folder.evaluate(graph, *value)?.without_repeats().transposed(order);
+                if *dtype == tensor.dtype() {
+                    pool.add(&tensor.to_bytes())
+                } else {
+                    let numbers = tensor.values::<f32>().map_err(Error::input)?;
+                    let bits = Vec::from_iter(numbers.iter().map(|&x| narrow_bits(x, *dtype)));
+                    pool.add(bytemuck::cast_slice(&bits))
+                }
+            }
+            Recipe::Lines { products, dtype } => {
+                let order =
+                    |x: &Product| products.iter().find(|y| y.0 == x.result).expect("it is one").1;
+                let all = products.iter().map(|&(result, _)| product(result)).collect();
+                let depth = Depth::new(all, LINE_BYTES / dtype.size(), order);
+                let weights =
+                    depth.segments.iter().map(|x| folder.evaluate(graph, x.product.right));
+                pool.add(&lines::pack(&depth, &weights.collect::<Result<Vec<_>, _>>()?, *dtype))
+            }
+            &Recipe::Fragments { product: result, filter, is_paired, groups, dtype } => {
+                let weights = folder.evaluate(graph, product(result).right)?.to_f64();
+                pool.add(&fragments::pack(
+                    &product(result),
+                    &weights,
+                    filter,
+                    is_paired,
+                    groups,
+                    dtype,
+                ))
+            }
+            Recipe::Table(table) => pool.add(bytemuck::cast_slice(table)),
+            Recipe::Fault(fault) => {
+                let message = fault.message(graph, overflows);
+                let earlier = faults.iter().take_while(|known| **known != message).count();
+                faults.extend((earlier == faults.len()).then_some(message));
+                pool.add(&((STALLED + 1 + earlier) as u32).to_le_bytes())
+            }
+        };
+        Ok(*self.offsets.entry(key).or_insert(offset))
+    }
+}
+
+/// The bits of the nearest f16 or bf16.
+pub fn narrow_bits(number: f32, dtype: DType) -> u16 {
+    if dtype == DType::F16 {
+        f16::from_f32(number).to_bits()
+    } else {
+        bf16::from_f32(number).to_bits()
+    }
+}

@@ -1,0 +1,45 @@
+//! Packs a dense layer's weights as the threads of `convolve` take them.
+
+use graphshot_ir::DType;
+
+use super::constants::narrow_bits;
+use crate::analysis::product::Product;
+use crate::fuse::patch::design::{SIDE, filter_of};
+use crate::fuse::patch::layer::CHUNK;
+use crate::machine::WARP;
+
+/// `[group][slice][lane][8]`, for all the layer's filters, where a warp takes `groups` at a time.
+pub fn pack(
+    product: &Product,
+    weights: &[f64],
+    [rows, taps, chunks]: [usize; 3],
+    is_paired: bool,
+    groups: usize,
+    dtype: DType,
+) -> Vec<u8> {
+    let (width, slices) = (product.filter_width(), (rows * taps * chunks).div_ceil(2));
+    let weight = |filter: usize, depth: usize| {
+        let (tap, within) = (depth / CHUNK / chunks, depth % (CHUNK * chunks));
+        let (x, channel) = match is_paired {
+            true => (tap % taps * 2 + within / 4, within % 4),
+            false => (tap % taps, within),
+        };
+        let y = tap / taps;
+        let is_real =
+            filter < product.columns && channel < product.channels && y < rows && x < width;
+        let at = ((filter * product.channels + channel) * rows + y) * width + x;
+        if is_real { narrow_bits(weights[at] as f32, dtype) } else { 0 }
+    };
+    let mut packed = Vec::new();
+    for group in 0..product.columns.div_ceil(SIDE) {
+        let first = group / groups * groups * SIDE;
+        for (slice, lane) in (0..slices * WARP).map(|at| (at / WARP, at % WARP)) {
+            for own in 0..CHUNK {
+                let filter = first + filter_of(groups, group % groups * 2 + own / 4, lane / 4);
+                let depth = slice * SIDE + own / 2 % 2 * CHUNK + lane % 4 * 2 + own % 2;
+                packed.extend(weight(filter, depth).to_le_bytes());
+            }
+        }
+    }
+    packed
+}

@@ -1,0 +1,100 @@
+//! Packs constant right operands as they will lie in shared memory, so that a step is one copy.
+//!
+//! The layout is `[batch][step][column][line]`, as `cuda/swizzle.cuh` describes it. It does not
+//! depend on the tile, so the variants of a plan share it.
+
+use graphshot_ir::{DType, Element, Tensor, bf16, f16, nearest_tf32};
+use rayon::prelude::*;
+
+use super::constants::narrow_bits;
+use crate::analysis::product::DepthOrder;
+use crate::element::tiling::{CHUNK_BYTES, COLUMN_GROUP, Depth, LINE_BYTES, Segment};
+use crate::index::{Index, maps};
+
+/// `weights` has each segment's.
+pub fn pack(depth: &Depth, weights: &[Tensor], dtype: DType) -> Vec<u8> {
+    let product = &depth.segments[0].product;
+    let step_bytes = product.columns.next_multiple_of(COLUMN_GROUP) * LINE_BYTES;
+    let mut packed = vec![0; product.batch * depth.steps() * step_bytes];
+    for (batch, packed) in packed.chunks_mut(depth.steps() * step_bytes).enumerate() {
+        for (segment, weights) in depth.segments.iter().zip(weights) {
+            let places = Places::new(segment, weights, batch);
+            let own = &mut packed[segment.first_step * step_bytes..][..segment.steps * step_bytes];
+            let steps = own.par_chunks_mut(step_bytes).zip(places.terms.par_chunks(depth.step));
+            steps.for_each(|(lines, terms)| match weights.dtype() {
+                DType::F16 => places.fill(lines, terms, weights.storage::<f16>(), dtype),
+                DType::BF16 => places.fill(lines, terms, weights.storage::<bf16>(), dtype),
+                _ => places.fill(lines, terms, weights.storage::<f32>(), dtype),
+            });
+        }
+    }
+    packed
+}
+
+/// Where one batch's weights are in their tensor's storage.
+struct Places {
+    first: isize,
+    columns: usize,
+    column_stride: isize,
+    /// By position along the depth, from `first`. Padding has none.
+    terms: Vec<Option<isize>>,
+}
+
+impl Places {
+    fn new(segment: &Segment, weights: &Tensor, batch: usize) -> Self {
+        let (product, strides) = (&segment.product, weights.strides());
+        let offset = |point: &[Index], strides: &[isize]| {
+            let steps = point.iter().zip(strides).map(|(at, step)| at.constant() as isize * step);
+            steps.sum::<isize>()
+        };
+        let result = product.result_point(&batch.into(), &Index::ZERO, &Index::ZERO);
+        let origin = product.right_point(&result, &product.term(segment.order, &Index::ZERO));
+        let (column_stride, channel_stride) = match product.window {
+            Some(_) => (strides[0], strides[1]),
+            None => (strides[strides.len() - 1], strides[strides.len() - 2]),
+        };
+        let tap = |tap: usize| offset(&maps::unravel(&tap.into(), product.filter()), &strides[2..]);
+        let taps: Vec<_> = (0..product.taps).map(tap).collect();
+        let width = product.filter_width();
+        let term = |position: usize| {
+            let (channel, tap) = match segment.order {
+                DepthOrder::Channels { pitch } => (position % pitch, position / pitch),
+                DepthOrder::FilterRows { pitch } if position % pitch < width => {
+                    let real = position / pitch * width + position % pitch;
+                    (real / product.taps, real % product.taps)
+                }
+                DepthOrder::FilterRows { .. } => return None,
+            };
+            (channel < product.channels).then(|| channel as isize * channel_stride + taps[tap])
+        };
+        Self {
+            first: weights.offset() as isize + offset(&origin, strides),
+            columns: product.columns,
+            column_stride,
+            terms: (0..product.padded_depth(segment.order)).map(term).collect(),
+        }
+    }
+
+    fn fill<T: Element>(&self, lines: &mut [u8], terms: &[Option<isize>], from: &[T], to: DType) {
+        let size = to.size();
+        for column in 0..self.columns {
+            let (line, start) =
+                (line_of_column(column), self.first + column as isize * self.column_stride);
+            for (position, term) in terms.iter().enumerate() {
+                let Some(term) = term else { continue };
+                let number = from[(start + term) as usize].to_f64() as f32;
+                let at = line * LINE_BYTES + ((position * size) ^ (line % 8 * CHUNK_BYTES));
+                match to {
+                    DType::F32 => {
+                        lines[at..at + 4].copy_from_slice(&nearest_tf32(number).to_le_bytes())
+                    }
+                    _ => lines[at..at + 2].copy_from_slice(&narrow_bits(number, to).to_le_bytes()),
+                }
+            }
+        }
+    }
+}
+
+fn line_of_column(column: usize) -> usize {
+    column / 32 * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2
+}

@@ -1,0 +1,111 @@
+//! Turns scheduled nodes into a plan's: with edges, addresses and modules.
+
+use graphshot_runtime::format::{self, Address, Argument, Edge, NodeGraph, Space, TensorMap, Work};
+
+use super::constants::Packer;
+use super::{Assembler, Source};
+use crate::Error;
+use crate::element::view::{Buffer, View};
+use crate::emit::{Kernel, Parameter};
+use crate::optimize::Piece;
+use crate::schedule::{Arena, Control, Node, Order};
+
+pub struct Linker<'a, 'p> {
+    pub assembler: &'a mut Assembler,
+    pub packer: &'a mut Packer<'p>,
+    /// Any piece of the variant, for its options and its machine.
+    pub piece: &'a Piece<'a>,
+    pub arena: &'a Arena,
+}
+
+impl Linker<'_, '_> {
+    pub fn graph(&mut self, nodes: &[Node]) -> Result<NodeGraph, Error> {
+        let (order, arena) = (Order::new(nodes, self.piece.options.small_arena), self.arena);
+        let overlaps =
+            |node: usize| self.piece.machine.overlaps_kernels && nodes[node].kernel().is_some();
+        let regions =
+            |views: &[View]| views.iter().map(|x| x.region(arena.base(x.buffer))).collect();
+        let mut linked = Vec::new();
+        for (index, node) in nodes.iter().enumerate() {
+            let edge = |node: usize| Edge { node, programmatic: overlaps(node) && overlaps(index) };
+            let after = order.parents(index).map(edge).collect();
+            linked.push(match node {
+                Node::Kernel(kernel) => format::Node {
+                    label: kernel.label.clone(),
+                    origins: kernel.origins.clone(),
+                    work: Work::Kernel(self.launch(kernel)?),
+                    after,
+                    reads: regions(&kernel.reads),
+                    writes: regions(&kernel.writes),
+                    effort: kernel.effort,
+                },
+                &Node::Control(Control { ref origins, condition, ref bodies, .. }) => {
+                    let body = self.graph(&bodies[0].nodes)?;
+                    let (label, work) = match bodies.get(1) {
+                        None => ("while", Work::While { condition, body }),
+                        Some(other) => {
+                            ("if", Work::If { condition, sides: [body, self.graph(&other.nodes)?] })
+                        }
+                    };
+                    // What a loop or a branch touches, its bodies say.
+                    let (reads, writes, effort) = Default::default();
+                    format::Node {
+                        label: label.into(),
+                        origins: origins.clone(),
+                        work,
+                        after,
+                        reads,
+                        writes,
+                        effort,
+                    }
+                }
+            });
+        }
+        Ok(NodeGraph { nodes: linked })
+    }
+
+    fn launch(&mut self, kernel: &Kernel) -> Result<format::Launch, Error> {
+        let Kernel { entry, code, launch, .. } = kernel;
+        let blocks = i32::try_from(launch.blocks).map_err(|_| {
+            let name = kernel.origins.first().unwrap_or(&kernel.label);
+            Error::input(format!(
+                "{name}: its result has more elements than one kernel can compute"
+            ))
+        })?;
+        let (arch, next) = (self.piece.machine.arch, self.assembler.modules.len());
+        let source = Source { arch, entry: entry.clone(), text: code.text(entry, launch) };
+        Ok(format::Launch {
+            module: *self.assembler.modules.entry(source).or_insert(next),
+            grid: [blocks as u32, 1, 1],
+            block: [launch.threads as u32, 1, 1],
+            cluster: launch.cluster as u32,
+            dynamic_shared_bytes: launch.shared_bytes as u32,
+            arguments: kernel
+                .parameters
+                .iter()
+                .map(|x| self.argument(x))
+                .collect::<Result<_, _>>()?,
+        })
+    }
+
+    fn argument(&mut self, parameter: &Parameter) -> Result<Argument, Error> {
+        Ok(match *parameter {
+            Parameter::Buffer(buffer) => Argument::Pointer(self.arena.base(buffer)),
+            Parameter::Constant { piece, ref recipe } => {
+                let Assembler { pool, faults, .. } = &mut *self.assembler;
+                let faults = faults.entry(self.piece.machine.arch.to_string()).or_default();
+                let offset = self.packer.offset(piece, recipe, pool, faults)?;
+                Argument::Pointer(Address { space: Space::Constant, offset })
+            }
+            Parameter::Scalar(Buffer::Input(input)) => Argument::Scalar(input),
+            Parameter::Scalar(_) => unreachable!("only a plan's input is passed by value"),
+            Parameter::Condition(condition) => Argument::Condition(condition),
+            Parameter::Status => Argument::Pointer(Address { space: Space::Status, offset: 0 }),
+            Parameter::TensorMap(buffer, ref map) => {
+                let mut base = self.arena.base(buffer);
+                base.offset += map.base.offset;
+                Argument::TensorMap(TensorMap { base, ..map.clone() })
+            }
+        })
+    }
+}

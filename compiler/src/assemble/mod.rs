@@ -1,0 +1,146 @@
+//! Assembly: packs the constants, and writes each scheduled graph in the plan's format.
+
+mod constants;
+mod fragments;
+mod lines;
+mod link;
+pub mod nvrtc;
+mod print;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use graphshot_ir::{Graph, Port, Tensor, TensorType, interpret};
+use graphshot_runtime::Plan;
+use graphshot_runtime::format::{self, Variant};
+
+use crate::element::faults::STALLED_MESSAGE;
+use crate::element::view::{Buffer, View, Write};
+use crate::layout::Placed;
+use crate::machine::Machine;
+use crate::optimize::{Level, Piece};
+use crate::schedule::Scheduled;
+use crate::{Arch, Error};
+use constants::ConstantPool;
+pub use constants::Packer;
+use link::Linker;
+
+/// A plan, but for its kernels being CUDA source.
+pub struct Program {
+    /// A kernel's module is its index in `sources`.
+    pub variants: Vec<Variant>,
+    pub sources: Vec<Source>,
+    pub constants: Vec<u8>,
+    /// For each variant, the named values that it keeps in the arena, in the order of their kernels.
+    pub stored: Vec<Vec<StoredValue>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Source {
+    pub arch: Arch,
+    pub entry: String,
+    pub text: String,
+}
+
+pub struct StoredValue {
+    pub name: Arc<str>,
+    /// As the program declares it. It may be stored in fewer bits.
+    pub ty: TensorType,
+    start: usize,
+    view: View,
+}
+
+impl StoredValue {
+    /// Its elements after a run that reused no memory.
+    pub fn read(&self, arena: &[u8]) -> Tensor {
+        let View { dtype, shape, offset, strides, .. } = &self.view;
+        let span = self.view.span();
+        let bytes = arena[self.start..][..span * dtype.size()].to_vec();
+        let all =
+            Tensor::from_bytes(TensorType::new(*dtype, [span]), bytes).expect("the size fits");
+        let own = all.view(shape.clone(), *offset, strides.iter().map(|&s| s as isize).collect());
+        let cast = interpret::evaluate(&graphshot_ir::Op::Cast(self.ty.dtype), &[&own]);
+        cast.map_or(own, |mut results| results.remove(0))
+    }
+}
+
+impl Program {
+    /// Compiles the kernels with NVRTC.
+    pub fn build(self) -> Result<Plan, Error> {
+        let targets: Vec<_> = self.sources.iter().map(|source| source.arch.to_string()).collect();
+        let jobs = self.sources.iter().zip(&targets).map(|(source, target)| nvrtc::Job {
+            target,
+            entry: &source.entry,
+            source: &source.text,
+            keep_ptx: !Machine::of(source.arch).is_specific,
+        });
+        let modules = nvrtc::compile_all(&Vec::from_iter(jobs))?;
+        Plan::assemble(self.variants, modules, self.constants).map_err(Error::input)
+    }
+}
+
+#[derive(Default)]
+pub struct Assembler {
+    pub pool: ConstantPool,
+    /// Equal kernels are one module.
+    modules: HashMap<Source, usize>,
+    /// By target, the message of each fault's code, from 2 on. The members of a family share their
+    /// codes, since the status word may be read after launches of several.
+    faults: HashMap<String, Vec<String>>,
+    variants: Vec<Variant>,
+    stored: Vec<Vec<StoredValue>>,
+}
+
+impl Assembler {
+    /// Adds a variant. `packer` is that of its pieces.
+    pub fn add(
+        &mut self,
+        (declared, placed): (&Graph, &[Placed]),
+        scheduled: &Scheduled,
+        packer: &mut Packer,
+    ) -> Result<(), Error> {
+        let (piece, arena) = (placed[0].fused.piece, &scheduled.arena);
+        let graph = Linker { assembler: self, packer, piece, arena }.graph(&scheduled.nodes)?;
+        let port = |port: &Port| format::Port {
+            name: port.name.clone(),
+            ty: declared.ty(port.value).clone(),
+        };
+        self.stored.push(placed.iter().flat_map(|piece| stored_values(piece, scheduled)).collect());
+        self.variants.push(Variant {
+            target: piece.machine.arch.to_string(),
+            inputs: declared.plain_inputs().iter().map(port).collect(),
+            outputs: declared.plain_outputs().iter().map(port).collect(),
+            states: declared.states().map(|(input, _)| port(&declared.inputs()[input])).collect(),
+            scalars: (0..declared.inputs().len()).filter(|&i| declared.is_scalar(i)).collect(),
+            arena_bytes: arena.bytes,
+            peak_live_bytes: arena.peak_live_bytes,
+            faults: vec![STALLED_MESSAGE.into()],
+            graph,
+        });
+        Ok(())
+    }
+
+    pub fn finish(self) -> Program {
+        let Self { pool, modules, faults, mut variants, stored } = self;
+        for variant in &mut variants {
+            variant.faults.extend(faults.get(&variant.target).into_iter().flatten().cloned());
+        }
+        let mut modules = Vec::from_iter(modules);
+        modules.sort_by_key(|module| module.1);
+        let sources = modules.into_iter().map(|module| module.0).collect();
+        Program { variants, sources, constants: pool.bytes, stored }
+    }
+}
+
+/// Those in a loop or a branch do not last to the end of a run.
+fn stored_values(placed: &Placed, scheduled: &Scheduled) -> Vec<StoredValue> {
+    let Piece { number, graph, level, .. } = placed.fused.piece;
+    let named = |Write { value, view }: &Write| {
+        let (Buffer::Temporary(index), Level::Top) = (view.buffer, level) else { return None };
+        let start =
+            scheduled.arena.base(Buffer::Temporary(scheduled.first_temporaries[*number] + index));
+        let (name, ty) = (graph.value_name(*value)?.clone(), graph.ty(*value).clone());
+        Some(StoredValue { name, ty, start: start.offset as usize, view: view.clone() })
+    };
+    placed.kernels.iter().flat_map(|kernel| &kernel.writes).filter_map(named).collect()
+}

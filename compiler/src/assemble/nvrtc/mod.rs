@@ -1,0 +1,213 @@
+//! Turning CUDA source into machine code with NVRTC, which needs no GPU.
+
+mod cache;
+mod library;
+mod locate;
+mod setup;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use graphshot_runtime::format::Module;
+
+use cache::Cache;
+pub use cache::cache_folder;
+use library::{Compiled, Nvrtc};
+pub use locate::prefer_packages_in;
+pub use setup::{PINNED_VERSION, setup};
+
+/// NVRTC recurses on the depth of an expression.
+const STACK_BYTES: usize = 256 << 20;
+
+static OBSERVER: OnceLock<fn(usize, usize)> = OnceLock::new();
+
+/// One kernel to compile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Job<'a> {
+    /// `sm_90a`, `sm_80` and so on.
+    pub target: &'a str,
+    /// The name of the source's `extern "C"` kernel.
+    pub entry: &'a str,
+    pub source: &'a str,
+    /// Whether the module also carries PTX, for GPUs newer than its target.
+    pub keep_ptx: bool,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum NvrtcError {
+    #[error(
+        "NVRTC 13, NVIDIA's CUDA compiler library, was not found{detail}. Run `graphshot setup` to \
+         fetch it (90 MB), or set GRAPHSHOT_NVRTC to a folder that holds libnvrtc.so.13"
+    )]
+    Missing { detail: String },
+    #[error(
+        "GRAPHSHOT_NVRTC is set, but {why}. Set it to a folder that holds libnvrtc.so.13, or unset \
+         it and run `graphshot setup`"
+    )]
+    WrongFolder { why: String },
+    #[error("NVRTC could not be fetched: {why}")]
+    Setup { why: String },
+    #[error("cannot start the threads that compile kernels: {why}")]
+    Threads { why: String },
+    #[error(
+        "NVRTC rejected the kernel {entry} for {target}. This is a bug in graphshot; `--emit cuda` \
+         prints the source.\n{log}"
+    )]
+    Rejected { entry: String, target: String, log: String },
+}
+
+impl From<NvrtcError> for crate::Error {
+    fn from(error: NvrtcError) -> Self {
+        Self::new(&error, error.is_environment())
+    }
+}
+
+impl NvrtcError {
+    /// Whether the machine lacks something.
+    pub fn is_environment(&self) -> bool {
+        !matches!(self, Self::Rejected { .. })
+    }
+}
+
+/// The NVRTC that this process uses.
+#[derive(Clone, Debug)]
+pub struct Installation {
+    pub folder: PathBuf,
+    /// As (major, minor).
+    pub version: (u32, u32),
+}
+
+/// What a kernel takes of the GPU, as its assembler reports.
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub struct KernelReport {
+    pub ptx: String,
+    pub registers: u32,
+    /// Bytes of registers that each thread stores to local memory.
+    pub spill_bytes: u32,
+    /// Each thread's local memory: its spills, and arrays that could not stay in registers.
+    pub stack_bytes: u32,
+    /// Warnings, and the assembler's notes.
+    pub log: String,
+}
+
+/// Finds and loads NVRTC.
+pub fn installation() -> Result<Installation, NvrtcError> {
+    nvrtc().map(|nvrtc| Installation { folder: nvrtc.folder.clone(), version: nvrtc.version })
+}
+
+/// Has `observer` told, after each kernel, how many of its batch are done and how many there are.
+pub fn observe(observer: fn(usize, usize)) {
+    OBSERVER.get_or_init(|| observer);
+}
+
+/// One module for each job, in order. The same jobs and NVRTC give the same bytes.
+pub fn compile_all(jobs: &[Job]) -> Result<Vec<Module>, NvrtcError> {
+    let mut distinct = Vec::new();
+    let mut places = HashMap::new();
+    for job in jobs {
+        places.entry(job).or_insert_with(|| {
+            distinct.push(*job);
+            distinct.len() - 1
+        });
+    }
+    let compiled = compile_each(&distinct)?;
+    let modules = jobs.iter().map(|job| {
+        let Compiled { cubin, ptx, .. } = &compiled[places[job]];
+        Module {
+            target: job.target.into(),
+            entry: job.entry.into(),
+            cubin: cubin.clone(),
+            ptx: job.keep_ptx.then(|| ptx.clone()),
+        }
+    });
+    Ok(modules.collect())
+}
+
+#[doc(hidden)]
+pub fn inspect_kernel(job: &Job) -> Result<KernelReport, NvrtcError> {
+    let Compiled { ptx, log, .. } = compile_each(&[*job])?.remove(0);
+    // The assembler prints such figures for the kernel, and for each function that it calls.
+    let largest = |unit: &str| {
+        let figure = |(at, _)| log[..at].split_whitespace().next_back()?.parse::<u32>().ok();
+        log.match_indices(unit).filter_map(figure).max().unwrap_or(0)
+    };
+    Ok(KernelReport {
+        registers: largest(" registers"),
+        spill_bytes: largest(" bytes spill stores"),
+        stack_bytes: largest(" bytes stack frame"),
+        ptx,
+        log,
+    })
+}
+
+fn compile_each(jobs: &[Job]) -> Result<Vec<Compiled>, NvrtcError> {
+    if jobs.is_empty() {
+        return Ok(Vec::new());
+    }
+    let nvrtc = nvrtc()?;
+    let cache = cache_folder().map(|folder| Cache::new(&folder));
+    let (next, done) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let results = Vec::from_iter(jobs.iter().map(|_| OnceLock::new()));
+    let work = || {
+        while let place = next.fetch_add(1, Ordering::Relaxed)
+            && place < jobs.len()
+        {
+            results[place].get_or_init(|| compile(nvrtc, cache.as_ref(), &jobs[place]));
+            OBSERVER
+                .get()
+                .inspect(|tell| tell(done.fetch_add(1, Ordering::Relaxed) + 1, jobs.len()));
+        }
+    };
+    // Not a rayon pool: a caller on another pool would take up more models while it waited for this
+    // one, each on top of the last, until its stack overflowed.
+    thread::scope(|scope| {
+        let start =
+            |_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).map(drop);
+        (0..rayon::current_num_threads().min(jobs.len())).try_for_each(start)
+    })
+    .map_err(|error| NvrtcError::Threads { why: error.to_string() })?;
+    // All of them finish first, so that the error reported does not depend on timing.
+    results.into_iter().map(|result| result.into_inner().expect("every job was taken")).collect()
+}
+
+fn compile(nvrtc: &Nvrtc, cache: Option<&Cache>, job: &Job) -> Result<Compiled, NvrtcError> {
+    let options = [
+        &format!("--gpu-architecture={}", job.target),
+        "--std=c++17",
+        // Leaves out the built-in headers for textures and the CUDA runtime, which are slow to parse.
+        "--minimal",
+        // NVRTC's own cache starts the driver, and drops the assembler's report.
+        "--no-cache",
+        "--frandom-seed=0",
+        "--ptxas-options=--verbose",
+    ];
+    let key = cache::key(&[&nvrtc.identity, &options.join(" "), job.source]);
+    let rejected =
+        |log| NvrtcError::Rejected { entry: job.entry.into(), target: job.target.into(), log };
+    let compiled = match cache.and_then(|cache| cache.get(key)) {
+        Some(compiled) => compiled,
+        None => {
+            let compiled = nvrtc.compile(job.source, &options).map_err(rejected)?;
+            cache.inspect(|cache| cache.put(key, &compiled));
+            compiled
+        }
+    };
+    if !compiled.ptx.contains(&format!(".entry {}(", job.entry)) {
+        return Err(rejected("the source has no `extern \"C\"` kernel of that name".into()));
+    }
+    Ok(compiled)
+}
+
+/// Only success is remembered, since `setup` may follow a failure.
+fn nvrtc() -> Result<&'static Nvrtc, NvrtcError> {
+    static LOADED: OnceLock<Nvrtc> = OnceLock::new();
+    match LOADED.get() {
+        Some(nvrtc) => Ok(nvrtc),
+        None => locate::find().map(|found| LOADED.get_or_init(|| found)),
+    }
+}

@@ -1,0 +1,107 @@
+//! The kernel of a product on any GPU since Ampere, around the pipeline in `cuda/ampere.cuh`.
+
+use graphshot_ir::DType;
+
+use super::instructions;
+use super::kernel::Kernel;
+use super::loader::{Loader, packed_weights, print_fills, weights_of_tile};
+use super::print::Printer;
+use crate::element::Context;
+use crate::element::evaluate::{BLOCK, Evaluator, THREAD};
+use crate::element::scalar::{Phase, STEP};
+use crate::element::tiling::{Corner, Side};
+use crate::element::view::Write;
+use crate::index::{Condition, Index};
+use crate::optimize::Moment;
+use crate::select::Launch;
+use crate::select::ampere::{Design, Tile};
+
+const PIPELINE: &str = include_str!("cuda/ampere.cuh");
+const MOMENTS: &str = include_str!("cuda/moments.cuh");
+const THREADS: usize = 256;
+
+pub fn emit(cx: Context, design: &Design, writes: &[Write]) -> Kernel {
+    let (&Design { dtype, ref depth, tile, is_backwards }, product) = (design, cx.products()[0]);
+    let is_packed = cx.products().iter().all(|product| cx.constants.contains(product.right));
+    let Tile { rows, columns, stages, at_once } = tile;
+    let blocks = Corner::count(&product, [rows, columns]);
+    let corner = Corner::of(&product, [rows, columns], &Index::named(BLOCK, blocks), is_backwards);
+
+    let (thread, step) = (Index::named(THREAD, THREADS), Index::named(STEP, depth.steps()));
+    let (mut eval, mut chunks, mut stored) = (Evaluator::new(cx), Vec::new(), Vec::new());
+    for (side, lines) in [(Side::Left, rows), (Side::Right, if is_packed { 0 } else { columns })] {
+        let loader = Loader { side, depth, corner: &corner, dtype, lines, thread: thread.clone() };
+        chunks.extend(loader.chunks(&mut eval, &step));
+    }
+    for total in 0..rows * columns / THREADS {
+        let first = (thread.clone() + total / 4 * THREADS) * 4usize;
+        let ((row, column), sum) =
+            ((first + total % 4).div_rem(columns), format!("totals[{total}]"));
+        stored.extend(corner.stored(&mut eval, writes, [&row, &column], sum, &Condition::ALWAYS));
+    }
+
+    let mut out = Printer::new(&eval);
+    out.open("const auto fill = [&](int step)");
+    if is_packed {
+        let weights = packed_weights(&mut out, depth, dtype);
+        let (from, bytes) = weights_of_tile(depth, &corner, columns, &step);
+        let (from, bytes) = (out.index(&from), out.index(&bytes));
+        out.line(format!("copy_weights(step, {weights} + ({from}), {bytes});"));
+    }
+    let operands = ["left_of(step)", "right_of(step)"];
+    let fills =
+        chunks.iter().map(|c| (c.address(&mut out, operands), Condition::ALWAYS, &c.lanes[..]));
+    let fills: Vec<_> = fills.collect();
+    print_fills(&mut out, &fills);
+    out.close(";");
+    let roots: Vec<_> = stored.iter().map(|stored| stored.scalar).collect();
+    out.wait(&roots, 16);
+    out.prefetch(&roots, Phase::AfterWait, 16);
+    out.line("float totals[TOTALS];");
+    if cx.moments().next().is_some() {
+        print_with_moments(&mut out);
+    } else {
+        out.line("multiply(fill, [](int) {}, totals);");
+    }
+    out.store(&stored);
+
+    out.code.definitions = format!(
+        "constexpr int ROWS = {rows}, COLUMNS = {columns}, STAGES = {stages}, STEPS = {};\n\
+         constexpr int AT_ONCE = {at_once}, DEPTH_WARPS = {};\nconstexpr bool IS_TF32 = {};\n\n{}\n{PIPELINE}",
+        depth.steps(),
+        tile.depth_warps(),
+        dtype == DType::F32,
+        instructions::for_warps(dtype),
+    ) + &moments_support(cx, dtype);
+    let launch = Launch { shared_bytes: tile.shared_bytes(), ..Launch::new(blocks, THREADS) };
+    Kernel::new(&[cx], "tensor-core", launch, out)
+}
+
+/// A warp for each 16 rows takes their moments. The barriers that end `multiply` publish them.
+fn print_with_moments(out: &mut Printer) {
+    out.line("__shared__ Moments moments[ROWS];");
+    out.line("const float* const region0 = &moments[0].sum;");
+    out.line("MomentsOfLines lines;");
+    out.open("const auto measure = [&](int step)");
+    out.line("const int first = thread / 32 * 16;");
+    out.line("if (first < ROWS) lines.add(left_of(step), first, step);");
+    out.open("for (int lower = 0; lower < 2 && first < ROWS && step == STEPS - 1; lower++)");
+    out.line("const Moments own = lines.finish(lower);");
+    out.line("if (thread % 4 == 0) moments[first + 8 * lower + thread % 32 / 4] = own;");
+    out.close("");
+    out.close(";");
+    out.line("multiply(fill, measure, totals);");
+}
+
+/// Defines `MomentsOfLines`, if the kernel needs it.
+fn moments_support(cx: Context, dtype: DType) -> String {
+    if cx.moments().next().is_none() {
+        return String::new();
+    }
+    let (depth, is_centred) =
+        (cx.products()[0].depth(), cx.moments().any(|own| own.1 == Moment::Deviations));
+    format!(
+        "\nusing Factor = {dtype};\nconstexpr int DEPTH = {depth};\nconstexpr bool CENTRED = {is_centred};\n\
+         __device__ inline unsigned to_pair(float x) {{ return to_{dtype}_pair(x, x); }}\n\n{MOMENTS}"
+    )
+}

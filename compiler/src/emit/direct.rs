@@ -1,0 +1,277 @@
+//! Kernels in which a thread, or a few together, run through the terms of their own results: maps,
+//! reductions, pools, and the products that are too thin for tiles.
+
+use graphshot_ir::{Binary, DType, Node, Op, Reduction, Value, Window};
+
+use super::code::Header;
+use super::kernel::Kernel;
+use super::operators::type_name;
+use super::print::Printer;
+use super::{operators, overwrite};
+use crate::analysis::product::Product;
+use crate::element::Context;
+use crate::element::evaluate::{Evaluator, Stored};
+use crate::element::scalar::{STEP, Scalar};
+use crate::element::view::Write;
+use crate::fuse::Anchor;
+use crate::index::{Condition, Index, maps};
+use crate::select::Launch;
+use crate::select::direct::Place;
+use crate::select::direct::{MAX_HELD, MAX_UNROLLED, Walk};
+
+/// Beyond so many threads most start after the earlier kernel has ended, and gain nothing by loading
+/// their constants first.
+const MAX_EARLY_THREADS: usize = 1 << 18;
+
+/// One reduction, for each of a thread's results.
+struct Pass {
+    /// The array that holds the results, unless they are plain expressions.
+    name: Option<String>,
+    kind: Reduction,
+    dtype: DType,
+    /// The steps of its loop, if it is not written out.
+    steps: Option<usize>,
+    /// What the array holds after all the terms, or after one more step.
+    partial: Vec<Scalar>,
+}
+
+struct Builder<'c> {
+    eval: Evaluator<'c>,
+    walk: &'c Walk,
+    place: Place,
+    passes: Vec<Pass>,
+    /// For each of the thread's results, the anchors' values so far.
+    anchors: Vec<Vec<(Value, Scalar)>>,
+}
+
+pub fn emit(cx: Context, walk: &Walk, writes: &[Write]) -> Kernel {
+    let (group, place) = (cx.group(), walk.place());
+    let anchors = vec![Vec::new(); place.points.len()];
+    let mut builder =
+        Builder { eval: Evaluator::new(cx), walk, place, passes: Vec::new(), anchors };
+    for node in cx.nodes() {
+        builder.add_anchor(node);
+    }
+    builder.add_segments();
+    let (per_term, per_result): (Vec<_>, Vec<_>) =
+        writes.iter().partition(|write| group.is_per_term(write.value));
+    let results = builder.store_results(&per_result);
+    let (term_steps, terms) = builder.store_terms(&per_term);
+
+    let Builder { eval, passes, .. } = builder;
+    let mut out = Printer::new(&eval);
+    let partials = passes.iter().flat_map(|pass| pass.partial.iter().copied());
+    let stored = results.iter().chain(&terms).map(|stored| stored.scalar);
+    let registers = if walk.blocks() * walk.threads <= MAX_EARLY_THREADS { 72 } else { 0 };
+    let roots = Vec::from_iter(partials.chain(stored));
+    out.wait(&roots, registers);
+    passes.iter().for_each(|pass| print_pass(&mut out, walk, pass));
+    out.store(&results);
+    if let Some(steps) = term_steps {
+        out.open_loop(steps, 2);
+        out.store(&terms);
+        out.close("");
+    } else {
+        out.store(&terms);
+    }
+
+    out.code.headers.extend((walk.parts > 1).then_some(Header::Combine));
+    // Several threads may compute one result, but a term is one thread's alone.
+    let unshared = if terms.is_empty() && walk.parts == 1 { &results } else { &terms };
+    let may_overwrite = overwrite::pairs(&eval.dag, &roots, unshared);
+    Kernel {
+        may_overwrite,
+        ..Kernel::new(&[cx], "", Launch::new(walk.blocks(), walk.threads), out)
+    }
+}
+
+fn print_pass(out: &mut Printer, walk: &Walk, pass: &Pass) {
+    let Some(name) = &pass.name else { return };
+    let (ty, count) = (type_name(pass.dtype), pass.partial.len());
+    let (start, rest) = pass.partial.split_at(if pass.steps.is_some() { count / 2 } else { count });
+    out.define(start);
+    let values: Vec<_> = start.iter().map(|&scalar| out.name(scalar)).collect();
+    out.line(format!("{ty} {name}[] = {{{}}};", values.join(", ")));
+    if let Some(steps) = pass.steps {
+        out.open_loop(steps, 8);
+        out.define(rest);
+        for (result, &scalar) in rest.iter().enumerate() {
+            let value = out.name(scalar);
+            out.line(format!("{name}[{result}] = {value};"));
+        }
+        out.close("");
+    }
+    if walk.parts > 1 {
+        let sharing = [walk.threads, walk.parts, walk.stride];
+        out.line(combine_parts(name, pass.kind, pass.dtype, sharing));
+    }
+}
+
+/// The statement that reduces an array over the threads that share it. It needs [`Header::Combine`].
+pub fn combine_parts(
+    array: &str,
+    kind: Reduction,
+    dtype: DType,
+    [threads, parts, stride]: [usize; 3],
+) -> String {
+    let (ty, combined) = (type_name(dtype), operators::binary(kind.binary(), dtype, "a", "b"));
+    let combine = format!("[]({ty} a, {ty} b) {{ return {combined}; }}");
+    format!("combine_parts<{threads}, {parts}, {stride}>({array}, {combine});")
+}
+
+/// Whether a pool can read the nearest pixel in place of padding: the window holds that one anyway.
+fn may_repeat_edges(kind: Reduction, size: &[usize], window: &Window) -> bool {
+    let reaches_input = |axis: usize| window.before[axis].max(window.after[axis]) < size[axis];
+    matches!(kind, Reduction::Max | Reduction::Min)
+        && (0..size.len()).all(|axis| window.dilations[axis] == 1 && reaches_input(axis))
+}
+
+impl Builder<'_> {
+    /// The steps of the loop over so many terms, if it needs one, and the terms of its body.
+    fn positions(&self, terms: usize) -> (Option<usize>, Vec<Index>) {
+        let Walk { parts, run, .. } = *self.walk;
+        let steps = terms.div_ceil(parts * run);
+        let is_reduction = matches!(self.eval.group.anchor, Anchor::Reduce { .. });
+        let limit = if is_reduction { MAX_HELD } else { MAX_UNROLLED };
+        let is_looped = steps.saturating_mul(run * self.place.points.len()) > limit;
+        let each: Vec<_> = if is_looped {
+            vec![Index::named(STEP, steps)]
+        } else {
+            (0..steps).map(Index::from).collect()
+        };
+        let starts = each.into_iter().map(|step| (step * parts + &self.place.part) * run);
+        let positions = starts.flat_map(|start| (0..run).map(move |i| start.clone() + i));
+        (is_looped.then_some(steps), positions.collect())
+    }
+
+    fn add_anchor(&mut self, node: &Node) {
+        let (graph, value) = (self.eval.graph, node.results[0]);
+        let (kind, terms) = match &node.op {
+            Op::Reduce { kind, .. } => (*kind, self.reduced_terms()),
+            Op::Pool { kind, size, .. } => (*kind, size.iter().product()),
+            _ if let Some(product) = Product::of(graph, value) => (Reduction::Sum, product.depth()),
+            _ => return,
+        };
+        let (steps, positions) = self.positions(terms);
+        let (dtype, count) = (graph.dtype(value).arithmetic(), self.place.points.len());
+        let identity = self.eval.identity(kind, graph.dtype(value));
+        let name =
+            (steps.is_some() || self.walk.parts > 1).then(|| format!("total{}", self.passes.len()));
+        let named = |name: &String| {
+            Vec::from_iter((0..count).map(|i| self.eval.dag.named(format!("{name}[{i}]"), dtype)))
+        };
+        let named = name.as_ref().map(named);
+
+        let mut totals = named.clone().filter(|_| steps.is_some()).unwrap_or(vec![identity; count]);
+        for position in &positions {
+            for (result, total) in totals.iter_mut().enumerate() {
+                let term = self.term(node, result, position, terms, identity);
+                *total = self.eval.dag.binary(kind.binary(), *total, term);
+            }
+        }
+        for (anchors, &total) in self.anchors.iter_mut().zip(named.as_ref().unwrap_or(&totals)) {
+            anchors.push((value, total));
+        }
+        // A loop starts from the identity.
+        let start = if steps.is_some() { vec![identity; count] } else { Vec::new() };
+        self.passes.push(Pass { name, kind, dtype, steps, partial: [start, totals].concat() });
+    }
+
+    /// Gives the anchor of a sum of products its value.
+    fn add_segments(&mut self) {
+        if matches!(self.eval.group.anchor, Anchor::Product { .. }) {
+            for anchors in &mut self.anchors {
+                let sums = anchors.iter().map(|anchor| anchor.1);
+                let sum = sums.reduce(|a, b| self.eval.dag.binary(Binary::Add, a, b));
+                *anchors = Vec::from_iter(sum.map(|sum| (self.eval.group.root(), sum)));
+            }
+        }
+    }
+
+    fn reduced_axes(&self) -> Vec<usize> {
+        let Anchor::Reduce { axes } = &self.eval.group.anchor else { return Vec::new() };
+        self.walk.order.iter().copied().filter(|axis| axes.contains(axis)).collect()
+    }
+
+    fn reduced_terms(&self) -> usize {
+        self.reduced_axes().iter().map(|&axis| self.eval.group.domain[axis]).product()
+    }
+
+    /// Moves to a term of a reduction's result, and returns its point.
+    fn enter_term(&mut self, result: usize, position: &Index) -> Vec<Index> {
+        let position = position.confined(self.reduced_terms());
+        let within = maps::unravel_in(&position, &self.eval.group.domain, &self.reduced_axes());
+        let sums = within.into_iter().zip(&self.place.points[result]).map(|(a, b)| a + b);
+        let point = Vec::from_iter(sums);
+        self.eval.enter(&point, &self.anchors[result]);
+        point
+    }
+
+    /// A term of one of the thread's results, or the identity if it is past the last.
+    fn term(
+        &mut self,
+        node: &Node,
+        result: usize,
+        at: &Index,
+        terms: usize,
+        identity: Scalar,
+    ) -> Scalar {
+        let (x, is_real) = (node.operands[0], Condition::below(at, terms));
+        let point = self.place.points[result].clone();
+        match &node.op {
+            Op::Reduce { kind, .. } => {
+                let point = self.enter_term(result, at);
+                let term = match kind {
+                    Reduction::Max | Reduction::Min => self.eval.exact_element(x, &point),
+                    Reduction::Sum | Reduction::Prod => self.eval.element(x, &point),
+                };
+                self.eval.dag.select_where(&is_real, term, identity)
+            }
+            Op::Pool { size, window, kind } => {
+                let tap = maps::unravel(&at.confined(terms), size);
+                let pixel = maps::under_window(window, &point[2..], &tap);
+                if !may_repeat_edges(*kind, size, window) {
+                    let at = [&point[..2], &pixel].concat();
+                    return self.eval.element_or(x, &at, &is_real, identity);
+                }
+                let nearest = pixel.iter().zip(&self.eval.graph.shape(x)[2..]);
+                let nearest: Vec<_> = nearest.map(|(at, &extent)| at.clamped(extent)).collect();
+                self.eval.element(x, &[&point[..2], &nearest].concat())
+            }
+            _ => {
+                let product = Product::of(self.eval.graph, node.results[0]).expect("it has terms");
+                let term = product.term(product.dense_order(), at);
+                let left = self.eval.left_factor(&product, &point, &term);
+                let right = self.eval.right_factor(&product, &point, &term);
+                self.eval.dag.binary(Binary::Mul, left, right)
+            }
+        }
+    }
+
+    fn store_results(&mut self, writes: &[&Write]) -> Vec<Stored> {
+        let mask = Condition::below(&self.place.part, 1).and(&self.place.is_inside);
+        let mut stored = Vec::new();
+        for (point, anchors) in self.place.points.iter().zip(&self.anchors) {
+            self.eval.enter(point, anchors);
+            stored.extend(writes.iter().map(|write| self.eval.stored(write, &mask)));
+        }
+        stored
+    }
+
+    /// A last pass over a reduction's terms, for the values that vary along them.
+    fn store_terms(&mut self, writes: &[&Write]) -> (Option<usize>, Vec<Stored>) {
+        let mut stored = Vec::new();
+        if writes.is_empty() {
+            return (None, stored);
+        }
+        let (steps, positions) = self.positions(self.reduced_terms());
+        for position in &positions {
+            let mask = Condition::below(position, self.reduced_terms()).and(&self.place.is_inside);
+            for result in 0..self.place.points.len() {
+                self.enter_term(result, position);
+                stored.extend(writes.iter().map(|write| self.eval.stored(write, &mask)));
+            }
+        }
+        (steps, stored)
+    }
+}

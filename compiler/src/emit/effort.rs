@@ -1,0 +1,116 @@
+//! The arithmetic and the bytes that a kernel cannot do without, which `profile` sets against its time.
+
+use std::collections::HashMap;
+
+use graphshot_ir::{DType, Node, Op, Value};
+use graphshot_runtime::format::{Arithmetic, Effort};
+
+use crate::analysis::product::Product;
+use crate::element::Context;
+use crate::element::view::View;
+use crate::fuse::Anchor;
+
+/// Of the kernel of these groups, if it is their only one. Each but the first finds the one before's
+/// result on the chip.
+pub fn of(contexts: &[Context], writes: &[View]) -> Effort {
+    let bytes = writes.iter().map(|view| (view.elements() * view.dtype.size()) as u64).sum();
+    let arithmetic = if let [cx] = *contexts { arithmetic(cx) } else { Arithmetic::Half };
+    let (mut effort, mut handed_on) = (Effort { flops: 0, arithmetic, bytes }, None);
+    for &cx in contexts {
+        let (flops, bytes) = flops_and_loads(cx, handed_on);
+        (effort.flops, effort.bytes) = (effort.flops.saturating_add(flops), effort.bytes + bytes);
+        handed_on = cx.group().stores.first().map(|store| store.value);
+    }
+    effort
+}
+
+/// It counts the elements that the results depend on, each once, so a gather is not charged for its
+/// whole table.
+fn flops_and_loads(cx: Context, on_chip: Option<Value>) -> (u64, u64) {
+    let (graph, group) = (cx.graph, cx.group());
+    let all = |value: Value| graph.ty(value).elements();
+    let mut needed = HashMap::<Value, usize>::new();
+    needed.extend(group.stores.iter().map(|store| (store.value, all(store.value))));
+    let (mut flops, mut bytes) = (0f64, 0);
+    for &value in group.computes.iter().rev() {
+        let Some(node) = graph.producer(value) else { continue };
+        let count = needed.get(&value).copied().unwrap_or(0);
+        let terms = terms(cx, node);
+        flops += count as f64 * terms * flops_of_a_term(cx, node);
+        for &operand in &node.operands {
+            let so_far = needed.entry(operand).or_default();
+            *so_far =
+                so_far.saturating_add((count as f64 * terms).ceil() as usize).min(all(operand));
+        }
+        if let Op::SparseMatMul(pattern) = &node.op {
+            bytes += size_of_val(pattern.indices()) + size_of_val(pattern.offsets());
+        }
+    }
+    needed.retain(|&value, _| Some(value) != on_chip);
+    bytes += needed.iter().map(|(&value, &count)| loaded_bytes(cx, value, count)).sum::<usize>();
+    (flops.round() as u64, bytes as u64)
+}
+
+/// Of reading so many bytes, and writing as many.
+pub fn of_copy(bytes: usize) -> Effort {
+    Effort { bytes: 2 * bytes as u64, ..Effort::default() }
+}
+
+/// Takes a share of the whole, for another kernel.
+pub fn split_off(whole: &mut Effort, share: f64) -> Effort {
+    let [flops, bytes] = [whole.flops, whole.bytes].map(|all| all.min((all as f64 * share) as u64));
+    (whole.flops, whole.bytes) = (whole.flops - flops, whole.bytes - bytes);
+    Effort { flops, bytes, ..*whole }
+}
+
+/// How many elements of an operand go into one of the result, on average.
+fn terms(cx: Context, node: &Node) -> f64 {
+    let all = |value: Value| cx.graph.ty(value).elements() as f64;
+    match &node.op {
+        Op::Reduce { .. } => all(node.operands[0]) / all(node.results[0]),
+        Op::Pool { size, .. } => size.iter().product::<usize>() as f64,
+        Op::SparseMatMul(pattern) => pattern.indices().len() as f64 / pattern.shape()[0] as f64,
+        _ => Product::of(cx.graph, node.results[0]).map_or(1.0, |product| product.depth() as f64),
+    }
+}
+
+/// Any function counts as one operation, however many instructions it takes.
+fn flops_of_a_term(cx: Context, node: &Node) -> f64 {
+    match node.op {
+        _ if !cx.graph.dtype(node.results[0]).is_float() => 0.0,
+        Op::Conv { .. } | Op::MatMul | Op::SparseMatMul(_) => 2.0,
+        Op::Unary(_) | Op::Binary(_) | Op::Reduce { .. } | Op::Pool { .. } | Op::Scan { .. } => 1.0,
+        _ => 0.0,
+    }
+}
+
+fn loaded_bytes(cx: Context, value: Value, count: usize) -> usize {
+    if !cx.group().reads.contains(&value) {
+        return 0;
+    }
+    if let Some(view) = cx.stored_view(value) {
+        return count * view.dtype.size();
+    }
+    let weighted = cx.products().into_iter().find(|product| product.right == value);
+    let dtype = weighted.map_or(cx.graph.dtype(value), |product| cx.factor_type(&product));
+    match cx.constants.facts(value).elements() {
+        // It is a literal in the kernel's text.
+        1 => 0,
+        distinct => count.min(distinct) * dtype.size(),
+    }
+}
+
+fn arithmetic(cx: Context) -> Arithmetic {
+    let mut computed = cx.group().computes.iter().map(|&value| cx.graph.dtype(value));
+    match cx.products().first() {
+        Some(product) if !product.is_thin() && cx.suits_tensor_cores(product) => {
+            match cx.factor_type(product) {
+                DType::F32 => Arithmetic::Tf32,
+                _ => Arithmetic::Half,
+            }
+        }
+        _ if matches!(cx.group().anchor, Anchor::Attention(_)) => Arithmetic::Half,
+        _ if computed.any(|dtype| dtype == DType::F64) => Arithmetic::F64,
+        _ => Arithmetic::F32,
+    }
+}

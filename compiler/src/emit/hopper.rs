@@ -1,0 +1,301 @@
+//! The kernel of a product on Hopper, around the pipeline in `cuda/hopper.cuh`.
+
+use super::instructions::{for_warpgroups, for_warps};
+use super::kernel::Kernel;
+use super::loader::{Chunk, Loader, packed_weights, weights_of_tile};
+use super::print::Printer;
+use crate::element::Context;
+use crate::element::evaluate::{Evaluator, LOADER, Stored, THREAD};
+use crate::element::faults::STALLED;
+use crate::element::scalar::{Phase, STEP};
+use crate::element::tiling::{COLUMN_GROUP, Corner, Side};
+use crate::element::view::Write;
+use crate::index::{Atom, Condition, Index};
+use crate::select::Launch;
+use crate::select::hopper::Design;
+use crate::select::hopper::tile::{LOADERS, Tile};
+use crate::select::hopper::tma::Copied;
+
+const BARRIER: &str = include_str!("cuda/barrier.cuh");
+const PIPELINE: &str = include_str!("cuda/hopper.cuh");
+
+/// One instruction multiplies this much of a line.
+const SLICE_BYTES: usize = 32;
+/// A thread's results in one group of columns.
+const RESULTS_AT_ONCE: usize = 16;
+
+pub fn emit(cx: Context, design: &Design, writes: &[Write]) -> Kernel {
+    let mut eval = Evaluator::new(cx);
+    let chunks = design.chunks(&mut eval);
+    let stored = design.epilogue(&mut eval, writes);
+    let places = stored.iter().flat_map(|own| own.mask.indices().iter().chain([&own.at]));
+    let places = eval.dag.early_atoms(places);
+
+    let mut out = Printer::new(&eval);
+    let status = out.signature.status();
+    out.line(format!("Pipeline pipeline({status});"));
+    design.print_copier(&mut out);
+    if !design.computed.is_empty() {
+        design.print_loaders(&mut out, &chunks);
+    }
+    design.print_consumers(&mut out, &stored, &places, writes.len());
+
+    out.code.definitions = design.support();
+    Kernel::new(&[cx], "tensor-core", design.launch, out)
+}
+
+impl Design<'_> {
+    fn loaders(&self) -> usize {
+        if self.computed.is_empty() { 0 } else { LOADERS }
+    }
+
+    fn loads_in_one_go(&self) -> bool {
+        self.steps_at_once * self.tile.split >= self.depth.steps()
+    }
+
+    /// A loader's chunks, for each of the steps that it takes at once.
+    fn chunks(&self, eval: &mut Evaluator) -> Vec<Vec<Chunk>> {
+        let first = match self.loads_in_one_go() {
+            true => (self.rank.clone() * self.depth.steps()).div_rem(self.tile.split).0,
+            false => Index::named(STEP, self.depth.steps()),
+        };
+        let loader = |&side: &Side| Loader {
+            side,
+            depth: &self.depth,
+            corner: &self.corner,
+            dtype: self.dtype,
+            lines: if side == Side::Left { self.tile.rows } else { self.tile.columns },
+            thread: Index::named(LOADER, LOADERS),
+        };
+        let loaders: Vec<_> = self.computed.iter().map(loader).collect();
+        let step =
+            |i: usize| loaders.iter().flat_map(|l| l.chunks(eval, &(first.clone() + i))).collect();
+        (0..self.steps_at_once).map(step).collect()
+    }
+
+    fn epilogue(&self, eval: &mut Evaluator, writes: &[Write]) -> Vec<Stored> {
+        let Tile { rows, columns, split, .. } = self.tile;
+        let (thread, groups) = (Index::named(THREAD, 2 * rows), columns / COLUMN_GROUP);
+        let mut stored = Vec::new();
+        // A warp has eight rows of a group of columns at a time, and a thread eight columns.
+        let mut store =
+            |eighth: Index, group: Index, lane: &Index, own: Index, sum, mask: &Condition| {
+                let (row, run) = lane.div_rem(4);
+                let at = [&(eighth * 8usize + row), &(group * COLUMN_GROUP + run * 8usize + own)];
+                stored.extend(self.stored(eval, writes, at, sum, mask));
+            };
+        if split == 1 {
+            let (warp, lane) = thread.div_rem(32);
+            for (lower, own) in (0..columns / 2).map(|sum| (sum / 8 % 2, sum / 16 * 8 + sum % 8)) {
+                let sum = format!("sums[{}]", own / 2 * 4 + 2 * lower + own % 2);
+                let eighth = warp.clone() * 2usize + lower;
+                store(eighth, (own / 8).into(), &lane, (own % 8).into(), sum, &Condition::ALWAYS);
+            }
+            return stored;
+        }
+        let runs = rows / split * columns / 8;
+        let totals =
+            if runs >= 2 * rows { runs.div_ceil(2 * rows) * 8 } else { runs.div_ceil(rows) * 4 };
+        for total in 0..totals {
+            let (half, run, mask) = if runs >= 2 * rows {
+                let run = thread.clone() + total / 8 * 2 * rows;
+                ((total / 4 % 2).into(), run.clamped(runs), Condition::below(&run, runs))
+            } else {
+                let unit = thread.clone() + total / 4 * 2 * rows;
+                let (half, run) = unit.clamped(2 * runs).div_rem(runs);
+                (half, run, Condition::below(&unit, 2 * runs))
+            };
+            let (warp, lane) = run.div_rem(32);
+            let (eighth, group) = warp.div_rem(groups);
+            let eighth = self.rank.clone() * (rows / split / 8) + eighth;
+            store(
+                eighth,
+                group,
+                &lane,
+                half * 4usize + total % 4,
+                format!("totals[{total}]"),
+                &mask,
+            );
+        }
+        stored
+    }
+
+    fn stored(
+        &self,
+        eval: &mut Evaluator,
+        writes: &[Write],
+        [row, column]: [&Index; 2],
+        sum: String,
+        mask: &Condition,
+    ) -> Vec<Stored> {
+        let Some(halo) = &self.halo else {
+            return self.corner.stored(eval, writes, [row, column], sum, mask);
+        };
+        let (row, is_result) = halo.row(&(self.corner.row.clone() + row));
+        let corner = Corner { row, ..self.corner.clone() };
+        corner.stored(eval, writes, [&Index::ZERO, column], sum, &is_result.and(mask))
+    }
+
+    fn print_copier(&self, out: &mut Printer) {
+        // The taps that share a copy come in a row, and the weights lie tap by tap.
+        let (steps, halo) = (self.depth.steps(), self.halo.as_ref());
+        let (channels, tap) = Index::named(STEP, steps).div_rem(self.tile.taps);
+        let step = tap * (steps / self.tile.taps) + channels;
+        out.open("if (pipeline.warp_start >= CONSUMERS + LOADERS)");
+        if self.tile.borrows_registers() {
+            out.line("give_registers();");
+            out.line("if (pipeline.warp_start > CONSUMERS + LOADERS) return;");
+        }
+        let copied = self.copied.as_deref().unwrap_or_default();
+        let map = |copied: &Copied| {
+            out.signature.tensor_map(&copied.view, copied.recipe(self.tile.lines, halo))
+        };
+        let maps: Vec<_> = copied.iter().map(map).collect();
+        maps.iter().for_each(|map| out.line(format!("prefetch_map({map});")));
+
+        self.open_tiles(out);
+        out.open("const auto fill = [&](int i, bool is_early)");
+        out.line("const int step = pipeline.first_step + i;");
+        let mut copies = Vec::new();
+        for ((copied, map), segment) in copied.iter().zip(&maps).zip(&self.depth.segments) {
+            let own = step.clone() - segment.first_step;
+            let position = own.clamped(segment.steps) * self.depth.step;
+            let coordinates = copied.coordinates(segment, &self.corner, &position, halo);
+            let coordinates = Vec::from_iter(coordinates.iter().map(|own| out.pinned(own)));
+            copies.push((Condition::within(&own, segment.steps), copied.call(map, &coordinates)));
+        }
+        let left_bytes = if copied.is_empty() { "0" } else { "LEFT_BYTES" };
+        if !self.computed.contains(&Side::Right) {
+            let (from, bytes) =
+                weights_of_tile(&self.depth, &self.corner, self.tile.columns, &step);
+            let (from, bytes) = (out.index(&from), out.index(&bytes));
+            let weights = packed_weights(out, &self.depth, self.dtype);
+            out.line(format!("pipeline.start(i, {left_bytes}, {weights} + ({from}), {bytes});"));
+        } else {
+            out.line(format!("pipeline.full(i).arrive_and_expect({left_bytes});"));
+        }
+        out.line("if (is_early) wait_to_copy();");
+        if halo.is_some() {
+            out.line("if (!pipeline.copies_left(i)) return;");
+        }
+        copies.iter().for_each(|(is_here, call)| out.line_if(is_here, call));
+        out.close(";");
+        out.line("pipeline.copy(fill);");
+        self.close_tiles(out);
+        out.line("pipeline.drain();");
+        out.line("return;");
+        out.close("");
+    }
+
+    fn print_loaders(&self, out: &mut Printer, steps: &[Vec<Chunk>]) {
+        let runs: Vec<_> = steps.iter().flatten().map(|chunk| chunk.lanes.clone()).collect();
+        out.open("if (pipeline.warp_start >= CONSUMERS)");
+        out.line("const int loader = thread - CONSUMERS;");
+        out.line("if (REFILLS) pipeline.join_cluster();");
+        match self.tile.persistent {
+            Some(_) => out.wait(&[], 0),
+            None => out.wait(&runs.concat(), 48),
+        }
+        self.open_tiles(out);
+        let end = if self.loads_in_one_go() { "1" } else { "pipeline.steps" };
+        out.open(format!("for (int done = 0; done < {end}; done += {})", steps.len()));
+        out.line("const int step = pipeline.first_step + done;");
+        out.define_runs(&runs);
+        for (ahead, chunks) in steps.iter().enumerate() {
+            out.open(format!("if (const int i = done + {ahead}; i < pipeline.steps)"));
+            out.line("pipeline.acquire(i);");
+            chunks.iter().for_each(|c| c.print_put(out, ["pipeline.left(i)", "pipeline.right(i)"]));
+            out.line("pipeline.publish(i);");
+            out.close("");
+        }
+        out.close("");
+        self.close_tiles(out);
+        out.line("return;");
+        out.close("");
+    }
+
+    fn print_consumers(
+        &self,
+        out: &mut Printer,
+        stored: &[Stored],
+        places: &[Atom],
+        writes: usize,
+    ) {
+        let roots = |stored: &[Stored]| Vec::from_iter(stored.iter().map(|stored| stored.scalar));
+        let is_persistent = self.tile.persistent.is_some();
+        let registers = self.spare_registers.min(if is_persistent { 64 } else { 32 });
+        if self.tile.borrows_registers() {
+            out.line("take_registers();");
+        }
+        if !is_persistent {
+            out.prefetch(&roots(stored), Phase::Start, registers);
+            out.pin(places);
+        }
+        if self.tile.split > 1 {
+            out.line("const auto routes = pipeline.routes();");
+        }
+        out.line("pipeline.join_cluster();");
+        out.wait(&[], 0);
+        self.open_tiles(out);
+        out.prefetch(&roots(stored), Phase::AfterWait, registers);
+        out.line("float sums[SUMS] = {};");
+        out.line("pipeline.multiply(sums);");
+        if self.tile.split > 1 {
+            out.line("float totals[TOTALS];");
+            out.line("pipeline.exchange(routes, sums, totals);");
+        }
+        // A load cannot move above a store, so each batch of results starts the next one's loads.
+        let batches: Vec<_> = stored.chunks(RESULTS_AT_ONCE * writes).collect();
+        for (place, batch) in batches.iter().enumerate() {
+            let ahead = roots(&batches[place..batches.len().min(place + 2)].concat());
+            for phase in [Phase::AfterWait, Phase::Start] {
+                out.prefetch(&ahead, phase, 16);
+            }
+            out.store(batch);
+        }
+        self.close_tiles(out);
+    }
+
+    /// A persistent block goes through its shares as if it were each one's block.
+    fn open_tiles(&self, out: &mut Printer) {
+        if self.tile.persistent.is_some() {
+            let Self { shares, launch: Launch { blocks, .. }, .. } = self;
+            out.open(format!("for (int block = blockIdx.x; block < {shares}; block += {blocks})"));
+        }
+    }
+
+    fn close_tiles(&self, out: &mut Printer) {
+        if self.tile.persistent.is_some() {
+            out.line("pipeline.next_tile();");
+            out.close("");
+        }
+    }
+
+    fn support(&self) -> String {
+        let Tile { rows, columns, split, stages, persistent, paired, .. } = self.tile;
+        let (persistent, stationary) = (persistent.is_some(), self.tile.is_stationary());
+        let (steps, loaders) = (self.depth.steps(), self.loaders());
+        // Lines that are mostly padding need not all be multiplied.
+        let filled = self.depth.segments.iter().map(|segment| match self.copied {
+            Some(_) => segment.product.channels,
+            None => segment.product.padded_depth(segment.order),
+        });
+        let filled = filled.max().unwrap_or(0).min(self.depth.step) * self.dtype.size();
+        let slices = filled.div_ceil(SLICE_BYTES);
+        let Tile { taps, lines, .. } = self.tile;
+        let (left_stages, width) =
+            (self.tile.left_stages(), self.depth.segments[0].product.filter_width());
+        let apart = |back| self.halo.iter().flat_map(|halo| halo.tap_lines.iter().rev()).nth(back);
+        let [across, down] = [0, 1].map(|back| apart(back).unwrap_or(&0));
+        format!(
+            "constexpr int ROWS = {rows}, COLUMNS = {columns}, SPLIT = {split}, STAGES = {stages};\n\
+             constexpr int STEPS = {steps}, SLICES = {slices}, LOADERS = {loaders}, STALLED = {STALLED};\n\
+             constexpr bool PERSISTENT = {persistent}, PAIRED = {paired}, STATIONARY = {stationary};\n\
+             constexpr int TAPS = {taps}, LEFT_LINES = {lines}, LEFT_STAGES = {left_stages};\n\
+             constexpr int TAPS_ACROSS = {width}, LINES_ACROSS = {across}, LINES_DOWN = {down};\n\n\
+             {}\n{}{BARRIER}\n{PIPELINE}",
+            for_warps(self.dtype),
+            for_warpgroups(self.dtype, columns)
+        )
+    }
+}

@@ -1,0 +1,92 @@
+//! A finished kernel: its code, its launch and the memory that it touches.
+
+use std::collections::HashSet;
+
+use graphshot_runtime::format::Effort;
+
+use super::code::Code;
+use super::effort;
+use super::print::Printer;
+use super::signature::Parameter;
+use crate::element::Context;
+use crate::element::view::{Buffer, View};
+use crate::fuse::Anchor;
+use crate::select::{Decision, Launch};
+
+#[derive(Clone)]
+pub struct Kernel {
+    pub label: String,
+    pub origins: Vec<String>,
+    pub effort: Effort,
+    pub entry: String,
+    pub code: Code,
+    pub launch: Launch,
+    pub decision: Option<Decision>,
+    pub parameters: Vec<Parameter>,
+    pub reads: Vec<View>,
+    pub writes: Vec<View>,
+    /// Pairs of a buffer that it reads and one that it writes, which may be one buffer.
+    pub may_overwrite: Vec<(Buffer, Buffer)>,
+}
+
+impl Kernel {
+    /// The kernel that `out` has printed for these groups. `kind` is the start of its label.
+    pub fn new(groups: &[Context], kind: &str, launch: Launch, out: Printer) -> Self {
+        let (cx, ops) = (groups[0], Vec::from_iter(groups.iter().map(|cx| cx.label())));
+        let Printer { mut signature, mut code, .. } = out;
+        code.prologue.insert_str(0, &signature.take_by_value(|input| cx.graph.is_scalar(input)));
+        code.parameters = signature.declarations();
+        if let Anchor::Map { reason } = cx.group().anchor {
+            code.note = format!("// Not fused into a neighbour: {reason}.\n");
+        }
+        let names = groups.iter().flat_map(|cx| cx.nodes()).flat_map(|node| &node.origin.nodes);
+        let mut seen = HashSet::new();
+        Self {
+            origins: names.filter(|&name| seen.insert(name)).map(|name| name.to_string()).collect(),
+            effort: effort::of(groups, &signature.writes),
+            parameters: signature.parameters,
+            reads: signature.reads,
+            writes: signature.writes,
+            ..Self::of_code(format!("{kind} {}", ops.join(", ")).trim_start(), code, launch)
+        }
+    }
+
+    /// A kernel whose parameters are still to be bound.
+    pub(super) fn of_code(label: &str, code: Code, launch: Launch) -> Self {
+        let words = label.split(|c: char| !c.is_ascii_alphanumeric()).filter(|w| !w.is_empty());
+        let entry = words.chain(["kernel"]).collect::<Vec<_>>().join("_");
+        let (origins, effort, decision, parameters, reads, writes, may_overwrite) =
+            Default::default();
+        Self {
+            label: label.into(),
+            origins,
+            effort,
+            entry,
+            code,
+            launch,
+            decision,
+            parameters,
+            reads,
+            writes,
+            may_overwrite,
+        }
+    }
+
+    pub fn add_parameter(&mut self, ty: &str, name: &str, parameter: Parameter) {
+        self.code.parameters.push((ty.into(), name.into()));
+        self.parameters.push(parameter);
+    }
+
+    /// Has it use other buffers.
+    pub fn rename(&mut self, renamed: &dyn Fn(Buffer) -> Buffer) {
+        let passed = self.parameters.iter_mut().filter_map(|parameter| match parameter {
+            Parameter::Buffer(buffer)
+            | Parameter::TensorMap(buffer, _)
+            | Parameter::Scalar(buffer) => Some(buffer),
+            _ => None,
+        });
+        let viewed = self.reads.iter_mut().chain(&mut self.writes).map(|view| &mut view.buffer);
+        let paired = self.may_overwrite.iter_mut().flat_map(|(read, written)| [read, written]);
+        passed.chain(viewed).chain(paired).for_each(|buffer| *buffer = renamed(*buffer));
+    }
+}

@@ -1,0 +1,68 @@
+//! The plain product: tiles in shared memory, and sums at the operands' full precision.
+
+use super::kernel::Kernel;
+use super::operators::type_name;
+use super::print::Printer;
+use crate::element::Context;
+use crate::element::evaluate::{BLOCK, Evaluator, THREAD};
+use crate::element::scalar::STEP;
+use crate::element::tiling::{Corner, Depth, Side, lies_along_depth};
+use crate::element::view::Write;
+use crate::index::{Condition, Index};
+use crate::select::Launch;
+
+const SUPPORT: &str = include_str!("cuda/tiled.cuh");
+const SIDE: usize = 64;
+const DEPTH: usize = 16;
+/// A thread sums a square of this side, and loads so many factors of each operand a step.
+const OWN: usize = 4;
+const THREADS: usize = SIDE * DEPTH / OWN;
+
+pub fn emit(cx: Context, writes: &[Write]) -> Kernel {
+    let (depth, product) =
+        (Depth::new(cx.products(), DEPTH, |product| product.dense_order()), cx.products()[0]);
+    let blocks = Corner::count(&product, [SIDE; 2]);
+    let corner = Corner::of(&product, [SIDE; 2], &Index::named(BLOCK, blocks), false);
+    let (mut eval, thread) = (Evaluator::new(cx), Index::named(THREAD, THREADS));
+
+    let mut factors = Vec::new();
+    for (side, array) in [(Side::Left, "left"), (Side::Right, "right")] {
+        let (line, run) = if lies_along_depth(cx, &product, side) {
+            thread.div_rem(DEPTH / OWN)
+        } else {
+            let (run, line) = thread.div_rem(SIDE);
+            (line, run)
+        };
+        for within in (0..OWN).map(|i| run.clone() * OWN + i) {
+            let position = Index::named(STEP, depth.steps()) * DEPTH + &within;
+            let factor = depth.factor(&mut eval, side, &corner, &line, &position);
+            factors.push((array, within, line.clone(), factor));
+        }
+    }
+    let (row, column) = thread.div_rem(SIDE / OWN);
+    let (row, column) = (row * OWN, column * OWN);
+    let mut stored = Vec::new();
+    for (i, j) in (0..OWN).flat_map(|i| (0..OWN).map(move |j| (i, j))) {
+        let (at, sum) = ([&(row.clone() + i), &(column.clone() + j)], format!("sums[{i}][{j}]"));
+        stored.extend(corner.stored(&mut eval, writes, at, sum, &Condition::ALWAYS));
+    }
+
+    let mut out = Printer::new(&eval);
+    let ty = type_name(cx.graph.dtype(product.result).arithmetic());
+    out.line(format!("__shared__ Slice<{ty}, {SIDE}, {DEPTH}> slice;"));
+    out.line(format!("{ty} sums[{OWN}][{OWN}] = {{}};"));
+    out.wait(&[], 0);
+    out.open_loop(depth.steps(), 1);
+    out.define(&Vec::from_iter(factors.iter().map(|factor| factor.3)));
+    for (array, within, line, factor) in &factors {
+        let (within, line, factor) = (out.index(within), out.index(line), out.name(*factor));
+        out.line(format!("slice.{array}[{within}][{line}] = {factor};"));
+    }
+    let (row, column) = (out.index(&row), out.index(&column));
+    out.line(format!("slice.multiply(sums, {row}, {column});"));
+    out.close("");
+    out.store(&stored);
+
+    out.code.definitions = SUPPORT.into();
+    Kernel::new(&[cx], "tiled", Launch::new(blocks, THREADS), out)
+}

@@ -1,0 +1,114 @@
+//! The kernels of one thread that steer loops and branches.
+
+use graphshot_ir::DType;
+
+use super::code::Code;
+use super::kernel::Kernel;
+use super::operators::type_name;
+use super::signature::{Parameter, Recipe};
+use crate::element::faults::Fault;
+use crate::element::view::{Buffer, View};
+use crate::select::Launch;
+
+pub fn flag(buffer: Buffer) -> View {
+    View::dense(buffer, DType::Bool, &[], &[])
+}
+
+pub fn choose_side(test: Buffer, condition: usize) -> Kernel {
+    let mut script = Script::new("choose a side", condition);
+    script.read("test", test, DType::Bool);
+    script.line("set_condition(condition, *test);");
+    script.0
+}
+
+/// The bookkeeping of a loop.
+pub struct Trips {
+    pub condition: usize,
+    /// How often the body has run, and whether that is odd.
+    pub count: Buffer,
+    pub is_odd: Buffer,
+    /// For each repeat of the body in a trip, whether it runs, and last whether another trip does.
+    pub flags: Vec<Buffer>,
+    /// They must be zero when the loop starts.
+    pub counters: Vec<Buffer>,
+    pub limit: usize,
+    pub name: String,
+    pub has_inner_control: bool,
+}
+
+impl Trips {
+    pub fn start(&self, test: Buffer) -> Kernel {
+        let mut script = Script::new("start a loop", self.condition);
+        script.read("test", test, DType::Bool);
+        self.declare(&mut script);
+        script.line("*count = 0;");
+        script.line("*is_odd = false;");
+        (0..self.flags.len()).for_each(|i| script.line(&format!("*flag{i} = {};", i == 0)));
+        for (i, &counter) in self.counters.iter().enumerate() {
+            script.write(&format!("counter{i}"), counter, DType::I32);
+            script.line(&format!("*counter{i} = 0;"));
+        }
+        script.line("set_condition(condition, *test);");
+        script.0
+    }
+
+    /// The body may have run past the limit by now, but then the run fails all the same.
+    pub fn end_trip(&self) -> Kernel {
+        let (limit, fault) =
+            (self.limit, Fault::Limit { name: self.name.clone(), trips: self.limit });
+        let (mut script, last) = (Script::new("end a trip", self.condition), self.flags.len() - 1);
+        self.declare(&mut script);
+        script.0.add_parameter("unsigned*", "status", Parameter::Status);
+        script.0.add_parameter(
+            "const unsigned*",
+            "fault",
+            Parameter::Constant { piece: 0, recipe: Recipe::Fault(fault) },
+        );
+        let repeats: String = (0..last).map(|i| format!(" + *flag{i}")).collect();
+        script.line(&format!("const i64 done = *count{repeats};"));
+        script.line(&format!(
+            "const bool goes_on = *flag{last}, is_over = done + goes_on > {limit}ll;"
+        ));
+        script.line("*count = done;");
+        script.line("*is_odd = done % 2 == 1;");
+        (1..=last).for_each(|i| script.line(&format!("*flag{i} = false;")));
+        script.line("if (is_over) *status = *fault;");
+        // Once an inner loop has failed, the outer one must not send it to its limit on every trip.
+        let is_sound = if self.has_inner_control { " && *status == 0" } else { "" };
+        script.line(&format!("set_condition(condition, goes_on && !is_over{is_sound});"));
+        script.0
+    }
+
+    fn declare(&self, script: &mut Script) {
+        script.write("count", self.count, DType::I64);
+        script.write("is_odd", self.is_odd, DType::Bool);
+        for (i, &flag) in self.flags.iter().enumerate() {
+            script.write(&format!("flag{i}"), flag, DType::Bool);
+        }
+    }
+}
+
+/// A kernel of one thread that sets a condition.
+struct Script(Kernel);
+
+impl Script {
+    fn new(label: &str, condition: usize) -> Self {
+        let mut script = Self(Kernel::of_code(label, Code::default(), Launch::new(1, 1)));
+        script.0.add_parameter("Condition", "condition", Parameter::Condition(condition));
+        script
+    }
+
+    fn read(&mut self, name: &str, buffer: Buffer, dtype: DType) {
+        self.0.add_parameter(&format!("{}*", type_name(dtype)), name, Parameter::Buffer(buffer));
+        self.0.reads.push(View::dense(buffer, dtype, &[], &[]));
+    }
+
+    fn write(&mut self, name: &str, buffer: Buffer, dtype: DType) {
+        self.read(name, buffer, dtype);
+        self.0.writes.push(View::dense(buffer, dtype, &[], &[]));
+    }
+
+    fn line(&mut self, line: &str) {
+        self.0.code.body += &format!("  {line}\n");
+    }
+}

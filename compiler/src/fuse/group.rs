@@ -1,0 +1,96 @@
+//! One group, with all that is known of its values.
+
+use graphshot_ir::{DType, Graph, Node, Op, Value};
+
+use super::{Anchor, Fused, Group, cost};
+use crate::Precision;
+use crate::analysis::constants::Constants;
+use crate::analysis::product::Product;
+use crate::machine::Machine;
+use crate::optimize::{Moment, Piece};
+use crate::precision::Precisions;
+
+const OPS_IN_A_LABEL: usize = 8;
+
+#[derive(Clone, Copy)]
+pub struct GroupRef<'c> {
+    pub piece: &'c Piece<'c>,
+    pub graph: &'c Graph,
+    pub constants: &'c Constants,
+    pub precisions: &'c Precisions,
+    pub machine: &'c Machine,
+    pub fusion: &'c Fused<'c>,
+    /// Its place among the groups.
+    pub number: usize,
+}
+
+impl Fused<'_> {
+    pub fn group(&self, number: usize) -> GroupRef<'_> {
+        let piece @ Piece { graph, constants, precisions, machine, .. } = self.piece;
+        GroupRef { piece, graph, constants, precisions, machine, fusion: self, number }
+    }
+}
+
+impl<'c> GroupRef<'c> {
+    pub fn group(&self) -> &'c Group {
+        &self.fusion.groups[self.number]
+    }
+
+    /// The ops that the kernel computes, in order.
+    pub fn nodes(&self) -> impl Iterator<Item = &'c Node> + Clone + use<'c> {
+        let graph = self.graph;
+        self.group().computes.iter().filter_map(move |&value| graph.producer(value))
+    }
+
+    /// The products that the group sums, if it is of that kind.
+    pub fn products(&self) -> Vec<Product<'c>> {
+        let Anchor::Product { segments } = &self.group().anchor else { return Vec::new() };
+        segments.iter().filter_map(|&segment| Product::of(self.graph, segment)).collect()
+    }
+
+    /// Its first reduction or pool.
+    pub fn reduction(&self) -> Option<&'c Node> {
+        self.nodes().find(|node| matches!(node.op, Op::Reduce { .. } | Op::Pool { .. }))
+    }
+
+    /// The type in which a product takes its weights, and on tensor cores both its operands.
+    pub fn factor_type(&self, product: &Product) -> DType {
+        self.precisions.factor_type(self.graph, product.result)
+    }
+
+    /// Whether tensor cores take the product's types. For them, F32 stands for TF32.
+    pub fn suits_tensor_cores(&self, product: &Product) -> bool {
+        let is_taken = match self.factor_type(product) {
+            DType::F32 => self.precisions.of_product(product.result) == Precision::TF32,
+            dtype => matches!(dtype, DType::F16 | DType::BF16),
+        };
+        is_taken && self.piece.options.tensor_cores
+    }
+
+    /// The sums over its left operand's rows that a product takes for a norm.
+    pub fn moments(&self) -> impl Iterator<Item = (Value, Moment)> + use<'c> {
+        let moments = &self.piece.norms.moments;
+        self.group().computes.iter().filter_map(|value| Some((*value, moments.get(value)?.0)))
+    }
+
+    /// About how many instructions the ops around the anchor take for each element.
+    pub fn fused_instructions(&self) -> usize {
+        let each = self.nodes().filter(|node| !self.piece.norms.values.contains(&node.results[0]));
+        let costs = each.map(|node| cost::of(&node.op, node.operands.len()));
+        costs.sum::<usize>() + 2 * self.group().stores.len()
+    }
+
+    /// Its ops, for people and for tuning files: `conv+add+relu`.
+    pub fn label(&self) -> String {
+        if matches!(self.group().anchor, Anchor::Attention(_)) {
+            return "attention".into();
+        }
+        let is_silent = |op: &Op| matches!(op, Op::Reshape { .. } | Op::Broadcast { .. });
+        let mut names: Vec<_> =
+            self.nodes().filter(|n| !is_silent(&n.op)).map(|node| node.op.name()).collect();
+        if names.len() > OPS_IN_A_LABEL {
+            names.splice(OPS_IN_A_LABEL - 2..names.len() - 1, [".."]);
+        }
+        if names.is_empty() { "copy".into() } else { names.join("+") }
+    }
+}

@@ -1,0 +1,73 @@
+//! Making one graph from another.
+
+pub mod copier;
+pub mod limits;
+
+use std::collections::HashMap;
+
+use graphshot_ir::{Graph, Node, Port, TypeError, Value};
+
+/// Copies a graph, with whatever `replace` adds in place of each node that an output needs.
+pub fn translate(
+    old: &Graph,
+    replace: impl FnMut(&mut Graph, &Node, &[Value]) -> Result<Vec<Value>, TypeError>,
+) -> Graph {
+    translate_as(old.name(), old.inputs(), old, replace).with_roles_of(old)
+}
+
+/// Like [`translate`], under another name and with only these inputs. No output may need another.
+pub fn translate_as(
+    name: &str,
+    inputs: &[Port],
+    old: &Graph,
+    mut replace: impl FnMut(&mut Graph, &Node, &[Value]) -> Result<Vec<Value>, TypeError>,
+) -> Graph {
+    let mut new = Graph::new(name);
+    let mut images = vec![None; old.values().len()];
+    let image = |images: &[Option<Value>], value: Value| {
+        images[value.index()].expect("a value is defined before it is read")
+    };
+    for port in inputs {
+        let input = new.add_input(&port.name, old.ty(port.value).clone());
+        images[port.value.index()] = Some(input.expect("the type was an input's before"));
+    }
+    for node in live_nodes(old) {
+        new.set_origin(node.origin.clone());
+        let operands: Vec<_> = node.operands.iter().map(|&x| image(&images, x)).collect();
+        let results = replace(&mut new, node, &operands).expect("the node was well typed");
+        for (&value, result) in node.results.iter().zip(results) {
+            images[value.index()] = Some(result);
+            if let Some(name) = old.value_name(value) {
+                new.name_value(result, name.clone());
+            }
+        }
+    }
+    for port in old.outputs() {
+        new.add_output(&port.name, image(&images, port.value));
+    }
+    new
+}
+
+fn live_nodes(graph: &Graph) -> impl Iterator<Item = &Node> {
+    let mut needed = vec![false; graph.values().len()];
+    graph.outputs().iter().for_each(|port| needed[port.value.index()] = true);
+    let mut live = Vec::new();
+    for node in graph.nodes().iter().rev() {
+        if node.results.iter().any(|result| needed[result.index()]) {
+            node.operands.iter().for_each(|operand| needed[operand.index()] = true);
+            live.push(node);
+        }
+    }
+    live.into_iter().rev()
+}
+
+/// The graph without the nodes that no output needs, and the image of each value that is left.
+pub fn prune(graph: &Graph) -> (Graph, HashMap<Value, Value>) {
+    let mut images = HashMap::new();
+    let pruned = translate(graph, |new, node, operands| {
+        let results = new.add_node(node.op.clone(), operands)?;
+        images.extend(node.results.iter().copied().zip(results.iter().copied()));
+        Ok(results)
+    });
+    (pruned, images)
+}

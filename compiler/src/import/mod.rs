@@ -1,0 +1,90 @@
+//! Import: from a file to the graph as written, one for each member of a family of shapes.
+
+pub mod onnx;
+
+use std::path::Path;
+
+use graphshot_ir::{Bindings, Graph, Value, reading, text};
+
+use crate::graphs::limits;
+use crate::precision::check_kept_names;
+use crate::{Error, Options};
+
+pub enum Input<'a> {
+    /// A `.gsir` program or an ONNX file.
+    File(&'a Path),
+    Graph(Graph),
+}
+
+pub fn import(input: Input, options: &Options) -> Result<Vec<Graph>, Error> {
+    let mut family = match input {
+        Input::File(path) => {
+            let read = |bindings: Bindings| read(path, &bindings, &options.cuts);
+            options.family()?.into_iter().map(read).collect::<Result<_, _>>()?
+        }
+        Input::Graph(graph) => vec![cut(graph, &options.cuts)?],
+    };
+    family.iter().try_for_each(limits::check_ops)?;
+    family.iter().try_for_each(Graph::verify).map_err(Error::input)?;
+    if let Some(input) = &options.derivative {
+        let derived = family.iter().map(|graph| graph.with_derivative(input));
+        let flagged = |why| Error::input(format!("--derivative {input}: {why}"));
+        family = derived.collect::<Result<_, _>>().map_err(flagged)?;
+    }
+    declare_roles(&mut family, options)?;
+    check_kept_names(&family[0], options)?;
+    Ok(family)
+}
+
+fn read(path: &Path, bindings: &Bindings, cuts: &[String]) -> Result<Graph, Error> {
+    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gsir")) {
+        return onnx::import(path, bindings, cuts).map_err(Error::input);
+    }
+    let source = reading::text(path)
+        .map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))?;
+    let weights = onnx::read_weights;
+    let import =
+        |file: &Path, shapes: &Bindings| onnx::import(file, shapes, &[]).map_err(|e| e.to_string());
+    cut(text::parse_with(&source, path, bindings, &weights, &import).map_err(Error::input)?, cuts)
+}
+
+/// The graph with the named values for its outputs, if there are any.
+fn cut(graph: Graph, cuts: &[String]) -> Result<Graph, Error> {
+    if cuts.is_empty() {
+        return Ok(graph);
+    }
+    let find = |name: &String| {
+        let is_it = |&value: &Value| graph.value_name(value).is_some_and(|own| **own == **name);
+        let missing = || Error::input(format!("--cut {name}: the program has no such value"));
+        Ok((name.clone(), graph.values().find(is_it).ok_or_else(missing)?))
+    };
+    let outputs: Vec<_> = cuts.iter().map(find).collect::<Result<_, Error>>()?;
+    let mut graph = graph;
+    graph.clear_outputs();
+    outputs.iter().for_each(|(name, value)| graph.add_output(name, *value));
+    Ok(graph)
+}
+
+/// Gives each member of a family the states and scalars that the options name.
+fn declare_roles(family: &mut [Graph], options: &Options) -> Result<(), Error> {
+    for graph in &mut *family {
+        for (input, output) in &options.states {
+            let flagged = |why| Error::input(format!("--state {input}={output}: {why}"));
+            graph.make_state(input, output).map_err(flagged)?;
+        }
+        for input in &options.scalars {
+            let flagged = |why| Error::input(format!("--scalar {input}: {why}"));
+            graph.make_scalar(input).map_err(flagged)?;
+        }
+    }
+    for (input, _) in family[0].states() {
+        let mut types = family.iter().map(|graph| graph.ty(graph.inputs()[input].value));
+        let (first, name) = (types.next(), &family[0].inputs()[input].name);
+        if let (Some(first), Some(other)) = (first, types.find(|&ty| Some(ty) != first)) {
+            return Err(Error::input(format!(
+                "the members of a family share their state, but `{name}` is both {first} and {other}"
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,96 @@
+//! The GPU that a plan is compiled for.
+
+use std::fmt;
+use std::str::FromStr;
+
+use graphshot_runtime::format::Target;
+
+use crate::Error;
+
+/// The threads of a warp, on any GPU.
+pub const WARP: usize = 32;
+
+/// What the cost models and the launch shapes know of a GPU.
+#[derive(Clone, Copy, Debug)]
+pub struct Machine {
+    pub arch: Arch,
+    pub multiprocessors: usize,
+    pub cycles_a_microsecond: f64,
+    /// A multiprocessor's shared memory, of which the driver keeps one KiB for each block.
+    pub shared_bytes: usize,
+    /// The shared memory that one block may take.
+    pub block_shared_bytes: usize,
+    /// Warpgroup products and the tensor memory accelerator (TMA).
+    pub has_wgmma: bool,
+    /// Programmatic dependent launch (PDL): a kernel may start before the one that it follows ends.
+    pub overlaps_kernels: bool,
+    /// Whether its code runs on this architecture alone, and so needs no PTX for later ones.
+    pub is_specific: bool,
+}
+
+impl Machine {
+    /// An H100 or an H200 that runs this architecture's code. Only Hopper's own code never meets a
+    /// smaller GPU, so all other code keeps within the shared memory of the smallest.
+    pub fn of(arch: Arch) -> Self {
+        let has_wgmma = arch == Arch::HOPPER;
+        Self {
+            arch,
+            multiprocessors: 132,
+            cycles_a_microsecond: 1750.0,
+            shared_bytes: 228 << 10,
+            block_shared_bytes: if has_wgmma {
+                arch.0.max_shared_bytes() as usize
+            } else {
+                99 << 10
+            },
+            has_wgmma,
+            overlaps_kernels: arch.0.is_hopper_or_newer(),
+            is_specific: arch.0.specific,
+        }
+    }
+}
+
+/// A GPU architecture to compile for, such as `sm_90a`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Arch(Target);
+
+impl Arch {
+    const HOPPER: Self = Self(Target { capability: (9, 0), specific: true });
+    const KNOWN: [u32; 11] = [80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121];
+
+    /// What a plan is compiled for when nothing is chosen. `sm_80` runs on every later GPU too.
+    pub const DEFAULTS: &[Self] = &[Self::HOPPER, Self::plain(80)];
+
+    const fn plain(number: u32) -> Self {
+        Self(Target { capability: (number / 10, number % 10), specific: false })
+    }
+
+    /// The best architecture for a GPU of this compute capability. None suits one before Ampere.
+    pub fn for_capability(major: u32, minor: u32) -> Option<Self> {
+        if (major, minor) == Self::HOPPER.0.capability {
+            return Some(Self::HOPPER);
+        }
+        Self::KNOWN.map(Self::plain).into_iter().rfind(|arch| arch.0.capability <= (major, minor))
+    }
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Target { capability: (major, minor), specific } = self.0;
+        write!(f, "sm_{major}{minor}{}", if specific { "a" } else { "" })
+    }
+}
+
+impl FromStr for Arch {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let mut known = Vec::from(Self::KNOWN.map(Self::plain));
+        known.push(Self::HOPPER);
+        known.sort();
+        known.iter().copied().find(|arch| arch.to_string() == name).ok_or_else(|| {
+            let names: Vec<_> = known.iter().map(Self::to_string).collect();
+            Error::input(format!("`{name}` is not one of the architectures {}", names.join(", ")))
+        })
+    }
+}

@@ -1,0 +1,178 @@
+//! The passes from a graph to a graph.
+//!
+//! [`optimize`] does what holds on any GPU. [`prepare`] then cuts its result into pieces of straight
+//! code, and readies each for one machine. Straight code is simply a graph of one piece.
+
+mod flow;
+pub mod lower;
+mod norms;
+mod regions;
+pub mod rewrite;
+mod siblings;
+mod statistics;
+mod steps;
+mod stretches;
+mod updates;
+
+use std::collections::HashSet;
+
+use graphshot_ir::{Graph, Op, Value};
+
+use crate::analysis::constants::Constants;
+use crate::graphs::limits;
+use crate::machine::Machine;
+use crate::precision::Precisions;
+use crate::{Error, Options};
+pub use flow::{Carried, Flow, Loop, Slot, Step};
+pub use norms::{FoldedNorms, Moment};
+pub use statistics::widen_statistics;
+pub use stretches::{Level, map_pieces};
+pub use updates::is_update;
+
+/// One member of a family, ready for one machine.
+pub struct Prepared<'o> {
+    /// It has the ports and the states.
+    pub whole: Graph,
+    pub flow: Flow,
+    pub pieces: Vec<Piece<'o>>,
+}
+
+/// Straight code, with all that the later stages need to know of its values.
+pub struct Piece<'o> {
+    /// Its place among the pieces of its member.
+    pub number: usize,
+    pub graph: Graph,
+    pub level: Level,
+    pub constants: Constants,
+    pub precisions: Precisions,
+    pub norms: FoldedNorms,
+    /// The values that a bad index may have changed, if a wrong write could outlast the failed run.
+    pub suspects: HashSet<Value>,
+    /// The outputs that are states with some elements replaced.
+    pub updates: Vec<usize>,
+    pub options: &'o Options,
+    pub machine: Machine,
+}
+
+/// The same program in core ops, and cheaper.
+pub fn optimize(written: &Graph, options: &Options) -> Result<Graph, Error> {
+    let mut graph = lower::lower(&widen_statistics(written));
+    limits::check_ops(&graph)?;
+    let rewrite = match options.precision.narrow() {
+        Some(_) => rewrite::rewrite_keeping_casts,
+        None => rewrite::rewrite,
+    };
+    if graph.has_control() {
+        graph = lower::lower(&regions::simplify(&graph, options.optimize));
+        if options.optimize {
+            graph =
+                lower::lower(&map_pieces(&graph, Level::Top, &mut |piece, _| Ok(rewrite(piece)))?);
+        }
+    } else if options.optimize {
+        graph = rewrite(&updates::scatter_untransposed(graph));
+    }
+    Ok(graph.with_roles_of(written))
+}
+
+pub fn prepare<'o>(
+    family: &[Graph],
+    options: &'o Options,
+    machine: Machine,
+) -> Result<Vec<Prepared<'o>>, Error> {
+    let folds_norms = folds_norms(family, options, machine)?;
+    family.iter().map(|graph| Prepared::new(graph, options, machine, folds_norms)).collect()
+}
+
+/// A norm changes the weights that it moves into, and a family must go on sharing those. So norms
+/// are folded only if every member folds as many.
+pub fn folds_norms(family: &[Graph], options: &Options, machine: Machine) -> Result<bool, Error> {
+    // Where kernels overlap, the norm's own hides the product's wait for its weights, and is free.
+    let may_pay = !options.targets.iter().any(|&arch| Machine::of(arch).overlaps_kernels)
+        && !family[0].has_control();
+    let mut counts = HashSet::new();
+    for graph in family.iter().filter(|_| may_pay && family.len() > 1) {
+        let pieces = Prepared::new(graph, options, machine, true)?.pieces;
+        counts.insert(pieces.iter().map(|piece| piece.norms.count).sum::<usize>());
+    }
+    Ok(may_pay && counts.len() <= 1)
+}
+
+impl<'o> Prepared<'o> {
+    fn new(
+        graph: &Graph,
+        options: &'o Options,
+        machine: Machine,
+        folds_norms: bool,
+    ) -> Result<Self, Error> {
+        let whole = updates::expose_updates(graph).into_owned();
+        let (flow, graphs) = flow::cut(&whole);
+        let piece = |(number, (graph, level)): (usize, (Graph, Level))| {
+            let mut piece = Piece::new(&graph, level, options, machine, folds_norms)?;
+            (piece.number, piece.suspects) = (number, suspects(&piece.graph, &whole));
+            piece.updates.extend(
+                (0..whole.outputs().len())
+                    .filter(|&i| !whole.has_control() && is_update(&whole, i)),
+            );
+            Ok(piece)
+        };
+        let pieces = graphs.into_iter().enumerate().map(piece).collect::<Result<_, Error>>()?;
+        Ok(Self { whole, flow, pieces })
+    }
+}
+
+impl<'o> Piece<'o> {
+    pub fn new(
+        graph: &Graph,
+        level: Level,
+        options: &'o Options,
+        machine: Machine,
+        folds_norms: bool,
+    ) -> Result<Self, Error> {
+        let (mut graph, mut norms) = (graph.clone(), FoldedNorms::default());
+        if options.optimize {
+            graph = steps::add_steps(&siblings::merge(graph), level, options, &machine);
+        }
+        if options.optimize && folds_norms {
+            (graph, norms) = norms::fold(graph, options, &machine)?;
+        }
+        let constants = Constants::new(&graph)?;
+        let precisions = Precisions::new(&graph, &constants, options);
+        let (number, suspects, updates) = Default::default();
+        Ok(Self {
+            number,
+            graph,
+            level,
+            constants,
+            precisions,
+            norms,
+            suspects,
+            updates,
+            options,
+            machine,
+        })
+    }
+
+    /// Whether its kernels are paid for on every trip of a loop, and may be merged for that.
+    pub fn is_in_loop(&self) -> bool {
+        self.options.optimize && self.level == Level::Loop
+    }
+}
+
+/// The values of `piece` that a bad index may have changed, since it turns into zero. They matter
+/// only if `whole` has a state, in which a write to the wrong place would outlast the failed run.
+fn suspects(piece: &Graph, whole: &Graph) -> HashSet<Value> {
+    let hands_on = |op: &Op| matches!(op, Op::WrapIndex { .. } | Op::Gather { .. });
+    let mut suspects = HashSet::new();
+    if whole.states().len() == 0 {
+        return suspects;
+    }
+    if whole.has_control() && whole.all_nodes().iter().any(|node| hands_on(&node.op)) {
+        suspects.extend(piece.inputs().iter().map(|port| port.value));
+    }
+    for node in piece.nodes() {
+        if hands_on(&node.op) || node.operands.iter().any(|x| suspects.contains(x)) {
+            suspects.insert(node.results[0]);
+        }
+    }
+    suspects
+}

@@ -1,0 +1,115 @@
+//! Makes one product of those that multiply the same activations by weights, as Q, K and V do.
+
+use std::collections::BTreeMap;
+
+use graphshot_ir::{Binary, Graph, Op, Origin, TypeError, Value};
+
+use crate::analysis::Readers;
+use crate::analysis::constants::constant_values;
+use crate::graphs::copier::{Copier, Sink};
+use crate::graphs::prune;
+
+/// A product of an activation and a matrix of weights, with its bias if it has one.
+struct Sibling {
+    product: Value,
+    weights: Value,
+    bias: Option<Value>,
+    result: Value,
+}
+
+pub fn merge(graph: Graph) -> Graph {
+    let is_constant = constant_values(&graph);
+    let families = families(&graph, &is_constant);
+    if families.is_empty() {
+        return graph;
+    }
+    let merged = rebuild(&graph, &families, &is_constant).expect("the graph was well typed");
+    prune(&merged).0.with_roles_of(&graph)
+}
+
+/// By the activation. A product with more of an epilogue than a bias is better left with it.
+fn families(graph: &Graph, is_constant: &[bool]) -> BTreeMap<Value, Vec<Sibling>> {
+    let (readers, mut families) = (Readers::new(graph), BTreeMap::<_, Vec<_>>::new());
+    for node in graph.nodes().iter().filter(|node| node.op == Op::MatMul) {
+        let (product, left, weights) = (node.results[0], node.operands[0], node.operands[1]);
+        let &[_, columns] = graph.shape(weights) else { continue };
+        let biased = match readers.of(product) {
+            &[sum] if sum.op == Op::Binary(Binary::Add) && !readers.is_output(product) => Some(sum),
+            _ => None,
+        };
+        let is_bias = |x: &Value| is_constant[x.index()] && graph.shape(*x) == [columns];
+        let bias = biased.and_then(|node| node.operands.iter().copied().find(is_bias));
+        let result = bias.and(biased).map_or(product, |node| node.results[0]);
+        let is_weights = is_constant[weights.index()] && !is_constant[left.index()];
+        if is_weights && columns.is_multiple_of(8) && readers.all(result, |x| x.op.is_view()) {
+            families.entry(left).or_default().push(Sibling { product, weights, bias, result });
+        }
+    }
+    families.retain(|_, siblings| siblings.len() > 1);
+    families
+}
+
+fn rebuild(
+    old: &Graph,
+    families: &BTreeMap<Value, Vec<Sibling>>,
+    is_constant: &[bool],
+) -> Result<Graph, TypeError> {
+    let mut sink = Sink::new(old.name());
+    let mut copier = Copier::with_inputs(old, &mut sink);
+    // The constants go first, since a family needs all its weights at its first product.
+    let (constants, others): (Vec<_>, Vec<_>) =
+        old.nodes().iter().partition(|node| is_constant[node.results[0].index()]);
+    for node in constants.into_iter().chain(others) {
+        let value = node.results[0];
+        let family = node.operands.first().and_then(|left| families.get(left));
+        if let Some(siblings) = family.filter(|siblings| siblings[0].product == value) {
+            add_family(old, &mut sink, &mut copier, node.operands[0], siblings)?;
+        }
+        copier.images(&mut sink, &[value]);
+    }
+    copier.outputs(&mut sink, 0..old.outputs().len());
+    Ok(sink.graph)
+}
+
+fn add_family(
+    old: &Graph,
+    sink: &mut Sink,
+    copier: &mut Copier,
+    left: Value,
+    siblings: &[Sibling],
+) -> Result<(), TypeError> {
+    let mut image = |value: Value| copier.images(sink, &[value])[0];
+    let left = image(left);
+    let weights = Vec::from_iter(siblings.iter().map(|sibling| image(sibling.weights)));
+    let biases = Vec::from_iter(siblings.iter().map(|sibling| sibling.bias.map(&mut image)));
+
+    let new = &mut sink.graph;
+    let own = siblings.iter().flat_map(|sibling| [sibling.product, sibling.result]);
+    let mut nodes: Vec<_> =
+        own.flat_map(|x| old.producer(x)).flat_map(|n| n.origin.nodes.clone()).collect();
+    nodes.dedup();
+    new.set_origin(Origin { nodes, rules: vec!["merge_siblings"] });
+
+    let columns = |sibling: &Sibling| old.shape(sibling.weights)[1];
+    let weights = new.add(Op::Concat { axis: 1 }, &weights)?;
+    let mut all = new.add(Op::MatMul, &[left, weights])?;
+    if biases.iter().any(Option::is_some) {
+        // Adding -0.0 changes no number.
+        let nothing = new.scalar(new.dtype(all), -0.0);
+        let bias = |(sibling, bias)| match bias {
+            Some(bias) => Ok(bias),
+            None => new.broadcast(nothing, &[columns(sibling)]),
+        };
+        let biases = siblings.iter().zip(biases).map(bias).collect::<Result<Vec<_>, _>>()?;
+        let biases = new.add(Op::Concat { axis: 0 }, &biases)?;
+        all = new.binary(Binary::Add, all, biases)?;
+    }
+    new.set_origin(Origin::default());
+    let (last, mut start) = (new.shape(all).len() - 1, 0);
+    for sibling in siblings {
+        let own = sink.graph.slice_axis(all, last, start, 1, columns(sibling))?;
+        copier.adopt(sink, sibling.result, own);
+        start += columns(sibling);
+    }
+    Ok(())
+}

@@ -1,0 +1,241 @@
+//! What a caller can choose about a compilation.
+
+mod tuning;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use graphshot_ir::{Bindings, DType};
+
+use crate::{Arch, Error};
+pub use tuning::Tuning;
+
+/// How f32 values are stored and multiplied. Other types stay as the model declares them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// As declared.
+    #[default]
+    F32,
+    /// The operands of products are rounded to TF32.
+    TF32,
+    /// Activations and the operands of products are f16. Sums and fused arithmetic stay f32.
+    F16,
+    /// Likewise, in bf16.
+    BF16,
+}
+
+impl Precision {
+    const NAMES: [(Self, &str); 4] =
+        [(Self::F32, "f32"), (Self::TF32, "tf32"), (Self::F16, "f16"), (Self::BF16, "bf16")];
+
+    pub(crate) fn narrow(self) -> Option<DType> {
+        match self {
+            Self::F32 | Self::TF32 => None,
+            Self::F16 => Some(DType::F16),
+            Self::BF16 => Some(DType::BF16),
+        }
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Self::NAMES[*self as usize].1)
+    }
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let known = Self::NAMES.iter().find(|known| known.1 == name).map(|known| known.0);
+        known.ok_or_else(|| Error::input(format!("`{name}` is not f32, tf32, f16 or bf16")))
+    }
+}
+
+/// The choices of a compilation. Each method returns the options with one of them made.
+#[derive(Clone, Debug)]
+pub struct Options {
+    dims: BTreeMap<String, Vec<usize>>,
+    shapes: BTreeMap<String, Vec<usize>>,
+    files: BTreeMap<String, PathBuf>,
+    pub(crate) precision: Precision,
+    pub(crate) targets: Vec<Arch>,
+    pub(crate) optimize: bool,
+    pub(crate) cuts: Vec<String>,
+    pub(crate) states: Vec<(String, String)>,
+    pub(crate) scalars: Vec<String>,
+    pub(crate) small_arena: bool,
+    pub(crate) derivative: Option<String>,
+    pub(crate) keep_values: bool,
+    pub(crate) kept_in_f32: Vec<String>,
+    pub(crate) overflow_check: bool,
+    pub(crate) tensor_cores: bool,
+    pub(crate) across_layers: Option<bool>,
+    pub(crate) tuning: Option<Tuning>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Options {
+    pub fn new() -> Self {
+        Self {
+            dims: BTreeMap::new(),
+            shapes: BTreeMap::new(),
+            files: BTreeMap::new(),
+            precision: Precision::default(),
+            targets: Arch::DEFAULTS.to_vec(),
+            optimize: true,
+            cuts: Vec::new(),
+            states: Vec::new(),
+            scalars: Vec::new(),
+            small_arena: false,
+            derivative: None,
+            keep_values: false,
+            kept_in_f32: Vec::new(),
+            overflow_check: true,
+            tensor_cores: true,
+            across_layers: None,
+            tuning: None,
+        }
+    }
+
+    /// Binds a symbolic dimension. Several sizes make a family of shapes, of every combination.
+    pub fn dim(mut self, name: &str, sizes: &[usize]) -> Self {
+        self.dims.insert(name.into(), distinct(sizes));
+        self
+    }
+
+    /// Fixes the whole shape of an input.
+    pub fn shape(mut self, input: &str, shape: &[usize]) -> Self {
+        self.shapes.insert(input.into(), shape.to_vec());
+        self
+    }
+
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.precision = precision;
+        self
+    }
+
+    pub fn targets(mut self, targets: &[Arch]) -> Self {
+        self.targets = distinct(targets);
+        self
+    }
+
+    /// With `false` nothing is rewritten or fused: each op is a kernel.
+    pub fn optimize(mut self, optimize: bool) -> Self {
+        self.optimize = optimize;
+        self
+    }
+
+    /// Makes a named tensor an output. With any cut, the model's own outputs are dropped.
+    pub fn cut(mut self, tensor: &str) -> Self {
+        self.cuts.push(tensor.into());
+        self
+    }
+
+    /// Keeps an input on the GPU as state, which each replay replaces with that output.
+    pub fn state(mut self, input: &str, output: &str) -> Self {
+        self.states.push((input.into(), output.into()));
+        self
+    }
+
+    /// Passes an input of one element to the kernels by value, so that setting it costs no transfer.
+    pub fn scalar(mut self, input: &str) -> Self {
+        self.scalars.push(input.into());
+        self
+    }
+
+    /// Runs the kernels one after another, so that independent branches can share memory.
+    pub fn small_arena(mut self, small: bool) -> Self {
+        self.small_arena = small;
+        self
+    }
+
+    /// Exempts a node from the precision: its operands and its result stay f32. In the name, `*`
+    /// stands for any characters, and `?` for one.
+    pub fn keep_f32(mut self, node: &str) -> Self {
+        self.kept_in_f32.push(node.into());
+        self
+    }
+
+    /// With `false`, a finite value that is too large for the precision becomes infinite, and the
+    /// call does not fail.
+    pub fn overflow_check(mut self, checks: bool) -> Self {
+        self.overflow_check = checks;
+        self
+    }
+
+    /// Takes each kernel's tile from measurements, and not from the cost model.
+    pub fn tuning(mut self, tuning: Tuning) -> Self {
+        self.tuning = Some(tuning);
+        self
+    }
+
+    /// With `false` every kernel is one that a host can run too.
+    #[doc(hidden)]
+    pub fn tensor_cores(mut self, allowed: bool) -> Self {
+        self.tensor_cores = allowed;
+        self
+    }
+
+    /// For tests: fuses layers wherever it can, or nowhere, whatever the cost model says.
+    #[doc(hidden)]
+    pub fn across_layers(mut self, fuses: bool) -> Self {
+        self.across_layers = Some(fuses);
+        self
+    }
+
+    /// Adds an output `d_NAME` for each float output: its derivative by this input. If that has more
+    /// than one element, it also adds the input `d_INPUT`, the direction of the derivative.
+    pub fn derivative(mut self, input: &str) -> Self {
+        self.derivative = Some(input.into());
+        self
+    }
+
+    /// Reads `path` wherever a program of text IR names the file `name`.
+    #[doc(hidden)]
+    pub fn substitute_file(mut self, name: &str, path: PathBuf) -> Self {
+        self.files.insert(name.into(), path);
+        self
+    }
+
+    /// Reuses no memory, so that every stored value can be read after a run.
+    #[doc(hidden)]
+    pub fn keep_values(mut self, keep: bool) -> Self {
+        self.keep_values = keep;
+        self
+    }
+
+    /// The bindings of each member of the family.
+    pub(crate) fn family(&self) -> Result<Vec<Bindings>, Error> {
+        const MAX_MEMBERS: usize = 256;
+        let (shapes, files) = (self.shapes.clone(), self.files.clone());
+        let mut family = vec![Bindings { dims: BTreeMap::new(), shapes, files }];
+        for (name, sizes) in &self.dims {
+            if sizes.is_empty() || family.len() * sizes.len() > MAX_MEMBERS {
+                let limit = format!("a family has from 1 to {MAX_MEMBERS} combinations of sizes");
+                return Err(Error::input(format!("--dim {name}: {limit}")));
+            }
+            let bound = |member: &Bindings, size: usize| {
+                let mut member = member.clone();
+                member.dims.insert(name.clone(), size);
+                member
+            };
+            let each = family.iter().flat_map(|m| sizes.iter().map(move |&size| bound(m, size)));
+            family = each.collect();
+        }
+        Ok(family)
+    }
+}
+
+fn distinct<T: Copy + PartialEq>(items: &[T]) -> Vec<T> {
+    let is_first = |&(place, item): &(usize, &T)| !items[..place].contains(item);
+    items.iter().enumerate().filter(is_first).map(|(_, &item)| item).collect()
+}

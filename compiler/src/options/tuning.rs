@@ -1,0 +1,116 @@
+//! The tuning file: each kernel's choice, as text.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use graphshot_ir::reading;
+
+use super::Precision;
+use crate::{Arch, Error};
+
+const HEADER: &str = "graphshot tuning 1";
+
+/// Measured choices for one model, architecture and precision. With them any machine builds the
+/// plan that was measured.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tuning {
+    pub(crate) arch: Arch,
+    pub(crate) precision: Precision,
+    /// The GPU that it was measured on, for people.
+    pub(crate) device: String,
+    pub(crate) choices: BTreeMap<String, String>,
+}
+
+impl Tuning {
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let within = |why: &dyn fmt::Display| Error::input(format!("{}: {why}", path.display()));
+        reading::text(path).map_err(|why| within(&why))?.parse().map_err(|why| within(&why))
+    }
+
+    /// If that fails, any earlier file at `path` is as it was.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let path = path.as_ref();
+        graphshot_ir::write_atomically(path, |out| write!(out, "{self}"))
+            .map_err(|why| Error::input(format!("cannot write {}: {why}", path.display())))
+    }
+
+    /// Checks that it was made for these targets and this precision.
+    pub(crate) fn check_options(
+        &self,
+        targets: &[Arch],
+        precision: Precision,
+    ) -> Result<(), Error> {
+        if !targets.contains(&self.arch) || precision != self.precision {
+            let Self { arch, precision, .. } = self;
+            let flags = format!("--arch {arch} --precision {precision}");
+            return Err(Error::input(format!(
+                "the tuning file is for `{flags}`; give those, or tune again"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Checks that it made each of a plan's decisions, and holds no other.
+    pub(crate) fn check_applied<'a>(
+        &self,
+        decisions: impl Iterator<Item = (&'a String, &'a String)>,
+    ) -> Result<(), Error> {
+        let stale = |why: String| {
+            Error::input(format!(
+                "the tuning file is for another model, other shapes or another version of \
+                 graphshot: {why}. Tune again, or compile without it"
+            ))
+        };
+        let mut unused: BTreeSet<_> = self.choices.keys().collect();
+        for (problem, chosen) in decisions {
+            match self.choices.get(problem) {
+                None => return Err(stale(format!("it lacks `{problem}`"))),
+                Some(own) if own != chosen => {
+                    return Err(stale(format!("`{own}` is no choice for `{problem}`")));
+                }
+                Some(_) => unused.remove(problem),
+            };
+        }
+        unused.first().map_or(Ok(()), |problem| Err(stale(format!("no kernel is `{problem}`"))))
+    }
+}
+
+impl fmt::Display for Tuning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { arch, precision, device, choices } = self;
+        writeln!(f, "{HEADER}\narch = {arch}\nprecision = {precision}\ndevice = {device}\n")?;
+        choices.iter().try_for_each(|(problem, choice)| writeln!(f, "{problem} = {choice}"))
+    }
+}
+
+impl FromStr for Tuning {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
+        let mut lines = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
+        if lines.next().is_none_or(|(first, _)| first != HEADER) {
+            return Err(Error::input(format!(
+                "a tuning file starts with `{HEADER}`, and this does not"
+            )));
+        }
+        let mut choices = BTreeMap::new();
+        for (line, number) in lines {
+            let fault = |why: &str| Error::input(format!("line {number} {why}"));
+            let (name, value) = line.split_once('=').ok_or_else(|| fault("is not NAME = VALUE"))?;
+            if choices.insert(name.trim().to_string(), value.trim().to_string()).is_some() {
+                return Err(fault("repeats a name"));
+            }
+        }
+        let mut field = |name: &str| {
+            choices
+                .remove(name)
+                .ok_or_else(|| Error::input(format!("it has no line `{name} = ...`")))
+        };
+        let (arch, precision) = (field("arch")?.parse()?, field("precision")?.parse()?);
+        Ok(Self { arch, precision, device: field("device")?, choices })
+    }
+}

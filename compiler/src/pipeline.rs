@@ -1,0 +1,85 @@
+//! The stages, in order. Nothing else calls them, and none calls a later one.
+
+use graphshot_ir::Graph;
+
+use crate::assemble::{Assembler, Packer, Program};
+use crate::emit::{Parameter, Recipe};
+use crate::import::Input;
+use crate::listing::Listing;
+use crate::machine::Machine;
+use crate::optimize::{Level, Piece, map_pieces};
+use crate::schedule::Node;
+use crate::select::{Decision, Selection};
+use crate::{Arch, Error, Options, check, emit, fuse, import, layout, optimize, schedule, select};
+
+pub struct Compiled {
+    pub program: Program,
+    /// For each variant, the decision behind each of its nodes that tuning can change.
+    pub decisions: Vec<Vec<Option<Decision>>>,
+}
+
+/// The members of a family as they are written, and optimized.
+pub fn load(input: Input, options: &Options) -> Result<[Vec<Graph>; 2], Error> {
+    let written = import::import(input, options)?;
+    let optimized = written.iter().map(|graph| optimize::optimize(graph, options));
+    let optimized = optimized.collect::<Result<_, _>>()?;
+    Ok([written, optimized])
+}
+
+/// A variant for each target, member and selection. `listing` is shown each stage's result.
+pub fn compile<'a>(
+    family: &[Graph],
+    options: &Options,
+    selections: impl Fn(Arch) -> Vec<Selection<'a>>,
+    listing: &mut Listing,
+) -> Result<Compiled, Error> {
+    let (mut assembler, mut decisions) = (Assembler::default(), Vec::new());
+    for machine in options.targets.iter().map(|&arch| Machine::of(arch)) {
+        for (graph, prepared) in family.iter().zip(optimize::prepare(family, options, machine)?) {
+            let fused = prepared.pieces.iter().map(fuse::fuse).collect::<Result<Vec<_>, _>>()?;
+            let placed = Vec::from_iter(fused.iter().map(layout::place));
+            let mut packer = Packer::new(&prepared.pieces);
+            for selection in selections(machine.arch) {
+                let selected = select::select(&placed, selection);
+                let emitted = Vec::from_iter(selected.iter().map(emit::emit));
+                check::stages(&selected, &emitted);
+                listing.add(&prepared, &selected, &emitted);
+                // The constants lie in the order in which their kernels were printed.
+                for kernel in emitted.iter().flat_map(|piece| &piece.kernels) {
+                    for is_plain in [false, true] {
+                        for parameter in &kernel.parameters {
+                            if let Parameter::Constant { piece, recipe } = parameter
+                                && !matches!(recipe, Recipe::Fault(_))
+                                && matches!(recipe, Recipe::Plain { .. }) == is_plain
+                            {
+                                packer.offset(
+                                    *piece,
+                                    recipe,
+                                    &mut assembler.pool,
+                                    &mut Vec::new(),
+                                )?;
+                            }
+                        }
+                    }
+                }
+                let scheduled = schedule::schedule(&prepared, emitted)?;
+                assembler.add((graph, &placed), &scheduled, &mut packer)?;
+                let decision =
+                    |node: &Node| node.kernel()?.decision.clone().filter(|_| placed.len() == 1);
+                decisions.push(scheduled.nodes.iter().map(decision).collect());
+            }
+        }
+    }
+    Ok(Compiled { program: assembler.finish(), decisions })
+}
+
+/// The members as graphs that round wherever the first target's kernels do.
+pub fn rounded(family: &[Graph], options: &Options) -> Result<Vec<Graph>, Error> {
+    let machine = Machine::of(options.targets[0]);
+    let folds_norms = optimize::folds_norms(family, options, machine)?;
+    let mut round = |graph: &Graph, level| {
+        let piece = Piece::new(graph, level, options, machine, folds_norms)?;
+        Ok(fuse::rounded(&fuse::fuse(&piece)?))
+    };
+    family.iter().map(|graph| map_pieces(graph, Level::Top, &mut round)).collect()
+}

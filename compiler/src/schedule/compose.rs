@@ -1,0 +1,138 @@
+//! Kernels made from kernels: one that runs only if a flag is set, and one that goes on to do the
+//! work of the small kernels that follow it.
+
+use graphshot_ir::DType;
+
+use super::node::Node;
+use crate::element::view::{Buffer, View};
+use crate::emit::{Header, Kernel, Parameter, WAIT, steering};
+use crate::machine::Machine;
+use crate::select::Launch;
+
+/// With the bound on each kernel's reductions, it bounds a chain's shared memory.
+const MAX_LINKS: usize = 8;
+/// Each block of a host must wait for its stores and be counted. With more, a launch costs less.
+const MAX_HOST_BLOCKS_A_MULTIPROCESSOR: usize = 16;
+
+/// The kernel, doing nothing unless the bool in `running` is set.
+pub fn guard(mut kernel: Kernel, running: Buffer) -> Kernel {
+    // What a kernel with copies in flight has started, it must finish. So it is stopped at once.
+    if !is_simple(&kernel) && !kernel.code.prologue.is_empty() {
+        kernel.code.body.insert_str(0, &(std::mem::take(&mut kernel.code.prologue) + WAIT));
+    }
+    kernel.code.body.insert_str(0, "  if (!*running) return;\n");
+    kernel.code.exits_early = true;
+    kernel.add_parameter("bool*", "running", Parameter::Buffer(running));
+    kernel.reads.push(steering::flag(running));
+    kernel
+}
+
+/// Has each kernel of one block run at the end of the last kernel that it must follow. A host of
+/// several blocks leaves that to whichever block finishes last, and needs a `counter` that is zero.
+pub fn chain(
+    nodes: Vec<Node>,
+    machine: &Machine,
+    mut counter: impl FnMut() -> Option<Buffer>,
+) -> Vec<Node> {
+    let mut chains: Vec<Chain> = Vec::new();
+    for node in nodes {
+        let conflicts = |chain: &&mut Chain| chain.links.iter().any(|link| conflict(link, &node));
+        if let Some(host) = chains.iter_mut().rev().find(conflicts)
+            && let Some(blocks) = host.blocks_if_it_takes(&node, machine)
+        {
+            if blocks > 1 && host.counter.is_none() {
+                host.counter = counter();
+            }
+            if blocks == 1 || host.counter.is_some() {
+                host.links.push(node);
+                continue;
+            }
+        }
+        chains.push(Chain { links: vec![node], counter: None });
+    }
+    chains.into_iter().map(Chain::join).collect()
+}
+
+struct Chain {
+    links: Vec<Node>,
+    counter: Option<Buffer>,
+}
+
+/// Whether it uses nothing that has to be set up or finished: no cluster, and no copies in flight.
+fn is_simple(kernel: &Kernel) -> bool {
+    let Launch { cluster, shared_bytes, .. } = kernel.launch;
+    let has_map = kernel.parameters.iter().any(|each| matches!(each, Parameter::TensorMap(..)));
+    (cluster, shared_bytes) == (1, 0) && !has_map
+}
+
+fn conflict(a: &Node, b: &Node) -> bool {
+    let hinders =
+        |writer: &Node, other: &Node| other.accesses().any(|x| writer.writes_to(x.buffer));
+    hinders(a, b) || hinders(b, a)
+}
+
+impl Chain {
+    /// Threads can leave a chain, but none can join it.
+    fn blocks_if_it_takes(&self, node: &Node, machine: &Machine) -> Option<usize> {
+        let all: Vec<_> =
+            self.links.iter().chain([node]).map(Node::kernel).collect::<Option<_>>()?;
+        let (host, guest) = (all[0], all[all.len() - 1]);
+        // A reduction's shared memory grows with its threads.
+        let reducing = all.iter().filter(|link| link.code.headers.contains(&Header::Combine));
+        let reducing_threads: usize = reducing.map(|link| link.launch.threads).sum();
+        let takes = !host.code.exits_early
+            && host.launch.blocks <= MAX_HOST_BLOCKS_A_MULTIPROCESSOR * machine.multiprocessors
+            && guest.launch.blocks == 1
+            && all.iter().all(|link| is_simple(link) && link.code.definitions.is_empty())
+            && all.iter().all(|link| link.launch.threads >= guest.launch.threads)
+            && self.links.len() < MAX_LINKS
+            && reducing_threads <= 2 * host.launch.threads;
+        takes.then_some(host.launch.blocks)
+    }
+
+    /// The host's body stays as it is, and each of the others becomes a function.
+    fn join(mut self) -> Node {
+        if self.links.len() == 1 {
+            return self.links.remove(0);
+        }
+        let mut links = self.links.iter().filter_map(Node::kernel).cloned().enumerate();
+        let (_, mut whole) = links.next().expect("a chain has a host");
+        whole.may_overwrite.clear();
+        let Launch { blocks, mut threads, .. } = whole.launch;
+        if let Some(counter) = self.counter {
+            whole.code.headers.insert(Header::LastBlock);
+            whole.code.body += &format!("  if (!is_last_block(arrivals, {blocks})) return;\n");
+            whole.add_parameter("unsigned*", "arrivals", Parameter::Buffer(counter));
+            whole.writes.push(View::dense(counter, DType::I32, &[], &[]));
+        }
+        for (place, mut link) in links {
+            let code = &mut whole.code;
+            if place > 1 || self.counter.is_none() {
+                code.body += "  __syncthreads();\n";
+            }
+            if link.launch.threads < threads {
+                threads = link.launch.threads;
+                code.body += &format!("  if (thread >= {threads}) return;\n");
+            }
+            let function = link.code.function(&format!("link{place}"), "0", "");
+            code.definitions += &format!("__device__ __forceinline__ void {function}\n");
+            code.headers.extend(link.code.headers);
+
+            let mut arguments = Vec::new();
+            for (ty, name) in link.code.parameters {
+                arguments.push(format!("{name}_{place}"));
+                code.parameters.push((ty, format!("{name}_{place}")));
+            }
+            code.body += &format!("  link{place}({});\n", arguments.join(", "));
+            whole.label += &format!(", then {}", link.label);
+            link.origins.retain(|origin| !whole.origins.contains(origin));
+            whole.origins.extend(link.origins);
+            whole.effort.flops += link.effort.flops;
+            whole.effort.bytes += link.effort.bytes;
+            whole.parameters.extend(link.parameters);
+            whole.reads.extend(link.reads);
+            whole.writes.extend(link.writes);
+        }
+        whole.into()
+    }
+}

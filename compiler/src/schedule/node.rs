@@ -1,0 +1,115 @@
+//! What a graph launches: kernels, and loops and branches with bodies of their own.
+
+use std::ops::Range;
+
+use graphshot_ir::{DType, Origin};
+
+use super::arena::Arena;
+use crate::element::view::{Buffer, View};
+use crate::emit::{Kernel, steering};
+
+#[derive(Clone)]
+pub enum Node {
+    Kernel(Box<Kernel>),
+    Control(Control),
+}
+
+/// A loop, which has one body, or a branch, which has two. It touches all that its bodies do.
+#[derive(Clone)]
+pub struct Control {
+    pub origins: Vec<String>,
+    pub condition: usize,
+    pub bodies: Vec<Body>,
+    reads: Vec<View>,
+    writes: Vec<View>,
+}
+
+#[derive(Clone)]
+pub struct Body {
+    pub nodes: Vec<Node>,
+    /// The temporaries that no other code sees. `arena` places them within `scratch`.
+    pub private: Range<usize>,
+    pub arena: Arena,
+    pub scratch: Buffer,
+}
+
+impl From<Kernel> for Node {
+    fn from(kernel: Kernel) -> Self {
+        Self::Kernel(kernel.into())
+    }
+}
+
+impl Node {
+    /// It counts as writing `test`, so that it follows the kernel that reads that to set its condition.
+    pub fn control(origin: &Origin, test: Buffer, condition: usize, bodies: Vec<Body>) -> Self {
+        let (mut reads, mut writes) = (Vec::new(), vec![steering::flag(test)]);
+        for Body { nodes, private, arena, scratch } in &bodies {
+            let note = |all: &mut Vec<View>, views: &[View]| {
+                for view in views {
+                    let is_private =
+                        matches!(view.buffer, Buffer::Temporary(i) if private.contains(&i));
+                    if !is_private && !all.contains(view) {
+                        all.push(view.clone());
+                    }
+                }
+            };
+            for node in nodes {
+                note(&mut reads, node.reads());
+                note(&mut writes, node.writes());
+            }
+            if arena.bytes > 0 {
+                writes.push(View::dense(*scratch, DType::U8, &[arena.bytes as usize], &[0]));
+            }
+        }
+        let origins = origin.nodes.iter().map(|name| name.to_string()).collect();
+        Self::Control(Control { origins, condition, bodies, reads, writes })
+    }
+
+    pub fn kernel(&self) -> Option<&Kernel> {
+        if let Self::Kernel(kernel) = self { Some(kernel) } else { None }
+    }
+
+    pub fn bodies(&self) -> &[Body] {
+        if let Self::Control(control) = self { &control.bodies } else { &[] }
+    }
+
+    pub fn reads(&self) -> &[View] {
+        match self {
+            Self::Kernel(kernel) => &kernel.reads,
+            Self::Control(control) => &control.reads,
+        }
+    }
+
+    pub fn writes(&self) -> &[View] {
+        match self {
+            Self::Kernel(kernel) => &kernel.writes,
+            Self::Control(control) => &control.writes,
+        }
+    }
+
+    pub fn accesses(&self) -> impl Iterator<Item = &View> {
+        self.reads().iter().chain(self.writes())
+    }
+
+    pub fn reads_from(&self, buffer: Buffer) -> bool {
+        self.reads().iter().any(|view| view.buffer == buffer)
+    }
+
+    pub fn writes_to(&self, buffer: Buffer) -> bool {
+        self.writes().iter().any(|view| view.buffer == buffer)
+    }
+
+    /// Has it use other buffers.
+    pub fn rename(&mut self, renamed: &dyn Fn(Buffer) -> Buffer) {
+        match self {
+            Self::Kernel(kernel) => kernel.rename(renamed),
+            Self::Control(Control { reads, writes, bodies, .. }) => {
+                reads.iter_mut().chain(writes).for_each(|view| view.buffer = renamed(view.buffer));
+                bodies
+                    .iter_mut()
+                    .flat_map(|body| &mut body.nodes)
+                    .for_each(|node| node.rename(renamed));
+            }
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The design of a product on any GPU since Ampere.
+
+use std::fmt;
+
+use graphshot_ir::DType;
+
+use super::choice::Chooser;
+use crate::analysis::product::Product;
+use crate::element::Context;
+use crate::element::tiling::{COLUMN_GROUP, Corner, Depth, LINE_BYTES, loaded_order};
+use crate::machine::Machine;
+
+pub struct Design<'c> {
+    pub dtype: DType,
+    pub depth: Depth<'c>,
+    pub tile: Tile,
+    pub is_backwards: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Tile {
+    pub rows: usize,
+    pub columns: usize,
+    pub stages: usize,
+    /// The steps between two barriers.
+    pub at_once: usize,
+}
+
+impl<'c> Design<'c> {
+    pub fn choose(cx: Context<'c>, is_backwards: bool, chooser: &mut Chooser) -> Self {
+        let (product, dtype) = (cx.products()[0], cx.factor_type(&cx.products()[0]));
+        let depth =
+            Depth::new(cx.products(), LINE_BYTES / dtype.size(), |x| loaded_order(x, dtype));
+        Self {
+            dtype,
+            tile: Tile::choose(cx, &product, depth.steps(), chooser),
+            depth,
+            is_backwards,
+        }
+    }
+}
+
+impl Tile {
+    fn choose(cx: Context, product: &Product, steps: usize, chooser: &mut Chooser) -> Self {
+        let widest = product.columns.next_multiple_of(COLUMN_GROUP);
+        let sides = [
+            (32, 32),
+            (32, 64),
+            (32, 96),
+            (64, 32),
+            (64, 64),
+            (64, 96),
+            (64, 128),
+            (128, 32),
+            (128, 64),
+        ];
+        let tiles =
+            sides.into_iter().filter(|side| side.1 <= widest).flat_map(|(rows, columns)| {
+                let ways =
+                    [(1, 3), (1, 4), (1, 6), (2, 3), (2, 4), (3, 3), (3, 4), (4, 3)].into_iter();
+                ways.filter(|way| way.0 <= steps).map(move |(at_once, rounds): (usize, usize)| {
+                    let stages = at_once * rounds.min(steps.div_ceil(at_once) + 1);
+                    Self { rows, columns, stages, at_once }
+                })
+            });
+        // The moments of a norm may take eight more bytes for each row.
+        let tiles = tiles
+            .filter(|tile| tile.shared_bytes() + 8 * tile.rows <= cx.machine.block_shared_bytes);
+        chooser.choose(format!("{} {product} steps {steps}", cx.label()), tiles, |tile| {
+            tile.microseconds(product, steps, cx.machine)
+        })
+    }
+
+    pub fn depth_warps(&self) -> usize {
+        if self.rows == 32 { 4 } else { 2 }
+    }
+
+    fn stage_bytes(&self) -> usize {
+        (self.rows + self.columns) * LINE_BYTES
+    }
+
+    /// The warps' partial sums take the stages' place.
+    pub fn shared_bytes(&self) -> usize {
+        (self.stages * self.stage_bytes())
+            .max(self.depth_warps() * self.rows * (self.columns + 4) * 4)
+    }
+
+    /// The time of the busiest multiprocessor.
+    fn microseconds(&self, product: &Product, steps: usize, machine: &Machine) -> f64 {
+        const A100_SHARED_BYTES: usize = 164 << 10;
+        const BYTES_A_MICROSECOND: f64 = 70e3;
+        const LOAD_LATENCY: f64 = 0.6;
+        const BETWEEN_BARRIERS: f64 = 0.15;
+        let blocks =
+            Corner::count(product, [self.rows, self.columns]).div_ceil(machine.multiprocessors);
+        let rounds = blocks.div_ceil((A100_SHARED_BYTES / self.shared_bytes()).min(3));
+        let loading = (blocks * steps * self.stage_bytes()) as f64 / BYTES_A_MICROSECOND;
+        let waiting =
+            (rounds * steps) as f64 * (LOAD_LATENCY / (self.stages - self.at_once) as f64);
+        let storing = (blocks * self.rows * self.columns) as f64 * 1e-4;
+        loading.max(waiting)
+            + storing
+            + rounds as f64
+                * (LOAD_LATENCY + steps.div_ceil(self.at_once) as f64 * BETWEEN_BARRIERS)
+    }
+}
+
+impl fmt::Display for Tile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "tile {}x{}, stages {} by {}", self.rows, self.columns, self.stages, self.at_once)
+    }
+}

@@ -1,0 +1,82 @@
+//! The choices that change a kernel's speed and nothing else, and who makes them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
+
+/// No more of a kernel's candidates are worth measuring.
+pub const MAX_CANDIDATES: usize = 32;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Selection<'a> {
+    /// The candidate of this rank by the cost model, or its best where there are fewer.
+    Rank(usize),
+    /// By the name of the problem. The cost model decides any that are missing.
+    Tuned(&'a BTreeMap<String, String>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Decision {
+    /// Kernels with the same problem make the same choice.
+    pub problem: String,
+    /// From the best by the cost model, each with its estimate in microseconds.
+    pub candidates: Vec<(String, f64)>,
+    pub chosen: String,
+}
+
+pub struct Chooser<'a> {
+    selection: Selection<'a>,
+    last: Option<Decision>,
+    /// By problem: for each set of candidates that it has had, their ranks.
+    rankings: HashMap<String, Vec<HashMap<String, usize>>>,
+}
+
+impl<'a> Chooser<'a> {
+    pub fn new(selection: Selection<'a>) -> Self {
+        Self { selection, last: None, rankings: HashMap::new() }
+    }
+
+    /// One of the candidates, of which there must be some. `problem` tells the kernel from others.
+    pub fn choose<T: Display>(
+        &mut self,
+        problem: String,
+        candidates: impl IntoIterator<Item = T>,
+        estimate: impl Fn(&T) -> f64,
+    ) -> T {
+        let mut ranked: Vec<_> =
+            candidates.into_iter().map(|own| (estimate(&own), own.to_string(), own)).collect();
+        ranked.sort_by(|a, b| a.0.total_cmp(&b.0).then_with(|| a.1.cmp(&b.1)));
+        ranked.dedup_by(|a, b| a.1 == b.1);
+        let problem = self.rank_alike(problem, &mut ranked);
+        let place = match self.selection {
+            Selection::Rank(rank) => Some(rank).filter(|&rank| rank < ranked.len()),
+            Selection::Tuned(choices) => {
+                ranked.iter().position(|own| Some(&own.1) == choices.get(&problem))
+            }
+        };
+        let candidates =
+            ranked.iter().take(MAX_CANDIDATES).map(|own| (own.1.clone(), own.0)).collect();
+        let (_, chosen, candidate) = ranked.swap_remove(place.unwrap_or(0));
+        self.last = Some(Decision { problem, candidates, chosen });
+        candidate
+    }
+
+    /// Kernels of one problem may differ in their estimates, but tuning needs their ranks to agree.
+    /// Returns the problem's name, with a number if an earlier kernel had other candidates.
+    fn rank_alike<T>(&mut self, problem: String, ranked: &mut [(f64, String, T)]) -> String {
+        let known = self.rankings.entry(problem.clone()).or_default();
+        let is_alike = |ranks: &HashMap<String, usize>| {
+            ranks.len() == ranked.len() && ranked.iter().all(|own| ranks.contains_key(&own.1))
+        };
+        let place = known.iter().position(is_alike).unwrap_or_else(|| {
+            known.push(ranked.iter().map(|own| own.1.clone()).zip(0..).collect());
+            known.len() - 1
+        });
+        ranked.sort_by_key(|own| known[place][&own.1]);
+        if place == 0 { problem } else { format!("{problem} ({})", place + 1) }
+    }
+
+    /// The decision that was made since the last call, if any was.
+    pub fn take(&mut self) -> Option<Decision> {
+        self.last.take()
+    }
+}

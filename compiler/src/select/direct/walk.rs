@@ -1,0 +1,125 @@
+//! How a loop kernel shares its results and their terms among threads.
+
+use std::fmt;
+
+use crate::element::evaluate::{BLOCK, THREAD};
+use crate::index::{Condition, Index, maps};
+
+/// Term `(step * parts + part) * run + i` of a result goes to its thread `part`.
+#[derive(Clone, Debug)]
+pub struct Walk {
+    /// All the domain's axes, slowest first.
+    pub order: Vec<usize>,
+    /// The domain, with any reduced axes cut to one.
+    results: Vec<usize>,
+    share: Share,
+    pub parts: usize,
+    pub run: usize,
+    /// How far apart the threads of one result are.
+    pub stride: usize,
+    pub threads: usize,
+    multiprocessors: usize,
+}
+
+/// The results that one thread takes.
+#[derive(Clone, Debug)]
+pub enum Share {
+    /// So many neighbours along `order`.
+    Lanes(usize),
+    /// A box of these extents. Neighbouring threads take the boxes along these axes.
+    Box { extents: Vec<usize>, order: Vec<usize> },
+}
+
+/// A thread's place in the walk.
+pub struct Place {
+    pub points: Vec<Vec<Index>>,
+    /// Where this does not hold the thread repeats another's results, and stores nothing.
+    pub is_inside: Condition,
+    pub part: Index,
+}
+
+impl Walk {
+    /// Each thread has its results to itself.
+    pub fn new(results: &[usize], order: &[usize], share: Share, multiprocessors: usize) -> Self {
+        let (results, order) = (results.to_vec(), order.to_vec());
+        let mut walk = Self {
+            order,
+            results,
+            share,
+            parts: 1,
+            run: 1,
+            stride: 1,
+            threads: 0,
+            multiprocessors,
+        };
+        walk.threads = walk.block_size(walk.items());
+        walk
+    }
+
+    /// The threads of a result are neighbours if `stride` is one, and else at least so far apart.
+    pub fn with_parts(self, parts: usize, run: usize, stride: usize) -> Self {
+        let threads = self.block_size(self.items().saturating_mul(parts)).max(parts * stride);
+        Self { parts, run, threads, stride: if stride > 1 { threads / parts } else { 1 }, ..self }
+    }
+
+    /// Small kernels get small blocks, which reach more multiprocessors.
+    fn block_size(&self, threads: usize) -> usize {
+        [256, 128].into_iter().find(|size| threads >= size * self.multiprocessors).unwrap_or(64)
+    }
+
+    /// The results in a share.
+    pub fn lanes(&self) -> usize {
+        match &self.share {
+            Share::Lanes(lanes) => *lanes,
+            Share::Box { extents, .. } => extents.iter().product(),
+        }
+    }
+
+    /// The number of shares.
+    pub fn items(&self) -> usize {
+        self.results.iter().product::<usize>() / self.lanes()
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.items().div_ceil(self.threads / self.parts)
+    }
+
+    pub fn place(&self) -> Place {
+        let (rest, inner) = Index::named(THREAD, self.threads).div_rem(self.stride);
+        let (outer, part) = rest.div_rem(self.parts);
+        let first = Index::named(BLOCK, self.blocks()) * (self.threads / self.parts);
+        let item = first + outer * self.stride + inner;
+        let is_inside = Condition::below(&item, self.items());
+        let item = item.clamped(self.items());
+        let points = match &self.share {
+            Share::Lanes(lanes) => {
+                let position = |lane: usize| item.clone() * *lanes + lane;
+                (0..*lanes)
+                    .map(|i| maps::unravel_in(&position(i), &self.results, &self.order))
+                    .collect()
+            }
+            Share::Box { extents, order } => {
+                let grid: Vec<_> =
+                    self.results.iter().zip(extents).map(|(all, own)| all / own).collect();
+                let corner = maps::unravel_in(&item, &grid, order);
+                let point = |within: usize| {
+                    let offset = maps::unravel_in(&within.into(), extents, &self.order);
+                    (0..grid.len()).map(|a| corner[a].clone() * extents[a] + &offset[a]).collect()
+                };
+                (0..extents.iter().product()).map(point).collect()
+            }
+        };
+        Place { points, is_inside, part }
+    }
+}
+
+impl fmt::Display for Walk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.share {
+            Share::Lanes(lanes) => {
+                write!(f, "lanes {lanes}, parts {}, run {}", self.parts, self.run)
+            }
+            Share::Box { extents, .. } => write!(f, "box {extents:?}"),
+        }
+    }
+}

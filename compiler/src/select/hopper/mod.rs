@@ -1,0 +1,97 @@
+//! The design of a product on Hopper: which operands TMA copies, and the tile.
+
+mod estimate;
+pub mod halo;
+pub mod tile;
+pub mod tma;
+
+use graphshot_ir::DType;
+
+use super::Launch;
+use super::choice::Chooser;
+use crate::analysis::product::DepthOrder;
+use crate::element::Context;
+use crate::element::evaluate::BLOCK;
+use crate::element::tiling::{Corner, Depth, LINE_BYTES, Side, lies_along_depth, loaded_order};
+use crate::index::Index;
+use halo::Halo;
+use tile::{Problem, Tile};
+use tma::Copied;
+
+pub struct Design<'c> {
+    pub dtype: DType,
+    pub depth: Depth<'c>,
+    /// Each segment's left operand, if all can be copied.
+    pub copied: Option<Vec<Copied>>,
+    /// The operands that the loaders compute.
+    pub computed: Vec<Side>,
+    pub tile: Tile,
+    /// If the tile has one.
+    pub halo: Option<Halo>,
+    pub launch: Launch,
+    pub shares: usize,
+    pub spare_registers: usize,
+    pub steps_at_once: usize,
+    pub corner: Corner,
+    pub rank: Index,
+}
+
+impl<'c> Design<'c> {
+    pub fn choose(cx: Context<'c>, is_backwards: bool, chooser: &mut Chooser) -> Self {
+        let (dtype, products) = (cx.factor_type(&cx.products()[0]), cx.products());
+        let copied: Option<Vec<_>> = products.iter().map(|p| Copied::find(cx, p, dtype)).collect();
+        let step = LINE_BYTES / dtype.size();
+        let depth = Depth::new(cx.products(), step, |product| match copied {
+            Some(_) => DepthOrder::Channels { pitch: product.channels.next_multiple_of(step) },
+            None => loaded_order(product, dtype),
+        });
+        let is_packed = products.iter().all(|product| cx.constants.contains(product.right));
+        let sides = [(Side::Left, copied.is_none()), (Side::Right, !is_packed)];
+        let cost = |side| if lies_along_depth(cx, &products[0], side) { 4 } else { 10 };
+        let computed = sides.map(|(side, is_computed)| is_computed.then(|| cost(side)));
+        let (segments, steps, epilogue) = (products.len(), depth.steps(), cx.fused_instructions());
+        let can_share = segments == 1 && computed == [None; 2];
+        let halo = Halo::of(cx.graph, &products[0]).filter(|_| can_share);
+        let problem = Problem {
+            machine: cx.machine,
+            product: &products[0],
+            segments,
+            steps,
+            computed,
+            epilogue,
+            halo: halo.as_ref(),
+        };
+        let tile = problem.choose(cx, chooser);
+        let (shares, pair) = (problem.shares(&tile), 1 + usize::from(tile.paired));
+        let (place, rank) = Index::named(BLOCK, shares).div_rem(tile.split * pair);
+        let mut corner = Corner::of(
+            &problem.covered(&tile),
+            [tile.rows * pair, tile.columns],
+            &place,
+            is_backwards,
+        );
+        if tile.paired {
+            corner.row = corner.row + rank.clone() * tile.rows;
+        }
+        let launch = Launch {
+            cluster: tile.split * pair,
+            shared_bytes: tile.shared_bytes(cx.machine),
+            resident: tile.persistent.unwrap_or(0),
+            ..Launch::new(problem.blocks(&tile), problem.threads(&tile))
+        };
+        Self {
+            dtype,
+            computed: sides.iter().filter(|side| side.1).map(|side| side.0).collect(),
+            steps_at_once: problem.steps_at_once(&tile),
+            spare_registers: problem.spare_registers(&tile).unwrap_or(0),
+            halo: halo.filter(|_| tile.has_halo()),
+            corner,
+            depth,
+            copied,
+            tile,
+            launch,
+            shares,
+            rank,
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Selection: the kind and the shape of each kernel. Only this stage sees a tuning file.
+
+pub mod ampere;
+pub mod attention;
+mod choice;
+pub mod direct;
+pub mod hopper;
+pub mod sparse;
+mod sweeps;
+
+use crate::fuse::patch::design::Choice;
+use crate::fuse::patch::design::Design;
+use crate::fuse::patch::layer::Layer;
+use crate::fuse::{Anchor, patch};
+use crate::layout::{Placed, PlacedKernel};
+use choice::Chooser;
+pub use choice::{Decision, MAX_CANDIDATES, Selection};
+use direct::Walk;
+use sparse::Tables;
+use sweeps::Sweeps;
+
+pub struct Selected<'p> {
+    pub placed: &'p Placed<'p>,
+    pub kernels: Vec<KernelSpec<'p>>,
+}
+
+/// All that `emit` needs to print a kernel.
+pub struct KernelSpec<'p> {
+    pub placed: &'p PlacedKernel<'p>,
+    pub kind: Kind<'p>,
+    /// How it was chosen, if there was a choice.
+    pub decision: Option<Decision>,
+}
+
+pub enum Kind<'p> {
+    /// Elementwise kernels, reductions, pools, depthwise convolutions and GEMV: a thread, or a few
+    /// together, compute their results directly, with no tiles.
+    Direct(Walk),
+    /// A GEMM or an implicit-GEMM convolution on `wgmma` and TMA, with split-K or persistent blocks.
+    Hopper(Box<hopper::Design<'p>>),
+    /// The same on `mma.sync` and `cp.async`, for every other GPU.
+    Ampere(ampere::Design<'p>),
+    /// A GEMM with no tensor cores, in f32 or f64.
+    Simt,
+    /// Flash attention: an online softmax between two GEMMs.
+    Attention(attention::Problem, attention::Shape),
+    /// Several layers, fused through shared memory, a patch of the image at a time.
+    Patch(Choice),
+    /// SpMV and SpMM.
+    Sparse(Box<Tables>),
+    /// A scan, a sort or a scatter.
+    Serial,
+}
+
+impl Kind<'_> {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Direct(_) => "direct",
+            Self::Hopper(_) => "hopper",
+            Self::Ampere(_) => "ampere",
+            Self::Simt => "simt",
+            Self::Attention(..) => "attention",
+            Self::Patch(_) => "patch",
+            Self::Sparse(_) => "sparse",
+            Self::Serial => "serial",
+        }
+    }
+}
+
+/// `selection` is for the pieces outside loops and branches. The cost models decide all others.
+pub fn select<'p>(pieces: &'p [Placed], selection: Selection) -> Vec<Selected<'p>> {
+    let select_piece = |placed: &'p Placed| {
+        let chooser =
+            &mut Chooser::new(if pieces.len() == 1 { selection } else { Selection::Rank(0) });
+        let mut sweeps = Sweeps::default();
+        let spec = |kernel: &'p PlacedKernel| {
+            let kind = choose(placed, kernel, &mut sweeps, chooser);
+            KernelSpec { placed: kernel, kind, decision: chooser.take() }
+        };
+        Selected { placed, kernels: placed.kernels.iter().map(spec).collect() }
+    };
+    pieces.iter().map(select_piece).collect()
+}
+
+fn choose<'p>(
+    placed: &'p Placed,
+    kernel: &PlacedKernel,
+    sweeps: &mut Sweeps,
+    chooser: &mut Chooser,
+) -> Kind<'p> {
+    let cx = placed.context(kernel.groups[0]);
+    let tiled =
+        cx.products().pop().filter(|product| !product.is_thin() && kernel.groups.len() == 1);
+    let on_tensor_cores = tiled.is_some_and(|product| cx.suits_tensor_cores(&product));
+    let is_backwards = on_tensor_cores && sweeps.should_go_backwards(cx);
+    sweeps.note(placed, kernel, is_backwards);
+    match &cx.group().anchor {
+        _ if kernel.groups.len() > 1 => {
+            let layers = Layer::all(placed.fused, kernel.groups);
+            let designs = Design::all(&layers);
+            Kind::Patch(
+                chooser.choose(patch::problem(&layers), designs, Design::microseconds).choice,
+            )
+        }
+        _ if on_tensor_cores && cx.machine.has_wgmma => {
+            Kind::Hopper(hopper::Design::choose(cx, is_backwards, chooser).into())
+        }
+        _ if on_tensor_cores => Kind::Ampere(ampere::Design::choose(cx, is_backwards, chooser)),
+        _ if tiled.is_some() => Kind::Simt,
+        Anchor::Attention(found) => {
+            let problem = attention::Problem::of(cx, found);
+            Kind::Attention(problem, problem.choose(cx, chooser))
+        }
+        Anchor::Sparse => Kind::Sparse(Tables::of(cx).into()),
+        Anchor::Serial => Kind::Serial,
+        _ => Kind::Direct(direct::choose(cx, &kernel.traversal, chooser)),
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Launch {
+    pub blocks: usize,
+    pub threads: usize,
+    pub cluster: usize,
+    pub shared_bytes: usize,
+    /// The blocks that must fit a multiprocessor's registers. With zero the assembler decides.
+    pub resident: usize,
+}
+
+impl Launch {
+    pub fn new(blocks: usize, threads: usize) -> Self {
+        Self { blocks, threads, cluster: 1, shared_bytes: 0, resident: 0 }
+    }
+}

@@ -1,0 +1,222 @@
+//! Tuning: times each kernel's candidates inside the whole graph, and keeps the fastest.
+//!
+//! Candidates differ in neither buffers nor edges. So one plan holds a variant for each rank of
+//! candidate, and any mix of those variants' nodes is a graph that runs.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use graphshot_ir::{DType, Graph, Tensor, interpret};
+use graphshot_runtime::format::{Port, Variant};
+use graphshot_runtime::{Device, Engine, Session};
+
+use crate::listing::Listing;
+use crate::pipeline::Compiled;
+use crate::select::{Decision, MAX_CANDIDATES, Selection};
+use crate::{Error, Options, Precision, Tuning, pipeline};
+
+/// How long one timing keeps the GPU busy.
+const TIMING: Duration = Duration::from_micros(1500);
+/// Candidates sum in other orders, so their outputs differ by some roundings, and no more.
+const TOLERANCE: f64 = 2e-2;
+const TOLERANCE_IN_BF16: f64 = 1e-1;
+/// Each pass tries so many of each kernel's best so far, beside the neighbours that it now has.
+const PASSES: [usize; 4] = [MAX_CANDIDATES, 12, 12, 4];
+
+/// The kernels that share a problem.
+struct Family<'a> {
+    decision: &'a Decision,
+    nodes: Vec<usize>,
+    /// The ranks that are still worth trying, and the one in use.
+    ranks: Vec<usize>,
+    chosen: usize,
+}
+
+struct Bench<'a> {
+    session: Session,
+    variant: &'a Variant,
+    /// Each node's.
+    ranks: Vec<usize>,
+    expected: Vec<Tensor>,
+    tolerance: f64,
+    replays: u32,
+}
+
+/// `report` is told how many candidates have been timed, and of how many.
+pub fn tune(
+    graphs: &[Graph],
+    options: &Options,
+    device: &Device,
+    budget: Duration,
+    report: &mut dyn FnMut(usize, usize),
+) -> Result<Tuning, Error> {
+    let [arch] = options.targets[..] else {
+        return Err(Error::input("tuning is for one architecture at a time; give one `--arch`"));
+    };
+    if graphs.iter().any(Graph::has_control) {
+        return Err(Error::input(
+            "a program with a loop or a branch cannot be tuned; compile it without `--tune`",
+        ));
+    }
+    let (start, mut choices) = (Instant::now(), BTreeMap::new());
+    for (place, graph) in graphs.chunks(1).enumerate() {
+        let deadline = start + budget.mul_f64((place + 1) as f64 / graphs.len() as f64);
+        choices.extend(tune_graph(graph, options, device, deadline, report)?);
+    }
+    Ok(Tuning { arch, precision: options.precision, device: device.name().into(), choices })
+}
+
+/// The tuning that takes each kernel's candidate of one rank by the cost model.
+pub fn by_rank(graph: &[Graph], options: &Options, rank: usize) -> Result<Tuning, Error> {
+    let (arch, precision) = (options.targets[0], options.precision);
+    let (options, ranked) = (options.clone().targets(&[arch]), |_| vec![Selection::Rank(rank)]);
+    let decisions =
+        pipeline::compile(graph, &options, ranked, &mut Listing::default())?.decisions.remove(0);
+    let choices = decisions.into_iter().flatten().map(|own| (own.problem, own.chosen)).collect();
+    Ok(Tuning { arch, precision, device: "none".into(), choices })
+}
+
+fn tune_graph(
+    graph: &[Graph],
+    options: &Options,
+    device: &Device,
+    deadline: Instant,
+    report: &mut dyn FnMut(usize, usize),
+) -> Result<BTreeMap<String, String>, Error> {
+    let every_rank = |_| (0..MAX_CANDIDATES).map(Selection::Rank).collect();
+    let Compiled { program, decisions } =
+        pipeline::compile(graph, options, every_rank, &mut Listing::default())?;
+    let (plan, graph) = (program.build()?, &graph[0]);
+    let has_bf16 = options.precision == Precision::BF16
+        || graph.values().any(|value| graph.dtype(value) == DType::BF16);
+    let tolerance = if has_bf16 { TOLERANCE_IN_BF16 } else { TOLERANCE };
+    let session = Engine::new(&plan, device.clone())?.session()?;
+    let mut bench = Bench::new(session, &plan.variants()[0], tolerance)?;
+    let mut families = families(&decisions[0]);
+
+    let trials = |most: usize| families.iter().map(|f| f.ranks.len().min(most) - 1).sum::<usize>();
+    let (mut done, total) = (0, PASSES.map(trials).iter().sum());
+    for most in PASSES {
+        for family in &mut families {
+            family.ranks.truncate(most);
+            let (incumbent, mut times) = (family.chosen, Vec::new());
+            times.push((0.0, incumbent));
+            // A GPU's speed drifts, so each candidate is timed between two runs of the incumbent.
+            let mut before = bench.time(&family.nodes, incumbent)?;
+            for &rank in family.ranks.iter().filter(|&&rank| rank != incumbent) {
+                if Instant::now() > deadline {
+                    break;
+                }
+                let time = bench.time(&family.nodes, rank)?;
+                bench.check(family.decision, rank)?;
+                let after = bench.time(&family.nodes, incumbent)?;
+                times.push((time - after.min(before), rank));
+                (done, before) = (done + 1, after);
+                report(done, total);
+            }
+            times.sort_by(|a, b| a.0.total_cmp(&b.0));
+            family.ranks = times.iter().map(|time| time.1).collect();
+            family.chosen = family.ranks[0];
+            bench.select(&family.nodes, family.chosen);
+        }
+    }
+    let choice =
+        |f: &Family| (f.decision.problem.clone(), f.decision.candidates[f.chosen].0.clone());
+    Ok(families.iter().map(choice).collect())
+}
+
+/// Those with the most kernels come first, in case time runs out.
+fn families(decisions: &[Option<Decision>]) -> Vec<Family<'_>> {
+    let mut families: Vec<Family> = Vec::new();
+    for (node, decision) in decisions.iter().enumerate() {
+        let Some(decision) = decision else { continue };
+        match families.iter_mut().find(|family| family.decision.problem == decision.problem) {
+            Some(family) => family.nodes.push(node),
+            None => {
+                let ranks = (0..decision.candidates.len()).collect();
+                families.push(Family { decision, nodes: vec![node], ranks, chosen: 0 });
+            }
+        }
+    }
+    families.sort_by_key(|family| std::cmp::Reverse(family.nodes.len()));
+    families
+}
+
+impl<'a> Bench<'a> {
+    fn new(mut session: Session, variant: &'a Variant, tolerance: f64) -> Result<Self, Error> {
+        // Whole numbers may be indices or masks, and one suits both.
+        let input = |(seed, port): (u64, &Port)| match port.ty.dtype {
+            dtype if dtype.is_float() => interpret::random_tensor(&port.ty, seed),
+            dtype => interpret::evaluate(&graphshot_ir::Op::Cast(dtype), &[&Tensor::scalar(1i64)])
+                .map(|one| one[0].broadcast(&port.ty.shape)),
+        };
+        let inputs: Result<Vec<_>, _> = (0..).zip(&variant.inputs).map(input).collect();
+        let expected = session.call(&inputs.map_err(Error::input)?)?;
+        session.reset_state()?;
+        let replay = session.time_replays(20)? / 20;
+        let replays = (TIMING.div_duration_f64(replay.max(TIMING / 500)) as u32).max(2);
+        // An idle GPU is slow to raise its clocks.
+        session.time_replays(50 * replays)?;
+        Ok(Self {
+            session,
+            variant,
+            ranks: vec![0; variant.graph.nodes.len()],
+            expected,
+            tolerance,
+            replays,
+        })
+    }
+
+    fn select(&mut self, nodes: &[usize], rank: usize) {
+        nodes.iter().for_each(|&node| self.ranks[node] = rank);
+    }
+
+    /// The microseconds of a replay once these nodes are of this rank.
+    fn time(&mut self, nodes: &[usize], rank: usize) -> Result<f64, Error> {
+        self.select(nodes, rank);
+        self.session.poison()?;
+        Ok(self.session.time_mixed(&self.ranks, 3, self.replays)?)
+    }
+
+    /// Compares the outputs of the last timing with those of the untuned plan.
+    fn check(&mut self, decision: &Decision, rank: usize) -> Result<(), Error> {
+        self.session.download()?;
+        for (port, expected) in self.variant.outputs.iter().zip(&self.expected) {
+            if port.ty.dtype.is_float()
+                && !agrees(&self.session.output_tensor(&port.name)?, expected, self.tolerance)
+            {
+                return Err(Error::input(format!(
+                    "with `{}`, the kernel `{}` changes the output `{}` by more than rounding \
+                     explains; compile without tuning, and check the model with `graphshot verify`",
+                    decision.candidates[rank].0, decision.problem, port.name
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// By the relative norm of the difference, over the elements that are finite in `expected`.
+fn agrees(found: &Tensor, expected: &Tensor, tolerance: f64) -> bool {
+    let pairs = found.to_f64().into_iter().zip(expected.to_f64()).filter(|pair| pair.1.is_finite());
+    // Scaled, so that no square overflows.
+    let scale = pairs.clone().fold(f64::MIN_POSITIVE, |most, pair| pair.1.abs().max(most));
+    let (error, norm) = pairs.fold((0.0, 0.0), |(error, norm), (found, expected)| {
+        (error + ((found - expected) / scale).powi(2), norm + (expected / scale).powi(2))
+    });
+    error <= tolerance * tolerance * norm
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn outputs_of_any_magnitude_are_compared() {
+        for size in [1e-200, 1.0, 1e200] {
+            let of = |last: f64| Tensor::vector(vec![size, last * size]);
+            assert!(agrees(&of(1.01), &of(1.0), TOLERANCE));
+            assert!(![1.5, f64::NAN].iter().any(|&last| agrees(&of(last), &of(1.0), TOLERANCE)));
+        }
+    }
+}
