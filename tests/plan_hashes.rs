@@ -25,7 +25,7 @@ const PROGRAMS_OF_A_KIND: u64 = 16;
 
 type Generator = fn(&mut Rng) -> String;
 
-const KINDS: [(&str, Generator); 8] = [
+const KINDS: [(&str, Generator); 7] = [
     ("convolution", products::convolution),
     ("matrix_product", products::matrix_product),
     ("large_product", products::large_product),
@@ -33,7 +33,6 @@ const KINDS: [(&str, Generator); 8] = [
     ("residual", |rng| products::residual_blocks(rng, 22_000)),
     ("attention", attention::attention),
     ("chain", |rng| layers::chain(rng, 60)),
-    ("norm", |rng| layers::norm(rng, 300)),
 ];
 
 enum Subject {

@@ -53,8 +53,7 @@ fn decoder(tokens: usize) -> String {
 
 #[test]
 fn a_layer_is_seven_kernels_and_repeated_layers_compile_once() {
-    // Before Hopper, norms would move into their products.
-    for options in [in_f16("sm_90a"), in_f16("sm_80").across_layers(false)] {
+    for options in [in_f16("sm_90a"), in_f16("sm_80")] {
         let program = generate(&decoder(96), &options);
         let labels = labels(&program);
         assert_eq!(labels.len(), 1 + 4 * 7, "{labels:#?}");

@@ -35,7 +35,8 @@ pub fn compile<'a>(
 ) -> Result<Compiled, Error> {
     let (mut assembler, mut decisions) = (Assembler::default(), Vec::new());
     for machine in options.targets.iter().map(|&arch| Machine::of(arch)) {
-        for (graph, prepared) in family.iter().zip(optimize::prepare(family, options, machine)?) {
+        for graph in family {
+            let prepared = optimize::prepare(graph, options, machine)?;
             let fused = prepared.pieces.iter().map(fuse::fuse).collect::<Result<Vec<_>, _>>()?;
             let placed = Vec::from_iter(fused.iter().map(layout::place));
             let mut packer = Packer::new(&prepared.pieces);
@@ -76,9 +77,8 @@ pub fn compile<'a>(
 /// The members as graphs that round wherever the first target's kernels do.
 pub fn rounded(family: &[Graph], options: &Options) -> Result<Vec<Graph>, Error> {
     let machine = Machine::of(options.targets[0]);
-    let folds_norms = optimize::folds_norms(family, options, machine)?;
     let mut round = |graph: &Graph, level| {
-        let piece = Piece::new(graph, level, options, machine, folds_norms)?;
+        let piece = Piece::new(graph.clone(), level, options, machine)?;
         Ok(fuse::rounded(&fuse::fuse(&piece)?))
     };
     family.iter().map(|graph| map_pieces(graph, Level::Top, &mut round)).collect()

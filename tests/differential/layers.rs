@@ -5,7 +5,7 @@ use graphshot_compiler::{Model, Program};
 
 use crate::support::exact::{Case, RANKS, assert_all_pass};
 use crate::support::host::{run_all_on_host, run_on_host};
-use crate::support::layers::{chain, norm};
+use crate::support::layers::chain;
 use crate::support::products::{kernels_in_place, residual_blocks, weights};
 use crate::support::rng::Rng;
 
@@ -57,18 +57,6 @@ fn the_first_layer_of_a_chain_may_compute_its_input_from_constants() {
         weights(&[16, 32, 3, 3], 5),
     );
     assert_eq!(labels(&check_all(&[case(0, source, 0.0)])[0]).len(), 1);
-}
-
-#[test]
-fn norms_inside_products_lose_no_more_than_a_rounding() {
-    let cases = (0..16).map(|seed| case(seed, norm(&mut Rng::new(seed), 40), 4.0));
-    for program in check_all(&Vec::from_iter(cases)) {
-        assert!(
-            labels(&program).iter().all(|label| label.contains("matmul")),
-            "{:?}",
-            labels(&program)
-        );
-    }
 }
 
 #[test]

@@ -7,7 +7,7 @@ use graphshot::{Arch, Plan};
 
 use crate::exact::{check_all, native_arch, portable_arch};
 use crate::support::exact::Case;
-use crate::support::layers::{chain, norm};
+use crate::support::layers::chain;
 use crate::support::rng::Rng;
 
 fn cases(
@@ -42,18 +42,4 @@ fn chains_of_windows() {
     check_all(&cases(90, program, &[native_arch(), native_arch(), portable_arch()], 0.0), count);
     // The others have too many weights for shared memory.
     assert!(fused.into_inner() >= 81);
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn norms_inside_products() {
-    let is_folded = |plan: &Plan| match labels(plan).iter().find(|own| !own.contains("matmul")) {
-        Some(label) => Err(format!("{label} is a kernel")),
-        None => Ok(()),
-    };
-    let program = |rng: &mut Rng| {
-        let rows = rng.pick(&[70, 300, 300, 9000]);
-        norm(rng, rows)
-    };
-    check_all(&cases(30, program, &[portable_arch()], 4.0), is_folded);
 }

@@ -55,30 +55,3 @@ pub fn chain(rng: &mut Rng, side: usize) -> String {
     }
     format!("graph case(x: f32{input:?}, skip: f32[{batch}, 1, 1, 1]) -> (y = {y}) {{\n{body}}}")
 }
-
-/// A norm, and the product that reads it, whose results are below four. Some rows are flat, and all
-/// may be far from zero.
-pub fn norm(rng: &mut Rng, most_rows: usize) -> String {
-    let (batch, rows) = (rng.pick(&[1, 1, 2]), rng.within(9..=most_rows));
-    let depth = rng.pick(&[48, 64, 96, 192, 320]);
-    let columns = rng.pick(&[depth, 24, 72, 100]);
-    let (gain, shift) = (weights(&[depth], 2), weights(&[depth], 3));
-    let normed = match rng.below(4) {
-        0 => format!("h / sqrt(mean(h * h, 2) + 1e-6) * {gain}"),
-        1 => "(h - mean(h, 2)) / sqrt(mean((h - mean(h, 2)) * (h - mean(h, 2)), 2) + 1e-5)".into(),
-        _ => format!("layer_norm(h, {gain} * 0.5, {shift}, epsilon = 1e-12)"),
-    };
-    let offset = if normed.starts_with('h') { 0 } else { rng.pick(&[0, 200]) };
-    let left =
-        if rng.one_in(3) { format!("reshape(n, [{}, {depth}])", batch * rows) } else { "n".into() };
-    format!(
-        "graph case(x: f32[{batch}, {rows}, 8], live: f32[{rows}, 1]) -> (y, later) {{\n  \
-         h = matmul(x, {}) * abs(sign(live)) + {offset}\n  n = {normed}\n  \
-         y = (matmul({left}, {}) + {}) / 16\n  later = {}matmul(-x, {})\n}}",
-        weights(&[8, depth], 1),
-        weights(&[depth, columns], 4),
-        weights(&[columns], 5),
-        rng.pick(&["", "n + "]),
-        weights(&[8, depth], 6),
-    )
-}

@@ -306,7 +306,7 @@ impl<'c> Evaluator<'c> {
         let fetch = if is_abrupt { Self::exact_element } else { Self::element };
         let operand = |&x: &Value| fetch(self, x, &maps::broadcast(point, self.graph.shape(x)));
         let x: Vec<_> = node.operands.iter().map(operand).collect();
-        if (self.cx.precisions.is_coarse(result) || self.cx.piece.norms.values.contains(&result))
+        if self.cx.precisions.is_coarse(result)
             && let Some(rough) = self.dag.rough(&node.op, &x)
         {
             return rough;

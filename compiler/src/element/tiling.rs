@@ -8,7 +8,6 @@ use super::scalar::{Scalar, Source};
 use super::view::Write;
 use crate::analysis::product::{DepthOrder, Product};
 use crate::index::{Condition, Index, Variable, maps};
-use crate::optimize::Moment;
 
 /// On tensor cores, one step of the depth takes this much of each row of the left operand, and of
 /// each column of the right.
@@ -79,7 +78,6 @@ impl Corner {
     }
 
     /// The epilogue of a result in the tile, whose sum the kernel holds under the name `sum`.
-    /// If it takes a norm's moments, the first shared region holds each row's sum and squares.
     pub fn stored(
         &self,
         eval: &mut Evaluator,
@@ -91,22 +89,8 @@ impl Corner {
         let (point, is_inside) = self.result(&eval.cx.products()[0], row, column);
         let (root, mask) = (eval.group.root(), is_inside.and(mask));
         let sum = eval.dag.named(sum, eval.graph.dtype(root).arithmetic());
-        let mut anchors = vec![(root, sum)];
-        for (value, moment) in eval.cx.moments() {
-            let at = row.clone() * 2usize + usize::from(moment != Moment::Sum);
-            let source = Source::Shared { region: 0, dtype: DType::F32 };
-            anchors.push((value, eval.dag.load(source, at, Condition::ALWAYS)));
-        }
-        eval.enter(&point, &anchors);
-        // What is the same along a row is stored from its first column.
-        let (graph, once) =
-            (eval.graph, Condition::below(&(self.column.clone() + column), 1).and(&mask));
-        let is_by_row =
-            |write: &Write| graph.ty(write.value).elements() < graph.ty(root).elements();
-        writes
-            .iter()
-            .map(|write| eval.stored(write, if is_by_row(write) { &once } else { &mask }))
-            .collect()
+        eval.enter(&point, &[(root, sum)]);
+        writes.iter().map(|write| eval.stored(write, &mask)).collect()
     }
 }
 

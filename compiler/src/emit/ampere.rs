@@ -12,12 +12,10 @@ use crate::element::scalar::{Phase, STEP};
 use crate::element::tiling::{Corner, Side};
 use crate::element::view::Write;
 use crate::index::{Condition, Index};
-use crate::optimize::Moment;
 use crate::select::Launch;
 use crate::select::ampere::{Design, Tile};
 
 const PIPELINE: &str = include_str!("cuda/ampere.cuh");
-const MOMENTS: &str = include_str!("cuda/moments.cuh");
 const THREADS: usize = 256;
 
 pub fn emit(cx: Context, design: &Design, writes: &[Write]) -> Kernel {
@@ -58,11 +56,7 @@ pub fn emit(cx: Context, design: &Design, writes: &[Write]) -> Kernel {
     out.wait(&roots, 16);
     out.prefetch(&roots, Phase::AfterWait, 16);
     out.line("float totals[TOTALS];");
-    if cx.moments().next().is_some() {
-        print_with_moments(&mut out);
-    } else {
-        out.line("multiply(fill, [](int) {}, totals);");
-    }
+    out.line("multiply(fill, totals);");
     out.store(&stored);
 
     out.code.definitions = format!(
@@ -72,36 +66,7 @@ pub fn emit(cx: Context, design: &Design, writes: &[Write]) -> Kernel {
         tile.depth_warps(),
         dtype == DType::F32,
         instructions::for_warps(dtype),
-    ) + &moments_support(cx, dtype);
+    );
     let launch = Launch { shared_bytes: tile.shared_bytes(), ..Launch::new(blocks, THREADS) };
     Kernel::new(&[cx], "tensor-core", launch, out)
-}
-
-/// A warp for each 16 rows takes their moments. The barriers that end `multiply` publish them.
-fn print_with_moments(out: &mut Printer) {
-    out.line("__shared__ Moments moments[ROWS];");
-    out.line("const float* const region0 = &moments[0].sum;");
-    out.line("MomentsOfLines lines;");
-    out.open("const auto measure = [&](int step)");
-    out.line("const int first = thread / 32 * 16;");
-    out.line("if (first < ROWS) lines.add(left_of(step), first, step);");
-    out.open("for (int lower = 0; lower < 2 && first < ROWS && step == STEPS - 1; lower++)");
-    out.line("const Moments own = lines.finish(lower);");
-    out.line("if (thread % 4 == 0) moments[first + 8 * lower + thread % 32 / 4] = own;");
-    out.close("");
-    out.close(";");
-    out.line("multiply(fill, measure, totals);");
-}
-
-/// Defines `MomentsOfLines`, if the kernel needs it.
-fn moments_support(cx: Context, dtype: DType) -> String {
-    if cx.moments().next().is_none() {
-        return String::new();
-    }
-    let (depth, is_centred) =
-        (cx.products()[0].depth(), cx.moments().any(|own| own.1 == Moment::Deviations));
-    format!(
-        "\nusing Factor = {dtype};\nconstexpr int DEPTH = {depth};\nconstexpr bool CENTRED = {is_centred};\n\
-         __device__ inline unsigned to_pair(float x) {{ return to_{dtype}_pair(x, x); }}\n\n{MOMENTS}"
-    )
 }

@@ -7,7 +7,7 @@ use crate::Precision;
 use crate::analysis::constants::Constants;
 use crate::analysis::product::Product;
 use crate::machine::Machine;
-use crate::optimize::{Moment, Piece};
+use crate::optimize::Piece;
 use crate::precision::Precisions;
 
 const OPS_IN_A_LABEL: usize = 8;
@@ -67,16 +67,9 @@ impl<'c> GroupRef<'c> {
         is_taken && self.piece.options.tensor_cores
     }
 
-    /// The sums over its left operand's rows that a product takes for a norm.
-    pub fn moments(&self) -> impl Iterator<Item = (Value, Moment)> + use<'c> {
-        let moments = &self.piece.norms.moments;
-        self.group().computes.iter().filter_map(|value| Some((*value, moments.get(value)?.0)))
-    }
-
     /// About how many instructions the ops around the anchor take for each element.
     pub fn fused_instructions(&self) -> usize {
-        let each = self.nodes().filter(|node| !self.piece.norms.values.contains(&node.results[0]));
-        let costs = each.map(|node| cost::of(&node.op, node.operands.len()));
+        let costs = self.nodes().map(|node| cost::of(&node.op, node.operands.len()));
         costs.sum::<usize>() + 2 * self.group().stores.len()
     }
 

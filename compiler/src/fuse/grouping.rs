@@ -108,10 +108,6 @@ impl Grouping<'_> {
             Op::Conv { .. } | Op::MatMul => self.place_product(value),
             Op::SparseMatMul(_) => self.place_sparse(node),
             Op::Reduce { .. } if self.join_blocks(node) => {}
-            // A norm's sum goes to the kernel of the product that the norm lies inside.
-            Op::Reduce { .. } if let Some((_, product)) = self.piece.norms.moments.get(&value) => {
-                self.adopt(self.owners[product.index()].expect("a product has a group"), value);
-            }
             Op::Reduce { axes, .. } => self.place_reduction(value, node.operands[0], axes),
             Op::Pool { size, .. } => {
                 let taps = size.iter().fold(1usize, |taps, &side| taps.saturating_mul(side));

@@ -3,8 +3,6 @@
 pub mod copier;
 pub mod limits;
 
-use std::collections::HashMap;
-
 use graphshot_ir::{Graph, Node, Port, TypeError, Value};
 
 /// Copies a graph, with whatever `replace` adds in place of each node that an output needs.
@@ -61,13 +59,7 @@ fn live_nodes(graph: &Graph) -> impl Iterator<Item = &Node> {
     live.into_iter().rev()
 }
 
-/// The graph without the nodes that no output needs, and the image of each value that is left.
-pub fn prune(graph: &Graph) -> (Graph, HashMap<Value, Value>) {
-    let mut images = HashMap::new();
-    let pruned = translate(graph, |new, node, operands| {
-        let results = new.add_node(node.op.clone(), operands)?;
-        images.extend(node.results.iter().copied().zip(results.iter().copied()));
-        Ok(results)
-    });
-    (pruned, images)
+/// The graph without the nodes that no output needs.
+pub fn prune(graph: &Graph) -> Graph {
+    translate(graph, |new, node, operands| new.add_node(node.op.clone(), operands))
 }

@@ -5,7 +5,6 @@
 
 mod flow;
 pub mod lower;
-mod norms;
 mod regions;
 pub mod rewrite;
 mod siblings;
@@ -24,7 +23,6 @@ use crate::machine::Machine;
 use crate::precision::Precisions;
 use crate::{Error, Options};
 pub use flow::{Carried, Flow, Loop, Slot, Step};
-pub use norms::{FoldedNorms, Moment};
 pub use statistics::widen_statistics;
 pub use stretches::{Level, map_pieces};
 pub use updates::is_update;
@@ -45,7 +43,6 @@ pub struct Piece<'o> {
     pub level: Level,
     pub constants: Constants,
     pub precisions: Precisions,
-    pub norms: FoldedNorms,
     /// The values that a bad index may have changed, if a wrong write could outlast the failed run.
     pub suspects: HashSet<Value>,
     /// The outputs that are states with some elements replaced.
@@ -75,65 +72,36 @@ pub fn optimize(written: &Graph, options: &Options) -> Result<Graph, Error> {
 }
 
 pub fn prepare<'o>(
-    family: &[Graph],
+    graph: &Graph,
     options: &'o Options,
     machine: Machine,
-) -> Result<Vec<Prepared<'o>>, Error> {
-    let folds_norms = folds_norms(family, options, machine)?;
-    family.iter().map(|graph| Prepared::new(graph, options, machine, folds_norms)).collect()
-}
-
-/// A norm changes the weights that it moves into, and a family must go on sharing those. So norms
-/// are folded only if every member folds as many.
-pub fn folds_norms(family: &[Graph], options: &Options, machine: Machine) -> Result<bool, Error> {
-    // Where kernels overlap, the norm's own hides the product's wait for its weights, and is free.
-    let may_pay = !options.targets.iter().any(|&arch| Machine::of(arch).overlaps_kernels)
-        && !family[0].has_control();
-    let mut counts = HashSet::new();
-    for graph in family.iter().filter(|_| may_pay && family.len() > 1) {
-        let pieces = Prepared::new(graph, options, machine, true)?.pieces;
-        counts.insert(pieces.iter().map(|piece| piece.norms.count).sum::<usize>());
-    }
-    Ok(may_pay && counts.len() <= 1)
-}
-
-impl<'o> Prepared<'o> {
-    fn new(
-        graph: &Graph,
-        options: &'o Options,
-        machine: Machine,
-        folds_norms: bool,
-    ) -> Result<Self, Error> {
-        let whole = updates::expose_updates(graph).into_owned();
-        let (flow, graphs) = flow::cut(&whole);
-        let piece = |(number, (graph, level)): (usize, (Graph, Level))| {
-            let mut piece = Piece::new(&graph, level, options, machine, folds_norms)?;
-            (piece.number, piece.suspects) = (number, suspects(&piece.graph, &whole));
-            piece.updates.extend(
-                (0..whole.outputs().len())
-                    .filter(|&i| !whole.has_control() && is_update(&whole, i)),
-            );
-            Ok(piece)
-        };
-        let pieces = graphs.into_iter().enumerate().map(piece).collect::<Result<_, Error>>()?;
-        Ok(Self { whole, flow, pieces })
-    }
+) -> Result<Prepared<'o>, Error> {
+    let whole = updates::expose_updates(graph).into_owned();
+    let (flow, graphs) = flow::cut(&whole);
+    let piece = |(number, (graph, level)): (usize, (Graph, Level))| {
+        let piece = Piece::new(graph, level, options, machine)?;
+        let updates =
+            (0..whole.outputs().len()).filter(|&i| !whole.has_control() && is_update(&whole, i));
+        Ok(Piece {
+            number,
+            suspects: suspects(&piece.graph, &whole),
+            updates: updates.collect(),
+            ..piece
+        })
+    };
+    let pieces = graphs.into_iter().enumerate().map(piece).collect::<Result<_, Error>>()?;
+    Ok(Prepared { whole, flow, pieces })
 }
 
 impl<'o> Piece<'o> {
     pub fn new(
-        graph: &Graph,
+        mut graph: Graph,
         level: Level,
         options: &'o Options,
         machine: Machine,
-        folds_norms: bool,
     ) -> Result<Self, Error> {
-        let (mut graph, mut norms) = (graph.clone(), FoldedNorms::default());
         if options.optimize {
             graph = steps::add_steps(&siblings::merge(graph), level, options, &machine);
-        }
-        if options.optimize && folds_norms {
-            (graph, norms) = norms::fold(graph, options, &machine)?;
         }
         let constants = Constants::new(&graph)?;
         let precisions = Precisions::new(&graph, &constants, options);
@@ -144,7 +112,6 @@ impl<'o> Piece<'o> {
             level,
             constants,
             precisions,
-            norms,
             suspects,
             updates,
             options,

@@ -24,7 +24,7 @@ pub fn merge(graph: Graph) -> Graph {
         return graph;
     }
     let merged = rebuild(&graph, &families, &is_constant).expect("the graph was well typed");
-    prune(&merged).0.with_roles_of(&graph)
+    prune(&merged).with_roles_of(&graph)
 }
 
 /// By the activation. A product with more of an epilogue than a bias is better left with it.

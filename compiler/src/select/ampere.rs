@@ -63,9 +63,7 @@ impl Tile {
                     Self { rows, columns, stages, at_once }
                 })
             });
-        // The moments of a norm may take eight more bytes for each row.
-        let tiles = tiles
-            .filter(|tile| tile.shared_bytes() + 8 * tile.rows <= cx.machine.block_shared_bytes);
+        let tiles = tiles.filter(|tile| tile.shared_bytes() <= cx.machine.block_shared_bytes);
         chooser.choose(format!("{} {product} steps {steps}", cx.label()), tiles, |tile| {
             tile.microseconds(product, steps, cx.machine)
         })

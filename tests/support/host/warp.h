@@ -38,12 +38,3 @@ inline Words<4> load_transposed(unsigned chunk) {
 inline void multiply_eight(float* sums, Words<4> left, unsigned near, unsigned far) {
   shim::multiply_eight(FACTOR, sums, left.word, near, far);
 }
-
-inline unsigned scale_pair(unsigned pair, unsigned scale, unsigned move) {
-  const bool is_bf16 = FACTOR[0] == 'b';
-  const auto half = [&](int shift) {
-    const auto wide = [&](unsigned short x) { return is_bf16 ? widen(bf16{x}) : widen(f16{x}); };
-    return fmaf(wide(pair >> shift), wide(scale >> shift), wide(move >> shift));
-  };
-  return (is_bf16 ? to_bf16_pair : to_f16_pair)(half(0), half(16));
-}

@@ -83,9 +83,8 @@ __device__ inline void multiply_step(int step, float (&sums)[BANDS][COLUMNS / 2]
 }
 
 // `fill(step)` starts to bring in both operands of a step. A round takes AT_ONCE steps, whose
-// latencies then overlap, for one barrier. `meanwhile(step)` may read a step's operands.
-template <class Fill, class Meanwhile>
-__device__ inline void multiply(Fill fill, Meanwhile meanwhile, float (&totals)[TOTALS]) {
+// latencies then overlap, for one barrier.
+template <class Fill> __device__ inline void multiply(Fill fill, float (&totals)[TOTALS]) {
   constexpr int AHEAD = STAGES - AT_ONCE;
   constexpr bool IS_EVEN = STEPS % AT_ONCE == 0;
   float sums[BANDS][COLUMNS / 2] = {};
@@ -108,7 +107,6 @@ __device__ inline void multiply(Fill fill, Meanwhile meanwhile, float (&totals)[
     for (int i = 0; i < AT_ONCE; i++) {
       if (!IS_EVEN && first + i >= STEPS) break;
       multiply_step(first + i, sums);
-      meanwhile(first + i);
     }
   }
   add_partials(sums, totals);

@@ -56,9 +56,3 @@ __device__ inline void multiply_eight(float* sums, Words<4> left, unsigned near,
       : "r"(left.word[0]), "r"(left.word[1]), "r"(left.word[2]), "r"(left.word[3]), "r"(near),
         "r"(far));
 }
-
-// `pair * scale + move`, on both halves of a word.
-__device__ inline unsigned scale_pair(unsigned pair, unsigned scale, unsigned move) {
-  asm("fma.rn." FACTOR "x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(scale), "r"(move));
-  return pair;
-}

@@ -22,5 +22,5 @@ pub fn lower(graph: &Graph) -> Graph {
         }
         Ok(vec![empty::add(filled, &node.op, operands, core.ty(node.results[0]))?])
     });
-    prune(&filled).0
+    prune(&filled)
 }
