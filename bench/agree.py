@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import models
 from expected import CHECK_COLUMNS, add_precisions_argument
+from exporting import EXPORTERS, unavailable
 from harness import Report, common_parser
 from reference import Reference, zoo_folder
 from workers import CORES, Failure
@@ -34,12 +35,12 @@ def main() -> None:
     models.add_models_argument(parser)
     add_precisions_argument(parser)
     add = parser.add_argument
-    add("--exporters", nargs="+", choices=models.EXPORTERS, default=models.EXPORTERS, help="which")
+    add("--exporters", nargs="+", choices=EXPORTERS, default=EXPORTERS, help="which")
     args = parser.parse_args()
     report, deadline = Report(args.json, COLUMNS), time.monotonic() + args.limit
     references = []
     for exporter in dict.fromkeys(args.exporters):
-        if reason := models.unavailable(exporter):
+        if reason := unavailable(exporter):
             report.add({"model": "every one", "exporter": exporter, "problems": [reason]})
             continue
         folder = zoo_folder(args.work)

@@ -13,6 +13,7 @@ import torch
 import models
 import peers
 from expected import SEEDS, TOLERANCES
+from exporting import EXPORTERS, unavailable
 from harness import Program, Report, Row, common_parser, progress
 from reference import Reference, zoo_folder
 from workers import CORES, Failure, Worker
@@ -138,14 +139,14 @@ def main() -> None:
     models.add_models_argument(parser)
     add = parser.add_argument
     add("--precision", choices=TOLERANCES, default="f16", help="for graphshot and the peers")
-    add("--exporter", choices=models.EXPORTERS, default="legacy", help="of graphshot's model")
+    add("--exporter", choices=EXPORTERS, default="legacy", help="of graphshot's model")
     add("--peers", nargs="+", choices=peers.PEERS, default=peers.PEERS, help="which to run")
     add("--peer-layout", choices=peers.LAYOUTS, default="channels-last", help="of their images")
     add("--skip-peers", dest="peers", action="store_const", const=[], help="time graphshot alone")
     add("--portable", nargs="+", default=[], metavar="MODEL", help="also time these for sm_80")
     add("--tuned", nargs="+", default=[], metavar="MODEL", help="also time these after tuning")
     args = parser.parse_args()
-    if reason := models.unavailable(args.exporter):
+    if reason := unavailable(args.exporter):
         parser.error(reason)
     if args.device != "cpu" and args.peers and not torch.cuda.is_available():
         parser.error("PyTorch sees no GPU. Add --device cpu to check the outputs without one")

@@ -8,12 +8,6 @@ default, and 512 for DETR) or a number of tokens (128). The default batch is 1.
 from __future__ import annotations
 
 import argparse
-import contextlib
-import importlib.util
-import io
-import shutil
-import tempfile
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,8 +20,7 @@ from torch import Tensor, nn
 import attention
 import trained
 import vision
-
-EXPORTERS = ("legacy", "dynamo")
+from exporting import EXPORTERS, unavailable, write_onnx
 
 
 def image_inputs(batch: int, size: int, seed: int) -> dict[str, Tensor]:
@@ -193,38 +186,11 @@ def build(spec: Spec) -> nn.Module:
     return model.requires_grad_(False)
 
 
-def unavailable(exporter: str) -> str | None:
-    """Why an exporter cannot run here, if it cannot."""
-    if exporter == "dynamo" and importlib.util.find_spec("onnxscript") is None:
-        return "the dynamo exporter needs onnxscript: pip install onnxscript"
-    return None
-
-
 def export(spec: Spec, exporter: str, folder: Path) -> Path:
     """The model's ONNX file in `folder`, which is written only if it is not there yet."""
     path = folder / f"{spec.stem}.{exporter}.onnx"
-    if path.exists():
-        return path
-    if reason := unavailable(exporter):
-        raise RuntimeError(reason)
-    folder.mkdir(parents=True, exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory(dir=folder) as staging,
-        warnings.catch_warnings(action="ignore"),
-        contextlib.redirect_stdout(io.StringIO()),
-    ):
-        inputs = sample(spec)
-        torch.onnx.export(
-            build(spec),
-            tuple(inputs.values()),
-            str(Path(staging, path.name)),
-            input_names=list(inputs),
-            output_names=list(ZOO[spec.name].outputs),
-            dynamo=exporter == "dynamo",
-        )
-        # The model comes last, so that it is never there without its external data.
-        for file in sorted(Path(staging).iterdir(), key=lambda file: file.name == path.name):
-            shutil.move(file, folder / file.name)
+    if not path.exists():
+        write_onnx(build(spec), sample(spec), ZOO[spec.name].outputs, exporter, path)
     return path
 
 

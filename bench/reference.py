@@ -14,7 +14,7 @@ from harness import Tensors
 from models import Spec
 from workers import isolated
 
-ZOO_SOURCES = ("models.py", "vision.py", "attention.py", "trained.py")
+ZOO_SOURCES = ("models.py", "vision.py", "attention.py", "trained.py", "exporting.py")
 
 
 def zoo_folder(work: Path) -> Path:
