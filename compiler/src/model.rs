@@ -124,4 +124,14 @@ impl Model {
     pub fn tuning_by_rank(&self, rank: usize) -> Result<Tuning, Error> {
         tune::by_rank(&self.optimized[..1], &self.options, rank)
     }
+
+    pub(crate) fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// The same graphs. The options may differ only in what they keep in f32, and in their checks.
+    pub(crate) fn with_options(&self, options: Options) -> Self {
+        let (written, optimized) = (self.written.clone(), self.optimized.clone());
+        Self { options: Box::new(options), written, optimized }
+    }
 }
