@@ -17,7 +17,7 @@ use crate::analysis::constants::Constants;
 use crate::analysis::product::Product;
 use crate::analysis::{Readers, attention};
 use crate::{Error, Options, Precision};
-pub use overflow::Overflows;
+pub use overflow::{Overflows, keep_flags};
 use range::Range;
 pub use range::is_square;
 
@@ -136,13 +136,29 @@ pub fn check_kept_names(written: &Graph, options: &Options) -> Result<(), Error>
     }
 }
 
-/// By value: whether `--keep-f32` names its node.
+/// By value: whether `--keep-f32` names its node. A node with no name goes with its readers.
 fn kept_by_user(graph: &Graph, options: &Options) -> Vec<bool> {
     let patterns = Vec::from_iter(options.kept_in_f32.iter().map(|text| WildMatch::new(text)));
     let is_named = |node: &Node| {
         node.origin.nodes.iter().any(|name| patterns.iter().any(|pattern| pattern.matches(name)))
     };
-    graph.values().map(|value| graph.producer(value).is_some_and(is_named)).collect()
+    let mut kept = vec![false; graph.values().len()];
+    for node in graph.nodes().iter().rev() {
+        if is_named(node) || kept[node.results[0].index()] {
+            node.results.iter().for_each(|result| kept[result.index()] = true);
+            let is_nameless = |x: &&Value| {
+                let maker = graph.producer(**x);
+                maker.is_some_and(|maker| {
+                    maker.origin.nodes.is_empty() && !maker.operands.is_empty()
+                })
+            };
+            node.operands
+                .iter()
+                .filter(is_nameless)
+                .for_each(|operand| kept[operand.index()] = true);
+        }
+    }
+    kept
 }
 
 fn products<'g>(graph: &'g Graph, constants: &Constants) -> Vec<Product<'g>> {

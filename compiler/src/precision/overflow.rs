@@ -1,5 +1,6 @@
 //! What a user is told when a value overflows the type that `--precision` narrows it to.
 
+use std::iter::successors;
 use std::sync::Arc;
 
 use graphshot_ir::{DType, Graph, Overflow, Value};
@@ -7,58 +8,71 @@ use graphshot_runtime::format::OVERFLOW;
 
 use super::Precisions;
 
-/// The most products that one message asks to keep in f32.
-const MAX_PRODUCTS: usize = 8;
+/// The most products, beside those that read the value itself, that one message asks to keep in f32.
+const MAX_LATER_PRODUCTS: usize = 8;
 
 pub struct Overflows<'g> {
     graph: &'g Graph,
     dtype: DType,
-    /// By value: the narrow products that read it, or values that take their size from it. Once
-    /// the value is stored in f32, these would overflow in its place.
-    products: Vec<Vec<Value>>,
-    /// By value: whether one of those products reads the value itself, or a view of it.
-    is_factor: Vec<bool>,
+    /// By value: the narrow products that read it, or a view of it.
+    readers: Vec<Vec<Value>>,
+    /// By value: the first narrow products that its size reaches, with no norm or the like on the way.
+    /// Once the value is stored in f32, their operands would overflow in its place.
+    later: Vec<Vec<Value>>,
+    /// By value: the name by which `--keep-f32` keeps its node.
+    names: Vec<Option<&'g Arc<str>>>,
 }
 
 impl<'g> Overflows<'g> {
     pub fn new(graph: &'g Graph, precisions: &Precisions) -> Self {
-        let mut products = vec![Vec::new(); graph.values().len()];
-        let mut is_factor = vec![false; products.len()];
+        let mut readers = vec![Vec::new(); graph.values().len()];
+        let (mut later, mut names) = (readers.clone(), vec![None; readers.len()]);
         for node in graph.nodes().iter().rev() {
-            let result = node.results[0];
+            let (result, at) = (node.results[0], node.results[0].index());
+            names[at] = node.origin.nodes.last().or(names[at]);
             let narrows = node.op.is_product() && precisions.of_product(result).narrow().is_some();
-            let reached = match () {
-                _ if narrows => vec![result],
-                _ if precisions.passes_size[result.index()] => products[result.index()].clone(),
-                _ => continue,
+            let direct = match narrows {
+                true => vec![result],
+                false if node.op.is_view() => readers[at].clone(),
+                false => Vec::new(),
             };
-            for operand in &node.operands {
-                is_factor[operand.index()] |=
-                    narrows || (node.op.is_view() && is_factor[result.index()]);
-                let known = &mut products[operand.index()];
+            let passes_size = node.op.is_product() || precisions.passes_size[at];
+            let reached = if passes_size { [&direct[..], &later[at]].concat() } else { Vec::new() };
+            for operand in node.operands.iter().map(|operand| operand.index()) {
+                names[operand] = names[at].or(names[operand]);
+                readers[operand].extend(&direct);
+                let known = &mut later[operand];
                 known.extend(&reached);
                 known.sort();
                 known.dedup();
-                known.truncate(MAX_PRODUCTS);
+                known.truncate(MAX_LATER_PRODUCTS);
             }
         }
         let dtype = precisions.chosen.narrow().unwrap_or(DType::F32);
-        Self { graph, dtype, products, is_factor }
+        Self { graph, dtype, readers, later, names }
     }
 
     /// For the overflow of one of these values.
     pub fn of(&self, values: &[Value]) -> Overflow {
         let mut cure = Vec::new();
         for &value in values {
+            // What it is a view of is too large as well.
+            let whole = successors(Some(value), |&view| {
+                let maker = self.graph.producer(view).filter(|node| node.op.is_view());
+                maker.map(|node| node.operands[0])
+            });
+            let later = whole.flat_map(|value| &self.later[value.index()]);
+            let readers = &self.readers[value.index()];
             // A product that is kept in f32 keeps its operands so too.
-            let maker = (!self.is_factor[value.index()]).then_some(value);
-            for result in maker.into_iter().chain(self.products[value.index()].iter().copied()) {
-                cure.extend(self.node_name(result).filter(|name| !cure.contains(name)));
+            let maker = readers.is_empty().then_some(&value);
+            for result in maker.into_iter().chain(readers.iter().rev()).chain(later) {
+                cure.extend(
+                    self.names[result.index()].filter(|name| !cure.contains(*name)).cloned(),
+                );
             }
         }
-        let quoted = |name: &Arc<str>| shlex::try_quote(name).map(String::from).unwrap_or_default();
-        let flags = Vec::from_iter(cure.iter().map(|name| format!("--keep-f32 {}", quoted(name))));
-        let mut ways = Vec::from_iter((!cure.is_empty()).then(|| format!("`{}`", flags.join(" "))));
+        let mut ways =
+            Vec::from_iter((!cure.is_empty()).then(|| format!("`{}`", keep_flags(&cure))));
         ways.extend((self.dtype == DType::F16).then(|| "`--precision bf16`".into()));
         ways.push("`--calibrate SAMPLES.npz`, which finds all the nodes to keep in f32".into());
         let subjects = Vec::from_iter(values.iter().map(|&value| self.describe(value)));
@@ -85,4 +99,15 @@ impl<'g> Overflows<'g> {
             (None, None) => "one with no name".into(),
         }
     }
+}
+
+/// The flags that keep these nodes in f32, to be pasted into a shell.
+pub fn keep_flags(nodes: &[impl AsRef<str>]) -> String {
+    let flags = nodes.iter().map(|node| {
+        // No terminal shows a control character as it is, and `?` matches it.
+        let pattern = node.as_ref().replace(char::is_control, "?");
+        let joint = if pattern.starts_with('-') { '=' } else { ' ' };
+        format!("--keep-f32{joint}{}", shlex::try_quote(&pattern).expect("it has no NUL"))
+    });
+    Vec::from_iter(flags).join(" ")
 }
