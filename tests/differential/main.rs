@@ -7,6 +7,7 @@ mod bodies;
 mod edges;
 mod examples;
 mod layers;
+mod outliers;
 mod planted;
 mod random;
 mod state;

@@ -7,6 +7,7 @@ mod exact;
 mod layers;
 mod loops;
 mod order;
+mod outliers;
 mod products;
 mod random;
 mod runtime;

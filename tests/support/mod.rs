@@ -12,4 +12,5 @@ pub mod oracle;
 pub mod products;
 pub mod random_graph;
 pub mod rng;
+pub mod sixteen_bits;
 pub mod version1;

@@ -5,7 +5,7 @@ use graphshot_ir::{Binary, Composite, Graph, Op, Tensor, Unary};
 use crate::support::oracle::{evaluate_wide, is_approximate, is_round, run_regions, widen};
 
 /// Far enough below f16's limit that sums and squares on the way fit too.
-const MAX_MAGNITUDE: f64 = 200.0;
+pub const MAX_MAGNITUDE: f64 = 200.0;
 
 /// What is known of a value on the case's inputs.
 #[derive(Clone)]
@@ -24,7 +24,7 @@ impl Known {
 
 /// An op's results, unless one is not finite, is large, or hangs on a rounding. In a loop that goes
 /// for every op of every trip.
-pub fn judge(op: &Op, operands: &[&Known]) -> Option<Vec<Known>> {
+pub fn judge(op: &Op, operands: &[&Known], max_magnitude: f64) -> Option<Vec<Known>> {
     if op.is_control() {
         return run_regions(op, operands, |x| &x.tensor, judge_graph);
     }
@@ -33,7 +33,7 @@ pub fn judge(op: &Op, operands: &[&Known]) -> Option<Vec<Known>> {
     let floats = Vec::from_iter(floats.flat_map(Tensor::to_f64));
     let operands_exact = operands.iter().all(|x| x.exact);
     let has_steps = has_steps(op) || results.iter().any(|x| !x.dtype().is_float());
-    if (has_steps && !operands_exact) || !floats.iter().all(|x| x.abs() <= MAX_MAGNITUDE) {
+    if (has_steps && !operands_exact) || !floats.iter().all(|x| x.abs() <= max_magnitude) {
         return None;
     }
     let rounds = match op {
@@ -53,7 +53,7 @@ pub fn judge_graph(graph: &Graph, inputs: &[Known]) -> Option<Vec<Known>> {
         .for_each(|(port, x)| known[port.value.index()] = Some(x.clone()));
     for node in graph.nodes() {
         let operands = node.operands.iter().map(|x| known[x.index()].as_ref().unwrap());
-        let results = judge(&node.op, &Vec::from_iter(operands))?;
+        let results = judge(&node.op, &Vec::from_iter(operands), MAX_MAGNITUDE)?;
         node.results.iter().zip(results).for_each(|(value, x)| known[value.index()] = Some(x));
     }
     graph.outputs().iter().map(|port| known[port.value.index()].clone()).collect()

@@ -5,6 +5,7 @@
 
 mod control;
 mod known;
+mod outliers;
 mod products;
 mod shrink;
 mod steps;
@@ -16,7 +17,7 @@ use std::ops::{Range, RangeInclusive};
 use graphshot_ir::{Constant, DType, Element, Graph, Op, Tensor, TensorType, Value, with_element};
 
 use super::rng::Rng;
-use known::{Known, judge};
+use known::{Known, MAX_MAGNITUDE, judge};
 #[allow(unused_imports)]
 pub use shrink::edited;
 use steps::Theme;
@@ -94,6 +95,7 @@ struct Generator {
     /// How many loops and branches it lies in.
     depth: usize,
     max_elements: usize,
+    max_magnitude: f64,
     /// For each value of the graph.
     known: Vec<Known>,
     /// The results of the steps so far.
@@ -103,7 +105,8 @@ struct Generator {
 impl Generator {
     fn new(name: &str, rng: Rng, theme: Theme, max_elements: usize) -> Self {
         let (inputs, known, live) = Default::default();
-        Self { graph: Graph::new(name), inputs, rng, theme, depth: 0, max_elements, known, live }
+        let (graph, max_magnitude) = (Graph::new(name), MAX_MAGNITUDE);
+        Self { graph, inputs, rng, theme, depth: 0, max_elements, max_magnitude, known, live }
     }
 
     /// Adds about so many results.
@@ -238,7 +241,8 @@ impl Generator {
         if types.iter().any(|ty| ty.elements() > self.max_elements) {
             return None;
         }
-        let known = judge(&op, &Vec::from_iter(operands.iter().map(|x| &self.known[x.index()])))?;
+        let given = Vec::from_iter(operands.iter().map(|x| &self.known[x.index()]));
+        let known = judge(&op, &given, self.max_magnitude)?;
         self.known.extend(known);
         Some(self.graph.add_node(op, operands).unwrap())
     }

@@ -134,7 +134,7 @@ fn unary(g: &mut Generator, x: Value) -> Option<Value> {
     g.add(Op::Unary(op), &[x])
 }
 
-fn activation(g: &mut Generator, x: Value) -> Option<Value> {
+pub fn activation(g: &mut Generator, x: Value) -> Option<Value> {
     let op = match g.rng.below(6) {
         0 => Op::Composite(Composite::Silu),
         1 => Op::Composite(Composite::Gelu { tanh: g.rng.one_in(2) }),
