@@ -21,6 +21,7 @@
 // The command's modules use the library as its other users do.
 extern crate self as graphshot;
 
+mod calibration;
 mod command;
 mod compare;
 mod device;
@@ -39,7 +40,9 @@ mod verbs;
 
 #[doc(hidden)]
 pub use command::command;
-pub use graphshot_compiler::{Arch, Error as CompileError, Model, Options, Precision, Tuning};
+pub use graphshot_compiler::{
+    Arch, Calibration, Error as CompileError, Model, Options, Precision, Tuning,
+};
 pub use graphshot_runtime::{
     DType, Device, DeviceTensor, Element, Engine, Error, ErrorKind, Event, Pipeline, Plan, Session,
     SessionOptions, Tensor, TensorError, TensorType, bf16, f16,

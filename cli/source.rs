@@ -6,6 +6,7 @@ use graphshot::{Arch, Model, Options, Plan, Precision, Tensor, Tuning};
 use graphshot_ir::{Graph, Op};
 use graphshot_runtime::format::{Variant, Work};
 
+use crate::calibration::CalibrationFlags;
 use crate::failure::{Outcome, refuse};
 use crate::paths::is_plan;
 use crate::print::notice;
@@ -41,7 +42,9 @@ pub struct ModelFlags {
     /// Keep this node's operands and result in f32, whatever the precision; * and ? make a pattern,
     /// and it may be repeated
     #[arg(long = "keep-f32", value_name = "NODE")]
-    kept_in_f32: Vec<String>,
+    pub kept_in_f32: Vec<String>,
+    #[command(flatten)]
+    pub calibration: CalibrationFlags,
     /// Let a value that is too large for --precision become infinite, with no error
     #[arg(long)]
     no_overflow_check: bool,
@@ -127,7 +130,9 @@ impl ModelFlags {
 
     pub fn load(&self, path: &Path, present: Option<Arch>) -> Outcome<Source> {
         if !is_plan(path) {
-            return Ok(Source::Model(load_model(path, &self.options(present)?)?));
+            let mut model = load_model(path, &self.options(present)?)?;
+            self.calibration.apply(&mut model)?;
+            return Ok(Source::Model(model));
         }
         let flags = [
             ("--dim", !self.dims.is_empty()),
@@ -139,6 +144,7 @@ impl ModelFlags {
             ("--scalar", !self.scalars.is_empty()),
             ("--small-arena", self.small_arena),
             ("--keep-f32", !self.kept_in_f32.is_empty()),
+            ("--calibrate", !self.calibration.files.is_empty()),
             ("--no-overflow-check", self.no_overflow_check),
             ("--tuning", self.tuning.is_some()),
             ("--derivative", self.derivative.is_some()),

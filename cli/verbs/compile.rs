@@ -10,6 +10,7 @@ use graphshot_runtime::format::Variant;
 use serde_json::{Value, json};
 
 use super::inspect::ports_json;
+use crate::calibration::calibration_json;
 use crate::device::arch_of;
 use crate::failure::Outcome;
 use crate::inputs::{describe, plan_signature};
@@ -77,6 +78,7 @@ pub fn main(arguments: Arguments) -> Outcome {
             "note: no supported GPU is here, so compiling for {targets}; --arch chooses others"
         );
     }
+    let calibration = flags.calibration.apply(&mut model)?;
     if let Some(stage) = emit {
         return print_stage(&model, stage);
     }
@@ -99,6 +101,7 @@ pub fn main(arguments: Arguments) -> Outcome {
             "bytes": size,
             "weight_bytes": plan.constants().len(),
             "ops": ops(&model.graphs()[0]).count(),
+            "calibration": calibration.as_ref().map(calibration_json),
             "variants": Vec::from_iter(plan.variants().iter().map(variant_json)),
         }));
     }

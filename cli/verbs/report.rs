@@ -37,13 +37,14 @@ pub fn main(
     let profile = profile_path.as_deref().map(Profile::read).transpose()?;
     let chosen = flags.targets.first().copied().or(profile.as_ref().map(|own| own.target));
     let target = chosen.or_else(|| arch_of(0)).unwrap_or(Arch::DEFAULTS[0]);
-    let model = load_model(&path, &flags.options(None)?.targets(&[target]))?;
+    let mut model = load_model(&path, &flags.options(None)?.targets(&[target]))?;
 
     let file_name = Path::new(path.file_name().unwrap_or_default());
     let output = output.unwrap_or_else(|| file_name.with_extension("html"));
     check_not_among(&output, weight_files(&model.graphs()[0]).chain([&path]).chain(&profile_path))?;
     check_kind(&output, "html", b"<!doctype html>")?;
 
+    flags.calibration.apply(&mut model)?;
     let program = during("generating kernels", || model.generate())?;
     profile.iter().try_for_each(|profile| profile.check(&program.variants[0]))?;
     let subject = report::Subject {

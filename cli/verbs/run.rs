@@ -30,7 +30,7 @@ pub fn main(Arguments { path, outputs, run }: Arguments) -> Outcome {
     let RunFlags { json, device, inputs, model: flags } = run;
     let source = flags.load(&path, device.arch())?;
     if let Some(file) = &outputs {
-        check_not_among(file, inputs.files().chain([&path]))?;
+        check_not_among(file, inputs.files().chain(&flags.calibration.files).chain([&path]))?;
         if let Source::Model(model) = &source {
             check_not_among(file, weight_files(&model.graphs()[0]))?;
         }

@@ -73,10 +73,14 @@ impl Compared {
 
 pub fn main(arguments: Arguments) -> Outcome {
     let Arguments { model: path, expect, bounds, values, separate_buffers, run } = arguments;
-    let RunFlags { json, device, inputs, model: flags } = run;
-    let mut options = flags.options(device.arch())?.keep_values(separate_buffers);
-    let model = load_model(&path, &options)?;
+    let RunFlags { json, device, inputs, model: mut flags } = run;
+    let mut model =
+        load_model(&path, &flags.options(device.arch())?.keep_values(separate_buffers))?;
     let inputs = inputs.for_model(&model)?;
+    if let Some(found) = flags.calibration.apply(&mut model)? {
+        flags.kept_in_f32.extend(found.keep_f32);
+    }
+    let mut options = flags.options(device.arch())?.keep_values(separate_buffers);
     let written = &model.reference(inputs.member);
     let bounds = bounds.for_graph(written, flags.precision)?;
     let expected = expect.as_ref().map(|file| read_expected(file, written)).transpose()?;

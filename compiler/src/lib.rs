@@ -42,6 +42,9 @@ mod tune;
 
 mod model;
 
+mod calibrate;
+
+pub use calibrate::Calibration;
 pub use error::Error;
 pub use machine::Arch;
 pub use model::Model;

@@ -33,6 +33,8 @@ pub mod interpret;
 #[cfg(feature = "graph")]
 mod op;
 #[cfg(feature = "graph")]
+pub mod samples;
+#[cfg(feature = "graph")]
 pub mod sparse;
 #[cfg(feature = "graph")]
 pub mod text;

@@ -1,5 +1,6 @@
 //! The command, as a user meets it on a machine with no GPU. Some of these tests need NVRTC.
 
+mod calibrating;
 mod compiling;
 mod desk;
 mod detectors;

@@ -12,6 +12,7 @@ from typing import Any, Literal, SupportsIndex
 
 from . import _native
 from ._native import BadInputError, MachineError
+from ._samples import Samples, sample_files
 from ._session import Session
 
 Precision = Literal["f32", "tf32", "f16", "bf16"]
@@ -33,6 +34,8 @@ def compile(
     states: Mapping[str, str] | None = None,
     scalars: str | Sequence[str] = (),
     keep_f32: str | Sequence[str] = (),
+    calibrate: Samples | None = None,
+    calibrate_tolerance: float | None = None,
     overflow_check: bool = True,
     tuning: str | PathLike[str] | None = None,
     derivative: str | None = None,
@@ -46,8 +49,11 @@ def compile(
     fixes whole inputs. `device` is `cuda:N`, `cpu` for the interpreter, or `auto`: the first GPU,
     or else the interpreter, with a warning. `arch` defaults to that GPU's. `states` pairs inputs
     with the outputs that replace them. `matrices` has SciPy sparse matrices, by the names of
-    the files that they stand in for. The rest are the command's flags of the same names.
+    the files that they stand in for. `calibrate` is a file of sample inputs, a dictionary of arrays
+    by input name, or a list of those. The rest are the command's flags of the same names.
     """
+    if calibrate is None and calibrate_tolerance is not None:
+        raise BadInputError("`calibrate_tolerance` needs samples, in `calibrate`")
     ordinal, targets = _ordinal(device), _names(arch)
     if ordinal is not None:
         try:
@@ -68,20 +74,21 @@ def compile(
         "states": list((states or {}).items()),
         "scalars": _names(scalars),
         "kept_in_f32": _names(keep_f32),
+        "calibrate_tolerance": calibrate_tolerance,
         "overflow_check": overflow_check,
         "tuning": tuning,
         "derivative": derivative,
         "small_arena": small_arena,
         "optimize": optimize,
     }
-    with _saved(matrices or {}, path) as files:
-        model = _native.Model(path, choices | {"files": files})
+    with _saved(matrices or {}, path) as files, sample_files(calibrate) as samples:
+        model = _native.Model(path, choices | {"files": files, "samples": samples})
     for notice in model.notices():
         warnings.warn(notice, stacklevel=2)
     if ordinal is None:
-        return Session(_native.Runner.interpreter(model), model, None)
+        return Session(_native.Runner.interpreter(model), model, None, model.kept_in_f32())
     plan = model.compile()
-    return Session(_native.Runner.gpu(plan, ordinal), plan, ordinal)
+    return Session(_native.Runner.gpu(plan, ordinal), plan, ordinal, model.kept_in_f32())
 
 
 def load(path: str | PathLike[str], *, device: str = "auto") -> Session:

@@ -17,12 +17,17 @@ class Session:
     """Comes from `graphshot.compile` or `graphshot.load`. Threads that share one take turns."""
 
     def __init__(
-        self, runner: _native.Runner, source: _native.Model | _native.Plan, ordinal: int | None
+        self,
+        runner: _native.Runner,
+        source: _native.Model | _native.Plan,
+        ordinal: int | None,
+        kept_in_f32: Sequence[str] = (),
     ) -> None:
         def ports(described: list[tuple[str, str, list[int]]]) -> list[Port]:
             return [Port(name, ARRAY_DTYPES[own], tuple(shape)) for name, own, shape in described]
 
         self._runner, self._source, self._ordinal = runner, source, ordinal
+        self._kept_in_f32 = tuple(kept_in_f32)
         self._family = [(ports(inputs), ports(outputs)) for inputs, outputs in runner.family()]
         self._inputs, outputs = self._family[0]
         self._outputs = {port.name: index for index, port in enumerate(outputs)}
@@ -37,6 +42,11 @@ class Session:
     def device(self) -> str:
         """`cuda:N`, or `cpu` for the interpreter."""
         return "cpu" if self._ordinal is None else f"cuda:{self._ordinal}"
+
+    @property
+    def kept_in_f32(self) -> list[str]:
+        """What `keep_f32` named and `calibrate` found. A plan that is loaded does not say."""
+        return list(self._kept_in_f32)
 
     @property
     def family(self) -> list[tuple[list[Port], list[Port]]]:

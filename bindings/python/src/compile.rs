@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use graphshot::{Arch, CompileError, Device, Options, Tuning};
+use graphshot_ir::files;
 use graphshot_ir::text::printable;
 use pyo3::prelude::*;
 
-use crate::error::{MachineError, from_compiler, from_runtime};
+use crate::error::{BadInputError, MachineError, from_compiler, from_runtime};
 
+/// A model, and the nodes that it keeps in f32.
 #[pyclass(frozen, module = "graphshot._native")]
-pub struct Model(pub graphshot::Model);
+pub struct Model(pub graphshot::Model, Vec<String>);
 
 #[pyclass(frozen, module = "graphshot._native")]
 pub struct Plan(pub graphshot::Plan);
@@ -29,6 +31,8 @@ struct Choices {
     states: Vec<(String, String)>,
     scalars: Vec<String>,
     kept_in_f32: Vec<String>,
+    samples: Option<Vec<PathBuf>>,
+    calibrate_tolerance: Option<f64>,
     overflow_check: bool,
     tuning: Option<PathBuf>,
     derivative: Option<String>,
@@ -69,7 +73,19 @@ impl Model {
     #[new]
     fn new(py: Python<'_>, path: PathBuf, choices: Choices) -> PyResult<Self> {
         let load = || graphshot::Model::load(path, &choices.options()?);
-        py.detach(load).map(Self).map_err(from_compiler)
+        let mut model = py.detach(load).map_err(from_compiler)?;
+        let Choices { mut kept_in_f32, samples, calibrate_tolerance, .. } = choices;
+        if let Some(paths) = samples {
+            let samples: Result<Vec<_>, _> = paths.iter().map(|path| files::read(path)).collect();
+            let samples = samples.map_err(|error| BadInputError::new_err(error.to_string()))?;
+            let found = py.detach(|| model.calibrate(&samples, calibrate_tolerance));
+            kept_in_f32.extend(found.map_err(from_compiler)?.keep_f32);
+        }
+        Ok(Self(model, kept_in_f32))
+    }
+
+    fn kept_in_f32(&self) -> Vec<String> {
+        self.1.clone()
     }
 
     fn notices(&self) -> Vec<String> {

@@ -1,0 +1,262 @@
+//! Finding, from sample inputs, few nodes to keep in f32 so that the outputs meet a tolerance.
+//!
+//! Each overflow names its cure, so those nodes come first. If rounding still costs too much, every
+//! other node is kept too. Then groups of them are let go, for as long as the outputs allow it. The
+//! groups halve in each round, so one node among n takes about 2 log n trials to find.
+
+use std::collections::HashMap;
+
+use graphshot_ir::interpret::{RunError, run};
+use graphshot_ir::samples::{self, Sample};
+use graphshot_ir::{DType, Graph, Op, Overflow, Tensor};
+
+use crate::precision::keep_flags;
+use crate::{Error, Model, Options};
+
+/// Enough that the most harmless parts of a model are let go before a part with a harmful node.
+const FIRST_GROUPS: usize = 8;
+/// No round starts that could take the trials much beyond this.
+const MAX_TRIALS: usize = 100;
+/// The share of the tolerance that the search spends. The rest is for other inputs, and for the
+/// order in which a GPU adds.
+const SPENT: f64 = 0.8;
+
+/// What [`Model::calibrate`] found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Calibration {
+    /// The nodes that it keeps in f32, as [`Options::keep_f32`] takes them.
+    pub keep_f32: Vec<String>,
+    /// The relative error, by norm, of the worst output of any sample.
+    pub error: f64,
+    pub tolerance: f64,
+    pub samples: usize,
+    /// How many choices of nodes it ran the samples with.
+    pub trials: usize,
+}
+
+impl Calibration {
+    /// The `--keep-f32` flags that give the same plan, quoted for a shell.
+    #[doc(hidden)]
+    pub fn flags(&self) -> String {
+        keep_flags(&self.keep_f32)
+    }
+}
+
+impl Model {
+    /// Keeps few nodes in f32, so that on the samples nothing overflows and each output is within
+    /// `tolerance` of the model's as written: by default 2e-2 in f16, and 1e-1 in bf16. It runs on
+    /// the interpreter.
+    ///
+    /// Each of `samples` has the inputs by name, for one sample or for several that are stacked
+    /// along the first axis. A state that is left out is zeros.
+    pub fn calibrate(
+        &mut self,
+        samples: &[Vec<(String, Tensor)>],
+        tolerance: Option<f64>,
+    ) -> Result<Calibration, Error> {
+        let tolerance = match (self.options().precision.narrow(), tolerance) {
+            (None, _) => return Err(refusal("it needs --precision f16 or bf16")),
+            (_, Some(given)) if (0.0..f64::INFINITY).contains(&given) => given,
+            (_, Some(given)) => return Err(refusal(format!("{given} is no tolerance"))),
+            (Some(DType::BF16), None) => 1e-1,
+            (Some(_), None) => 2e-2,
+        };
+        let cases = Case::all(self, samples)?;
+        let mut search = Search { model: self, cases, tolerance, verdicts: HashMap::new() };
+        let (kept, error) = search.find()?;
+        let (samples, trials) = (search.cases.len(), search.verdicts.len());
+        *self = self.with_options(keeping(self.options(), &kept));
+        Ok(Calibration { keep_f32: kept, error, tolerance, samples, trials })
+    }
+}
+
+fn refusal(why: impl std::fmt::Display) -> Error {
+    Error::input(format!("--calibrate: {why}"))
+}
+
+fn keeping(options: &Options, nodes: &[String]) -> Options {
+    nodes.iter().fold(options.clone(), |options, node| options.keep_f32(node))
+}
+
+struct Case {
+    sample: Sample,
+    expected: Vec<Tensor>,
+}
+
+impl Case {
+    fn all(model: &Model, samples: &[Vec<(String, Tensor)>]) -> Result<Vec<Self>, Error> {
+        let mut cases = Vec::new();
+        let references = Vec::from_iter((0..model.graphs().len()).map(|m| model.reference(m)));
+        for named in samples {
+            for sample in samples::split(model.graphs(), named).map_err(refusal)? {
+                let failed = |why| refusal(format!("sample {} fails as it is: {why}", cases.len()));
+                let expected = run(&references[sample.member], &sample.inputs).map_err(failed)?;
+                cases.push(Self { sample, expected });
+            }
+        }
+        if cases.is_empty() { Err(refusal("there are no samples")) } else { Ok(cases) }
+    }
+}
+
+/// How the worst sample fares with some nodes kept, or the first that misses the tolerance.
+#[derive(Clone)]
+struct Verdict {
+    error: f64,
+    /// What happens to which sample, in words.
+    account: String,
+    /// The nodes that cure an overflow, if there is one.
+    cure: Vec<String>,
+}
+
+struct Search<'m> {
+    model: &'m Model,
+    cases: Vec<Case>,
+    tolerance: f64,
+    verdicts: HashMap<Vec<String>, Verdict>,
+}
+
+impl Search<'_> {
+    /// The nodes to keep, and the error with them.
+    fn find(&mut self) -> Result<(Vec<String>, f64), Error> {
+        let mut kept = Vec::new();
+        let mut verdict = self.trial(&kept)?;
+        while add_new(&mut kept, verdict.cure) {
+            verdict = self.trial(&kept)?;
+        }
+        if verdict.error > self.tolerance {
+            // Keeping a node changes what is fused, and so other values may be stored and rounded.
+            let mut more = cures(&self.rounded(&kept)?);
+            while add_new(&mut kept, more) {
+                more = cures(&self.rounded(&kept)?);
+            }
+        }
+        let Verdict { error, account, .. } = self.trial(&kept)?;
+        if error > self.tolerance {
+            return Err(refusal(format!(
+                "the tolerance {:e} cannot be met: with every node in f32, {account}",
+                self.tolerance
+            )));
+        }
+        let kept = self.prune(&kept, error.max(SPENT * self.tolerance))?;
+        let error = self.trial(&kept)?.error;
+        Ok((kept, error))
+    }
+
+    /// Few enough of `nodes` for an error of `limit`, which all of them together meet.
+    fn prune(&mut self, nodes: &[String], limit: f64) -> Result<Vec<String>, Error> {
+        let mut size = nodes.len().div_ceil(FIRST_GROUPS).max(1);
+        let mut groups = Vec::from_iter(nodes.chunks(size));
+        let budget = self.verdicts.len() + MAX_TRIALS;
+        loop {
+            let without = |dropped: &[usize]| {
+                let left = groups.iter().enumerate().filter(|(place, _)| !dropped.contains(place));
+                Vec::from_iter(left.flat_map(|(_, group)| *group).cloned())
+            };
+            let errors = (0..groups.len()).map(|place| Ok(self.trial(&without(&[place]))?.error));
+            let errors = errors.collect::<Result<Vec<_>, Error>>()?;
+            let mut harmless = Vec::from_iter((0..groups.len()).filter(|&g| errors[g] <= limit));
+            harmless.sort_by(|&a, &b| errors[a].total_cmp(&errors[b]));
+            // Their errors add up, so bisect for how many can go together. Often all can.
+            let (mut fitting, mut failing, mut count) = (0, harmless.len() + 1, harmless.len());
+            while count > fitting {
+                let fits = self.trial(&without(&harmless[..count]))?.error <= limit;
+                *(if fits { &mut fitting } else { &mut failing }) = count;
+                count = fitting.midpoint(failing);
+            }
+            let (kept, dropped) = (without(&harmless[..fitting]), &harmless[..fitting]);
+            let is_settled = size == 1 && dropped.is_empty();
+            size = size.div_ceil(2);
+            let left = groups.iter().enumerate().filter(|(place, _)| !dropped.contains(place));
+            groups = left.flat_map(|(_, group)| group.chunks(size)).collect();
+            if is_settled || self.verdicts.len() + groups.len() > budget {
+                return Ok(kept);
+            }
+        }
+    }
+
+    fn rounded(&self, kept: &[String]) -> Result<Vec<Graph>, Error> {
+        self.model.with_options(keeping(self.model.options(), kept).overflow_check(true)).rounded()
+    }
+
+    fn trial(&mut self, kept: &[String]) -> Result<Verdict, Error> {
+        if let Some(verdict) = self.verdicts.get(kept) {
+            return Ok(verdict.clone());
+        }
+        let graphs = self.rounded(kept)?;
+        let mut worst = Verdict { error: 0.0, account: String::new(), cure: Vec::new() };
+        for (index, Case { sample, expected }) in self.cases.iter().enumerate() {
+            let graph = &graphs[sample.member];
+            match run(graph, &sample.inputs) {
+                Ok(found) => {
+                    for ((port, found), expected) in graph.outputs().iter().zip(found).zip(expected)
+                    {
+                        let error = relative_error(&found, expected);
+                        if error > worst.error {
+                            let name = &port.name;
+                            worst.error = error;
+                            worst.account =
+                                format!("`{name}` of sample {index} is off by {error:.1e}");
+                        }
+                    }
+                }
+                Err(error @ RunError::Memory { .. }) => return Err(refusal(error)),
+                // Rounding may also keep a loop from ending, or take an index out of its range.
+                Err(error) => {
+                    worst.error = f64::INFINITY;
+                    worst.account = format!("sample {index} fails: {error}");
+                    if let RunError::Overflow(overflow) = error {
+                        worst.cure = cure(&overflow);
+                    }
+                }
+            }
+            if worst.error > self.tolerance {
+                break;
+            }
+        }
+        self.verdicts.insert(kept.to_vec(), worst.clone());
+        Ok(worst)
+    }
+}
+
+/// The nodes that would do away with each rounding, in the order of the graphs.
+fn cures(rounded: &[Graph]) -> Vec<String> {
+    let nodes = rounded.iter().flat_map(|graph| graph.all_nodes());
+    let each = nodes.filter_map(|node| match &node.op {
+        Op::Narrow { overflow, .. } => overflow.as_deref(),
+        _ => None,
+    });
+    each.flat_map(cure).collect()
+}
+
+fn cure(overflow: &Overflow) -> Vec<String> {
+    overflow.cure.iter().map(|node| node.to_string()).collect()
+}
+
+/// Says whether any was new.
+fn add_new(nodes: &mut Vec<String>, more: Vec<String>) -> bool {
+    let before = nodes.len();
+    for node in more {
+        if !nodes.contains(&node) {
+            nodes.push(node);
+        }
+    }
+    nodes.len() > before
+}
+
+/// The norm of the difference over that of the reference. Integers, NaNs and infinities must match.
+fn relative_error(found: &Tensor, expected: &Tensor) -> f64 {
+    if !expected.dtype().is_float() {
+        return if found == expected { 0.0 } else { f64::INFINITY };
+    }
+    let (mut difference, mut reference) = (0f64, 0f64);
+    for (found, expected) in found.to_f64().into_iter().zip(expected.to_f64()) {
+        if found.is_finite() && expected.is_finite() {
+            (difference, reference) =
+                (difference.hypot(found - expected), reference.hypot(expected));
+        } else if found != expected && !(found.is_nan() && expected.is_nan()) {
+            return f64::INFINITY;
+        }
+    }
+    if difference == 0.0 { 0.0 } else { difference / reference }
+}
