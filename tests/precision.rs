@@ -73,6 +73,13 @@ fn the_terms_of_a_reduction_are_not_stored_narrow() {
 }
 
 #[test]
+fn a_polynomial_is_not_stored_narrow() {
+    let body = "h = matmul(x, weights(64, 64, 1)) * 400  y = gelu(h, tanh = true)";
+    let source = format!("graph g(x: f32[32, 64]) -> (y) {{ {body} }}");
+    assert_near(&source, &in_f16().optimize(false), 2e-2);
+}
+
+#[test]
 fn a_cast_to_f32_and_the_stream_of_an_rms_norm_keep_their_range() {
     let norm = "y = matmul(r / sqrt(mean(r * r, [-1])), weights(64, 64, 2))";
     let bodies = [

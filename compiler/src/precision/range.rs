@@ -18,13 +18,15 @@ pub struct Range {
     is_statistic: bool,
     /// It comes from sums, powers and exponentials alone, which spread values over many magnitudes.
     is_spread: bool,
+    /// It takes its size from a power of an activation, as the cubic in a GELU does.
+    is_power: bool,
     /// If it is stored at all, that is for a reduction's sake.
     is_term: bool,
 }
 
 impl Range {
     pub fn suits_16_bits(&self) -> bool {
-        !(self.is_large || self.is_spread || self.is_term)
+        !(self.is_large || self.is_spread || self.is_power || self.is_term)
     }
 }
 
@@ -112,6 +114,7 @@ fn follow(graph: &Graph, constants: &Constants, ranges: &[Range], node: &Node) -
     };
     let mut range = Range { passes_size, is_statistic, is_spread, ..Range::default() };
     if passes_size {
+        range.is_power = !is_statistic && (is_square(node) || operands().any(|x| x.is_power));
         let cast_from = (node.op == Op::Cast(DType::F32)).then(|| graph.dtype(node.operands[0]));
         range.is_widened =
             matches!(cast_from, Some(DType::F16 | DType::BF16)) || operands().any(|x| x.is_widened);
