@@ -68,8 +68,8 @@ MODELS = {
 }
 
 
-def verify(model, flags):
-    line = f"{shlex.quote(str(BUILT))}/graphshot verify {model} --device cpu --inputs SAMPLES.npz"
+def graphshot(verb, model, flags):
+    line = f"{shlex.quote(str(BUILT))}/graphshot {verb} {model} --device cpu --inputs SAMPLES.npz"
     precision = "" if "--precision" in flags else "--precision f16"
     command = ["bash", "-c", f"{line} {precision} {flags}"]
     return subprocess.run(command, capture_output=True, text=True, check=False)
@@ -77,7 +77,7 @@ def verify(model, flags):
 
 def follow_each_cure(model, x):
     np.savez("SAMPLES.npz", x=x)
-    said = verify(model, "")
+    said = graphshot("run", model, "")
     assert said.returncode == 2 and "overflows f16" in said.stderr, said.stdout + said.stderr
     cures = re.findall(r"with `(--.*?)`(?=, |$)", said.stderr, re.MULTILINE)
     assert [re.split("[ =]", cure)[0] for cure in cures] == [
@@ -86,10 +86,10 @@ def follow_each_cure(model, x):
         "--calibrate",
     ]
     for cure in cures:
-        said = verify(model, cure)
+        said = graphshot("verify", model, cure)
         assert said.returncode == 0, f"{cure}\n{said.stdout}{said.stderr}"
     found = re.search("kept in f32: (.*)", said.stderr)[1]
-    assert verify(model, found).stdout == said.stdout
+    assert graphshot("verify", model, found).stdout == said.stdout
 
 
 def onnx_model(text):

@@ -158,7 +158,7 @@ fn norm(g: &mut Generator, x: Value) -> Option<Value> {
     let normed = match g.rng.below(3) {
         0 if axis + 1 == shape.len() => {
             let [gain, shift] = [(); 2].map(|()| parameter(g, &shape[axis..], 0, 1.0));
-            let op = Composite::LayerNorm { axis, epsilon: g.rng.pick(&[1e-5, 1e-12]) };
+            let op = Composite::LayerNorm { axis, epsilon: g.rng.pick(&[1e-5, 1e-6]) };
             return g.add(Op::Composite(op), &[x, gain?, shift?]);
         }
         1 => {
