@@ -5,9 +5,9 @@ A trained network meets its largest values on such inputs, and those are what 16
 
 from __future__ import annotations
 
-import io
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -122,8 +122,9 @@ def whisper_encoder() -> Part:
 def whisper_encoder_inputs(passage: int) -> Inputs:
     if not shutil.which("espeak-ng"):
         raise Failure("Whisper's input is spoken by espeak-ng: apt-get install espeak-ng")
-    spoken = subprocess.check_output(["espeak-ng", "-s", "150", "--stdout", TEXTS[passage]])
-    rate, samples = wavfile.read(io.BytesIO(spoken))
+    with tempfile.NamedTemporaryFile(suffix=".wav") as spoken:
+        subprocess.run(["espeak-ng", "-s", "150", "-w", spoken.name, TEXTS[passage]], check=True)
+        rate, samples = wavfile.read(spoken.name)
     extractor = transformers.AutoFeatureExtractor.from_pretrained(WHISPER)
     sound = signal.resample_poly(samples / 2**15, extractor.sampling_rate, rate)
     features = extractor(sound, sampling_rate=extractor.sampling_rate, return_tensors="pt")
