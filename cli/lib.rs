@@ -21,6 +21,7 @@
 // The command's modules use the library as its other users do.
 extern crate self as graphshot;
 
+mod budget;
 mod calibration;
 mod command;
 mod compare;

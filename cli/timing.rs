@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use graphshot::{Device, Session, Tensor};
+use graphshot::{Device, Error, Tensor};
+use graphshot_runtime::Stopwatch;
 
+use crate::budget::{has_room, replays_within};
 use crate::failure::Outcome;
 use crate::running::RunFlags;
 use crate::source::Source;
@@ -42,9 +44,26 @@ impl TimingFlags {
         self.run.device.gpu("timing needs a GPU; `run`, `verify` and `inspect` work without one")
     }
 
-    pub fn budget(&self) -> Duration {
-        self.seconds
+    /// The time starts to run at this call.
+    pub fn deadline(&self) -> Deadline {
+        Deadline(Instant::now() + self.seconds)
     }
+}
+
+/// Each phase takes a share of the time that is left, so one that overruns shortens the others.
+#[derive(Clone, Copy)]
+pub struct Deadline(Instant);
+
+impl Deadline {
+    pub fn share(self, share: f64) -> Duration {
+        self.0.saturating_duration_since(Instant::now()).mul_f64(share)
+    }
+}
+
+/// Counts the turns of a loop while they fit in the time `allowed`. There is at least one.
+pub fn turns(allowed: Duration) -> impl Iterator<Item = u32> {
+    let start = Instant::now();
+    (0..u32::MAX).take_while(move |&done| has_room(allowed, start.elapsed(), done))
 }
 
 pub fn timed<T, E>(work: impl FnOnce() -> Result<T, E>) -> Result<(T, Duration), E> {
@@ -53,13 +72,28 @@ pub fn timed<T, E>(work: impl FnOnce() -> Result<T, E>) -> Result<(T, Duration),
 }
 
 /// Keeps the GPU busy for a while, and returns about how long a replay takes.
-pub fn warm_up(session: &mut Session) -> Outcome<Duration> {
-    let replays = replays_within(WARM_UP, session.time_replays(1)?);
-    Ok(session.time_replays(replays)? / replays)
+pub fn warm_up(stopwatch: &mut Stopwatch, deadline: Deadline) -> Result<Duration, Error> {
+    let first = stopwatch.replays(1)?;
+    match replays_within(WARM_UP.min(deadline.share(0.2)), first) {
+        1 => Ok(first),
+        replays => Ok(stopwatch.replays(replays)? / replays),
+    }
 }
 
-/// At least two, so that one replay's start hides behind another's end.
-pub fn replays_within(budget: Duration, replay: Duration) -> u32 {
-    let launch = Duration::from_micros(3);
-    (budget.div_duration_f64(replay.max(launch)) as u32).max(2)
+/// By nearest rank.
+pub fn percentile(mut samples: Vec<f64>, percent: usize) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[(samples.len() * percent).div_ceil(100) - 1]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::percentile;
+
+    #[test]
+    fn a_percentile_is_the_sample_of_that_rank() {
+        let samples: Vec<_> = (1..=200).rev().map(f64::from).collect();
+        assert_eq!([50, 99].map(|percent| percentile(samples.clone(), percent)), [100.0, 198.0]);
+        assert_eq!(percentile(vec![7.0], 50), 7.0);
+    }
 }

@@ -1,21 +1,20 @@
 //! `graphshot bench`
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use graphshot::{Engine, ErrorKind, Session, Tensor};
+use graphshot::{Engine, Error, ErrorKind, Session, Tensor};
+use graphshot_runtime::Stopwatch;
 use serde_json::json;
 
+use crate::budget::replays_within;
 use crate::failure::Outcome;
 use crate::print::Align::{Left, Right};
 use crate::print::{self, counted, microseconds};
 use crate::progress::during;
 use crate::source::kernel_count;
-use crate::timing::{self, TimingFlags, timed};
+use crate::timing::{self, Deadline, TimingFlags, percentile, timed, turns};
 
-/// Enough for a 99th percentile to mean something.
-const FEWEST_CALLS: usize = 100;
-const FEWEST_TRANSFERS: usize = 3;
-const ROUNDS: u32 = 9;
+const MOST_ROUNDS: usize = 9;
 
 pub fn main(flags: TimingFlags) -> Outcome {
     let (source, loading) = timed(|| flags.load())?;
@@ -26,8 +25,8 @@ pub fn main(flags: TimingFlags) -> Outcome {
     let ((), first_call) = timed(|| session.set_all(&inputs).and_then(|()| session.run()))?;
     let variant = &plan.variants()[session.variant()?];
     let (inputs, states) = inputs.split_at(variant.inputs.len());
-    let (has_state, budget) = (!states.is_empty(), flags.budget());
-    let steady = during("measuring", || measure(&mut session, inputs, has_state, budget))?;
+    let (has_state, deadline) = (!states.is_empty(), flags.deadline());
+    let steady = during("measuring", || measure(&mut session, inputs, has_state, deadline))?;
     let compiling = loading + building;
 
     let figures = [
@@ -72,24 +71,24 @@ fn measure(
     session: &mut Session,
     inputs: &[Tensor],
     has_state: bool,
-    budget: Duration,
-) -> Outcome<Steady> {
-    let replay = timing::warm_up(session)?;
-    let replays = timing::replays_within(budget.mul_f64(0.4) / ROUNDS, replay);
-    let rounds = (0..ROUNDS).map(|_| Ok(microseconds(session.time_replays(replays)?)));
-    let rounds = rounds.collect::<Outcome<_>>()?;
-    let cold = session.time_cold_replays(ROUNDS)?.into_iter().map(microseconds).collect();
-
-    let wall = sample(FEWEST_CALLS, budget.mul_f64(0.4), || match session.replay() {
+    deadline: Deadline,
+) -> Result<Steady, Error> {
+    let (gpu, cold) = session.with_stopwatch(|stopwatch| {
+        let gpu = back_to_back(stopwatch, deadline)?;
+        let colds = turns(deadline.share(0.4)).take(MOST_ROUNDS);
+        let colds = colds.map(|_| stopwatch.cold_replay().map(microseconds));
+        Ok((gpu, percentile(colds.collect::<Result<_, _>>()?, 50)))
+    })?;
+    let wall = wall_times(deadline.share(0.7), || match session.replay() {
         // So many replays may run off the end of a cache, which the first did not.
         Err(error) if has_state && error.kind() == ErrorKind::BadData => Ok(()),
         outcome => outcome,
     })?;
-    let input = sample(FEWEST_TRANSFERS, budget / 10, || session.set_all(inputs))?;
-    let output = sample(FEWEST_TRANSFERS, budget / 10, || session.download())?;
+    let input = wall_times(deadline.share(0.5), || session.set_all(inputs))?;
+    let output = wall_times(deadline.share(1.0), || session.download())?;
     Ok(Steady {
-        gpu: percentile(rounds, 50) / f64::from(replays),
-        cold: percentile(cold, 50),
+        gpu,
+        cold,
         wall_p50: percentile(wall.clone(), 50),
         wall_p99: percentile(wall, 99),
         input: percentile(input, 50),
@@ -97,22 +96,27 @@ fn measure(
     })
 }
 
-fn sample(
-    fewest: usize,
-    budget: Duration,
-    mut call: impl FnMut() -> Result<(), graphshot::Error>,
-) -> Outcome<Vec<f64>> {
-    let (start, mut times) = (Instant::now(), Vec::new());
-    while times.len() < fewest || start.elapsed() < budget {
-        times.push(microseconds(timed(&mut call)?.1));
+/// The microseconds of a replay, as the median of the rounds.
+fn back_to_back(stopwatch: &mut Stopwatch, deadline: Deadline) -> Result<f64, Error> {
+    let replay = timing::warm_up(stopwatch, deadline)?;
+    let allowed = deadline.share(0.5);
+    if allowed < 2 * replay {
+        return Ok(microseconds(replay));
     }
-    Ok(times)
+    // One round's time is kept spare, so that the last is not lost to a small delay.
+    let replays = replays_within(allowed / (MOST_ROUNDS as u32 + 1), replay);
+    let rounds = turns(allowed).take(MOST_ROUNDS).map(|_| {
+        stopwatch.restore_state()?;
+        stopwatch.replays(replays).map(microseconds)
+    });
+    Ok(percentile(rounds.collect::<Result<_, _>>()?, 50) / f64::from(replays))
 }
 
-/// By nearest rank.
-fn percentile(mut samples: Vec<f64>, percent: usize) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    samples[(samples.len() * percent).div_ceil(100) - 1]
+fn wall_times(
+    allowed: Duration,
+    mut call: impl FnMut() -> Result<(), Error>,
+) -> Result<Vec<f64>, Error> {
+    turns(allowed).map(|_| Ok(microseconds(timed(&mut call)?.1))).collect()
 }
 
 fn readable(microseconds: f64) -> String {
@@ -120,17 +124,5 @@ fn readable(microseconds: f64) -> String {
         format!("{microseconds:.1} µs")
     } else {
         format!("{:.1} ms", microseconds / 1e3)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::percentile;
-
-    #[test]
-    fn a_percentile_is_the_sample_of_that_rank() {
-        let samples: Vec<_> = (1..=200).rev().map(f64::from).collect();
-        assert_eq!([50, 99].map(|percent| percentile(samples.clone(), percent)), [100.0, 198.0]);
-        assert_eq!(percentile(vec![7.0], 50), 7.0);
     }
 }

@@ -3,18 +3,24 @@
 //! A node's time is what it adds to a replay of the nodes before it. So the times add up to the
 //! whole replay's, and overlap between kernels counts as it does in real use.
 
-use graphshot::Engine;
+use std::time::Duration;
+
+use graphshot::{Engine, Error};
+use graphshot_runtime::Stopwatch;
 use graphshot_runtime::format::{Effort, Node, Work};
 use serde_json::{Value, json};
 
+use crate::budget::replays_within;
 use crate::failure::Outcome;
 use crate::print::Align::{Left, Right};
-use crate::print::{self, listed};
+use crate::print::{self, listed, microseconds};
 use crate::progress::during;
 use crate::roofline::{Floor, Peaks};
-use crate::timing::{self, TimingFlags};
+use crate::timing::{self, Deadline, TimingFlags, percentile, turns};
 
-const ROUNDS: u32 = 5;
+const MOST_ROUNDS: usize = 5;
+/// Beside a replay of this length, the wait for its launch is lost in the noise.
+const LONG_REPLAY: Duration = Duration::from_millis(10);
 const SHOWN_NAMES: usize = 6;
 const HEADINGS: [&str; 11] = [
     "node",
@@ -40,11 +46,9 @@ pub fn main(flags: TimingFlags) -> Outcome {
     let variant = &plan.variants()[session.variant()?];
     let nodes = &variant.graph.nodes;
 
-    // A prefix takes half a replay, on average.
-    let prefix = timing::warm_up(&mut session)? / 2;
-    let round = flags.budget() / ROUNDS / nodes.len().max(1) as u32;
-    let replays = timing::replays_within(round, prefix);
-    let prefixes = during("measuring", || session.time_prefixes(ROUNDS, replays))?;
+    let deadline = flags.deadline();
+    let measure = |stopwatch: &mut Stopwatch| time_prefixes(stopwatch, nodes.len(), deadline);
+    let prefixes = during("measuring", || session.with_stopwatch(measure))?;
     let total = prefixes.last().copied().unwrap_or(0.0);
     let before = [0.0].into_iter().chain(prefixes.iter().copied());
     let times = prefixes.iter().zip(before).map(|(after, before)| after - before);
@@ -74,6 +78,33 @@ pub fn main(flags: TimingFlags) -> Outcome {
     let (name, target) = (gpu.name(), &variant.target);
     print::result(format_args!("a replay takes {total:.1} µs on {name} ({target}){floor}"))?;
     print::result(format_args!("peaks, from the GPU's attributes: {peaks}"))
+}
+
+/// For each node, the microseconds that a replay of the graph up to and including it takes.
+///
+/// Events between the kernels would instead stop them from overlapping, and so time another graph
+/// than the one that runs.
+fn time_prefixes(
+    stopwatch: &mut Stopwatch,
+    nodes: usize,
+    deadline: Deadline,
+) -> Result<Vec<f64>, Error> {
+    // A prefix takes half a replay, on average.
+    let average = timing::warm_up(stopwatch, deadline)? / 2;
+    // The rest of the time is for building the graphs. If that takes more, there are fewer rounds.
+    let round = deadline.share(0.7) / MOST_ROUNDS as u32;
+    let replays = replays_within(round / nodes.max(1) as u32, average);
+    let mut times = vec![Vec::new(); nodes];
+    // A GPU that slows down for a while then spoils only one of each node's rounds.
+    for _ in turns(deadline.share(1.0)).take(MOST_ROUNDS) {
+        stopwatch.restore_state()?;
+        let mut replay = Duration::ZERO;
+        for (last, samples) in times.iter_mut().enumerate() {
+            replay = stopwatch.prefix(last + 1, replays, replay < LONG_REPLAY)? / replays;
+            samples.push(microseconds(replay));
+        }
+    }
+    Ok(times.into_iter().map(|samples| percentile(samples, 50)).collect())
 }
 
 struct Timed<'a> {

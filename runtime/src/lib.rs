@@ -49,7 +49,7 @@ pub use plan::Plan;
 pub use session::{Session, SessionOptions};
 
 #[doc(hidden)]
-pub use {cuda::Properties, graphshot_ir::write_atomically, plan::format};
+pub use {cuda::Properties, graphshot_ir::write_atomically, plan::format, session::Stopwatch};
 
 const _: () = {
     const fn shared<T: Send + Sync>() {}

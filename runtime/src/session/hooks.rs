@@ -77,49 +77,19 @@ impl Session {
 
     /// The GPU's time for `replays` back-to-back replays in all, by device events.
     pub fn time_replays(&mut self, replays: u32) -> Result<Duration, Error> {
-        self.rehearse(|Self { stream, memory, replays: all, .. }, member, states| {
-            let time = time(stream, &mut all[member], replays)?;
-            take_one_step(stream, memory, &mut all[member], states).map(|()| time)
-        })
+        self.with_stopwatch(|stopwatch| stopwatch.replays(replays))
     }
 
-    /// The GPU's time for each of `count` single replays, each after the L2 cache was flushed.
-    pub fn time_cold_replays(&mut self, count: u32) -> Result<Vec<Duration>, Error> {
-        let device = self.device();
-        let filler = Buffer::new(device.context, FLUSH_FACTOR * device.properties().l2_bytes)?;
-        self.rehearse(|Self { stream, memory, replays, .. }, member, states| {
-            let cold = |_| {
-                memory.restore(stream, states)?;
-                // It also keeps the GPU busy until the launch is in the queue.
-                filler.fill(stream, 0)?;
-                stream.time(|queue| replays[member].launch(queue))
-            };
-            (0..count).map(cold).collect()
-        })
-    }
-
-    /// For each node, the microseconds that a replay of the graph up to and including it takes:
-    /// the median of `rounds` rounds, of `replays` replays each.
-    ///
-    /// The step from one figure to the next is what a node adds. Events between the kernels would
-    /// instead stop them from overlapping, and so time another graph than the one that runs.
-    pub fn time_prefixes(&mut self, rounds: u32, replays: u32) -> Result<Vec<f64>, Error> {
+    /// Lets `work` time replays, and then puts the state back. A large state takes long to save,
+    /// so all of a measurement goes in one call.
+    pub fn with_stopwatch<T>(
+        &mut self,
+        work: impl FnOnce(&mut Stopwatch) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         self.rehearse(|session, member, states| {
-            let mut times = vec![Vec::new(); session.engine.member(member).graph.nodes.len()];
-            // A GPU that slows down for a while then spoils only one of each node's rounds.
-            for _ in 0..rounds.max(1) {
-                for (last, own) in times.iter_mut().enumerate() {
-                    own.push(session.median(
-                        member,
-                        &vec![member; last + 1],
-                        1,
-                        replays,
-                        states,
-                    )?);
-                }
-            }
-            times.iter_mut().for_each(|own| own.sort_by(f64::total_cmp));
-            Ok(times.iter().map(|own| own[own.len() / 2]).collect())
+            let result = work(&mut Stopwatch { session, member, states, filler: None })?;
+            let Self { stream, memory, replays, .. } = session;
+            take_one_step(stream, memory, &mut replays[member], states).map(|()| result)
         })
     }
 
@@ -132,24 +102,54 @@ impl Session {
         replays: u32,
     ) -> Result<f64, Error> {
         self.rehearse(|session, member, states| {
-            session.median(member, sources, rounds, replays, states)
+            let mut replay = session.build(member, sources)?;
+            let Self { stream, memory, .. } = session;
+            let rounds = (0..rounds.max(1)).map(|_| time(stream, &mut replay, replays, true));
+            let mut times: Vec<_> = rounds.collect::<Result<_, _>>()?;
+            take_one_step(stream, memory, &mut replay, states)?;
+            times.sort();
+            Ok(times[times.len() / 2].as_secs_f64() * 1e6 / f64::from(replays.max(1)))
         })
     }
+}
 
-    fn median(
-        &mut self,
-        member: usize,
-        sources: &[usize],
-        rounds: u32,
-        replays: u32,
-        states: &[Tensor],
-    ) -> Result<f64, Error> {
-        let mut replay = self.build(member, sources)?;
-        let rounds = (0..rounds.max(1)).map(|_| time(&self.stream, &mut replay, replays));
-        let mut times: Vec<_> = rounds.collect::<Result<_, _>>()?;
-        take_one_step(&self.stream, &mut self.memory, &mut replay, states)?;
-        times.sort();
-        Ok(times[times.len() / 2].as_secs_f64() * 1e6 / f64::from(replays.max(1)))
+/// Times a session's replays by device events. They advance its state until that is restored.
+#[doc(hidden)]
+pub struct Stopwatch<'a> {
+    session: &'a mut Session,
+    member: usize,
+    states: &'a [Tensor],
+    /// What flushes the L2 cache.
+    filler: Option<Buffer>,
+}
+
+impl Stopwatch<'_> {
+    /// The time of `count` back-to-back replays in all, which follow one that is not timed.
+    pub fn replays(&mut self, count: u32) -> Result<Duration, Error> {
+        time(&self.session.stream, &mut self.session.replays[self.member], count, true)
+    }
+
+    /// The time of `count` replays of a new graph that has only the first `nodes` nodes.
+    pub fn prefix(&mut self, nodes: usize, count: u32, leads_in: bool) -> Result<Duration, Error> {
+        let mut replay = self.session.build(self.member, &vec![self.member; nodes])?;
+        time(&self.session.stream, &mut replay, count, leads_in)
+    }
+
+    /// The time of one replay from the restored state, after the L2 cache was flushed.
+    pub fn cold_replay(&mut self) -> Result<Duration, Error> {
+        self.restore_state()?;
+        let device = self.session.device();
+        let filler = match self.filler.take() {
+            Some(filler) => filler,
+            None => Buffer::new(device.context, FLUSH_FACTOR * device.properties().l2_bytes)?,
+        };
+        // It also keeps the GPU busy until the launch is in the queue.
+        self.filler.insert(filler).fill(&self.session.stream, 0)?;
+        time(&self.session.stream, &mut self.session.replays[self.member], 1, false)
+    }
+
+    pub fn restore_state(&mut self) -> Result<(), Error> {
+        self.session.memory.restore(&self.session.stream, self.states)
     }
 }
 
@@ -170,8 +170,15 @@ fn take_one_step(
     memory.restore(stream, states)
 }
 
-fn time(stream: &Stream, replay: &mut Replay, count: u32) -> Result<Duration, Error> {
-    // One replay goes first, so that the clock starts on a GPU that is already busy.
-    stream.with(|queue| replay.launch(queue))?;
+/// If it `leads_in`, one replay goes first, so that the clock starts on a GPU that is already busy.
+fn time(
+    stream: &Stream,
+    replay: &mut Replay,
+    count: u32,
+    leads_in: bool,
+) -> Result<Duration, Error> {
+    if leads_in {
+        stream.with(|queue| replay.launch(queue))?;
+    }
     stream.time(|queue| (0..count).try_for_each(|_| replay.launch(queue)))
 }

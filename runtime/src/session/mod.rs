@@ -17,6 +17,7 @@ use crate::cuda::{Executable, Graph, Queue, Stream};
 use crate::format::{Port, Space};
 use crate::{Device, Engine, Error, ErrorKind};
 use family::Given;
+pub use hooks::Stopwatch;
 use memory::Memory;
 pub use options::SessionOptions;
 use replay::Replay;

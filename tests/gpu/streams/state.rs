@@ -22,7 +22,7 @@ fn only_a_launch_advances_the_state() {
         let mut session = engine.session_with(&options).unwrap();
         session.warm_up().unwrap();
         session.time_replays(5).unwrap();
-        session.time_prefixes(1, 2).unwrap();
+        session.with_stopwatch(|watch| watch.prefix(1, 2, true).and(watch.cold_replay())).unwrap();
         session.run().unwrap();
         assert_eq!((count(&session), session.output::<f32>("old").unwrap()), (1.0, &[0.0][..]));
 
