@@ -77,7 +77,7 @@ class Vit(nn.Module):
         super().__init__()
         self.net = ViTForImageClassification(ViTConfig(num_hidden_layers=layers, num_labels=1000))
 
-    def drop_mask(self) -> None:
+    def prepare_as_peer(self) -> None:
         """While traced, `transformers` adds a mask that hides nothing, and bars flash attention."""
         from transformers.models.vit.modeling_vit import ViTLayer
 

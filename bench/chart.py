@@ -1,16 +1,15 @@
-#!/usr/bin/env python3
-"""Draws the README's chart, as SVG on standard output, from the JSON of `compare.py --tuned`."""
+"""The manual's charts, as SVG."""
 
 from __future__ import annotations
 
-import argparse
-import json
+import math
 from html import escape
-from pathlib import Path
 
 WIDTH, LEFT, RIGHT, TOP = 720, 120, 150, 56
 BAR, GAP = 15, 12
-OURS, THEIRS = "#1f6feb", "#afb8c1"
+OURS, THEIRS, LOSS = "#1f6feb", "#afb8c1", "#cf222e"
+# The speedups at the ends of the axis. A bar stops there, and its label has the figure.
+LEAST, MOST = 1 / 16, 8
 
 
 def text(x: float, y: float, words: str, attributes: str = "") -> str:
@@ -23,16 +22,20 @@ def bar(x: float, y: float, length: float, colour: str) -> str:
     )
 
 
-def chart(title: str, times: dict[str, tuple[float, float]]) -> str:
-    """`times` has graphshot's microseconds and the peer's, by model."""
-    scale = (WIDTH - LEFT - RIGHT) / max(max(pair) for pair in times.values())
-    height = TOP + len(times) * (2 * BAR + GAP)
+def picture(title: str, height: int, parts: list[str]) -> str:
     size = f'viewBox="0 0 {WIDTH} {height}" width="{WIDTH}"'
-    parts = [
+    head = [
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
         text(LEFT, 20, title, 'font-weight="bold" font-size="14"'),
     ]
+    return "\n".join([*head, *parts, "</svg>\n"])
+
+
+def latencies(title: str, times: dict[str, tuple[float, float]]) -> str:
+    """`times` has graphshot's microseconds and the peer's, by model."""
+    scale = (WIDTH - LEFT - RIGHT) / max(max(pair) for pair in times.values())
+    parts = []
     legend = [(0, OURS, "graphshot, tuned"), (150, THEIRS, "compiled PyTorch, in a CUDA graph")]
     for x, colour, name in legend:
         parts += [bar(LEFT + x, 30, BAR, colour), text(LEFT + x + BAR + 5, 41, name)]
@@ -45,24 +48,29 @@ def chart(title: str, times: dict[str, tuple[float, float]]) -> str:
             bar(LEFT, y + BAR, theirs * scale, THEIRS),
             text(LEFT + theirs * scale + 5, y + BAR + 11, f"{theirs:.0f} µs"),
         ]
-    return "\n".join([*parts, "</svg>"])
+    return picture(title, TOP + len(times) * (2 * BAR + GAP), parts)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path, help="what `compare.py --json` wrote")
-    parser.add_argument("models", nargs="+", metavar="MODEL=LABEL", help="the rows to draw")
-    parser.add_argument("--title", required=True)
-    args = parser.parse_args()
-    rows = {row["model"]: row for row in json.loads(args.results.read_text())}
-    times = {}
-    for model, _, label in (given.partition("=") for given in args.models):
-        row = rows.get(f"{model} tuned", {})
-        if "speedup" not in row:
-            parser.error(f"{args.results} has no tuned {model} with its peers")
-        times[label or model] = (row["gpu_us"], row["gpu_us"] * row["speedup"])
-    print(chart(args.title, times))
+def speedups(title: str, by_job: dict[str, float]) -> str:
+    """Bars on a logarithmic axis, from the best to the worst. A loss points left."""
+    left, right, height = 200, WIDTH - 50, TOP + len(by_job) * BAR + GAP
 
+    def place(speedup: float) -> float:
+        share = math.log(min(max(speedup, LEAST), MOST) / LEAST) / math.log(MOST / LEAST)
+        return left + share * (right - left)
 
-if __name__ == "__main__":
-    main()
+    parts, even = [], place(1)
+    for power in range(round(math.log2(LEAST)), round(math.log2(MOST)) + 1):
+        x, label = place(2**power), f"{2**power}×" if power >= 0 else f"1/{2**-power}"
+        parts += [
+            f'<path d="M{x:.0f} {TOP - 6}V{height - GAP}" stroke="{THEIRS}" stroke-width="0.5"/>',
+            text(x, TOP - 10, label, 'text-anchor="middle"'),
+        ]
+    for rank, (job, speedup) in enumerate(sorted(by_job.items(), key=lambda pair: -pair[1])):
+        y, end = TOP + rank * BAR, place(speedup)
+        parts += [
+            text(left - 20, y + 11, job, 'text-anchor="end"'),
+            bar(min(even, end), y, abs(end - even), OURS if speedup >= 1 else LOSS),
+            text(max(even, end) + 5, y + 11, f"{speedup:.3g}×"),
+        ]
+    return picture(title, height, parts)

@@ -29,6 +29,12 @@ def command_path(text: str) -> str:
     raise argparse.ArgumentTypeError(f"there is no command {text}; run `cargo build --release`")
 
 
+def positive(text: str) -> int:
+    if text.isdecimal() and int(text) > 0:
+        return int(text)
+    raise argparse.ArgumentTypeError(f"{text} is not a positive whole number")
+
+
 def common_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
@@ -117,23 +123,26 @@ class Program:
         outputs.unlink()
         return results
 
-    def bench(self) -> Row:
-        timings = json.loads(self.call(time.monotonic() + 60, "bench", self.plan, "--json"))
-        return {key: timings[key] for key in ("gpu_us", "cold_us", "wall_p50_us", "wall_p99_us")}
+    def bench(self, *flags: str | Path) -> Row:
+        timings = json.loads(self.call(time.monotonic() + 60, "bench", self.plan, "--json", *flags))
+        keys = ("device", "gpu_us", "cold_us", "wall_p50_us", "wall_p99_us")
+        return {key: timings[key] for key in keys}
 
 
 class Report:
     """A table that is printed, and saved, a row at a time. A row's `problems` follow its cells."""
 
-    def __init__(self, path: Path | None, columns: Sequence[tuple[str, str]]) -> None:
-        """A column is a row's key and its format."""
-        self.path, self.columns = path, columns
+    def __init__(
+        self, path: Path | None, columns: Sequence[tuple[str, str]], width: int = 18
+    ) -> None:
+        """A column is a row's key and its format. `width` is that of the first."""
+        self.path, self.columns, self.width = path, columns, width
         self.rows: list[Row] = []
         self.lock = threading.Lock()
 
     def line(self, cells: list[str]) -> str:
         widths = [max(len(key), 7) for key, _ in self.columns]
-        return "  ".join([cells[0].ljust(18), *map(str.rjust, cells[1:], widths[1:])])
+        return "  ".join([cells[0].ljust(self.width), *map(str.rjust, cells[1:], widths[1:])])
 
     def add(self, row: Row) -> None:
         cells = [format(row[key], spec) if key in row else "-" for key, spec in self.columns]

@@ -40,6 +40,13 @@ class Reference(Expected):
     def sample(self, seed: int) -> Tensors:
         return {name: x.numpy() for name, x in models.sample(self.spec, seed).items()}
 
+    def eager(self, precision: str, device: str) -> list[Tensors]:
+        torch.set_num_threads(2)
+        model = peers.placed(models.build(self.spec), precision, device)
+        samples = (models.sample(self.spec, seed) for seed in SEEDS)
+        results = (model(*peers.arguments(sample, precision, device)) for sample in samples)
+        return [peers.named(models.ZOO[self.spec.name].outputs, result) for result in results]
+
     def peer_error(self, precision: str, device: str, deadline: float) -> float:
-        results = isolated(deadline, peers.eager, self.spec, precision, device, SEEDS)
+        results = isolated(deadline, self.eager, precision, device)
         return max(map(self.error, results, SEEDS))
