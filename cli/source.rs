@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use graphshot::{Arch, Model, Options, Plan, Precision, Tensor, Tuning};
+use graphshot_compiler::Program;
 use graphshot_ir::{Graph, Op};
 use graphshot_runtime::format::{Variant, Work};
 
@@ -177,7 +178,14 @@ pub fn load_model(path: &Path, options: &Options) -> Outcome<Model> {
 }
 
 pub fn compile(model: &Model) -> Outcome<Plan> {
-    Ok(during("compiling", || model.compile())?)
+    let program = generate(model)?;
+    Ok(during("compiling", || program.build())?)
+}
+
+pub fn generate(model: &Model) -> Outcome<Program> {
+    let (program, notices) = during("generating kernels", || model.generate_with_notices())?;
+    notices.iter().for_each(|what| notice!("note: {what}"));
+    Ok(program)
 }
 
 pub fn interpret(graph: &Graph, inputs: &[Tensor]) -> Outcome<Vec<Tensor>> {

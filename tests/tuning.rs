@@ -62,9 +62,7 @@ fn a_file_survives_an_editor() {
 fn a_stale_or_foreign_file_is_refused() {
     let good = file(1);
     let refusals = [
-        (generate(3, options(), &good), "it lacks `"),
-        (generate(2, options(), &format!("{good}conv = tile 1x1")), "no kernel is `conv`"),
-        (generate(2, options(), &good.replace("= lanes", "= planes")), "is no choice for"),
+        (generate(3, options(), &good), "is for another model or other shapes"),
         (generate(2, options().precision(Precision::F16), &good), "`--arch sm_80 --precision f32`"),
         (
             generate(2, options(), &good.replace("tuning 1", "tuning 2")),
@@ -76,4 +74,18 @@ fn a_stale_or_foreign_file_is_refused() {
         let message = result.err().expect(phrase);
         assert!(message.contains(phrase), "{message}");
     }
+}
+
+#[test]
+fn entries_for_kernels_that_were_replaced_are_named_and_the_rest_apply() {
+    let good = file(1);
+    let stale = format!("{}conv = tile 1x1", good.replacen("= lanes", "= planes", 1));
+    let model = Model::from_graph(graph(2), &options().tuning(stale.parse().unwrap())).unwrap();
+    let (program, notices) = model.generate_with_notices().unwrap();
+    assert_eq!(notices.len(), 2, "{notices:?}");
+    for phrase in ["no kernel is `conv`", "`planes"] {
+        assert!(notices.iter().any(|notice| notice.contains(phrase)), "{notices:?}");
+    }
+    let [untuned, tuned] = [0, 1].map(|rank| generate(2, options(), &file(rank)).unwrap().cuda());
+    assert!(program.cuda() != untuned && program.cuda() != tuned);
 }

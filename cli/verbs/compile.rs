@@ -16,7 +16,7 @@ use crate::failure::Outcome;
 use crate::inputs::{describe, plan_signature};
 use crate::paths::{check_kind, check_not_among, weight_files};
 use crate::print::{self, bytes, counted, listed, notice};
-use crate::source::{ModelFlags, compile, kernel_count, load_model, ops};
+use crate::source::{ModelFlags, compile, generate, kernel_count, load_model, ops};
 use crate::timing::parse_seconds;
 use crate::tuning;
 
@@ -135,9 +135,9 @@ fn print_stage(model: &Model, stage: Stage) -> Outcome {
         Stage::Fused => print::listing(model.listing(Listed::Fused)?),
         Stage::Layout => print::listing(model.listing(Listed::Layout)?),
         Stage::Kernels => print::listing(model.listing(Listed::Kernels)?),
-        Stage::Cuda => print::listing(model.generate()?.cuda()),
-        Stage::Graph => print::listing(model.generate()?.listing()),
-        Stage::Dot => print::listing(model.generate()?.dot()),
+        Stage::Cuda => print::listing(generate(model)?.cuda()),
+        Stage::Graph => print::listing(generate(model)?.listing()),
+        Stage::Dot => print::listing(generate(model)?.dot()),
     }
 }
 

@@ -12,6 +12,7 @@ use crate::paths::{check_kind, check_not_among, weight_files};
 use crate::print::{self, bytes, counted};
 use crate::progress::during;
 use crate::report::{self, Profile};
+use crate::source::generate;
 use crate::source::{ModelFlags, kernel_count, load_model};
 
 #[derive(clap::Args)]
@@ -45,7 +46,7 @@ pub fn main(
     check_kind(&output, "html", b"<!doctype html>")?;
 
     flags.calibration.apply(&mut model)?;
-    let program = during("generating kernels", || model.generate())?;
+    let program = generate(&model)?;
     profile.iter().try_for_each(|profile| profile.check(&program.variants[0]))?;
     let subject = report::Subject {
         title: &file_name.to_string_lossy(),

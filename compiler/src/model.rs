@@ -80,7 +80,13 @@ impl Model {
     }
 
     pub fn generate(&self) -> Result<Program, Error> {
-        self.run_pipeline(&mut Listing::default())
+        Ok(self.generate_with_notices()?.0)
+    }
+
+    /// Also what a user should know of it, such as the entries of a tuning file that did not apply.
+    pub fn generate_with_notices(&self) -> Result<(Program, Vec<String>), Error> {
+        let Compiled { program, notices, .. } = self.run_pipeline(&mut Listing::default())?;
+        Ok((program, notices))
     }
 
     /// The text of a stage.
@@ -90,23 +96,11 @@ impl Model {
         Ok(listing.lines.join("\n"))
     }
 
-    fn run_pipeline(&self, listing: &mut Listing) -> Result<Program, Error> {
+    fn run_pipeline(&self, listing: &mut Listing) -> Result<Compiled, Error> {
         let tuning = |arch| self.options.tuning.as_ref().filter(|tuning| tuning.arch == arch);
         let selection =
             |arch| vec![tuning(arch).map_or(Selection::Rank(0), |x| Selection::Tuned(&x.choices))];
-        let Compiled { program, decisions } =
-            pipeline::compile(&self.optimized, &self.options, selection, listing)?;
-        if let Some(tuning) = &self.options.tuning {
-            let tuned = program
-                .variants
-                .iter()
-                .zip(&decisions)
-                .filter(|x| x.0.target == tuning.arch.to_string());
-            tuning.check_applied(
-                tuned.flat_map(|x| x.1).flatten().map(|x| (&x.problem, &x.chosen)),
-            )?;
-        }
-        Ok(program)
+        pipeline::compile(&self.optimized, &self.options, selection, listing)
     }
 
     /// Like [`tune`](Self::tune), and reports how many candidates have been timed, and of how many.

@@ -9,6 +9,7 @@ use crate::listing::Listing;
 use crate::machine::Machine;
 use crate::optimize::{Level, Piece, map_pieces};
 use crate::schedule::Node;
+use crate::select::Selected;
 use crate::select::{Decision, Selection};
 use crate::{Arch, Error, Options, check, emit, fuse, import, layout, optimize, schedule, select};
 
@@ -16,6 +17,8 @@ pub struct Compiled {
     pub program: Program,
     /// For each variant, the decision behind each of its nodes that tuning can change.
     pub decisions: Vec<Vec<Option<Decision>>>,
+    /// What a user should know of the result.
+    pub notices: Vec<String>,
 }
 
 /// The members of a family as they are written, and optimized.
@@ -33,7 +36,7 @@ pub fn compile<'a>(
     selections: impl Fn(Arch) -> Vec<Selection<'a>>,
     listing: &mut Listing,
 ) -> Result<Compiled, Error> {
-    let (mut assembler, mut decisions) = (Assembler::default(), Vec::new());
+    let (mut assembler, mut decisions, mut tuned) = (Assembler::default(), Vec::new(), Vec::new());
     for machine in options.targets.iter().map(|&arch| Machine::of(arch)) {
         for graph in family {
             let prepared = optimize::prepare(graph, options, machine)?;
@@ -45,33 +48,20 @@ pub fn compile<'a>(
                 let emitted = Vec::from_iter(selected.iter().map(emit::emit));
                 check::stages(&selected, &emitted);
                 listing.add(&prepared, &selected, &emitted);
-                // The constants lie in the order in which their kernels were printed.
-                for kernel in emitted.iter().flat_map(|piece| &piece.kernels) {
-                    for is_plain in [false, true] {
-                        for parameter in &kernel.parameters {
-                            if let Parameter::Constant { piece, recipe } = parameter
-                                && !matches!(recipe, Recipe::Fault(_))
-                                && matches!(recipe, Recipe::Plain { .. }) == is_plain
-                            {
-                                packer.offset(
-                                    *piece,
-                                    recipe,
-                                    &mut assembler.pool,
-                                    &mut Vec::new(),
-                                )?;
-                            }
-                        }
-                    }
+                if matches!(selection, Selection::Tuned(_)) {
+                    tuned.extend(selected.iter().flat_map(Selected::tunable_decisions).cloned());
                 }
                 let scheduled = schedule::schedule(&prepared, emitted)?;
-                assembler.add((graph, &placed), &scheduled, &mut packer)?;
-                let decision =
-                    |node: &Node| node.kernel()?.decision.clone().filter(|_| placed.len() == 1);
+                assembler.add(graph, &placed, &scheduled, &mut packer)?;
+                let decision = |node: &Node| node.kernel()?.decision.clone();
                 decisions.push(scheduled.nodes.iter().map(decision).collect());
             }
         }
     }
-    Ok(Compiled { program: assembler.finish(), decisions })
+    let tuning = options.tuning.as_ref().filter(|_| !options.is_tuning);
+    let made = tuned.iter().map(|decision| (&decision.problem, &decision.chosen));
+    let notices = tuning.map_or(Ok(Vec::new()), |tuning| tuning.unapplied(made))?;
+    Ok(Compiled { program: assembler.finish(), decisions, notices })
 }
 
 /// The members as graphs that round wherever the first target's kernels do.

@@ -53,11 +53,8 @@ pub fn tune(
     let [arch] = options.targets[..] else {
         return Err(Error::input("tuning is for one architecture at a time; give one `--arch`"));
     };
-    if graphs.iter().any(Graph::has_control) {
-        return Err(Error::input(
-            "a program with a loop or a branch cannot be tuned; compile it without `--tune`",
-        ));
-    }
+    // Random inputs may overflow where real ones do not.
+    let options = &Options { is_tuning: true, ..options.clone() }.overflow_check(false);
     let (start, mut choices) = (Instant::now(), BTreeMap::new());
     for (place, graph) in graphs.chunks(1).enumerate() {
         let deadline = start + budget.mul_f64((place + 1) as f64 / graphs.len() as f64);
@@ -69,7 +66,10 @@ pub fn tune(
 /// The tuning that takes each kernel's candidate of one rank by the cost model.
 pub fn by_rank(graph: &[Graph], options: &Options, rank: usize) -> Result<Tuning, Error> {
     let (arch, precision) = (options.targets[0], options.precision);
-    let (options, ranked) = (options.clone().targets(&[arch]), |_| vec![Selection::Rank(rank)]);
+    let (options, ranked) =
+        (Options { is_tuning: true, ..options.clone() }.targets(&[arch]), |_| {
+            vec![Selection::Rank(rank)]
+        });
     let decisions =
         pipeline::compile(graph, &options, ranked, &mut Listing::default())?.decisions.remove(0);
     let choices = decisions.into_iter().flatten().map(|own| (own.problem, own.chosen)).collect();
@@ -84,7 +84,7 @@ fn tune_graph(
     report: &mut dyn FnMut(usize, usize),
 ) -> Result<BTreeMap<String, String>, Error> {
     let every_rank = |_| (0..MAX_CANDIDATES).map(Selection::Rank).collect();
-    let Compiled { program, decisions } =
+    let Compiled { program, decisions, .. } =
         pipeline::compile(graph, options, every_rank, &mut Listing::default())?;
     let (plan, graph) = (program.build()?, &graph[0]);
     let has_bf16 = options.precision == Precision::BF16

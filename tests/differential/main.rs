@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod aliasing;
 mod bodies;
 mod edges;
 mod examples;

@@ -93,7 +93,12 @@ impl Model {
     }
 
     fn compile(&self, py: Python<'_>) -> PyResult<Plan> {
-        py.detach(|| self.0.compile()).map(Plan).map_err(from_compiler)
+        let (program, notices) =
+            py.detach(|| self.0.generate_with_notices()).map_err(from_compiler)?;
+        for notice in notices {
+            py.import("warnings")?.call_method1("warn", (printable(&notice),))?;
+        }
+        py.detach(|| program.build()).map(Plan).map_err(from_compiler)
     }
 }
 

@@ -81,7 +81,7 @@ impl Program {
 
 #[derive(Default)]
 pub struct Assembler {
-    pub pool: ConstantPool,
+    pool: ConstantPool,
     /// Equal kernels are one module.
     modules: HashMap<Source, usize>,
     /// By target, the message of each fault's code, from 2 on. The members of a family share their
@@ -95,7 +95,8 @@ impl Assembler {
     /// Adds a variant. `packer` is that of its pieces.
     pub fn add(
         &mut self,
-        (declared, placed): (&Graph, &[Placed]),
+        declared: &Graph,
+        placed: &[Placed],
         scheduled: &Scheduled,
         packer: &mut Packer,
     ) -> Result<(), Error> {

@@ -15,6 +15,7 @@ use crate::element::scalar::{STEP, Scalar};
 use crate::element::view::Write;
 use crate::fuse::Anchor;
 use crate::index::{Condition, Index, maps};
+use crate::optimize::Level;
 use crate::select::Launch;
 use crate::select::direct::Place;
 use crate::select::direct::{MAX_HELD, MAX_UNROLLED, Walk};
@@ -76,13 +77,14 @@ pub fn emit(cx: Context, walk: &Walk, writes: &[Write]) -> Kernel {
     }
 
     out.code.headers.extend((walk.parts > 1).then_some(Header::Combine));
-    // Several threads may compute one result, but a term is one thread's alone.
-    let unshared = if terms.is_empty() && walk.parts == 1 { &results } else { &terms };
+    // A term is one thread's alone, but several may share a result. Where tuning could choose such
+    // a walk, no result counts as unshared: the candidates must agree on their buffers.
+    let is_alone = passes.is_empty() || (walk.parts == 1 && cx.piece.level != Level::Top);
+    let unshared = if terms.is_empty() && is_alone { &results } else { &terms };
     let may_overwrite = overwrite::pairs(&eval.dag, &roots, unshared);
-    Kernel {
-        may_overwrite,
-        ..Kernel::new(&[cx], "", Launch::new(walk.blocks(), walk.threads), out)
-    }
+    let launch = Launch::new(walk.blocks(), walk.threads);
+    Kernel { may_overwrite, ..Kernel::new(&[cx], "", launch, out) }
+        .noting_a_copy(cx, writes[0].value)
 }
 
 fn print_pass(out: &mut Printer, walk: &Walk, pass: &Pass) {

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use graphshot_ir::{Node, Op, Value};
 use graphshot_runtime::format::Effort;
 
 use super::code::Code;
@@ -11,6 +12,7 @@ use super::signature::Parameter;
 use crate::element::Context;
 use crate::element::view::{Buffer, View};
 use crate::fuse::Anchor;
+use crate::index::maps;
 use crate::select::{Decision, Launch};
 
 #[derive(Clone)]
@@ -27,6 +29,8 @@ pub struct Kernel {
     pub writes: Vec<View>,
     /// Pairs of a buffer that it reads and one that it writes, which may be one buffer.
     pub may_overwrite: Vec<(Buffer, Buffer)>,
+    /// Whether all that it does is to copy its one such pair, and so is needless if they become one.
+    pub is_copy: bool,
 }
 
 impl Kernel {
@@ -69,7 +73,28 @@ impl Kernel {
             reads,
             writes,
             may_overwrite,
+            is_copy: false,
         }
+    }
+
+    /// Notes if the kernel, whose one result is `value`, only copies a whole buffer's bytes.
+    pub(super) fn noting_a_copy(mut self, cx: Context, mut value: Value) -> Self {
+        let shape = cx.graph.shape(value);
+        while let Some(Node { op: Op::Reshape { .. }, operands, .. }) = cx.graph.producer(value)
+            && cx.stored_view(value).is_none()
+        {
+            value = operands[0];
+        }
+        if let (Some(_), [from], [to]) = (cx.stored_view(value), &self.reads[..], &self.writes[..])
+            && (from.dtype, from.offset, to.offset) == (to.dtype, 0, 0)
+        {
+            let point = maps::axis_variables(shape);
+            let source = maps::reshape(&point, shape, &from.shape);
+            if from.address(&source) == to.address(&point) {
+                (self.may_overwrite, self.is_copy) = (vec![(from.buffer, to.buffer)], true);
+            }
+        }
+        self
     }
 
     pub fn add_parameter(&mut self, ty: &str, name: &str, parameter: Parameter) {

@@ -25,7 +25,10 @@ mod sparse;
 pub mod steering;
 mod vectors;
 
+use graphshot_ir::DType;
+
 use crate::element::view::Buffer;
+use crate::element::view::View;
 use crate::layout::{Placed, PlacedKernel};
 use crate::select::{KernelSpec, Kind, Selected};
 pub use code::{DEVICE_PRELUDE, Header, MATH_PRELUDE, WAIT};
@@ -39,44 +42,39 @@ pub struct Emitted {
     pub kernels: Vec<Kernel>,
     /// The size in bytes of each temporary buffer.
     pub temporaries: Vec<usize>,
-    /// Pairs of a buffer that a product reads and one that it writes, which may be one buffer
-    /// whatever its tile.
-    pub replaceable: Vec<(Buffer, Buffer)>,
 }
 
-pub fn emit(Selected { placed, kernels: specs }: &Selected) -> Emitted {
-    let kernels = Vec::from_iter(specs.iter().flat_map(|spec| emit_kernel(placed, spec)));
-    let mut temporaries = placed.temporaries.clone();
-    for view in kernels.iter().flat_map(|kernel| &kernel.writes) {
-        if let Buffer::Temporary(scratch) = view.buffer
-            && temporaries[scratch] == 0
-        {
-            temporaries[scratch] = view.elements() * view.dtype.size();
-        }
+pub fn emit(selected: &Selected) -> Emitted {
+    let (mut kernels, mut temporaries) = (Vec::new(), selected.placed.temporaries.clone());
+    for spec in &selected.kernels {
+        let mut scratch = |dtype: DType, shape: &[usize]| {
+            let (buffer, order) =
+                (Buffer::Temporary(temporaries.len()), Vec::from_iter(0..shape.len()));
+            temporaries.push(shape.iter().product::<usize>() * dtype.size());
+            View::dense(buffer, dtype, shape, &order)
+        };
+        let decision = spec.decision.as_ref().filter(|_| selected.is_tunable());
+        let launches = emit_kernel(selected.placed, spec, &mut scratch).into_iter();
+        kernels.extend(launches.map(|kernel| Kernel { decision: decision.cloned(), ..kernel }));
     }
-    let products =
-        specs.iter().filter(|spec| matches!(spec.kind, Kind::Hopper(_) | Kind::Ampere(_)));
-    let pairs = |spec: &KernelSpec| {
-        overwrite::by_product(placed.context(spec.placed.groups[0]), &spec.placed.writes)
-    };
-    Emitted { kernels, temporaries, replaceable: products.flat_map(pairs).collect() }
+    Emitted { kernels, temporaries }
 }
 
-/// Some kinds take several launches.
-fn emit_kernel(placed: &Placed, spec: &KernelSpec) -> Vec<Kernel> {
-    let PlacedKernel { groups, writes, scratch, .. } = spec.placed;
+/// Gives a new buffer, through which a kind's launches hand on what is no value of the graph.
+type Scratch<'a> = &'a mut dyn FnMut(DType, &[usize]) -> View;
+
+fn emit_kernel(placed: &Placed, spec: &KernelSpec, scratch: Scratch) -> Vec<Kernel> {
+    let PlacedKernel { groups, writes, .. } = spec.placed;
     let cx = placed.context(groups[0]);
-    let kernel = match &spec.kind {
+    let in_place = |kernel| Kernel { may_overwrite: overwrite::by_product(cx, writes), ..kernel };
+    vec![match &spec.kind {
         Kind::Direct(walk) => direct::emit(cx, walk, writes),
-        Kind::Hopper(design) => hopper::emit(cx, design, writes),
-        Kind::Ampere(design) => ampere::emit(cx, design, writes),
-        Kind::Simt => simt::emit(cx, writes),
+        Kind::Hopper(design) => in_place(hopper::emit(cx, design, writes)),
+        Kind::Ampere(design) => in_place(ampere::emit(cx, design, writes)),
+        Kind::Simt => in_place(simt::emit(cx, writes)),
         Kind::Attention(problem, shape) => attention::emit(cx, *problem, *shape, writes),
         Kind::Patch(choice) => patch::emit(cx, groups, *choice, writes),
-        Kind::Sparse(tables) => {
-            return sparse::emit(cx, tables, writes, scratch.expect("it has one"));
-        }
+        Kind::Sparse(tables) => return sparse::emit(cx, tables, writes, scratch),
         Kind::Serial => return serial::emit(cx, writes),
-    };
-    vec![Kernel { decision: spec.decision.clone(), ..kernel }]
+    }]
 }

@@ -52,6 +52,7 @@ pub fn emit(cx: Context, writes: &[Write]) -> Vec<Kernel> {
     };
     let mut kernels = Vec::from_iter(drafts.into_iter().map(|draft| draft.finish()));
     if let [copy, scatter] = &mut kernels[..] {
+        *copy = copy.clone().noting_a_copy(cx, node.operands[0]);
         let bytes = |operand: usize| cx.graph.ty(node.operands[operand]).bytes();
         (copy.effort, scatter.effort) = (effort::of_copy(bytes(0)), effort::of_copy(bytes(2)));
         scatter.effort.bytes += bytes(1) as u64;

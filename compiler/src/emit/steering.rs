@@ -24,9 +24,10 @@ pub fn choose_side(test: Buffer, condition: usize) -> Kernel {
 /// The bookkeeping of a loop.
 pub struct Trips {
     pub condition: usize,
-    /// How often the body has run, and whether that is odd.
+    /// How often the body has run.
     pub count: Buffer,
-    pub is_odd: Buffer,
+    /// Phase `i` holds if that count is `i + 1`, modulo the period in which the buffers rotate.
+    pub phases: Vec<Buffer>,
     /// For each repeat of the body in a trip, whether it runs, and last whether another trip does.
     pub flags: Vec<Buffer>,
     /// They must be zero when the loop starts.
@@ -42,7 +43,7 @@ impl Trips {
         script.read("test", test, DType::Bool);
         self.declare(&mut script);
         script.line("*count = 0;");
-        script.line("*is_odd = false;");
+        (0..self.phases.len()).for_each(|i| script.line(&format!("*phase{i} = false;")));
         (0..self.flags.len()).for_each(|i| script.line(&format!("*flag{i} = {};", i == 0)));
         for (i, &counter) in self.counters.iter().enumerate() {
             script.write(&format!("counter{i}"), counter, DType::I32);
@@ -70,7 +71,9 @@ impl Trips {
             "const bool goes_on = *flag{last}, is_over = done + goes_on > {limit}ll;"
         ));
         script.line("*count = done;");
-        script.line("*is_odd = done % 2 == 1;");
+        let period = self.phases.len() + 1;
+        (1..period)
+            .for_each(|i| script.line(&format!("*phase{} = done % {period} == {i};", i - 1)));
         (1..=last).for_each(|i| script.line(&format!("*flag{i} = false;")));
         script.line("if (is_over) *status = *fault;");
         // Once an inner loop has failed, the outer one must not send it to its limit on every trip.
@@ -81,9 +84,10 @@ impl Trips {
 
     fn declare(&self, script: &mut Script) {
         script.write("count", self.count, DType::I64);
-        script.write("is_odd", self.is_odd, DType::Bool);
-        for (i, &flag) in self.flags.iter().enumerate() {
-            script.write(&format!("flag{i}"), flag, DType::Bool);
+        for (stem, buffers) in [("phase", &self.phases), ("flag", &self.flags)] {
+            for (i, &buffer) in buffers.iter().enumerate() {
+                script.write(&format!("{stem}{i}"), buffer, DType::Bool);
+            }
         }
     }
 }

@@ -8,6 +8,7 @@ use super::grouping::Grouping;
 use super::{Anchor, Destination, Fused, Group, Store, concat};
 use crate::analysis::product::Product;
 use crate::optimize::Piece;
+use crate::optimize::is_update;
 
 pub fn decide<'p>(piece: &'p Piece, grouping: Grouping) -> Fused<'p> {
     let (graph, in_body) = (&piece.graph, piece.is_in_loop());
@@ -24,9 +25,9 @@ pub fn decide<'p>(piece: &'p Piece, grouping: Grouping) -> Fused<'p> {
             store(port.value, Destination::Output(index));
         }
     }
-    // Readers of an updated state find it in the state.
+    // Readers of an update find it in its output, so that a cache is not stored twice.
     let mut in_arena: HashSet<_> =
-        piece.updates.iter().map(|&index| graph.outputs()[index].value).collect();
+        outputs.iter().copied().filter(|&x| is_update(graph, x)).collect();
     // Readers of a part find it in its slot, unless that has an output's type and layout.
     for (value, placement) in assembly.slots {
         if !outputs.contains(&placement.host) {

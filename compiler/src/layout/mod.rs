@@ -8,6 +8,7 @@ use crate::element::{Context, Homes};
 use crate::fuse::{Anchor, Destination, Fused, Group, Store};
 use crate::index::{Index, Variable, maps};
 use crate::optimize::Piece;
+use crate::optimize::is_update;
 
 pub struct Placed<'p> {
     pub fused: &'p Fused<'p>,
@@ -21,8 +22,6 @@ pub struct PlacedKernel<'p> {
     pub groups: &'p [usize],
     pub traversal: Traversal,
     pub writes: Vec<Write>,
-    /// A buffer that is the kernel's alone, and that `select` gives its size.
-    pub scratch: Option<Buffer>,
 }
 
 /// How a kernel passes over its domain. All its candidates agree on this, so tuning moves no value.
@@ -36,25 +35,21 @@ pub struct Traversal {
 
 /// Takes the kernels in order, since each follows the memory that earlier ones have left.
 pub fn place<'p>(fused: &'p Fused) -> Placed<'p> {
-    let Piece { graph, updates, .. } = fused.piece;
+    let graph = &fused.piece.graph;
     let mut placed =
         Placed { fused, homes: Homes::new(), kernels: Vec::new(), temporaries: Vec::new() };
     for (index, port) in graph.inputs().iter().enumerate() {
         placed.homes.insert(port.value, placed.port(Buffer::Input(index), port.value));
     }
     for (index, port) in graph.outputs().iter().enumerate().rev() {
-        if fused.concats.contains_key(&port.value) || updates.contains(&index) {
+        if fused.concats.contains_key(&port.value) || is_update(graph, port.value) {
             placed.homes.insert(port.value, placed.port(Buffer::Output(index), port.value));
         }
     }
     for groups in &fused.kernels {
         let (traversal, last) = (placed.traversal(groups), &fused.groups[groups[groups.len() - 1]]);
         let writes = placed.place(last, &traversal.order);
-        let scratch = (last.anchor == Anchor::Sparse).then(|| {
-            placed.temporaries.push(0);
-            Buffer::Temporary(placed.temporaries.len() - 1)
-        });
-        placed.kernels.push(PlacedKernel { groups, traversal, writes, scratch });
+        placed.kernels.push(PlacedKernel { groups, traversal, writes });
     }
     placed
 }

@@ -19,6 +19,7 @@ use graphshot_ir::{Graph, Op, Value};
 
 use crate::analysis::constants::Constants;
 use crate::graphs::limits;
+use crate::graphs::prune;
 use crate::machine::Machine;
 use crate::precision::Precisions;
 use crate::{Error, Options};
@@ -30,7 +31,7 @@ pub use updates::is_update;
 /// One member of a family, ready for one machine.
 pub struct Prepared<'o> {
     /// It has the ports and the states.
-    pub whole: Graph,
+    pub whole: &'o Graph,
     pub flow: Flow,
     pub pieces: Vec<Piece<'o>>,
 }
@@ -45,8 +46,6 @@ pub struct Piece<'o> {
     pub precisions: Precisions,
     /// The values that a bad index may have changed, if a wrong write could outlast the failed run.
     pub suspects: HashSet<Value>,
-    /// The outputs that are states with some elements replaced.
-    pub updates: Vec<usize>,
     pub options: &'o Options,
     pub machine: Machine,
 }
@@ -60,34 +59,25 @@ pub fn optimize(written: &Graph, options: &Options) -> Result<Graph, Error> {
         None => rewrite::rewrite,
     };
     if graph.has_control() {
-        graph = lower::lower(&regions::simplify(&graph, options.optimize));
-        if options.optimize {
-            graph =
-                lower::lower(&map_pieces(&graph, Level::Top, &mut |piece, _| Ok(rewrite(piece)))?);
-        }
-    } else if options.optimize {
-        graph = rewrite(&updates::scatter_untransposed(graph));
+        graph = lower::lower(&regions::simplify(&graph, options.optimize)).with_roles_of(written);
     }
-    Ok(graph.with_roles_of(written))
+    if options.optimize {
+        let mut rewrite = |piece: &Graph, _| Ok(rewrite(piece));
+        graph =
+            prune(&map_pieces(&updates::scatter_untransposed(graph), Level::Top, &mut rewrite)?);
+    }
+    Ok(graph)
 }
 
 pub fn prepare<'o>(
-    graph: &Graph,
+    whole: &'o Graph,
     options: &'o Options,
     machine: Machine,
 ) -> Result<Prepared<'o>, Error> {
-    let whole = updates::expose_updates(graph).into_owned();
-    let (flow, graphs) = flow::cut(&whole);
+    let (flow, graphs) = flow::cut(whole);
     let piece = |(number, (graph, level)): (usize, (Graph, Level))| {
         let piece = Piece::new(graph, level, options, machine)?;
-        let updates =
-            (0..whole.outputs().len()).filter(|&i| !whole.has_control() && is_update(&whole, i));
-        Ok(Piece {
-            number,
-            suspects: suspects(&piece.graph, &whole),
-            updates: updates.collect(),
-            ..piece
-        })
+        Ok(Piece { number, suspects: suspects(&piece.graph, whole), ..piece })
     };
     let pieces = graphs.into_iter().enumerate().map(piece).collect::<Result<_, Error>>()?;
     Ok(Prepared { whole, flow, pieces })
@@ -100,12 +90,13 @@ impl<'o> Piece<'o> {
         options: &'o Options,
         machine: Machine,
     ) -> Result<Self, Error> {
+        graph = updates::expose_updates(graph);
         if options.optimize {
             graph = steps::add_steps(&siblings::merge(graph), level, options, &machine);
         }
         let constants = Constants::new(&graph)?;
         let precisions = Precisions::new(&graph, &constants, options);
-        let (number, suspects, updates) = Default::default();
+        let (number, suspects) = Default::default();
         Ok(Self {
             number,
             graph,

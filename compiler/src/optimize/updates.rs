@@ -1,30 +1,15 @@
-//! Updates: scatters into a state, such as the write of one row of a cache.
-
-use std::borrow::Cow;
+//! Updates: scatters into a state or a carried value, such as the write of one row of a cache.
 
 use graphshot_ir::{Graph, Node, Op, Value};
 
 use crate::graphs;
+use crate::graphs::prune;
 
 fn behind_reshapes(graph: &Graph, mut value: Value) -> Value {
     while let Some(Node { op: Op::Reshape { .. }, operands, .. }) = graph.producer(value) {
         value = operands[0];
     }
     value
-}
-
-fn scatters_into(graph: &Graph, value: Value, input: usize) -> bool {
-    graph.producer(value).is_some_and(|node| {
-        matches!(node.op, Op::Scatter { .. })
-            && behind_reshapes(graph, node.operands[0]) == graph.inputs()[input].value
-    })
-}
-
-/// Whether an output is a state with some elements replaced, as a cache is. Such a value is stored
-/// only in the state, and read from there.
-pub fn is_update(graph: &Graph, output: usize) -> bool {
-    let mut states = graph.states();
-    states.any(|(from, to)| to == output && scatters_into(graph, graph.outputs()[to].value, from))
 }
 
 /// Has a scatter into a transposed state go into the state itself, and transposes its result.
@@ -52,14 +37,18 @@ pub fn scatter_untransposed(graph: Graph) -> Graph {
     })
 }
 
-/// Drops the reshapes that hide an update, since a dense buffer holds the same bytes without them.
-pub fn expose_updates(graph: &Graph) -> Cow<'_, Graph> {
-    let mut exposed = Cow::Borrowed(graph);
-    for (input, output) in graph.states() {
-        let value = behind_reshapes(graph, graph.outputs()[output].value);
-        if scatters_into(graph, value, input) {
-            exposed.to_mut().replace_output(output, value);
+/// Drops the reshapes between a scatter and an output, whose dense buffer holds the same bytes without
+/// them. The scatter then writes straight to the output, and its readers find it there.
+pub fn expose_updates(mut graph: Graph) -> Graph {
+    for output in 0..graph.outputs().len() {
+        let value = behind_reshapes(&graph, graph.outputs()[output].value);
+        if is_update(&graph, value) {
+            graph.replace_output(output, value);
         }
     }
-    exposed
+    prune(&graph)
+}
+
+pub fn is_update(graph: &Graph, value: Value) -> bool {
+    graph.producer(value).is_some_and(|node| matches!(node.op, Op::Scatter { .. }))
 }

@@ -58,9 +58,9 @@ impl FromStr for Precision {
 /// The choices of a compilation. Each method returns the options with one of them made.
 #[derive(Clone, Debug)]
 pub struct Options {
-    dims: BTreeMap<String, Vec<usize>>,
-    shapes: BTreeMap<String, Vec<usize>>,
-    files: BTreeMap<String, PathBuf>,
+    pub(crate) dims: BTreeMap<String, Vec<usize>>,
+    pub(crate) shapes: BTreeMap<String, Vec<usize>>,
+    pub(crate) files: BTreeMap<String, PathBuf>,
     pub(crate) precision: Precision,
     pub(crate) targets: Vec<Arch>,
     pub(crate) optimize: bool,
@@ -75,6 +75,8 @@ pub struct Options {
     pub(crate) tensor_cores: bool,
     pub(crate) across_layers: Option<bool>,
     pub(crate) tuning: Option<Tuning>,
+    /// Whether the plan is to hold candidates, whose graphs must differ in their kernels alone.
+    pub(crate) is_tuning: bool,
 }
 
 impl Default for Options {
@@ -103,6 +105,7 @@ impl Options {
             tensor_cores: true,
             across_layers: None,
             tuning: None,
+            is_tuning: false,
         }
     }
 

@@ -1,6 +1,6 @@
 //! The tuning file: each kernel's choice, as text.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
@@ -53,28 +53,29 @@ impl Tuning {
         Ok(())
     }
 
-    /// Checks that it made each of a plan's decisions, and holds no other.
-    pub(crate) fn check_applied<'a>(
+    /// Given each problem of a plan and the choice made for it, says which entries did not apply. A
+    /// later version may have replaced their kernels. If it knows no problem, it is another model's.
+    pub(crate) fn unapplied<'a>(
         &self,
         decisions: impl Iterator<Item = (&'a String, &'a String)>,
-    ) -> Result<(), Error> {
-        let stale = |why: String| {
-            Error::input(format!(
-                "the tuning file is for another model, other shapes or another version of \
-                 graphshot: {why}. Tune again, or compile without it"
-            ))
-        };
-        let mut unused: BTreeSet<_> = self.choices.keys().collect();
-        for (problem, chosen) in decisions {
-            match self.choices.get(problem) {
-                None => return Err(stale(format!("it lacks `{problem}`"))),
-                Some(own) if own != chosen => {
-                    return Err(stale(format!("`{own}` is no choice for `{problem}`")));
-                }
-                Some(_) => unused.remove(problem),
-            };
+    ) -> Result<Vec<String>, Error> {
+        let made: BTreeMap<_, _> = decisions.collect();
+        if let Some(first) = self.choices.keys().next()
+            && !self.choices.keys().any(|problem| made.contains_key(problem))
+        {
+            return Err(Error::input(format!(
+                "the tuning file is for another model or other shapes: no kernel is `{first}`, nor \
+                 any other that it names. Tune again, or compile without it"
+            )));
         }
-        unused.first().map_or(Ok(()), |problem| Err(stale(format!("no kernel is `{problem}`"))))
+        let why = |(problem, choice): (&String, &String)| match made.get(problem) {
+            None => Some(format!("no kernel is `{problem}`")),
+            Some(&taken) => {
+                (taken != choice).then(|| format!("`{choice}` is no choice for `{problem}`"))
+            }
+        };
+        let entries = self.choices.iter().filter_map(why);
+        Ok(entries.map(|why| format!("an entry of the tuning file did not apply: {why}")).collect())
     }
 }
 

@@ -31,6 +31,10 @@ struct Life {
 }
 
 impl Life {
+    fn is_used(&self) -> bool {
+        self.bytes > 0 && !self.first.is_empty()
+    }
+
     fn ends_before(&self, other: &Life, ancestry: &Ancestry) -> bool {
         self.last
             .iter()
@@ -64,7 +68,8 @@ impl Arena {
         let (ancestry, reuse) =
             (&Order::new(nodes, options.small_arena).ancestry, !options.keep_values);
         let lives = lives(nodes, first, sizes, ancestry);
-        let mut by_size = Vec::from_iter((0..lives.len()).filter(|&own| lives[own].bytes > 0));
+        let mut by_size =
+            Vec::from_iter((0..lives.len()).filter(|&buffer| lives[buffer].is_used()));
         by_size.sort_by_key(|&buffer| Reverse(lives[buffer].bytes));
 
         let (mut offsets, mut bytes) = (vec![0; lives.len()], 0);
@@ -82,10 +87,6 @@ impl Arena {
             }
             let own = offset..offset + life.bytes;
             (offsets[buffer], bytes) = (offset, bytes.max(own.end));
-            // A buffer that no kernel uses has no turn.
-            if life.first.is_empty() {
-                continue;
-            }
             let sides = |bytes: &Range<u64>| (bytes.start, bytes.end);
             match slots.binary_search_by_key(&sides(&own), |slot| sides(&slot.bytes)) {
                 Ok(place) => {

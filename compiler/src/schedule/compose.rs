@@ -21,7 +21,7 @@ pub fn guard(mut kernel: Kernel, running: Buffer) -> Kernel {
         kernel.code.body.insert_str(0, &(std::mem::take(&mut kernel.code.prologue) + WAIT));
     }
     kernel.code.body.insert_str(0, "  if (!*running) return;\n");
-    kernel.code.exits_early = true;
+    (kernel.code.exits_early, kernel.is_copy) = (true, false);
     kernel.add_parameter("bool*", "running", Parameter::Buffer(running));
     kernel.reads.push(steering::flag(running));
     kernel
@@ -97,7 +97,7 @@ impl Chain {
         }
         let mut links = self.links.iter().filter_map(Node::kernel).cloned().enumerate();
         let (_, mut whole) = links.next().expect("a chain has a host");
-        whole.may_overwrite.clear();
+        (whole.may_overwrite, whole.is_copy) = (Vec::new(), false);
         let Launch { blocks, mut threads, .. } = whole.launch;
         if let Some(counter) = self.counter {
             whole.code.headers.insert(Header::LastBlock);

@@ -1,16 +1,16 @@
 //! Scheduling: the pieces' kernels as one graph, and a place in the arena for each buffer.
 
+mod alias;
 mod arena;
 mod compose;
 mod edges;
-mod in_place;
 mod node;
 mod repeat;
-mod state;
 
 use std::ops::Range;
 
 use crate::element::view::Buffer;
+use crate::emit;
 use crate::emit::{Emitted, steering};
 use crate::graphs::limits;
 use crate::machine::Machine;
@@ -18,6 +18,7 @@ use crate::optimize::{Flow, Piece, Prepared, Slot, Step};
 use crate::{Error, Options};
 pub use arena::Arena;
 pub use edges::Order;
+use graphshot_ir::Graph;
 use node::Body;
 pub use node::{Control, Node};
 
@@ -30,7 +31,6 @@ pub struct Scheduled {
 
 pub fn schedule(prepared: &Prepared, pieces: Vec<Emitted>) -> Result<Scheduled, Error> {
     let Piece { options, machine, .. } = &prepared.pieces[0];
-    let replaceable = if pieces.len() == 1 { pieces[0].replaceable.clone() } else { Vec::new() };
     let (temporaries, locals, first_temporaries, conditions, kernel_count) = Default::default();
     let pieces = pieces.into_iter();
     let mut scheduler = Scheduler {
@@ -44,13 +44,12 @@ pub fn schedule(prepared: &Prepared, pieces: Vec<Emitted>) -> Result<Scheduled, 
         kernel_count,
     };
     let mut nodes = scheduler.nodes(&prepared.flow)?;
-    // A state is placed kernel by kernel, so kernels that touch one must stay apart.
-    if prepared.whole.has_control() && prepared.whole.states().len() == 0 {
+    scheduler.place_states(prepared.whole, &mut nodes);
+    // Each loop and branch brings kernels of one thread, which cost nothing at the end of another.
+    if prepared.whole.has_control() && !options.is_tuning {
         nodes = scheduler.chained(nodes);
     }
-    let Scheduler { mut temporaries, first_temporaries, .. } = scheduler;
-    state::place(&prepared.whole, &mut nodes, &mut temporaries);
-    in_place::overwrite(&mut nodes, &replaceable, options);
+    let Scheduler { temporaries, first_temporaries, .. } = scheduler;
     let mut arena = Arena::plan(&nodes, 0, &temporaries, options);
     arena.place_bodies(&nodes);
     Ok(Scheduled { nodes, arena, first_temporaries })
@@ -99,8 +98,10 @@ impl Scheduler<'_> {
 
     /// The kernels of the next piece, on the buffers of the whole.
     fn piece(&mut self, inputs: &[Slot], outputs: &[Slot]) -> Result<Vec<Node>, Error> {
-        let Emitted { mut kernels, temporaries, .. } = self.pieces.next().expect("each is emitted");
+        let Emitted { kernels, temporaries } = self.pieces.next().expect("each is emitted");
         self.count_kernels(kernels.len())?;
+        let mut nodes = Vec::from_iter(kernels.into_iter().map(Node::from));
+        alias::merge_temporaries(&mut nodes, self.options);
         let first = *self.first_temporaries.push_mut(self.temporaries.len());
         self.temporaries.extend(temporaries);
         let placed = |buffer| match buffer {
@@ -109,8 +110,27 @@ impl Scheduler<'_> {
             Buffer::Temporary(index) => Buffer::Temporary(first + index),
             state => state,
         };
-        kernels.iter_mut().for_each(|kernel| kernel.rename(&placed));
-        Ok(kernels.into_iter().map(Node::from).collect())
+        nodes.iter_mut().for_each(|node| node.rename(&placed));
+        Ok(nodes)
+    }
+
+    /// A state's input and output share one buffer from replay to replay. If they cannot be merged,
+    /// the next value goes to the arena, and a last kernel copies it over the old.
+    fn place_states(&mut self, whole: &Graph, nodes: &mut Vec<Node>) {
+        for (index, (input, output)) in whole.states().enumerate() {
+            let (state, new, port) =
+                (Buffer::State(index), Buffer::Output(output), &whole.inputs()[input]);
+            let bytes = whole.ty(port.value).bytes();
+            alias::rename(nodes, &[(Buffer::Input(input), state)].into());
+            if bytes > 0
+                && !alias::forward(nodes, state, new)
+                && !alias::merge(nodes, state, new, true)
+            {
+                let spare = self.temporary(bytes);
+                alias::rename(nodes, &[(new, spare)].into());
+                nodes.push(emit::copy(spare, state, bytes, &port.name).into());
+            }
+        }
     }
 
     fn buffer(&self, slot: Slot) -> Buffer {

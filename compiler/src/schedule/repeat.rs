@@ -4,13 +4,17 @@
 //! Each repeat has a flag, which the test of the repeat before it sets, and without which its
 //! kernels do nothing. So the results are exactly those of testing each time.
 //!
-//! A carried value is updated in place where that is safe. Otherwise it has a spare buffer, and the
-//! repeats go back and forth between the two.
+//! A carried value is updated in place where that is safe. Otherwise the buffers rotate from repeat
+//! to repeat: a value goes back and forth between its home and a spare, and after `before = u` the
+//! buffer that held `u` simply serves as `before`.
 
-use super::node::Node;
-use super::{Scheduler, compose};
+use std::collections::HashMap;
+
+use super::{Node, Scheduler, alias, compose};
 use crate::element::view::Buffer;
+use crate::emit::Kernel;
 use crate::emit::steering::Trips;
+use crate::index::gcd;
 use crate::optimize::{Carried, Loop};
 use crate::{Error, emit};
 
@@ -20,116 +24,160 @@ const KERNELS_IN_A_TRIP: usize = 32;
 const BLOCKS_IN_A_TRIP: usize = 1 << 16;
 const MAX_REPEATS: usize = 16;
 
-/// A carried value that is not updated in place.
-struct Alternating<'a> {
-    home: Buffer,
-    spare: Buffer,
-    carried: &'a Carried,
-}
+/// For each buffer of a repeat, the one that plays its part in the next.
+type Rotation = HashMap<Buffer, Buffer>;
 
 impl Scheduler<'_> {
     pub(super) fn repeat(&mut self, repeated: &Loop) -> Result<Vec<Node>, Error> {
-        let (optimize, limit, first_own) =
-            (self.options.optimize, repeated.limit, self.temporaries.len());
-        let mut kernels = self.nodes(&repeated.body)?;
-        let own = first_own..self.temporaries.len();
-        let has_inner_control = kernels.iter().any(|node| node.kernel().is_none());
-
-        let mut alternating = Vec::new();
-        for carried in &repeated.carried {
-            let (home, spare) = (self.buffer(carried.home), self.buffer(carried.next));
-            if optimize && can_update_in_place(&kernels, home, spare) {
-                let merged = |buffer| if buffer == spare { home } else { buffer };
-                kernels.iter_mut().for_each(|kernel| kernel.rename(&merged));
-                if let Buffer::Temporary(unused) = spare {
-                    self.temporaries[unused] = 0;
-                }
-            } else if carried.bytes > 0 {
-                alternating.push(Alternating { home, spare, carried });
-            }
-        }
+        let (optimize, first_private) = (self.options.optimize, self.temporaries.len());
+        let mut nodes = self.nodes(&repeated.body)?;
+        let private = first_private..self.temporaries.len();
+        let has_inner_control = nodes.iter().any(|node| node.kernel().is_none());
+        let carried = Vec::from_iter(repeated.carried.iter().filter(|value| value.bytes > 0));
+        let may_unroll = optimize && !has_inner_control;
+        let (rotation, is_forwarded) = self.rotation(&mut nodes, &carried, may_unroll);
+        let period = period(&rotation);
 
         let mut counters = Vec::new();
         if optimize {
-            kernels = compose::chain(kernels, self.machine, || {
-                Some(*counters.push_mut(self.temporary(4)))
-            });
+            nodes =
+                compose::chain(nodes, self.machine, || Some(*counters.push_mut(self.temporary(4))));
         }
-        let repeats = if optimize && !has_inner_control { repeats(&kernels, limit) } else { 1 };
+        // A whole trip must leave each value in its home, or else end with copies.
+        let repeats = match repeats(&nodes, repeated.limit) {
+            _ if !may_unroll || period > MAX_REPEATS => 1,
+            most if most >= period => most - most % period,
+            _ if is_forwarded => period,
+            _ => 1,
+        };
         let mut flags: Vec<_> = (0..repeats).map(|_| self.temporary(1)).collect();
         flags.push(self.buffer(repeated.next_test));
         let name =
             repeated.origin.nodes.first().map_or("while".into(), |name| format!("{name} (while)"));
-        let trips = Trips {
-            condition: self.condition(),
-            count: self.temporary(8),
-            is_odd: self.temporary(1),
-            flags,
-            counters,
-            limit,
-            name,
-            has_inner_control,
-        };
+        let (condition, count, limit) = (self.condition(), self.temporary(8), repeated.limit);
+        let phases = (1..period.min(repeats)).map(|_| self.temporary(1)).collect();
+        let trips =
+            Trips { condition, count, phases, flags, counters, limit, name, has_inner_control };
 
-        let copy_home = |&Alternating { home, spare, carried }: &Alternating| {
-            emit::copy(spare, home, carried.bytes, &carried.name)
-        };
         let mut after = Vec::new();
         if repeats == 1 {
-            kernels.extend(alternating.iter().map(copy_home).map(Node::from));
+            nodes.extend(self.copies_home(&carried, &rotation, 1).into_iter().map(Node::from));
         } else {
-            self.count_kernels(kernels.len() * (repeats - 1))?;
-            kernels = unroll(&kernels, &trips.flags, &alternating);
-            let strays = alternating.iter().filter(|value| value.carried.is_wanted);
-            after.extend(strays.map(|value| compose::guard(copy_home(value), trips.is_odd).into()));
+            self.count_kernels(nodes.len() * (repeats - 1))?;
+            nodes = unroll(nodes, &trips.flags, &rotation);
+            let wanted = Vec::from_iter(carried.iter().copied().filter(|value| value.is_wanted));
+            for (turns, &phase) in (1..).zip(&trips.phases) {
+                let copies = self.copies_home(&wanted, &rotation, turns).into_iter();
+                after.extend(copies.map(|copy| compose::guard(copy, phase).into()));
+            }
         }
-        kernels.push(trips.end_trip().into());
-        if optimize && repeats == 1 {
-            kernels = compose::chain(kernels, self.machine, || None);
+        nodes.push(trips.end_trip().into());
+        if repeats == 1 {
+            nodes = self.chained(nodes);
         }
         let test = self.buffer(repeated.first_test);
         let repeat =
-            Node::control(&repeated.origin, test, trips.condition, vec![self.body(kernels, own)]);
+            Node::control(&repeated.origin, test, condition, vec![self.body(nodes, private)]);
         Ok([trips.start(test).into(), repeat].into_iter().chain(after).collect())
+    }
+
+    /// Aliases the carried values' buffers. Also says whether one value takes over another's.
+    fn rotation(
+        &self,
+        nodes: &mut Vec<Node>,
+        carried: &[&Carried],
+        may_forward: bool,
+    ) -> (Rotation, bool) {
+        let mut rotation = Rotation::new();
+        let taker =
+            |rotation: &Rotation, home| rotation.iter().find(|pair| *pair.1 == home).map(|x| *x.0);
+        for value in carried.iter().filter(|_| may_forward) {
+            for source in
+                carried.iter().filter(|x| x.bytes == value.bytes).map(|x| self.buffer(x.home))
+            {
+                if taker(&rotation, source).is_none()
+                    && alias::forward(nodes, source, self.buffer(value.next))
+                {
+                    rotation.insert(self.buffer(value.home), source);
+                }
+            }
+        }
+        let (forwarded, mut spares) = (rotation.clone(), Vec::new());
+        for value in carried {
+            let (home, next) = (self.buffer(value.home), self.buffer(value.next));
+            if forwarded.contains_key(&home) {
+                continue;
+            }
+            // If another value takes over this one's home, it is that other's which comes free.
+            let freed =
+                std::iter::successors(Some(home), |&x| taker(&forwarded, x)).last().unwrap_or(home);
+            if self.options.optimize && alias::merge(nodes, freed, next, false) {
+                rotation.insert(home, freed);
+            } else {
+                spares.extend([(home, next), (next, freed)]);
+            }
+        }
+        rotation.extend(spares);
+        (rotation, forwarded.iter().any(|(home, source)| home != source))
+    }
+
+    /// The copies that bring these values home after so many turns of the rotation.
+    fn copies_home(
+        &mut self,
+        values: &[&Carried],
+        rotation: &Rotation,
+        turns: usize,
+    ) -> Vec<Kernel> {
+        let homes = values.iter().map(|&value| (self.buffer(value.home), value));
+        let moves =
+            homes.map(|(home, value)| ((0..turns).fold(home, |at, _| rotation[&at]), home, value));
+        let (mut moves, mut copies) =
+            (Vec::from_iter(moves.filter(|(from, to, _)| from != to)), Vec::new());
+        while !moves.is_empty() {
+            let is_free = |to: Buffer| moves.iter().all(|pending| pending.0 != to);
+            let (from, to, value) = match moves.iter().position(|pending| is_free(pending.1)) {
+                Some(ready) => moves.remove(ready),
+                // The values that are left change places in a ring, so one steps aside.
+                None => {
+                    let aside = self.temporary(moves[0].2.bytes);
+                    (std::mem::replace(&mut moves[0].0, aside), aside, moves[0].2)
+                }
+            };
+            copies.push(emit::copy(from, to, value.bytes, &value.name));
+        }
+        copies
     }
 }
 
-/// One, or an even number, so that a whole trip leaves each value in its home.
-fn repeats(kernels: &[Node], limit: usize) -> usize {
-    let blocks: usize =
-        kernels.iter().filter_map(Node::kernel).map(|kernel| kernel.launch.blocks).sum();
-    let by_blocks = (BLOCKS_IN_A_TRIP / blocks.max(1)).clamp(2, MAX_REPEATS);
-    let most = (KERNELS_IN_A_TRIP / kernels.len().max(1)).min(by_blocks).min(limit);
-    (most - most % 2).max(1)
+/// After how many turns every buffer has its first part again. It stops counting at `MAX_REPEATS`.
+fn period(rotation: &Rotation) -> usize {
+    let cycle = |start: &Buffer| {
+        let later = std::iter::successors(Some(rotation[start]), |at| Some(rotation[at]));
+        1 + later.take_while(|at| at != start).count()
+    };
+    let lengths = rotation.keys().map(cycle);
+    let widen =
+        |all: usize, length| Some(all * length / gcd(all, length)).filter(|&n| n <= MAX_REPEATS);
+    lengths.into_iter().try_fold(1, widen).unwrap_or(MAX_REPEATS + 1)
 }
 
-/// Whether each element of the old value has had its last read by the time that it is replaced.
-fn can_update_in_place(kernels: &[Node], old: Buffer, new: Buffer) -> bool {
-    let reads_old = |kernel: &Node| kernel.reads_from(old);
-    let Some(first) = kernels.iter().position(|kernel| kernel.writes_to(new)) else { return false };
-    let writer = &kernels[first];
-    !kernels[first + 1..].iter().any(reads_old)
-        && (!reads_old(writer)
-            || writer.kernel().is_some_and(|x| x.may_overwrite.contains(&(old, new))))
+/// The most repeats that are worth their kernels.
+fn repeats(nodes: &[Node], limit: usize) -> usize {
+    let blocks: usize =
+        nodes.iter().filter_map(Node::kernel).map(|kernel| kernel.launch.blocks).sum();
+    let by_blocks = (BLOCKS_IN_A_TRIP / blocks.max(1)).clamp(2, MAX_REPEATS);
+    (KERNELS_IN_A_TRIP / nodes.len().max(1)).min(by_blocks).min(limit)
 }
 
 /// Repeat `i` runs if flag `i` is set, and its test goes to the next flag, not to the last.
-fn unroll(kernels: &[Node], flags: &[Buffer], alternating: &[Alternating]) -> Vec<Node> {
+fn unroll(mut nodes: Vec<Node>, flags: &[Buffer], rotation: &Rotation) -> Vec<Node> {
     let mut unrolled = Vec::new();
-    for (repeat, pair) in flags.windows(2).enumerate() {
-        let renamed = |buffer| {
-            let mut swapped = alternating.iter().filter(|_| repeat % 2 == 1);
-            match swapped.find(|value| [value.home, value.spare].contains(&buffer)) {
-                Some(value) if buffer == value.home => value.spare,
-                Some(value) => value.home,
-                None if Some(&buffer) == flags.last() => pair[1],
-                None => buffer,
-            }
-        };
-        for mut kernel in kernels.iter().filter_map(Node::kernel).cloned() {
-            kernel.rename(&renamed);
+    for pair in flags.windows(2) {
+        for mut kernel in nodes.iter().filter_map(Node::kernel).cloned() {
+            kernel.rename(&|buffer| if Some(&buffer) == flags.last() { pair[1] } else { buffer });
             unrolled.push(compose::guard(kernel, pair[0]).into());
         }
+        alias::rename(&mut nodes, rotation);
     }
     unrolled
 }

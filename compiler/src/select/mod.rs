@@ -13,6 +13,7 @@ use crate::fuse::patch::design::Design;
 use crate::fuse::patch::layer::Layer;
 use crate::fuse::{Anchor, patch};
 use crate::layout::{Placed, PlacedKernel};
+use crate::optimize::Level;
 use choice::Chooser;
 pub use choice::{Decision, MAX_CANDIDATES, Selection};
 use direct::Walk;
@@ -52,6 +53,16 @@ pub enum Kind<'p> {
     Serial,
 }
 
+impl Selected<'_> {
+    pub fn is_tunable(&self) -> bool {
+        self.placed.fused.piece.level == Level::Top
+    }
+
+    pub fn tunable_decisions(&self) -> impl Iterator<Item = &Decision> {
+        self.kernels.iter().filter(|_| self.is_tunable()).flat_map(|spec| &spec.decision)
+    }
+}
+
 impl Kind<'_> {
     pub fn name(&self) -> &'static str {
         match self {
@@ -69,9 +80,10 @@ impl Kind<'_> {
 
 /// `selection` is for the pieces outside loops and branches. The cost models decide all others.
 pub fn select<'p>(pieces: &'p [Placed], selection: Selection) -> Vec<Selected<'p>> {
+    let (mut outside, mut inside) = (Chooser::new(selection), Chooser::new(Selection::Rank(0)));
     let select_piece = |placed: &'p Placed| {
         let chooser =
-            &mut Chooser::new(if pieces.len() == 1 { selection } else { Selection::Rank(0) });
+            if placed.fused.piece.level == Level::Top { &mut outside } else { &mut inside };
         let mut sweeps = Sweeps::default();
         let spec = |kernel: &'p PlacedKernel| {
             let kind = choose(placed, kernel, &mut sweeps, chooser);

@@ -8,6 +8,7 @@ mod rows;
 use graphshot_ir::sparse::Pattern;
 use graphshot_ir::{Binary, DType, Node, Op};
 
+use super::Scratch;
 use super::effort;
 use super::kernel::Kernel;
 use super::print::Printer;
@@ -32,7 +33,7 @@ pub struct SparseProduct<'c> {
     sums: View,
 }
 
-pub fn emit(cx: Context, tables: &Tables, writes: &[Write], spare: Buffer) -> Vec<Kernel> {
+pub fn emit(cx: Context, tables: &Tables, writes: &[Write], scratch: Scratch) -> Vec<Kernel> {
     let group = cx.group();
     let node = cx.graph.producer(group.root()).expect("an anchor is no input");
     let Op::SparseMatMul(pattern) = &node.op else {
@@ -41,7 +42,7 @@ pub fn emit(cx: Context, tables: &Tables, writes: &[Write], spare: Buffer) -> Ve
     let (share, channels) =
         (RowShare::of(&group.domain, cx.machine), group.domain.get(1).copied().unwrap_or(1));
     let dtype = cx.graph.dtype(group.root());
-    let sums = View::dense(spare, dtype, &[tables.pieces(), channels], &[0, 1]);
+    let sums = scratch(dtype, &[tables.pieces(), channels]);
     let plan = SparseProduct { cx, node, pattern, tables, share, channels, sums };
     let long_rows = (plan.tables.pieces() > 0).then(|| plan.pieces_kernel());
     let mut kernels = Vec::from_iter(long_rows.into_iter().chain([plan.rows_kernel(writes)]));
