@@ -1,10 +1,12 @@
 //! Values that depend on no input: which they are, and what is in them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use graphshot_ir::{DType, Graph, Node, Op, Tensor, Value, interpret};
 
+use super::cost::terms_of;
 use crate::Error;
+use crate::graphs::copier::reached;
 
 /// An op on constants is folded if its result has at most this many elements...
 const SMALL_ELEMENTS: usize = 1 << 22;
@@ -19,12 +21,47 @@ const KEPT_ELEMENTS: usize = 1 << 14;
 
 /// For each value, by its index: whether it depends on no input, and on no loop or branch.
 pub fn constant_values(graph: &Graph) -> Vec<bool> {
-    let mut constant = vec![false; graph.values().len()];
-    for node in graph.nodes().iter().filter(|node| !node.op.is_control()) {
-        let is_constant = node.operands.iter().all(|operand| constant[operand.index()]);
-        node.results.iter().for_each(|result| constant[result.index()] = is_constant);
-    }
+    let mut constant = Vec::new();
+    mark_constants(graph, &mut constant, false);
     constant
+}
+
+/// Extends `constant` to the values that a growing graph has gained. With `through_control`, a loop
+/// or a branch on constants gives constants too.
+pub fn mark_constants(graph: &Graph, constant: &mut Vec<bool>, through_control: bool) {
+    for value in graph.values().skip(constant.len()) {
+        let node = graph.producer(value).filter(|node| through_control || !node.op.is_control());
+        constant.push(node.is_some_and(|node| node.operands.iter().all(|x| constant[x.index()])));
+    }
+}
+
+/// For each value, by its index: whether it is a constant that is cheap enough to compute here.
+pub fn foldable_values(graph: &Graph) -> Vec<bool> {
+    let mut folded = vec![false; graph.values().len()];
+    let mut source_elements = vec![0; folded.len()];
+    let mut work = vec![0usize; folded.len()];
+    for node in graph.nodes() {
+        let (result, elements) = (node.results[0].index(), graph.ty(node.results[0]).elements());
+        let sources = node.operands.iter().map(|operand| source_elements[operand.index()]);
+        source_elements[result] = match node.op {
+            Op::Constant(_) | Op::Random { .. } => elements,
+            _ => sources.fold(0, usize::saturating_add).min(elements),
+        };
+        let budget = SMALL_ELEMENTS.max(source_elements[result].saturating_mul(GROWTH));
+        let before = node.operands.iter().map(|operand| work[operand.index()]).max();
+        // These make views, and copy nothing.
+        let is_free = matches!(
+            node.op,
+            Op::Constant(_) | Op::Transpose { .. } | Op::Broadcast { .. } | Op::Slice { .. }
+        );
+        let steps = if is_free { 0 } else { (elements as f64 * terms_of(graph, node)) as usize };
+        work[result] = steps.saturating_add(before.unwrap_or(0));
+        let effort = SMALL_WORK.max(source_elements[result].saturating_mul(WORK_PER_WEIGHT));
+        folded[result] = elements <= budget
+            && work[result] <= effort
+            && node.operands.iter().all(|operand| folded[operand.index()]);
+    }
+    folded
 }
 
 /// The values that the compiler computes. Kernels compute the constants that are too large for that.
@@ -75,7 +112,8 @@ impl Facts {
 impl Constants {
     /// With the facts of each constant that a kernel reads.
     pub fn new(graph: &Graph) -> Result<Self, Error> {
-        let (mut constants, mut folder) = (Self::without_facts(graph), Folder::default());
+        let (mut constants, mut folder) =
+            (Self { folded: foldable_values(graph), facts: HashMap::new() }, Folder::default());
         let varying =
             graph.nodes().iter().filter(|node| !constants.folded[node.results[0].index()]);
         let outputs = graph.outputs().iter().map(|port| &port.value);
@@ -85,29 +123,6 @@ impl Constants {
             }
         }
         Ok(constants)
-    }
-
-    pub fn without_facts(graph: &Graph) -> Self {
-        let mut folded = vec![false; graph.values().len()];
-        let mut source_elements = vec![0; folded.len()];
-        let mut work = vec![0usize; folded.len()];
-        for node in graph.nodes() {
-            let (result, elements) =
-                (node.results[0].index(), graph.ty(node.results[0]).elements());
-            let sources = node.operands.iter().map(|operand| source_elements[operand.index()]);
-            source_elements[result] = match node.op {
-                Op::Constant(_) | Op::Random { .. } => elements,
-                _ => sources.fold(0, usize::saturating_add).min(elements),
-            };
-            let budget = SMALL_ELEMENTS.max(source_elements[result].saturating_mul(GROWTH));
-            let before = node.operands.iter().map(|operand| work[operand.index()]).max();
-            work[result] = steps(graph, node).saturating_add(before.unwrap_or(0));
-            let effort = SMALL_WORK.max(source_elements[result].saturating_mul(WORK_PER_WEIGHT));
-            folded[result] = elements <= budget
-                && work[result] <= effort
-                && node.operands.iter().all(|operand| folded[operand.index()]);
-        }
-        Self { folded, facts: HashMap::new() }
     }
 
     pub fn contains(&self, value: Value) -> bool {
@@ -126,26 +141,29 @@ pub struct Folder {
 }
 
 impl Folder {
+    pub fn knows(&self, value: Value) -> bool {
+        self.tensors.contains_key(&value)
+    }
+
     pub fn evaluate(&mut self, graph: &Graph, value: Value) -> Result<Tensor, Error> {
         let node = |value| graph.producer(value).expect("a constant is no input");
         let is_large = |value| graph.ty(value).elements() > KEPT_ELEMENTS;
-        let (mut missing, mut pending) = (BTreeSet::new(), vec![value]);
-        while let Some(next) = pending.pop() {
-            if !self.tensors.contains_key(&next) && missing.insert(next) {
-                pending.extend(&node(next).operands);
-            }
-        }
+        let mut missing = reached(graph, &[value], |value| self.knows(value));
+        missing.retain(|&value| !self.knows(value));
         let reads =
             missing.iter().flat_map(|&next| node(next).operands.iter().map(move |&x| (x, next)));
         let last_readers: HashMap<_, _> = reads.collect();
         for &next in &missing {
+            if self.knows(next) {
+                continue;
+            }
             let node = node(next);
             let operands: Vec<_> = node.operands.iter().map(|x| &self.tensors[x]).collect();
-            let mut results = interpret::evaluate(&node.op, &operands).map_err(|error| {
+            let results = interpret::evaluate(&node.op, &operands).map_err(|error| {
                 let name = node.origin.nodes.first().map_or("a constant", |name| name);
                 Error::input(format!("{name}: {error}"))
             })?;
-            self.tensors.insert(next, results.remove(0));
+            self.tensors.extend(node.results.iter().copied().zip(results));
             for operand in &node.operands {
                 if is_large(*operand) && last_readers[operand] == next {
                     self.tensors.remove(operand);
@@ -158,17 +176,4 @@ impl Folder {
         }
         Ok(tensor)
     }
-}
-
-/// About how many steps the interpreter takes for a node.
-fn steps(graph: &Graph, node: &Node) -> usize {
-    let extents = |operand: usize| graph.shape(node.operands[operand]);
-    let terms = match &node.op {
-        Op::Constant(_) | Op::Transpose { .. } | Op::Broadcast { .. } | Op::Slice { .. } => 0,
-        Op::MatMul => *extents(0).last().expect("it is a matrix"),
-        Op::Conv { .. } => extents(1)[1..].iter().product(),
-        Op::Pool { size, .. } => size.iter().fold(1usize, |taps, &side| taps.saturating_mul(side)),
-        _ => 1,
-    };
-    graph.ty(node.results[0]).elements().saturating_mul(terms)
 }

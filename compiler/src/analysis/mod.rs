@@ -2,6 +2,7 @@
 
 pub mod attention;
 pub mod constants;
+pub mod cost;
 pub mod product;
 mod readers;
 pub mod sparse;

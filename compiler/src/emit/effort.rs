@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use graphshot_ir::{DType, Node, Op, Value};
 use graphshot_runtime::format::{Arithmetic, Effort};
 
+use crate::analysis::cost::terms_of;
 use crate::analysis::product::Product;
 use crate::element::Context;
 use crate::element::view::View;
@@ -35,7 +36,7 @@ fn flops_and_loads(cx: Context, on_chip: Option<Value>) -> (u64, u64) {
     for &value in group.computes.iter().rev() {
         let Some(node) = graph.producer(value) else { continue };
         let count = needed.get(&value).copied().unwrap_or(0);
-        let terms = terms(cx, node);
+        let terms = terms_of(graph, node);
         flops += count as f64 * terms * flops_of_a_term(cx, node);
         for &operand in &node.operands {
             let so_far = needed.entry(operand).or_default();
@@ -61,17 +62,6 @@ pub fn split_off(whole: &mut Effort, share: f64) -> Effort {
     let [flops, bytes] = [whole.flops, whole.bytes].map(|all| all.min((all as f64 * share) as u64));
     (whole.flops, whole.bytes) = (whole.flops - flops, whole.bytes - bytes);
     Effort { flops, bytes, ..*whole }
-}
-
-/// How many elements of an operand go into one of the result, on average.
-fn terms(cx: Context, node: &Node) -> f64 {
-    let all = |value: Value| cx.graph.ty(value).elements() as f64;
-    match &node.op {
-        Op::Reduce { .. } => all(node.operands[0]) / all(node.results[0]),
-        Op::Pool { size, .. } => size.iter().product::<usize>() as f64,
-        Op::SparseMatMul(pattern) => pattern.indices().len() as f64 / pattern.shape()[0] as f64,
-        _ => Product::of(cx.graph, node.results[0]).map_or(1.0, |product| product.depth() as f64),
-    }
 }
 
 /// Any function counts as one operation, however many instructions it takes.

@@ -1,7 +1,5 @@
 //! What it costs to compute a floating value again, against storing it. The unit is an instruction.
 
-use graphshot_ir::{Binary, Op, Unary};
-
 /// The most cost and ops in an element that a loader computes. It bounds a kernel's size, and our
 /// recursion.
 pub const MAX_CONE: usize = 384;
@@ -17,18 +15,6 @@ pub const SCATTERED: usize = 32;
 const KERNEL: usize = 8_000_000;
 /// To write an element and read it back.
 const ROUND_TRIP: usize = 16;
-
-pub fn of(op: &Op, operands: usize) -> usize {
-    match op {
-        Op::Unary(Unary::Neg | Unary::Abs | Unary::Relu | Unary::Not) => 1,
-        Op::Unary(Unary::Sign | Unary::Floor | Unary::Ceil | Unary::Round) => 2,
-        Op::Unary(_) | Op::Binary(Binary::Pow | Binary::Rem) => 12,
-        Op::Binary(Binary::Div) => 6,
-        Op::Concat { .. } => operands,
-        _ if op.is_view() => 0,
-        _ => 1,
-    }
-}
 
 /// Whether to store a value of so many elements, each of that cost, if `reads` are read in all.
 pub fn is_better_stored(elements: usize, cost: usize, reads: usize) -> bool {

@@ -5,6 +5,7 @@ use graphshot_ir::{DType, Graph, Node, Op, Value};
 use super::{Anchor, Fused, Group, cost};
 use crate::Precision;
 use crate::analysis::constants::Constants;
+use crate::analysis::cost::instructions;
 use crate::analysis::product::Product;
 use crate::machine::Machine;
 use crate::optimize::Piece;
@@ -69,7 +70,7 @@ impl<'c> GroupRef<'c> {
 
     /// About how many instructions the ops around the anchor take for each element.
     pub fn fused_instructions(&self) -> usize {
-        let costs = self.nodes().map(|node| cost::of(&node.op, node.operands.len()));
+        let costs = self.nodes().map(|node| instructions(&node.op, node.operands.len()));
         costs.sum::<usize>() + 2 * self.group().stores.len()
     }
 

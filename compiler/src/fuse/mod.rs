@@ -21,7 +21,6 @@ use crate::analysis::attention::Attention;
 use crate::graphs::limits;
 use crate::index::Index;
 use crate::optimize::Piece;
-pub use cost::of as instructions;
 pub use group::GroupRef;
 pub use rounding::rounded;
 

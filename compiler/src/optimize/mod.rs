@@ -104,7 +104,6 @@ impl<'o> Piece<'o> {
             constants,
             precisions,
             suspects,
-            updates,
             options,
             machine,
         })

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use graphshot_ir::{Binary, Graph, Op, Origin, TypeError, Value};
 
 use crate::analysis::Readers;
-use crate::analysis::constants::constant_values;
+use crate::analysis::constants::foldable_values;
 use crate::graphs::copier::{Copier, Sink};
 use crate::graphs::prune;
 
@@ -18,7 +18,7 @@ struct Sibling {
 }
 
 pub fn merge(graph: Graph) -> Graph {
-    let is_constant = constant_values(&graph);
+    let is_constant = foldable_values(&graph);
     let families = families(&graph, &is_constant);
     if families.is_empty() {
         return graph;

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::choice::Chooser;
 use crate::analysis::attention::Attention;
+use crate::analysis::cost::instructions;
 use crate::analysis::product::Product;
 use crate::element::Context;
 use crate::element::tiling::LINE_BYTES;
@@ -52,7 +53,7 @@ impl Problem {
             keys: depth(cx.group().root()),
             head: depth(attention.scores).next_multiple_of(16),
             width: matrix[1].next_multiple_of(16),
-            instructions: chain.map(|node| fuse::instructions(&node.op, 2).min(4)).sum::<usize>()
+            instructions: chain.map(|node| instructions(&node.op, 2).min(4)).sum::<usize>()
                 + 8 * masks,
         }
     }

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use graphshot_ir::{Node, Value};
 
 use super::Grouping;
+use crate::analysis::cost::instructions;
 use crate::fuse::cost;
 
 /// The instructions and the ops behind one element.
@@ -37,7 +38,7 @@ impl Grouping<'_> {
                 total += cost::LOAD * usize::from(self.elements(next) > 1);
                 continue;
             };
-            total += cost::of(&node.op, node.operands.len());
+            total += instructions(&node.op, node.operands.len());
             for &operand in &node.operands {
                 paths += 1;
                 pending.push((operand, if node.op.is_elementwise() { path } else { paths }));

@@ -8,14 +8,14 @@ use graphshot_ir::{
 };
 
 use super::error::{Lowered, invalid, require};
-use super::fold::Folder;
+use super::fold::KnownValues;
 
 pub type Built<'g> = Lowered<Val<'g>>;
 
 #[derive(Default)]
 pub struct Builder {
     pub graph: RefCell<Graph>,
-    folder: RefCell<Folder>,
+    folder: RefCell<KnownValues>,
 }
 
 impl Builder {

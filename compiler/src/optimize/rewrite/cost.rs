@@ -1,8 +1,9 @@
 //! What one term costs at run time, its operands aside. The unit is an element moved or computed.
 
-use graphshot_ir::{Binary, Op};
+use graphshot_ir::Op;
 
 use super::algebra::{Algebra, Form};
+use crate::analysis::cost::{instructions, terms};
 
 /// Signed, so that it can be a difference too.
 pub(super) type Cost = i128;
@@ -18,22 +19,12 @@ pub(super) fn cost(algebra: &Algebra, form: &Form) -> Cost {
     let written = elements(form.term);
     // Each operand counts for itself too, so that a shared concatenation is not spelled out again.
     let read: Cost = form.operands.iter().map(|&operand| elements(operand) + 1).sum();
+    let operands = Vec::from_iter(form.operands.iter().map(|&operand| algebra.ty(operand)));
+    let terms = terms(&form.op, &operands, algebra.ty(form.term)) as Cost;
     let work = match &*form.op {
-        Op::Conv { .. } => {
-            let weights = algebra.shape(form.operands[1]);
-            CONTRACTION + written * weights[1..].iter().product::<usize>() as Cost
-        }
-        Op::MatMul => {
-            let left = algebra.shape(form.operands[0]);
-            CONTRACTION + written * left[left.len() - 1] as Cost
-        }
-        Op::SparseMatMul(_) => CONTRACTION,
-        Op::Pool { size, .. } => {
-            let taps = size.iter().fold(1, |taps: usize, &extent| taps.saturating_mul(extent));
-            written * read.min(taps as Cost)
-        }
-        Op::Binary(Binary::Pow) => 16 * written,
-        Op::Binary(Binary::Div) => 4 * written,
+        Op::Conv { .. } | Op::MatMul | Op::SparseMatMul(_) => CONTRACTION + written * terms,
+        Op::Pool { .. } => written * read.min(terms),
+        op if op.is_elementwise() => written * (instructions(op, operands.len()) as Cost - 1),
         _ => 0,
     };
     read + written + work
