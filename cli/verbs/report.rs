@@ -10,7 +10,6 @@ use crate::device::arch_of;
 use crate::failure::{Failure, Outcome};
 use crate::paths::{check_kind, check_not_among, weight_files};
 use crate::print::{self, bytes, counted};
-use crate::progress::during;
 use crate::report::{self, Profile};
 use crate::source::generate;
 use crate::source::{ModelFlags, kernel_count, load_model};

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use graphshot_ir::Op;
 
-use crate::element::view::Buffer;
+use crate::element::Buffer;
 use crate::emit::{Emitted, Kernel};
 use crate::fuse::{Fused, Group};
 use crate::layout::Placed;

@@ -2,10 +2,10 @@
 
 use graphshot_ir::{Graph, Op, Value};
 
-use crate::element::view::{View, Write};
+use crate::element::{View, Write};
 use crate::emit::{Emitted, Parameter, Recipe};
 use crate::fuse::{Anchor, Group, GroupRef};
-use crate::graphs::copier::reached;
+use crate::graphs::reached;
 use crate::layout::PlacedKernel;
 use crate::optimize::{Flow, Loop, Piece, Prepared, Step};
 use crate::select::{Decision, KernelSpec, Selected};

@@ -3,14 +3,12 @@
 use graphshot_ir::Graph;
 
 use crate::assemble::{Assembler, Packer, Program};
-use crate::emit::{Parameter, Recipe};
 use crate::import::Input;
 use crate::listing::Listing;
 use crate::machine::Machine;
 use crate::optimize::{Level, Piece, map_pieces};
 use crate::schedule::Node;
-use crate::select::Selected;
-use crate::select::{Decision, Selection};
+use crate::select::{Decision, Selected, Selection};
 use crate::{Arch, Error, Options, check, emit, fuse, import, layout, optimize, schedule, select};
 
 pub struct Compiled {

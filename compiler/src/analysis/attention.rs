@@ -6,9 +6,8 @@ use std::collections::{HashMap, HashSet};
 
 use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value};
 
-use super::constants::Constants;
-use super::product::Product;
 use super::readers::Readers;
+use super::{Constants, Product};
 
 /// The widest head whose sums fit in registers.
 const MAX_HEAD: usize = 128;
@@ -51,7 +50,7 @@ struct Search<'g> {
 }
 
 /// By the result of the second product. `may_fuse` has the last word on each.
-pub fn find_all(
+pub fn find_attentions(
     graph: &Graph,
     constants: &Constants,
     readers: &Readers,

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use graphshot_ir::{DType, Graph, Node, Op, Tensor, Value, interpret};
+use graphshot_ir::{DType, Graph, Op, Tensor, Value, interpret};
 
-use super::cost::terms_of;
+use super::terms_of;
 use crate::Error;
-use crate::graphs::copier::reached;
+use crate::graphs::reached;
 
 /// An op on constants is folded if its result has at most this many elements...
 const SMALL_ELEMENTS: usize = 1 << 22;

@@ -1,10 +1,15 @@
 //! Facts about a graph, which several stages need.
 
-pub mod attention;
-pub mod constants;
-pub mod cost;
-pub mod product;
+mod attention;
+mod constants;
+mod cost;
+mod product;
 mod readers;
-pub mod sparse;
+mod sparse;
 
+pub use attention::*;
+pub use constants::*;
+pub use cost::*;
+pub use product::*;
 pub use readers::Readers;
+pub use sparse::*;

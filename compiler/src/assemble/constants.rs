@@ -7,10 +7,8 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::{fragments, lines};
 use crate::Error;
-use crate::analysis::constants::Folder;
-use crate::analysis::product::Product;
-use crate::element::faults::STALLED;
-use crate::element::tiling::{Depth, LINE_BYTES};
+use crate::analysis::{Folder, Product};
+use crate::element::{Depth, LINE_BYTES, STALLED};
 use crate::emit::Recipe;
 use crate::optimize::Piece;
 use crate::precision::Overflows;

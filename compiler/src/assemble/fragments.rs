@@ -3,9 +3,8 @@
 use graphshot_ir::DType;
 
 use super::constants::narrow_bits;
-use crate::analysis::product::Product;
-use crate::fuse::patch::design::{SIDE, filter_of};
-use crate::fuse::patch::layer::CHUNK;
+use crate::analysis::Product;
+use crate::fuse::patch::{CHUNK, SIDE, filter_of};
 use crate::machine::WARP;
 
 /// `[group][slice][lane][8]`, for all the layer's filters, where a warp takes `groups` at a time.

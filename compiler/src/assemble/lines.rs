@@ -7,8 +7,8 @@ use graphshot_ir::{DType, Element, Tensor, bf16, f16, nearest_tf32};
 use rayon::prelude::*;
 
 use super::constants::narrow_bits;
-use crate::analysis::product::DepthOrder;
-use crate::element::tiling::{CHUNK_BYTES, COLUMN_GROUP, Depth, LINE_BYTES, Segment};
+use crate::analysis::DepthOrder;
+use crate::element::{CHUNK_BYTES, COLUMN_GROUP, Depth, LINE_BYTES, Segment};
 use crate::index::{Index, maps};
 
 /// `weights` has each segment's.

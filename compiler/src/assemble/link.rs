@@ -5,7 +5,7 @@ use graphshot_runtime::format::{self, Address, Argument, Edge, NodeGraph, Space,
 use super::constants::Packer;
 use super::{Assembler, Source};
 use crate::Error;
-use crate::element::view::{Buffer, View};
+use crate::element::{Buffer, View};
 use crate::emit::{Kernel, Parameter};
 use crate::optimize::Piece;
 use crate::schedule::{Arena, Control, Node, Order};

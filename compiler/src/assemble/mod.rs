@@ -14,8 +14,7 @@ use graphshot_ir::{Graph, Port, Tensor, TensorType, interpret};
 use graphshot_runtime::Plan;
 use graphshot_runtime::format::{self, Variant};
 
-use crate::element::faults::STALLED_MESSAGE;
-use crate::element::view::{Buffer, View, Write};
+use crate::element::{Buffer, STALLED_MESSAGE, View, Write};
 use crate::layout::Placed;
 use crate::machine::Machine;
 use crate::optimize::{Level, Piece};

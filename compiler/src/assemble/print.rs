@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use graphshot_runtime::format::{Node, NodeGraph, Region, Space, Variant, Work};
 
-use super::Program;
-use super::Source;
+use super::{Program, Source};
 
 impl Source {
     /// Why no neighbour took in the kernel's ops, if they are of a kind that can be fused.

@@ -2,7 +2,7 @@
 
 use graphshot_ir::{Binary, DType, Unary, bf16, f16};
 
-use super::scalar::{Dag, Expr, Scalar};
+use super::{Dag, Expr, Scalar};
 
 /// Whenever the scalar is finite, it lies between these.
 #[derive(Clone, Copy)]

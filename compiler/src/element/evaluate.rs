@@ -4,12 +4,8 @@ use std::collections::HashMap;
 
 use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value};
 
-use super::Context;
-use super::faults::Fault;
-use super::scalar::{Dag, Expr, Scalar, Source};
-use super::view::{View, Write};
-use crate::analysis::constants::Facts;
-use crate::analysis::product::{Product, Term};
+use super::{Context, Dag, Expr, Fault, Scalar, Source, View, Write};
+use crate::analysis::{Facts, Product, Term};
 use crate::fuse::{Group, GroupRef};
 use crate::index::{Condition, Index, Variable, maps};
 

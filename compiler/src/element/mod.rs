@@ -2,11 +2,11 @@
 //! expressions, and every kind of kernel prints them.
 
 mod bounds;
-pub mod evaluate;
-pub mod faults;
-pub mod scalar;
-pub mod tiling;
-pub mod view;
+mod evaluate;
+mod faults;
+mod scalar;
+mod tiling;
+mod view;
 
 use std::collections::HashMap;
 use std::ops::Deref;
@@ -14,7 +14,11 @@ use std::ops::Deref;
 use graphshot_ir::Value;
 
 use crate::fuse::{Fused, GroupRef};
-use view::View;
+pub use evaluate::*;
+pub use faults::*;
+pub use scalar::*;
+pub use tiling::*;
+pub use view::*;
 
 /// Where readers find each value that is in global memory.
 pub type Homes = HashMap<Value, View>;

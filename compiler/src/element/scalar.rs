@@ -5,8 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use graphshot_ir::{Binary, DType, Element, Op, Unary, Value, with_element};
 
 use super::bounds::Bounds;
-use super::faults::Fault;
-use super::view::View;
+use super::{Fault, View};
 use crate::index::{Atom, AtomKind, Condition, Index, Variable};
 
 /// The variable of whichever loop is open. All others are set once, as a kernel starts.

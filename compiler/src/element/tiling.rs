@@ -2,11 +2,8 @@
 
 use graphshot_ir::{DType, Value};
 
-use super::Context;
-use super::evaluate::{Evaluator, Stored};
-use super::scalar::{Scalar, Source};
-use super::view::Write;
-use crate::analysis::product::{DepthOrder, Product};
+use super::{Context, Evaluator, Scalar, Stored, Write};
+use crate::analysis::{DepthOrder, Product};
 use crate::index::{Condition, Index, Variable, maps};
 
 /// On tensor cores, one step of the depth takes this much of each row of the left operand, and of

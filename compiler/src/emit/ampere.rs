@@ -2,15 +2,9 @@
 
 use graphshot_ir::DType;
 
-use super::instructions;
-use super::kernel::Kernel;
 use super::loader::{Loader, packed_weights, print_fills, weights_of_tile};
-use super::print::Printer;
-use crate::element::Context;
-use crate::element::evaluate::{BLOCK, Evaluator, THREAD};
-use crate::element::scalar::{Phase, STEP};
-use crate::element::tiling::{Corner, Side};
-use crate::element::view::Write;
+use super::{Kernel, Printer, instructions};
+use crate::element::{BLOCK, Context, Corner, Evaluator, Phase, STEP, Side, THREAD, Write};
 use crate::index::{Condition, Index};
 use crate::select::Launch;
 use crate::select::ampere::{Design, Tile};

@@ -2,16 +2,10 @@
 
 use graphshot_ir::{Binary, DType};
 
-use super::instructions;
-use super::kernel::Kernel;
 use super::loader::print_fills;
-use super::print::Printer;
-use crate::analysis::attention::Attention;
-use crate::analysis::product::Product;
-use crate::element::Context;
-use crate::element::evaluate::{BLOCK, Evaluator, Stored, THREAD};
-use crate::element::scalar::{Phase, STEP, Scalar};
-use crate::element::view::Write;
+use super::{Kernel, Printer, instructions};
+use crate::analysis::{Attention, Product};
+use crate::element::{BLOCK, Context, Evaluator, Phase, STEP, Scalar, Stored, THREAD, Write};
 use crate::fuse::Anchor;
 use crate::index::{Condition, Index, maps};
 use crate::select::Launch;

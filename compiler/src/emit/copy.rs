@@ -2,11 +2,8 @@
 
 use graphshot_ir::DType;
 
-use super::code::Code;
-use super::effort;
-use super::kernel::Kernel;
-use super::signature::Parameter;
-use crate::element::view::{Buffer, VECTOR_BYTES, View};
+use super::{Code, Kernel, Parameter, effort};
+use crate::element::{Buffer, VECTOR_BYTES, View};
 use crate::select::Launch;
 
 const THREADS: usize = 256;

@@ -3,22 +3,15 @@
 
 use graphshot_ir::{Binary, DType, Node, Op, Reduction, Value, Window};
 
-use super::code::Header;
-use super::kernel::Kernel;
 use super::operators::type_name;
-use super::print::Printer;
-use super::{operators, overwrite};
-use crate::analysis::product::Product;
-use crate::element::Context;
-use crate::element::evaluate::{Evaluator, Stored};
-use crate::element::scalar::{STEP, Scalar};
-use crate::element::view::Write;
+use super::{Header, Kernel, Printer, operators, overwrite};
+use crate::analysis::Product;
+use crate::element::{Context, Evaluator, STEP, Scalar, Stored, Write};
 use crate::fuse::Anchor;
 use crate::index::{Condition, Index, maps};
 use crate::optimize::Level;
 use crate::select::Launch;
-use crate::select::direct::Place;
-use crate::select::direct::{MAX_HELD, MAX_UNROLLED, Walk};
+use crate::select::direct::{MAX_HELD, MAX_UNROLLED, Place, Walk};
 
 /// Beyond so many threads most start after the earlier kernel has ended, and gain nothing by loading
 /// their constants first.

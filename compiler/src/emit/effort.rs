@@ -5,10 +5,8 @@ use std::collections::HashMap;
 use graphshot_ir::{DType, Node, Op, Value};
 use graphshot_runtime::format::{Arithmetic, Effort};
 
-use crate::analysis::cost::terms_of;
-use crate::analysis::product::Product;
-use crate::element::Context;
-use crate::element::view::View;
+use crate::analysis::terms_of;
+use crate::element::{Context, View};
 use crate::fuse::Anchor;
 
 /// Of the kernel of these groups, if it is their only one. Each but the first finds the one before's

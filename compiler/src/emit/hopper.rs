@@ -1,15 +1,12 @@
 //! The kernel of a product on Hopper, around the pipeline in `cuda/hopper.cuh`.
 
 use super::instructions::{for_warpgroups, for_warps};
-use super::kernel::Kernel;
 use super::loader::{Chunk, Loader, packed_weights, weights_of_tile};
-use super::print::Printer;
-use crate::element::Context;
-use crate::element::evaluate::{Evaluator, LOADER, Stored, THREAD};
-use crate::element::faults::STALLED;
-use crate::element::scalar::{Phase, STEP};
-use crate::element::tiling::{COLUMN_GROUP, Corner, Side};
-use crate::element::view::Write;
+use super::{Kernel, Printer};
+use crate::element::{
+    COLUMN_GROUP, Context, Corner, Evaluator, LOADER, Phase, STALLED, STEP, Side, Stored, THREAD,
+    Write,
+};
 use crate::index::{Atom, Condition, Index};
 use crate::select::Launch;
 use crate::select::hopper::Design;

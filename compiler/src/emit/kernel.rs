@@ -5,12 +5,8 @@ use std::collections::HashSet;
 use graphshot_ir::{Node, Op, Value};
 use graphshot_runtime::format::Effort;
 
-use super::code::Code;
-use super::effort;
-use super::print::Printer;
-use super::signature::Parameter;
-use crate::element::Context;
-use crate::element::view::{Buffer, View};
+use super::{Code, Parameter, Printer, effort};
+use crate::element::{Buffer, Context, View};
 use crate::fuse::Anchor;
 use crate::index::maps;
 use crate::select::{Decision, Launch};

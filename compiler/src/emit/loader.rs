@@ -2,12 +2,10 @@
 
 use graphshot_ir::DType;
 
-use super::print::Printer;
-use super::signature::Recipe;
-use crate::element::evaluate::Evaluator;
-use crate::element::scalar::{Expr, Scalar};
-use crate::element::tiling::{
-    CHUNK_BYTES, COLUMN_GROUP, Corner, Depth, LINE_BYTES, Side, lies_along_depth,
+use super::{Printer, Recipe};
+use crate::element::{
+    CHUNK_BYTES, COLUMN_GROUP, Corner, Depth, Evaluator, Expr, LINE_BYTES, Scalar, Side,
+    lies_along_depth,
 };
 use crate::index::{Condition, Index};
 

@@ -1,8 +1,8 @@
 //! Emitting: the CUDA of each kernel, as a pure function of the layout and of its selected kind.
 //!
 //! A kind decides only which thread takes which elements. What an element *is* comes from an
-//! [`Evaluator`](crate::element::evaluate::Evaluator), and how it is written from a
-//! [`Printer`](print::Printer), which all kinds share.
+//! [`Evaluator`](crate::element::Evaluator), and how it is written from a
+//! [`Printer`], which all kinds share.
 
 mod ampere;
 mod attention;
@@ -27,8 +27,7 @@ mod vectors;
 
 use graphshot_ir::DType;
 
-use crate::element::view::Buffer;
-use crate::element::view::View;
+use crate::element::{Buffer, View};
 use crate::layout::{Placed, PlacedKernel};
 use crate::select::{KernelSpec, Kind, Selected};
 pub use code::{DEVICE_PRELUDE, Header, MATH_PRELUDE, WAIT};
@@ -36,6 +35,7 @@ pub use copy::copy;
 pub use instructions::WARP_PRIMITIVES;
 pub use kernel::Kernel;
 pub use signature::{Parameter, Recipe};
+use {code::Code, print::Printer, signature::Signature};
 
 /// The kernels of one piece.
 pub struct Emitted {

@@ -2,11 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::element::Context;
-use crate::element::evaluate::{Evaluator, Stored};
-use crate::element::scalar::{Dag, Expr, Scalar, Source};
-use crate::element::tiling::{Corner, Depth, Side};
-use crate::element::view::{Buffer, Write};
+use crate::element::{
+    Buffer, Context, Corner, Dag, Depth, Evaluator, Expr, Scalar, Side, Source, Stored, Write,
+};
 use crate::index::{Condition, Index, maps};
 
 /// The pairs of a buffer that the roots read and one that is stored to, such that a thread reads

@@ -5,14 +5,10 @@ use std::fmt::Display;
 
 use graphshot_ir::DType;
 
-use super::code::{Code, WAIT};
-use super::operators;
 use super::operators::type_name;
-use super::signature::Signature;
-use super::vectors::Access;
-use super::vectors::runs;
-use crate::element::evaluate::{Evaluator, Stored};
-use crate::element::scalar::{Dag, Expr, Load, Phase, Scalar};
+use super::vectors::{Access, runs};
+use super::{Code, Signature, WAIT, operators};
+use crate::element::{Dag, Evaluator, Expr, Load, Phase, Scalar, Stored};
 use crate::index::{Atom, AtomKind, Condition, Index, Variable};
 
 #[derive(Default)]

@@ -2,15 +2,10 @@
 
 use graphshot_ir::{Binary, DType, Node, Op, Reduction, Unary, Value};
 
-use super::effort;
-use super::kernel::Kernel;
 use super::operators::type_name;
-use super::print::Printer;
-use crate::element::Context;
-use crate::element::evaluate::{BLOCK, Evaluator, Stored, THREAD};
-use crate::element::scalar::{Dag, Expr, STEP, Scalar};
-use crate::element::view::Write;
-use crate::graphs::copier::reached;
+use super::{Kernel, Printer, effort};
+use crate::element::{BLOCK, Context, Dag, Evaluator, Expr, STEP, Scalar, Stored, THREAD, Write};
+use crate::graphs::reached;
 use crate::index::{Condition, Index, maps};
 use crate::select::Launch;
 

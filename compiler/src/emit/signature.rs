@@ -8,10 +8,8 @@ use graphshot_ir::{DType, Value};
 use graphshot_runtime::format::TensorMap;
 
 use super::operators::type_name;
-use crate::analysis::product::DepthOrder;
-use crate::element::faults::Fault;
-use crate::element::scalar::Source;
-use crate::element::view::{Buffer, View};
+use crate::analysis::DepthOrder;
+use crate::element::{Buffer, Fault, Source, View};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Parameter {

@@ -1,13 +1,10 @@
 //! The plain product: tiles in shared memory, and sums at the operands' full precision.
 
-use super::kernel::Kernel;
 use super::operators::type_name;
-use super::print::Printer;
-use crate::element::Context;
-use crate::element::evaluate::{BLOCK, Evaluator, THREAD};
-use crate::element::scalar::STEP;
-use crate::element::tiling::{Corner, Depth, Side, lies_along_depth};
-use crate::element::view::Write;
+use super::{Kernel, Printer};
+use crate::element::{
+    BLOCK, Context, Corner, Depth, Evaluator, STEP, Side, THREAD, Write, lies_along_depth,
+};
 use crate::index::{Condition, Index};
 use crate::select::Launch;
 

@@ -2,12 +2,9 @@
 
 use graphshot_ir::DType;
 
-use super::code::Code;
-use super::kernel::Kernel;
 use super::operators::type_name;
-use super::signature::{Parameter, Recipe};
-use crate::element::faults::Fault;
-use crate::element::view::{Buffer, View};
+use super::{Code, Kernel, Parameter, Recipe};
+use crate::element::{Buffer, Fault, View};
 use crate::select::Launch;
 
 pub fn flag(buffer: Buffer) -> View {

@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use graphshot_ir::DType;
 
-use crate::element::view::VECTOR_BYTES;
+use crate::element::VECTOR_BYTES;
 use crate::index::{Condition, Index};
 
 pub struct Access<'a, Place> {

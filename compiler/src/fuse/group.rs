@@ -1,12 +1,10 @@
 //! One group, with all that is known of its values.
 
-use graphshot_ir::{DType, Graph, Node, Op, Value};
+use graphshot_ir::{DType, Graph, Node, Op};
 
-use super::{Anchor, Fused, Group, cost};
+use super::{Anchor, Fused, Group};
 use crate::Precision;
-use crate::analysis::constants::Constants;
-use crate::analysis::cost::instructions;
-use crate::analysis::product::Product;
+use crate::analysis::{Constants, Product, instructions};
 use crate::machine::Machine;
 use crate::optimize::Piece;
 use crate::precision::Precisions;

@@ -12,10 +12,7 @@ use std::collections::{HashMap, HashSet};
 use graphshot_ir::{Binary, DType, Graph, Node, Op, Value};
 
 use super::{Anchor, Group, Member, cost};
-use crate::analysis::Readers;
-use crate::analysis::attention::Attention;
-use crate::analysis::constants::Constants;
-use crate::analysis::product::Product;
+use crate::analysis::{Attention, Constants, Product, Readers};
 use crate::index::{Index, maps};
 use crate::optimize::Piece;
 use crate::precision::is_square;

@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, HashMap};
 use graphshot_ir::Value;
 
 use crate::Error;
-use crate::analysis::attention::Attention;
+use crate::analysis::Attention;
 use crate::graphs::limits;
 use crate::index::Index;
 use crate::optimize::Piece;

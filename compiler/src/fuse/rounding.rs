@@ -6,7 +6,7 @@ use std::sync::Arc;
 use graphshot_ir::{DType, Graph, Op, Value};
 
 use super::{Anchor, Destination, Fused};
-use crate::analysis::product::Product;
+use crate::analysis::Product;
 use crate::optimize::Piece;
 use crate::precision::Overflows;
 use crate::{Precision, graphs};

@@ -6,9 +6,8 @@ use graphshot_ir::{Graph, Value};
 
 use super::grouping::Grouping;
 use super::{Anchor, Destination, Fused, Group, Store, concat};
-use crate::analysis::product::Product;
-use crate::optimize::Piece;
-use crate::optimize::is_update;
+use crate::analysis::Product;
+use crate::optimize::{Piece, is_update};
 
 pub fn decide<'p>(piece: &'p Piece, grouping: Grouping) -> Fused<'p> {
     let (graph, in_body) = (&piece.graph, piece.is_in_loop());

@@ -1,8 +1,9 @@
 //! Making one graph from another.
 
-pub mod copier;
+mod copier;
 pub mod limits;
 
+pub use copier::*;
 use graphshot_ir::{Graph, Node, Port, TypeError, Value};
 
 /// Copies a graph, with whatever `replace` adds in place of each node that an output needs.

@@ -2,12 +2,9 @@
 
 use graphshot_ir::Value;
 
-use crate::element::evaluate::Evaluator;
-use crate::element::view::{Buffer, View, Write};
-use crate::element::{Context, Homes};
+use crate::element::{Buffer, Context, Evaluator, Homes, View, Write};
 use crate::fuse::{Anchor, Destination, Fused, Group, Store};
 use crate::index::{Index, Variable, maps};
-use crate::optimize::Piece;
 use crate::optimize::is_update;
 
 pub struct Placed<'p> {

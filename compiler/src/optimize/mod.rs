@@ -17,9 +17,8 @@ use std::collections::HashSet;
 
 use graphshot_ir::{Graph, Op, Value};
 
-use crate::analysis::constants::Constants;
-use crate::graphs::limits;
-use crate::graphs::prune;
+use crate::analysis::Constants;
+use crate::graphs::{limits, prune};
 use crate::machine::Machine;
 use crate::precision::Precisions;
 use crate::{Error, Options};
@@ -97,16 +96,7 @@ impl<'o> Piece<'o> {
         let constants = Constants::new(&graph)?;
         let precisions = Precisions::new(&graph, &constants, options);
         let (number, suspects) = Default::default();
-        Ok(Self {
-            number,
-            graph,
-            level,
-            constants,
-            precisions,
-            suspects,
-            options,
-            machine,
-        })
+        Ok(Self { number, graph, level, constants, precisions, suspects, options, machine })
     }
 
     /// Whether its kernels are paid for on every trip of a loop, and may be merged for that.

@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashSet};
 
 use graphshot_ir::{Graph, Node, Op, Port, Value};
 
-use crate::analysis::constants::constant_values;
-use crate::graphs::copier::{Copier, Sink, reached};
+use crate::analysis::constant_values;
+use crate::graphs::{Copier, Sink, reached};
 
 pub fn simplify(old: &Graph, hoists: bool) -> Graph {
     let mut sink = Sink::new(old.name());

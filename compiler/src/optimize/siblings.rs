@@ -4,10 +4,8 @@ use std::collections::BTreeMap;
 
 use graphshot_ir::{Binary, Graph, Op, Origin, TypeError, Value};
 
-use crate::analysis::Readers;
-use crate::analysis::constants::foldable_values;
-use crate::graphs::copier::{Copier, Sink};
-use crate::graphs::prune;
+use crate::analysis::{Readers, foldable_values};
+use crate::graphs::{Copier, Sink, prune};
 
 /// A product of an activation and a matrix of weights, with its bias if it has one.
 struct Sibling {

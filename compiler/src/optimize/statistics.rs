@@ -8,8 +8,7 @@ use std::collections::HashMap;
 
 use graphshot_ir::{Binary, Composite, DType, Graph, Node, Op, Reduction, Unary};
 
-use crate::analysis::Readers;
-use crate::analysis::constants::constant_values;
+use crate::analysis::{Readers, constant_values};
 use crate::graphs;
 use crate::precision::is_square;
 

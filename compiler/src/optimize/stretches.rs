@@ -6,8 +6,8 @@ use std::rc::Rc;
 use graphshot_ir::{Graph, Node, Op, Value};
 
 use crate::Error;
-use crate::analysis::constants::constant_values;
-use crate::graphs::copier::{Copier, Sink, reached};
+use crate::analysis::constant_values;
+use crate::graphs::{Copier, Sink, reached};
 
 /// Where a piece runs.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -12,10 +12,7 @@ use std::collections::{HashMap, HashSet};
 use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value, bf16, f16};
 use wildmatch::WildMatch;
 
-use crate::analysis::attention::Attention;
-use crate::analysis::constants::Constants;
-use crate::analysis::product::Product;
-use crate::analysis::{Readers, attention};
+use crate::analysis::{Attention, Constants, Product, Readers, find_attentions};
 use crate::{Error, Options, Precision};
 pub use overflow::{Overflows, keep_flags};
 use range::Range;
@@ -70,7 +67,7 @@ impl Precisions {
                 && graph.dtype(attention.scores) == graph.dtype(result)
                 && !attention.inner.iter().chain([&result]).any(|value| kept[value.index()])
         };
-        let attentions = attention::find_all(graph, constants, &readers, may_fuse);
+        let attentions = find_attentions(graph, constants, &readers, may_fuse);
         // Products that share a kernel with others gain from tensor cores at any size.
         let mut fused: HashSet<_> =
             attentions.iter().flat_map(|(&result, found)| [found.scores, result]).collect();

@@ -2,8 +2,7 @@
 
 use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value, f16};
 
-use crate::analysis::Readers;
-use crate::analysis::constants::Constants;
+use crate::analysis::{Constants, Readers};
 
 #[derive(Clone, Copy, Default)]
 pub struct Range {

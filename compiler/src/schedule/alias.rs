@@ -11,7 +11,7 @@ use graphshot_runtime::format::Arithmetic;
 
 use super::{Node, Order};
 use crate::Options;
-use crate::element::view::{Buffer, View};
+use crate::element::{Buffer, View};
 
 /// Has the nodes write `new` over `old`, if that is safe. Other readers of `old` are moved ahead of
 /// the writers of `new` if that saves a copy, as it always does when `otherwise_copies`.

@@ -6,10 +6,9 @@ use std::ops::Range;
 
 use graphshot_runtime::format::{Address, Ancestry, Space};
 
-use super::edges::Order;
-use super::node::Node;
+use super::{Node, Order};
 use crate::Options;
-use crate::element::view::Buffer;
+use crate::element::Buffer;
 
 const ALIGNMENT: u64 = 256;
 

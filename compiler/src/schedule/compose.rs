@@ -3,8 +3,8 @@
 
 use graphshot_ir::DType;
 
-use super::node::Node;
-use crate::element::view::{Buffer, View};
+use super::Node;
+use crate::element::{Buffer, View};
 use crate::emit::{Header, Kernel, Parameter, WAIT, steering};
 use crate::machine::Machine;
 use crate::select::Launch;

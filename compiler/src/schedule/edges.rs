@@ -6,8 +6,8 @@ use graphshot_runtime::format::{Address, Ancestry, Region, Space};
 use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use super::node::Node;
-use crate::element::view::{Buffer, View};
+use super::Node;
+use crate::element::{Buffer, View};
 
 /// The kernels' dependencies, with no edge that a longer path implies.
 pub struct Order {

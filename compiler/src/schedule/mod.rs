@@ -9,18 +9,16 @@ mod repeat;
 
 use std::ops::Range;
 
-use crate::element::view::Buffer;
-use crate::emit;
+use crate::element::Buffer;
 use crate::emit::{Emitted, steering};
 use crate::graphs::limits;
 use crate::machine::Machine;
 use crate::optimize::{Flow, Piece, Prepared, Slot, Step};
-use crate::{Error, Options};
+use crate::{Error, Options, emit};
 pub use arena::Arena;
 pub use edges::Order;
 use graphshot_ir::Graph;
-use node::Body;
-pub use node::{Control, Node};
+pub use node::{Body, Control, Node};
 
 pub struct Scheduled {
     pub nodes: Vec<Node>,

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use graphshot_ir::{DType, Origin};
 
-use super::arena::Arena;
-use crate::element::view::{Buffer, View};
+use super::Arena;
+use crate::element::{Buffer, View};
 use crate::emit::{Kernel, steering};
 
 #[derive(Clone)]

@@ -11,7 +11,7 @@
 use std::collections::HashMap;
 
 use super::{Node, Scheduler, alias, compose};
-use crate::element::view::Buffer;
+use crate::element::Buffer;
 use crate::emit::Kernel;
 use crate::emit::steering::Trips;
 use crate::index::gcd;

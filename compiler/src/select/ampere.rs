@@ -5,9 +5,8 @@ use std::fmt;
 use graphshot_ir::DType;
 
 use super::choice::Chooser;
-use crate::analysis::product::Product;
-use crate::element::Context;
-use crate::element::tiling::{COLUMN_GROUP, Corner, Depth, LINE_BYTES, loaded_order};
+use crate::analysis::Product;
+use crate::element::{COLUMN_GROUP, Context, Corner, Depth, LINE_BYTES, loaded_order};
 use crate::machine::Machine;
 
 pub struct Design<'c> {

@@ -3,12 +3,8 @@
 use std::fmt;
 
 use super::choice::Chooser;
-use crate::analysis::attention::Attention;
-use crate::analysis::cost::instructions;
-use crate::analysis::product::Product;
-use crate::element::Context;
-use crate::element::tiling::LINE_BYTES;
-use crate::fuse;
+use crate::analysis::{Attention, Product, instructions};
+use crate::element::{Context, LINE_BYTES};
 use crate::machine::Machine;
 
 #[derive(Clone, Copy)]

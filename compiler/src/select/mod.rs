@@ -8,9 +8,7 @@ pub mod hopper;
 pub mod sparse;
 mod sweeps;
 
-use crate::fuse::patch::design::Choice;
-use crate::fuse::patch::design::Design;
-use crate::fuse::patch::layer::Layer;
+use crate::fuse::patch::{Choice, Design, Layer};
 use crate::fuse::{Anchor, patch};
 use crate::layout::{Placed, PlacedKernel};
 use crate::optimize::Level;

@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use graphshot_ir::Op;
 use graphshot_ir::sparse::Pattern;
 
-use crate::analysis::sparse::RowShare;
+use crate::analysis::RowShare;
 use crate::element::Context;
 use crate::machine::WARP;
 

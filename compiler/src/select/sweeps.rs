@@ -3,8 +3,7 @@
 
 use std::collections::HashSet;
 
-use crate::element::Context;
-use crate::element::view::Buffer;
+use crate::element::{Buffer, Context};
 use crate::layout::{Placed, PlacedKernel};
 
 /// Smaller tensors stay in the cache whichever way they are read.

@@ -2,13 +2,8 @@
 
 use graphshot_ir::{Binary, Reduction};
 
-use crate::element::Context;
-use crate::element::evaluate::{BLOCK, Evaluator, ITEM, Stored, THREAD};
-use crate::element::scalar::{Scalar, Source};
-use crate::element::view::Write;
-use crate::fuse::patch::cost::Share;
-use crate::fuse::patch::design::{Design, Region, SIDE, Step, filter_of};
-use crate::fuse::patch::layer::{CHUNK, Work};
+use crate::element::{BLOCK, Context, Evaluator, ITEM, Scalar, Source, Stored, THREAD, Write};
+use crate::fuse::patch::{CHUNK, Design, Region, SIDE, Share, Step, Work, filter_of};
 use crate::index::{Condition, Index, maps};
 use crate::machine::WARP;
 

@@ -8,16 +8,12 @@ mod rows;
 use graphshot_ir::sparse::Pattern;
 use graphshot_ir::{Binary, DType, Node, Op};
 
-use super::Scratch;
-use super::effort;
 use super::kernel::Kernel;
 use super::print::Printer;
 use super::signature::Recipe;
-use crate::analysis::sparse::RowShare;
-use crate::element::Context;
-use crate::element::evaluate::{BLOCK, Evaluator, THREAD};
-use crate::element::scalar::Scalar;
-use crate::element::view::{Buffer, View, Write};
+use super::{Scratch, effort};
+use crate::analysis::RowShare;
+use crate::element::{BLOCK, Context, Evaluator, Scalar, THREAD, View, Write};
 use crate::index::{Condition, Index};
 use crate::select::sparse::Tables;
 

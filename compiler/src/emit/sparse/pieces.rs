@@ -3,11 +3,9 @@
 use graphshot_ir::DType;
 
 use super::{SparseProduct, print_each};
-use crate::element::evaluate::Evaluator;
-use crate::element::view::Write;
-use crate::emit::kernel::Kernel;
+use crate::element::{Evaluator, Write};
 use crate::emit::operators::type_name;
-use crate::emit::print::Printer;
+use crate::emit::{Kernel, Printer};
 use crate::index::Index;
 use crate::machine::WARP;
 use crate::select::Launch;

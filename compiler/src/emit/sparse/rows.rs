@@ -7,16 +7,11 @@
 use graphshot_ir::{DType, Op};
 
 use super::{Place, SparseProduct, print_each};
-use crate::analysis::sparse::{RowShare, SPARSE_THREADS};
-use crate::element::evaluate::Evaluator;
-use crate::element::scalar::{Expr, Phase, Scalar, Source};
-use crate::element::view::Write;
-use crate::emit::code::Header;
+use crate::analysis::{RowShare, SPARSE_THREADS};
+use crate::element::{Evaluator, Expr, Phase, Scalar, Source, Write};
 use crate::emit::direct::combine_parts;
-use crate::emit::kernel::Kernel;
 use crate::emit::operators::type_name;
-use crate::emit::overwrite;
-use crate::emit::print::Printer;
+use crate::emit::{Header, Kernel, Printer, overwrite};
 use crate::index::{Condition, Index};
 use crate::machine::WARP;
 use crate::select::Launch;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use graphshot_ir::{Node, Value};
 
 use super::Grouping;
-use crate::analysis::cost::instructions;
+use crate::analysis::instructions;
 use crate::fuse::cost;
 
 /// The instructions and the ops behind one element.

@@ -2,9 +2,8 @@
 
 use graphshot_ir::Node;
 
-use super::Grouping;
-use super::MAX_REDUCED_BYTES;
-use crate::analysis::sparse::RowShare;
+use super::{Grouping, MAX_REDUCED_BYTES};
+use crate::analysis::RowShare;
 use crate::fuse::{Anchor, Member, cost};
 use crate::index::{Index, maps};
 

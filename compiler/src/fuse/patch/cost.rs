@@ -2,8 +2,7 @@
 
 use graphshot_ir::Value;
 
-use super::design::{Design, SIDE, Step};
-use super::layer::{CHUNK, Layer, Work};
+use super::{CHUNK, Design, Layer, SIDE, Step, Work};
 use crate::machine::WARP;
 
 /// What a warp of a dense step, or a thread of another, takes at a time.

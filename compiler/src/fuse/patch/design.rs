@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::layer::{CHUNK, Layer};
+use super::{CHUNK, Layer};
 use crate::machine::Machine;
 
 /// The pixels of a band, the filters of a group, and the depth of a slice.

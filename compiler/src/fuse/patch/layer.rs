@@ -2,7 +2,7 @@
 
 use graphshot_ir::{DType, Op, Reduction, Value, Window};
 
-use crate::analysis::product::Product;
+use crate::analysis::Product;
 use crate::fuse::group::GroupRef;
 use crate::fuse::{Anchor, Destination, Fused, Store};
 use crate::index::maps;

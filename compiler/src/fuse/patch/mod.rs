@@ -5,17 +5,18 @@
 //! next one's windows cover, and leaves them in shared memory, rounded as they would be stored. The
 //! weights stay there too, so this pays where they are small.
 
-pub mod cost;
-pub mod design;
-pub mod layer;
+mod cost;
+mod design;
+mod layer;
 
 use std::collections::HashMap;
 
 use graphshot_ir::{Value, Window};
 
 use super::group::GroupRef;
-use design::Design;
-use layer::{Layer, Work};
+pub use cost::*;
+pub use design::*;
+pub use layer::*;
 
 /// Each further layer widens the halo that those before it compute again.
 const MAX_LAYERS: usize = 3;

@@ -3,8 +3,8 @@
 use graphshot_ir::{Graph, Op, Tensor, Value};
 
 use super::error::{Lowered, invalid, unsupported};
-use crate::analysis::constants::{Folder, mark_constants};
-use crate::graphs::copier::reached;
+use crate::analysis::{Folder, mark_constants};
+use crate::graphs::reached;
 
 /// The most elements that the importer computes for one tensor.
 pub const MAX_COMPUTED: usize = 1 << 24;

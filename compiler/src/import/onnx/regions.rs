@@ -9,7 +9,7 @@ use graphshot_ir::{Binary, DType, Graph, Op, TensorType, Value};
 
 use super::error::{Lowered, unsupported};
 use super::val::{Builder, Built, Val};
-use crate::graphs::copier::{Copier, Sink, reached};
+use crate::graphs::{Copier, Sink, reached};
 
 /// A loop whose body is being imported.
 pub struct Loop<'g> {

@@ -9,14 +9,13 @@ use std::collections::{HashMap, HashSet};
 
 use graphshot_ir::{Origin, Value};
 
-use super::OPSETS;
 use super::catalog::Held;
 use super::error::{Lowered, Problem, invalid, require, unsupported};
-use super::ops;
 use super::proto::{self, is_standard, standard_version};
 use super::site::{NamedAttribute, Site};
 use super::val::{Builder, Val};
 use super::weights::Weights;
+use super::{OPSETS, ops};
 
 const MAX_DEPTH: usize = 64;
 /// Functions that call each other twice over can stand for more nodes than memory holds.

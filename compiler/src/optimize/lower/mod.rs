@@ -4,7 +4,7 @@ mod empty;
 
 use graphshot_ir::{Graph, Op};
 
-pub use crate::analysis::constants::constant_values;
+pub use crate::analysis::constant_values;
 use crate::graphs::{prune, translate};
 
 /// The same program in core ops, each with one result that some output needs.

@@ -3,7 +3,7 @@
 use graphshot_ir::Op;
 
 use super::algebra::{Algebra, Form};
-use crate::analysis::cost::{instructions, terms};
+use crate::analysis::{instructions, terms};
 
 /// Signed, so that it can be a difference too.
 pub(super) type Cost = i128;

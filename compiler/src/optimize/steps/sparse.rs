@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use graphshot_ir::{Graph, Node, Op, Reduction, TypeError, Value};
 
 use super::{Terms, reduce};
-use crate::analysis::sparse::RowShare;
+use crate::analysis::RowShare;
 use crate::machine::Machine;
 
 /// The values that depend on the latest sparse product, and whether each is in its epilogue.

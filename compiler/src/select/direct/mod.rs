@@ -6,10 +6,8 @@ mod walk;
 use graphshot_ir::{Op, Window};
 
 use super::choice::Chooser;
-use crate::analysis::product::Product;
-use crate::element::Context;
-use crate::element::tiling::{Side, lies_along_depth};
-use crate::element::view::VECTOR_BYTES;
+use crate::analysis::Product;
+use crate::element::{Context, Side, VECTOR_BYTES, lies_along_depth};
 use crate::index::gcd;
 use crate::layout::Traversal;
 use crate::machine::{Machine, WARP};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::element::evaluate::{BLOCK, THREAD};
+use crate::element::{BLOCK, THREAD};
 use crate::index::{Condition, Index, maps};
 
 /// Term `(step * parts + part) * run + i` of a result goes to its thread `part`.

@@ -1,7 +1,7 @@
 //! The time that a Hopper kernel takes with a tile.
 
 use super::tile::{Problem, Tile};
-use crate::element::tiling::LINE_BYTES;
+use crate::element::LINE_BYTES;
 
 impl Problem<'_> {
     /// The blocks of a large product that a multiprocessor has at once, if there are enough.

@@ -6,7 +6,7 @@
 
 use graphshot_ir::{Graph, row_major_strides};
 
-use crate::analysis::product::Product;
+use crate::analysis::Product;
 use crate::index::{Condition, Index, maps};
 
 /// The most lines that one copy can take.

@@ -9,10 +9,10 @@ use graphshot_ir::DType;
 
 use super::Launch;
 use super::choice::Chooser;
-use crate::analysis::product::DepthOrder;
-use crate::element::Context;
-use crate::element::evaluate::BLOCK;
-use crate::element::tiling::{Corner, Depth, LINE_BYTES, Side, lies_along_depth, loaded_order};
+use crate::analysis::DepthOrder;
+use crate::element::{
+    BLOCK, Context, Corner, Depth, LINE_BYTES, Side, lies_along_depth, loaded_order,
+};
 use crate::index::Index;
 use halo::Halo;
 use tile::{Problem, Tile};

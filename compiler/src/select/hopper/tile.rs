@@ -4,9 +4,8 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 use super::halo::{Halo, MAX_LINES};
-use crate::analysis::product::Product;
-use crate::element::Context;
-use crate::element::tiling::{COLUMN_GROUP, Corner, LINE_BYTES};
+use crate::analysis::Product;
+use crate::element::{COLUMN_GROUP, Context, Corner, LINE_BYTES};
 use crate::machine::Machine;
 use crate::select::choice::Chooser;
 

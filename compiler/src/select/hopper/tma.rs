@@ -4,12 +4,10 @@ use graphshot_ir::DType;
 use graphshot_runtime::format::{Address, Space, TensorMap, TensorMapMode};
 
 use super::halo::Halo;
-use crate::analysis::product::Product;
-use crate::element::Context;
-use crate::element::evaluate::Evaluator;
-use crate::element::scalar::{Scalar, Source};
-use crate::element::tiling::{CHUNK_BYTES, Corner, LINE_BYTES, Segment};
-use crate::element::view::View;
+use crate::analysis::Product;
+use crate::element::{
+    CHUNK_BYTES, Context, Corner, Evaluator, LINE_BYTES, Scalar, Segment, Source, View,
+};
 use crate::index::{Condition, Index, maps};
 
 /// An operand that is a strided view of a buffer, with its axes as a tensor map lists them.
