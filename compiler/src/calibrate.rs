@@ -6,9 +6,10 @@
 
 use std::collections::HashMap;
 
+use graphshot_ir::closeness::{self, relative_error};
 use graphshot_ir::interpret::{RunError, run};
 use graphshot_ir::samples::{self, Sample};
-use graphshot_ir::{DType, Graph, Op, Overflow, Tensor};
+use graphshot_ir::{Graph, Op, Overflow, Tensor};
 
 use crate::precision::keep_flags;
 use crate::{Error, Model, Options};
@@ -59,8 +60,7 @@ impl Model {
             (None, _) => return Err(refusal("it needs --precision f16 or bf16")),
             (_, Some(given)) if (0.0..f64::INFINITY).contains(&given) => given,
             (_, Some(given)) => return Err(refusal(format!("{given} is no tolerance"))),
-            (Some(DType::BF16), None) => 1e-1,
-            (Some(_), None) => 2e-2,
+            (Some(narrow), None) => closeness::tolerance(narrow),
         };
         let cases = Case::all(self, samples)?;
         let mut search = Search { model: self, cases, tolerance, verdicts: HashMap::new() };
@@ -242,21 +242,4 @@ fn add_new(nodes: &mut Vec<String>, more: Vec<String>) -> bool {
         }
     }
     nodes.len() > before
-}
-
-/// The norm of the difference over that of the reference. Integers, NaNs and infinities must match.
-fn relative_error(found: &Tensor, expected: &Tensor) -> f64 {
-    if !expected.dtype().is_float() {
-        return if found == expected { 0.0 } else { f64::INFINITY };
-    }
-    let (mut difference, mut reference) = (0f64, 0f64);
-    for (found, expected) in found.to_f64().into_iter().zip(expected.to_f64()) {
-        if found.is_finite() && expected.is_finite() {
-            (difference, reference) =
-                (difference.hypot(found - expected), reference.hypot(expected));
-        } else if found != expected && !(found.is_nan() && expected.is_nan()) {
-            return f64::INFINITY;
-        }
-    }
-    if difference == 0.0 { 0.0 } else { difference / reference }
 }

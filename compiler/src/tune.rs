@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use graphshot_ir::closeness::{relative_error_where_finite, tolerance};
 use graphshot_ir::{DType, Graph, Tensor, interpret};
 use graphshot_runtime::format::{Port, Variant};
 use graphshot_runtime::{Device, Engine, Session};
@@ -17,9 +18,6 @@ use crate::{Error, Options, Precision, Tuning, pipeline};
 
 /// How long one timing keeps the GPU busy.
 const TIMING: Duration = Duration::from_micros(1500);
-/// Candidates sum in other orders, so their outputs differ by some roundings, and no more.
-const TOLERANCE: f64 = 2e-2;
-const TOLERANCE_IN_BF16: f64 = 1e-1;
 /// Each pass tries so many of each kernel's best so far, beside the neighbours that it now has.
 const PASSES: [usize; 4] = [MAX_CANDIDATES, 12, 12, 4];
 
@@ -89,7 +87,8 @@ fn tune_graph(
     let (plan, graph) = (program.build()?, &graph[0]);
     let has_bf16 = options.precision == Precision::BF16
         || graph.values().any(|value| graph.dtype(value) == DType::BF16);
-    let tolerance = if has_bf16 { TOLERANCE_IN_BF16 } else { TOLERANCE };
+    // Candidates sum in other orders, so their outputs differ by some roundings, and no more.
+    let tolerance = tolerance(if has_bf16 { DType::BF16 } else { DType::F16 });
     let session = Engine::new(&plan, device.clone())?.session()?;
     let mut bench = Bench::new(session, &plan.variants()[0], tolerance)?;
     let mut families = families(&decisions[0]);
@@ -182,9 +181,9 @@ impl<'a> Bench<'a> {
     fn check(&mut self, decision: &Decision, rank: usize) -> Result<(), Error> {
         self.session.download()?;
         for (port, expected) in self.variant.outputs.iter().zip(&self.expected) {
-            if port.ty.dtype.is_float()
-                && !agrees(&self.session.output_tensor(&port.name)?, expected, self.tolerance)
-            {
+            let found = self.session.output_tensor(&port.name)?;
+            let agrees = || relative_error_where_finite(&found, expected) <= self.tolerance;
+            if port.ty.dtype.is_float() && !agrees() {
                 return Err(Error::input(format!(
                     "with `{}`, the kernel `{}` changes the output `{}` by more than rounding \
                      explains; compile without tuning, and check the model with `graphshot verify`",
@@ -193,30 +192,5 @@ impl<'a> Bench<'a> {
             }
         }
         Ok(())
-    }
-}
-
-/// By the relative norm of the difference, over the elements that are finite in `expected`.
-fn agrees(found: &Tensor, expected: &Tensor, tolerance: f64) -> bool {
-    let pairs = found.to_f64().into_iter().zip(expected.to_f64()).filter(|pair| pair.1.is_finite());
-    // Scaled, so that no square overflows.
-    let scale = pairs.clone().fold(f64::MIN_POSITIVE, |most, pair| pair.1.abs().max(most));
-    let (error, norm) = pairs.fold((0.0, 0.0), |(error, norm), (found, expected)| {
-        (error + ((found - expected) / scale).powi(2), norm + (expected / scale).powi(2))
-    });
-    error <= tolerance * tolerance * norm
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn outputs_of_any_magnitude_are_compared() {
-        for size in [1e-200, 1.0, 1e200] {
-            let of = |last: f64| Tensor::vector(vec![size, last * size]);
-            assert!(agrees(&of(1.01), &of(1.0), TOLERANCE));
-            assert!(![1.5, f64::NAN].iter().any(|&last| agrees(&of(last), &of(1.0), TOLERANCE)));
-        }
     }
 }

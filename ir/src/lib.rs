@@ -17,6 +17,8 @@ mod bindings;
 #[cfg(feature = "graph")]
 mod build;
 #[cfg(feature = "graph")]
+pub mod closeness;
+#[cfg(feature = "graph")]
 mod composite;
 #[cfg(feature = "graph")]
 mod control;
