@@ -3,6 +3,7 @@
 use std::fmt;
 
 use graphshot::Tensor;
+use graphshot_ir::closeness::{distances, relative_error};
 use graphshot_ir::row_major_strides;
 
 use crate::print::{counted, element};
@@ -43,11 +44,7 @@ impl Gap {
         if distances.iter().all(|&distance| distance == 0.0) {
             return Self { error: 0.0, outside: 0, worst: None };
         }
-        let reference = expected.to_f64();
-        let error = match found.dtype().is_float() && !distances.contains(&f64::INFINITY) {
-            true => ratio_of_norms(&distances, &reference),
-            false => f64::INFINITY,
-        };
+        let (reference, error) = (expected.to_f64(), relative_error(found, expected));
         let excess = |at: usize| match closeness {
             Some(bound) if distances[at].is_finite() => {
                 distances[at] - bound.allowance(reference[at])
@@ -76,33 +73,6 @@ impl fmt::Display for Gap {
             Some(worst) => write!(f, "relative error {:.1e}; worst {worst}", self.error),
         }
     }
-}
-
-fn distances(found: &Tensor, expected: &Tensor) -> Vec<f64> {
-    // Two large integers can be one f64.
-    if let (Ok(ours), Ok(theirs)) = (found.values::<i64>(), expected.values::<i64>()) {
-        return ours.iter().zip(theirs.iter()).map(|(a, b)| a.abs_diff(*b) as f64).collect();
-    }
-    let distance = |(a, b): (f64, f64)| {
-        if a == b || (a.is_nan() && b.is_nan()) {
-            0.0
-        } else if a.is_finite() && b.is_finite() {
-            (a - b).abs()
-        } else {
-            f64::INFINITY
-        }
-    };
-    found.to_f64().into_iter().zip(expected.to_f64()).map(distance).collect()
-}
-
-/// Of their finite values. A norm itself may overflow, so each is kept as a scale and a factor.
-fn ratio_of_norms(above: &[f64], below: &[f64]) -> f64 {
-    let [above, below] = [above, below].map(|values| {
-        let finite = || values.iter().filter(|value| value.is_finite());
-        let scale = finite().fold(f64::MIN_POSITIVE, |most, value| value.abs().max(most));
-        (scale, finite().map(|value| (value / scale).powi(2)).sum::<f64>().sqrt())
-    });
-    (above.0 / below.0) * (above.1 / below.1)
 }
 
 #[cfg(test)]

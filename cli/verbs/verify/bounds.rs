@@ -4,6 +4,7 @@ use std::fmt;
 
 use graphshot::{DType, Precision, Tensor};
 use graphshot_ir::Graph;
+use graphshot_ir::closeness::tolerance;
 
 use crate::compare::{Closeness, Gap};
 use crate::failure::{Outcome, refuse};
@@ -95,19 +96,13 @@ impl BoundFlags {
 
 /// What the roundings of a deep network add up to, in the coarsest type that it uses.
 fn default_tolerance(graph: &Graph, precision: Option<Precision>) -> f64 {
-    let of_type = |dtype| match dtype {
-        DType::BF16 => 1e-1,
-        DType::F16 => 2e-2,
-        DType::F32 => 1e-4,
-        _ => 1e-10,
-    };
     let chosen = match precision {
         Some(Precision::BF16) => DType::BF16,
         // They have the same ten bits of fraction.
         Some(Precision::F16 | Precision::TF32) => DType::F16,
         _ => DType::F64,
     };
-    graph.values().map(|value| of_type(graph.dtype(value))).fold(of_type(chosen), f64::max)
+    graph.values().map(|value| tolerance(graph.dtype(value))).fold(tolerance(chosen), f64::max)
 }
 
 impl Bounds {
