@@ -1,7 +1,8 @@
 //! A model's text IR parses back, with its weights read from the model's file.
 
+use graphshot_compiler::Options;
+
 use super::*;
-use crate::Options;
 
 /// More elements than a program may have tokens.
 const LARGE: usize = (1 << 22) + 1;
@@ -16,9 +17,10 @@ fn round_trip(model: Model, options: &Options, inputs: &[Tensor]) -> (String, Ve
     let folder = tempfile::tempdir().unwrap();
     let (file, program) = (folder.path().join("a \"b\".onnx"), folder.path().join("a.gsir"));
     fs::write(&file, model.bytes()).unwrap();
-    let written = crate::Model::load(&file, options).unwrap().graphs()[0].clone();
+    let written = graphshot_compiler::Model::load(&file, options).unwrap().graphs()[0].clone();
     fs::write(&program, written.to_string()).unwrap();
-    let again = crate::Model::load(&program, &Options::new()).unwrap_or_else(|e| panic!("{e}"));
+    let again = graphshot_compiler::Model::load(&program, &Options::new())
+        .unwrap_or_else(|e| panic!("{e}"));
     assert_eq!(again.graphs()[0].to_string(), written.to_string());
     let outputs = interpret::run(&again.graphs()[0], inputs).unwrap();
     assert_eq!(outputs, interpret::run(&written, inputs).unwrap());

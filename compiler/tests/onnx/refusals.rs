@@ -114,9 +114,14 @@ fn a_function_that_calls_itself_is_refused() {
 fn no_op_panics_on_operands_that_do_not_fit() {
     let shapes: [&[&str]; 6] =
         [&[], &["0"], &["3"], &["2", "0"], &["1", "2", "3"], &["1", "2", "2", "2"]];
-    let ops = crate::onnx::ops::SUPPORTED.iter().flat_map(|(_, ops)| ops.iter());
+    // Another test keeps the manual's table of ops in step with the importer.
+    let table = include_str!("../../../docs/onnx.md").split_once("| Topic | Ops |").unwrap().1;
+    let rows = table.lines().skip(2).take_while(|row| !row.is_empty());
+    let ops =
+        Vec::from_iter(rows.flat_map(|row| row.split('|').nth(2).unwrap().trim().split(", ")));
+    assert!(ops.len() > 100 && ops.contains(&"Conv"), "{ops:?}");
     let mut refused = 0;
-    for ((op, _), shape) in ops.flat_map(|op| shapes.map(|shape| (op, shape))) {
+    for (op, shape) in ops.into_iter().flat_map(|op| shapes.map(|shape| (op, shape))) {
         for operands in ["", "x", "i", "x, x", "x, i", "x, k", "x, x, x", "x, i, x", "x, k, k"] {
             let model = Model::new("y", &[&format!("y = {op}({operands})")]);
             let model = model.input("x", F32, shape).input("i", I64, shape);

@@ -1,7 +1,8 @@
 //! Faults that no node test shows: huge values, errors at run time, ties and derivatives.
 
+use graphshot_compiler::{lower::lower, rewrite::rewrite};
+
 use super::*;
-use crate::{lower::lower, rewrite::rewrite};
 
 fn optimized(model: Model) -> Graph {
     rewrite(&lower(&model.import().unwrap()))

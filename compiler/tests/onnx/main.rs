@@ -1,20 +1,23 @@
-//! What the standard's node tests leave out: the container, the refusals, and the manual's table.
+//! What the standard's node tests leave out: the container, the refusals, and the text form.
 
 mod container;
 mod greedy;
-mod manual;
 mod printing;
+// The tests write their models with the schema that the importer reads them with.
+#[allow(dead_code)]
+#[path = "../../src/import/onnx/proto.rs"]
+mod proto;
 mod refusals;
 mod traps;
 
 use std::fs;
 use std::path::Path;
 
+use graphshot_compiler::onnx::{ImportError, import};
 use graphshot_ir::{Bindings, Graph, Tensor, interpret};
 use prost::Message;
 
-use super::proto::{self, Attribute, AttributeKind, Node};
-use super::{ImportError, import};
+use proto::{Attribute, AttributeKind, Node};
 
 const F32: i32 = 1;
 const I64: i32 = 7;

@@ -1,10 +1,10 @@
 //! A loop in the text form that calls an ONNX model.
 
+use graphshot_compiler::Options;
 use graphshot_ir::{Tensor, interpret};
 
 use super::{F32, I64, Model, attribute, floats, ints};
-use crate::Options;
-use crate::onnx::proto::{Attribute, AttributeKind};
+use crate::proto::{Attribute, AttributeKind};
 
 /// The model caches each token, and predicts the sum of all so far, modulo 7.
 #[test]
@@ -38,7 +38,7 @@ fn the_example_decodes_greedily_until_the_end_token() {
     std::fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/greedy.gsir"), &program)
         .unwrap();
 
-    let model = crate::Model::load(&program, &Options::new().dim("T", &[6])).unwrap();
+    let model = graphshot_compiler::Model::load(&program, &Options::new().dim("T", &[6])).unwrap();
     model.generate().unwrap();
     for (end, tokens, length) in [
         (0i64, [2i64, 1, 3, 6, 5, 3], 6i64),
