@@ -13,9 +13,8 @@ use crate::select::Selected;
 
 /// Panics with every broken promise.
 pub fn stages(selected: &[Selected], emitted: &[Emitted]) {
-    for (Selected { placed, .. }, emitted) in
-        selected.iter().zip(emitted).filter(|_| cfg!(debug_assertions))
-    {
+    let pieces = selected.iter().map(|selected| selected.placed).zip(emitted);
+    for (placed, emitted) in pieces.filter(|_| cfg!(debug_assertions)) {
         let broken =
             [prepared(placed.fused.piece), fused(placed.fused), kernels(placed, emitted)].concat();
         assert!(broken.is_empty(), "{}\nin\n{:#}", broken.join("\n"), placed.fused.piece.graph);
@@ -40,9 +39,7 @@ fn fused(fused: &Fused) -> Vec<String> {
     for &number in fused.kernels.iter().flatten() {
         let Group { reads, stores, .. } = &fused.groups[number];
         let missing = reads.iter().filter(|&x| !constants.contains(*x) && !stored.contains(x));
-        broken.extend(
-            missing.map(|value| format!("group {number} loads {value:?}, which nothing stored")),
-        );
+        broken.extend(missing.map(|x| format!("group {number} loads {x:?}, which nothing stored")));
         stored.extend(stores.iter().map(|store| &store.value));
     }
     broken
@@ -51,6 +48,7 @@ fn fused(fused: &Fused) -> Vec<String> {
 /// Kernels make every write of the layout, stay within their buffers, and fit the machine.
 fn kernels(placed: &Placed, emitted: &Emitted) -> Vec<String> {
     let (mut written, mut broken) = (HashSet::new(), Vec::new());
+    let machine = placed.fused.piece.machine;
     for Kernel { label, launch, reads, writes, .. } in &emitted.kernels {
         written.extend(writes.iter().map(|view| view.buffer));
         for view in reads.iter().chain(writes) {
@@ -61,9 +59,7 @@ fn kernels(placed: &Placed, emitted: &Emitted) -> Vec<String> {
                 broken.push(format!("`{label}` touches {view:?}, which is unwritten or too small"));
             }
         }
-        if launch.threads > 1024
-            || launch.shared_bytes > placed.fused.piece.machine.block_shared_bytes
-        {
+        if launch.threads > 1024 || launch.shared_bytes > machine.block_shared_bytes {
             broken.push(format!("a block of `{label}` does not fit a multiprocessor"));
         }
     }

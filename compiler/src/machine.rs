@@ -32,17 +32,13 @@ impl Machine {
     /// An H100 or an H200 that runs this architecture's code. Only Hopper's own code never meets a
     /// smaller GPU, so all other code keeps within the shared memory of the smallest.
     pub fn of(arch: Arch) -> Self {
-        let has_wgmma = arch == Arch::HOPPER;
+        let (has_wgmma, largest) = (arch == Arch::HOPPER, arch.0.max_shared_bytes() as usize);
         Self {
             arch,
             multiprocessors: 132,
             cycles_a_microsecond: 1750.0,
             shared_bytes: 228 << 10,
-            block_shared_bytes: if has_wgmma {
-                arch.0.max_shared_bytes() as usize
-            } else {
-                99 << 10
-            },
+            block_shared_bytes: if has_wgmma { largest } else { 99 << 10 },
             has_wgmma,
             overlaps_kernels: arch.0.is_hopper_or_newer(),
             is_specific: arch.0.specific,

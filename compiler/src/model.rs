@@ -37,9 +37,7 @@ impl Model {
             return Err(Error::input("no architecture to compile for was given"));
         }
         let [written, optimized] = pipeline::load(input, options)?;
-        if let Some(tuning) = &options.tuning {
-            tuning.check_options(&options.targets, options.precision)?;
-        }
+        options.tuning.iter().try_for_each(|tuning| tuning.check_options(options))?;
         Ok(Self { options: Box::new(options.clone()), written, optimized })
     }
 

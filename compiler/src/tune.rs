@@ -64,13 +64,11 @@ pub fn tune(
 /// The tuning that takes each kernel's candidate of one rank by the cost model.
 pub fn by_rank(graph: &[Graph], options: &Options, rank: usize) -> Result<Tuning, Error> {
     let (arch, precision) = (options.targets[0], options.precision);
-    let (options, ranked) =
-        (Options { is_tuning: true, ..options.clone() }.targets(&[arch]), |_| {
-            vec![Selection::Rank(rank)]
-        });
-    let decisions =
-        pipeline::compile(graph, &options, ranked, &mut Listing::default())?.decisions.remove(0);
-    let choices = decisions.into_iter().flatten().map(|own| (own.problem, own.chosen)).collect();
+    let options = Options { is_tuning: true, ..options.clone() }.targets(&[arch]);
+    let ranked = |_| vec![Selection::Rank(rank)];
+    let compiled = pipeline::compile(graph, &options, ranked, &mut Listing::default())?;
+    let made = compiled.decisions.into_iter().flatten().flatten();
+    let choices = made.map(|decision| (decision.problem, decision.chosen)).collect();
     Ok(Tuning { arch, precision, device: "none".into(), choices })
 }
 
@@ -98,8 +96,7 @@ fn tune_graph(
     for most in PASSES {
         for family in &mut families {
             family.ranks.truncate(most);
-            let (incumbent, mut times) = (family.chosen, Vec::new());
-            times.push((0.0, incumbent));
+            let (incumbent, mut times) = (family.chosen, vec![(0.0, family.chosen)]);
             // A GPU's speed drifts, so each candidate is timed between two runs of the incumbent.
             let mut before = bench.time(&family.nodes, incumbent)?;
             for &rank in family.ranks.iter().filter(|&&rank| rank != incumbent) {
@@ -156,14 +153,8 @@ impl<'a> Bench<'a> {
         let replays = (TIMING.div_duration_f64(replay.max(TIMING / 500)) as u32).max(2);
         // An idle GPU is slow to raise its clocks.
         session.time_replays(50 * replays)?;
-        Ok(Self {
-            session,
-            variant,
-            ranks: vec![0; variant.graph.nodes.len()],
-            expected,
-            tolerance,
-            replays,
-        })
+        let ranks = vec![0; variant.graph.nodes.len()];
+        Ok(Self { session, variant, ranks, expected, tolerance, replays })
     }
 
     fn select(&mut self, nodes: &[usize], rank: usize) {

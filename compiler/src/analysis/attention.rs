@@ -82,12 +82,8 @@ impl<'g> Search<'g> {
         let scores = self.chain_to_product(logits, &mut chain, &mut HashSet::new())?;
         self.inner.extend(chain.iter().chain([&scores]));
         let mut scales = Vec::new();
-        let [queries, keys] = [0, 1].map(|side| {
-            self.past_scale(
-                graph.producer(scores).map_or(scores, |n| n.operands[side]),
-                &mut scales,
-            )
-        });
+        let factors = &graph.producer(scores)?.operands;
+        let [queries, keys] = [0, 1].map(|side| self.past_scale(factors[side], &mut scales));
 
         let ([.., rows, length], leading) = (shape, shape.len() - 1) else { return None };
         let widths = [graph.shape(queries).last()?, &result[result.len() - 1]];

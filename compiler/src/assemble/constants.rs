@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use graphshot_ir::{DType, Value, bf16, f16};
+use graphshot_ir::Value;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{fragments, lines};
@@ -11,7 +11,7 @@ use crate::analysis::{Folder, Product};
 use crate::element::{Depth, LINE_BYTES, STALLED};
 use crate::emit::Recipe;
 use crate::optimize::Piece;
-use crate::precision::Overflows;
+use crate::precision::{Overflows, narrow_bits};
 
 const ALIGNMENT: usize = 256;
 
@@ -83,15 +83,9 @@ impl<'p> Packer<'p> {
                 pool.add(&lines::pack(&depth, &weights.collect::<Result<Vec<_>, _>>()?, *dtype))
             }
             &Recipe::Fragments { product: result, filter, is_paired, groups, dtype } => {
-                let weights = folder.evaluate(graph, product(result).right)?.to_f64();
-                pool.add(&fragments::pack(
-                    &product(result),
-                    &weights,
-                    filter,
-                    is_paired,
-                    groups,
-                    dtype,
-                ))
+                let layer = product(result);
+                let weights = folder.evaluate(graph, layer.right)?.to_f64();
+                pool.add(&fragments::pack(&layer, &weights, filter, is_paired, groups, dtype))
             }
             Recipe::Table(table) => pool.add(bytemuck::cast_slice(table)),
             Recipe::Fault(fault) => {
@@ -102,14 +96,5 @@ impl<'p> Packer<'p> {
             }
         };
         Ok(*self.offsets.entry(key).or_insert(offset))
-    }
-}
-
-/// The bits of the nearest f16 or bf16.
-pub fn narrow_bits(number: f32, dtype: DType) -> u16 {
-    if dtype == DType::F16 {
-        f16::from_f32(number).to_bits()
-    } else {
-        bf16::from_f32(number).to_bits()
     }
 }

@@ -2,10 +2,10 @@
 
 use graphshot_ir::DType;
 
-use super::constants::narrow_bits;
 use crate::analysis::Product;
 use crate::fuse::patch::{CHUNK, SIDE, filter_of};
 use crate::machine::WARP;
+use crate::precision::narrow_bits;
 
 /// `[group][slice][lane][8]`, for all the layer's filters, where a warp takes `groups` at a time.
 pub fn pack(

@@ -6,10 +6,10 @@
 use graphshot_ir::{DType, Element, Tensor, bf16, f16, nearest_tf32};
 use rayon::prelude::*;
 
-use super::constants::narrow_bits;
 use crate::analysis::DepthOrder;
 use crate::element::{CHUNK_BYTES, COLUMN_GROUP, Depth, LINE_BYTES, Segment};
 use crate::index::{Index, maps};
+use crate::precision::narrow_bits;
 
 /// `weights` has each segment's.
 pub fn pack(depth: &Depth, weights: &[Tensor], dtype: DType) -> Vec<u8> {

@@ -28,64 +28,44 @@ impl Linker<'_, '_> {
         let mut linked = Vec::new();
         for (index, node) in nodes.iter().enumerate() {
             let edge = |node: usize| Edge { node, programmatic: overlaps(node) && overlaps(index) };
-            let after = order.parents(index).map(edge).collect();
-            linked.push(match node {
-                Node::Kernel(kernel) => format::Node {
-                    label: kernel.label.clone(),
-                    origins: kernel.origins.clone(),
-                    work: Work::Kernel(self.launch(kernel)?),
-                    after,
-                    reads: regions(&kernel.reads),
-                    writes: regions(&kernel.writes),
-                    effort: kernel.effort,
-                },
+            let after = order.parents[index].iter().copied().map(edge).collect();
+            let (label, origins, work) = match node {
+                Node::Kernel(kernel) => (&*kernel.label, &kernel.origins, self.launch(kernel)?),
                 &Node::Control(Control { ref origins, condition, ref bodies, .. }) => {
                     let body = self.graph(&bodies[0].nodes)?;
-                    let (label, work) = match bodies.get(1) {
-                        None => ("while", Work::While { condition, body }),
+                    match bodies.get(1).map(|other| self.graph(&other.nodes)).transpose()? {
+                        None => ("while", origins, Work::While { condition, body }),
                         Some(other) => {
-                            ("if", Work::If { condition, sides: [body, self.graph(&other.nodes)?] })
+                            ("if", origins, Work::If { condition, sides: [body, other] })
                         }
-                    };
-                    // What a loop or a branch touches, its bodies say.
-                    let (reads, writes, effort) = Default::default();
-                    format::Node {
-                        label: label.into(),
-                        origins: origins.clone(),
-                        work,
-                        after,
-                        reads,
-                        writes,
-                        effort,
                     }
                 }
-            });
+            };
+            // What a loop or a branch touches, its bodies say.
+            let touched = |x: &Kernel| (regions(&x.reads), regions(&x.writes), x.effort);
+            let (reads, writes, effort) = node.kernel().map(touched).unwrap_or_default();
+            let (label, origins) = (label.into(), origins.clone());
+            linked.push(format::Node { label, origins, work, after, reads, writes, effort });
         }
         Ok(NodeGraph { nodes: linked })
     }
 
-    fn launch(&mut self, kernel: &Kernel) -> Result<format::Launch, Error> {
-        let Kernel { entry, code, launch, .. } = kernel;
-        let blocks = i32::try_from(launch.blocks).map_err(|_| {
-            let name = kernel.origins.first().unwrap_or(&kernel.label);
-            Error::input(format!(
-                "{name}: its result has more elements than one kernel can compute"
-            ))
-        })?;
+    fn launch(&mut self, kernel: &Kernel) -> Result<Work, Error> {
+        let Kernel { entry, code, launch, parameters, .. } = kernel;
+        let name = kernel.origins.first().unwrap_or(&kernel.label);
+        let why = "its result has more elements than one kernel can compute";
+        let too_large = |_| Error::input(format!("{name}: {why}"));
+        let blocks = i32::try_from(launch.blocks).map_err(too_large)?;
         let (arch, next) = (self.piece.machine.arch, self.assembler.modules.len());
         let source = Source { arch, entry: entry.clone(), text: code.text(entry, launch) };
-        Ok(format::Launch {
+        Ok(Work::Kernel(format::Launch {
             module: *self.assembler.modules.entry(source).or_insert(next),
             grid: [blocks as u32, 1, 1],
             block: [launch.threads as u32, 1, 1],
             cluster: launch.cluster as u32,
             dynamic_shared_bytes: launch.shared_bytes as u32,
-            arguments: kernel
-                .parameters
-                .iter()
-                .map(|x| self.argument(x))
-                .collect::<Result<_, _>>()?,
-        })
+            arguments: parameters.iter().map(|x| self.argument(x)).collect::<Result<_, _>>()?,
+        }))
     }
 
     fn argument(&mut self, parameter: &Parameter) -> Result<Argument, Error> {

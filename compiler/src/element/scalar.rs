@@ -202,11 +202,12 @@ impl Dag {
 
     /// The nearest number of `dtype`, as a scalar of its arithmetic type.
     pub fn number(&mut self, dtype: DType, number: f64) -> Scalar {
-        let bits = match dtype {
+        let nearest = with_element!(dtype, T => Element::to_f64(T::from_f64(number)));
+        let bits = match dtype.arithmetic() {
+            DType::F64 => nearest.to_bits(),
+            DType::F32 => (nearest as f32).to_bits().into(),
             DType::I64 => number as i64 as u64,
-            _ => {
-                literal_bits(dtype, with_element!(dtype, T => Element::to_f64(T::from_f64(number))))
-            }
+            _ => nearest as i64 as u64,
         };
         self.add(Expr::Literal(bits), dtype.arithmetic())
     }
@@ -371,13 +372,5 @@ impl Source {
             Self::Stored(view) => view.dtype,
             Self::Constant { dtype, .. } | Self::Shared { dtype, .. } => *dtype,
         }
-    }
-}
-
-fn literal_bits(dtype: DType, number: f64) -> u64 {
-    match dtype.arithmetic() {
-        DType::F64 => number.to_bits(),
-        DType::F32 => (number as f32).to_bits().into(),
-        _ => number as i64 as u64,
     }
 }

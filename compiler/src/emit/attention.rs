@@ -75,14 +75,11 @@ pub fn emit(cx: Context, problem: Problem, shape: Shape, writes: &[Write]) -> Ke
     out.line("attention.finish(totals);");
     out.store(&stored);
 
+    let (shared_bytes, resident) =
+        (problem.shared_bytes(&shape), problem.resident(&shape, cx.machine));
     let launch = Launch::new(problem.blocks(&shape), shape.threads());
-    let launch = Launch {
-        shared_bytes: problem.shared_bytes(&shape),
-        resident: problem.resident(&shape, cx.machine),
-        ..launch
-    };
     out.code.definitions = builder.support();
-    Kernel::new(&[cx], "tensor-core", launch, out)
+    Kernel::new(&[cx], "tensor-core", Launch { shared_bytes, resident, ..launch }, out)
 }
 
 fn print_chunks(out: &mut Printer, chunks: &[Chunk]) {

@@ -26,7 +26,7 @@ pub fn emit(cx: Context, design: &Design, writes: &[Write]) -> Kernel {
     let chunks = design.chunks(&mut eval);
     let stored = design.epilogue(&mut eval, writes);
     let places = stored.iter().flat_map(|own| own.mask.indices().iter().chain([&own.at]));
-    let places = eval.dag.early_atoms(places);
+    let early = eval.dag.early_atoms(places);
 
     let mut out = Printer::new(&eval);
     let status = out.signature.status();
@@ -35,7 +35,7 @@ pub fn emit(cx: Context, design: &Design, writes: &[Write]) -> Kernel {
     if !design.computed.is_empty() {
         design.print_loaders(&mut out, &chunks);
     }
-    design.print_consumers(&mut out, &stored, &places, writes.len());
+    design.print_consumers(&mut out, &stored, &early, writes.len());
 
     out.code.definitions = design.support();
     Kernel::new(&[cx], "tensor-core", design.launch, out)
@@ -75,18 +75,24 @@ impl Design<'_> {
         let (thread, groups) = (Index::named(THREAD, 2 * rows), columns / COLUMN_GROUP);
         let mut stored = Vec::new();
         // A warp has eight rows of a group of columns at a time, and a thread eight columns.
-        let mut store =
-            |eighth: Index, group: Index, lane: &Index, own: Index, sum, mask: &Condition| {
-                let (row, run) = lane.div_rem(4);
-                let at = [&(eighth * 8usize + row), &(group * COLUMN_GROUP + run * 8usize + own)];
-                stored.extend(self.stored(eval, writes, at, sum, mask));
+        let mut store = |eighth: Index, group: Index, lane: &Index, nth: Index, sum, mask| {
+            let (row, run) = lane.div_rem(4);
+            let (row, column) = (eighth * 8usize + row, group * COLUMN_GROUP + run * 8usize + &nth);
+            let (corner, row, mask) = match &self.halo {
+                Some(halo) => {
+                    let (row, is_result) = halo.row(&(self.corner.row.clone() + row));
+                    (Corner { row, ..self.corner.clone() }, Index::ZERO, is_result.and(&mask))
+                }
+                None => (self.corner.clone(), row, mask),
             };
+            stored.extend(corner.stored(eval, writes, [&row, &column], sum, &mask));
+        };
         if split == 1 {
             let (warp, lane) = thread.div_rem(32);
             for (lower, own) in (0..columns / 2).map(|sum| (sum / 8 % 2, sum / 16 * 8 + sum % 8)) {
                 let sum = format!("sums[{}]", own / 2 * 4 + 2 * lower + own % 2);
                 let eighth = warp.clone() * 2usize + lower;
-                store(eighth, (own / 8).into(), &lane, (own % 8).into(), sum, &Condition::ALWAYS);
+                store(eighth, (own / 8).into(), &lane, (own % 8).into(), sum, Condition::ALWAYS);
             }
             return stored;
         }
@@ -105,32 +111,10 @@ impl Design<'_> {
             let (warp, lane) = run.div_rem(32);
             let (eighth, group) = warp.div_rem(groups);
             let eighth = self.rank.clone() * (rows / split / 8) + eighth;
-            store(
-                eighth,
-                group,
-                &lane,
-                half * 4usize + total % 4,
-                format!("totals[{total}]"),
-                &mask,
-            );
+            let nth = half * 4usize + total % 4;
+            store(eighth, group, &lane, nth, format!("totals[{total}]"), mask);
         }
         stored
-    }
-
-    fn stored(
-        &self,
-        eval: &mut Evaluator,
-        writes: &[Write],
-        [row, column]: [&Index; 2],
-        sum: String,
-        mask: &Condition,
-    ) -> Vec<Stored> {
-        let Some(halo) = &self.halo else {
-            return self.corner.stored(eval, writes, [row, column], sum, mask);
-        };
-        let (row, is_result) = halo.row(&(self.corner.row.clone() + row));
-        let corner = Corner { row, ..self.corner.clone() };
-        corner.stored(eval, writes, [&Index::ZERO, column], sum, &is_result.and(mask))
     }
 
     fn print_copier(&self, out: &mut Printer) {
@@ -211,13 +195,7 @@ impl Design<'_> {
         out.close("");
     }
 
-    fn print_consumers(
-        &self,
-        out: &mut Printer,
-        stored: &[Stored],
-        places: &[Atom],
-        writes: usize,
-    ) {
+    fn print_consumers(&self, out: &mut Printer, stored: &[Stored], early: &[Atom], writes: usize) {
         let roots = |stored: &[Stored]| Vec::from_iter(stored.iter().map(|stored| stored.scalar));
         let is_persistent = self.tile.persistent.is_some();
         let registers = self.spare_registers.min(if is_persistent { 64 } else { 32 });
@@ -226,7 +204,7 @@ impl Design<'_> {
         }
         if !is_persistent {
             out.prefetch(&roots(stored), Phase::Start, registers);
-            out.pin(places);
+            out.pin(early);
         }
         if self.tile.split > 1 {
             out.line("const auto routes = pipeline.routes();");

@@ -111,10 +111,9 @@ impl<'d> Printer<'d> {
     pub fn pinned(&mut self, index: &Index) -> String {
         let value = self.index(index);
         if index.terms().is_empty() {
-            value
-        } else {
-            self.declare('j', "int", format!("pinned({value})"))
+            return value;
         }
+        self.declare('j', "int", format!("pinned({value})"))
     }
 
     /// Works the atoms out here, and no later.
@@ -241,10 +240,8 @@ impl<'d> Printer<'d> {
             Expr::Call(function, x) => format!("{function}({})", self.name(x)),
             Expr::Checked { index, extent, ref fault } => {
                 let (index, status) = (self.name(index), self.signature.status());
-                format!(
-                    "checked_index({index}, {extent}, {status}, {})",
-                    self.signature.fault(fault)
-                )
+                let fault = self.signature.fault(fault);
+                format!("checked_index({index}, {extent}, {status}, {fault})")
             }
             Expr::Load(_) => unreachable!("loads are defined in runs"),
         };
@@ -334,12 +331,9 @@ impl<'d> Printer<'d> {
     /// The f32 scalars that these 16-bit ones are rounded from, if that can be done in pairs.
     fn unrounded(&self, lanes: &[Scalar]) -> Option<Vec<Scalar>> {
         let dtype = self.dag.dtype(lanes[0]);
+        let is_paired = lanes.len() > 1 && matches!(dtype, DType::F16 | DType::BF16);
         let before = |&lane: &Scalar| match *self.dag.expr(lane) {
-            Expr::Convert(x) | Expr::Narrow { x, .. }
-                if lanes.len() > 1 && matches!(dtype, DType::F16 | DType::BF16) =>
-            {
-                Some(x)
-            }
+            Expr::Convert(x) | Expr::Narrow { x, .. } if is_paired => Some(x),
             _ => None,
         };
         lanes.iter().map(before).collect()
@@ -362,11 +356,8 @@ impl<'d> Printer<'d> {
             self.check_overflows();
         }
         let bits = if lanes.len() > 1 { self.declare('v', "auto", bits) } else { bits };
-        self.unchecked.push(Unchecked {
-            bits: bits.clone(),
-            lanes: lanes.into(),
-            mask: mask.clone(),
-        });
+        let run = Unchecked { bits: bits.clone(), lanes: lanes.into(), mask: mask.clone() };
+        self.unchecked.push(run);
         bits
     }
 

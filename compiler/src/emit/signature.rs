@@ -60,8 +60,8 @@ pub enum Recipe {
 pub struct Signature {
     piece: usize,
     pub parameters: Vec<Parameter>,
-    names: Vec<String>,
-    types: Vec<String>,
+    /// Each parameter's type and name.
+    declarations: Vec<(String, String)>,
     pub reads: Vec<View>,
     pub writes: Vec<View>,
 }
@@ -73,26 +73,23 @@ impl Signature {
 
     /// The name of the parameter, which is added if it is new.
     fn parameter(&mut self, parameter: Parameter, stem: &str, ty: String) -> String {
-        if let Some(place) = self.parameters.iter().position(|known| *known == parameter) {
-            return self.names[place].clone();
-        }
-        let name = format!("{stem}{}", self.names.len());
-        self.parameters.push(parameter);
-        self.names.push(name.clone());
-        self.types.push(ty);
-        name
+        let place = self.parameters.iter().position(|known| *known == parameter);
+        let place = place.unwrap_or_else(|| {
+            self.declarations.push((ty, format!("{stem}{}", self.parameters.len())));
+            self.parameters.push(parameter);
+            self.parameters.len() - 1
+        });
+        self.declarations[place].1.clone()
     }
 
     fn constant(&mut self, recipe: Recipe, stem: &str, element: &str) -> String {
-        self.parameter(
-            Parameter::Constant { piece: self.piece, recipe },
-            stem,
-            format!("const {element}*"),
-        )
+        let parameter = Parameter::Constant { piece: self.piece, recipe };
+        self.parameter(parameter, stem, format!("const {element}*"))
     }
 
+    /// Never `__restrict__`: that would let a load move above the wait for the earlier kernels.
     fn buffer(&mut self, view: &View, stem: &str) -> String {
-        self.parameter(Parameter::Buffer(view.buffer), stem, pointer(view.dtype))
+        self.parameter(Parameter::Buffer(view.buffer), stem, format!("{}*", type_name(view.dtype)))
     }
 
     pub fn read(&mut self, source: &Source) -> String {
@@ -101,11 +98,10 @@ impl Signature {
                 note(&mut self.reads, view);
                 self.buffer(view, "in")
             }
-            &Source::Constant { value, ref order, dtype } => self.constant(
-                Recipe::Plain { value, order: order.clone(), dtype },
-                "constant",
-                type_name(dtype),
-            ),
+            &Source::Constant { value, ref order, dtype } => {
+                let recipe = Recipe::Plain { value, order: order.clone(), dtype };
+                self.constant(recipe, "constant", type_name(dtype))
+            }
             Source::Shared { region, .. } => format!("region{region}"),
         }
     }
@@ -138,9 +134,7 @@ impl Signature {
     /// Takes these inputs by value. Returns the lines that give the body the pointers that it expects.
     pub fn take_by_value(&mut self, is_scalar: impl Fn(usize) -> bool) -> String {
         let mut lines = String::new();
-        for ((parameter, name), ty) in
-            self.parameters.iter_mut().zip(&mut self.names).zip(&mut self.types)
-        {
+        for (parameter, (ty, name)) in self.parameters.iter_mut().zip(&mut self.declarations) {
             if let Parameter::Buffer(Buffer::Input(input)) = *parameter
                 && is_scalar(input)
             {
@@ -162,8 +156,9 @@ impl Signature {
         mut elsewhere: impl FnMut(Value, DType, &str) -> Option<String>,
     ) -> String {
         let mut lines = String::new();
-        let all = self.parameters.iter().zip(&mut self.names).zip(&self.types);
-        for ((parameter, name), ty) in all.skip(first) {
+        for (parameter, (ty, name)) in
+            self.parameters.iter().zip(&mut self.declarations).skip(first)
+        {
             let global = format!("global_{name}");
             if let Parameter::Constant { recipe: Recipe::Plain { value, dtype, .. }, .. } =
                 *parameter
@@ -177,13 +172,8 @@ impl Signature {
     }
 
     pub fn declarations(&self) -> Vec<(String, String)> {
-        self.types.iter().cloned().zip(self.names.iter().cloned()).collect()
+        self.declarations.clone()
     }
-}
-
-/// Never `__restrict__`: that would let a load move above the wait for the earlier kernels.
-fn pointer(dtype: DType) -> String {
-    format!("{}*", type_name(dtype))
 }
 
 fn note(views: &mut Vec<View>, view: &View) {

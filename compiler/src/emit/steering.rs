@@ -57,11 +57,8 @@ impl Trips {
         let (mut script, last) = (Script::new("end a trip", self.condition), self.flags.len() - 1);
         self.declare(&mut script);
         script.0.add_parameter("unsigned*", "status", Parameter::Status);
-        script.0.add_parameter(
-            "const unsigned*",
-            "fault",
-            Parameter::Constant { piece: 0, recipe: Recipe::Fault(fault) },
-        );
+        let fault = Parameter::Constant { piece: 0, recipe: Recipe::Fault(fault) };
+        script.0.add_parameter("const unsigned*", "fault", fault);
         let repeats: String = (0..last).map(|i| format!(" + *flag{i}")).collect();
         script.line(&format!("const i64 done = *count{repeats};"));
         script.line(&format!(

@@ -6,12 +6,15 @@ pub mod limits;
 pub use copier::*;
 use graphshot_ir::{Graph, Node, Port, TypeError, Value};
 
-/// Copies a graph, with whatever `replace` adds in place of each node that an output needs.
+/// The values that stand for the results of a node.
+type Replacement = Result<Vec<Value>, TypeError>;
+
+/// Copies a graph, with whatever `each` adds in place of a node that an output needs.
 pub fn translate(
     old: &Graph,
-    replace: impl FnMut(&mut Graph, &Node, &[Value]) -> Result<Vec<Value>, TypeError>,
+    each: impl FnMut(&mut Graph, &Node, &[Value]) -> Replacement,
 ) -> Graph {
-    translate_as(old.name(), old.inputs(), old, replace).with_roles_of(old)
+    translate_as(old.name(), old.inputs(), old, each).with_roles_of(old)
 }
 
 /// Like [`translate`], under another name and with only these inputs. No output may need another.
@@ -19,7 +22,7 @@ pub fn translate_as(
     name: &str,
     inputs: &[Port],
     old: &Graph,
-    mut replace: impl FnMut(&mut Graph, &Node, &[Value]) -> Result<Vec<Value>, TypeError>,
+    mut replace: impl FnMut(&mut Graph, &Node, &[Value]) -> Replacement,
 ) -> Graph {
     let mut new = Graph::new(name);
     let mut images = vec![None; old.values().len()];
@@ -62,5 +65,9 @@ fn live_nodes(graph: &Graph) -> impl Iterator<Item = &Node> {
 
 /// The graph without the nodes that no output needs.
 pub fn prune(graph: &Graph) -> Graph {
-    translate(graph, |new, node, operands| new.add_node(node.op.clone(), operands))
+    translate(graph, copy_node)
+}
+
+pub fn copy_node(new: &mut Graph, node: &Node, operands: &[Value]) -> Replacement {
+    new.add_node(node.op.clone(), operands)
 }

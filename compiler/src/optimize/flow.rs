@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use graphshot_ir::{Graph, Node, Op, Origin, Value};
+use graphshot_ir::{Graph, Node, Op, Origin, Port, Value};
 
 use super::stretches::{Level, Stretch, stretches};
 use crate::analysis::Readers;
@@ -166,7 +166,7 @@ impl Cutter<'_> {
         readers: &Readers,
     ) {
         let origin = node.origin.clone();
-        let Op::While { body, limit } = &node.op else {
+        let Op::While { ref body, limit } = node.op else {
             let sides =
                 node.op.regions().iter().map(|x| self.flow(x, passed, results, Level::Branch));
             return flow.push(Step::Branch { origin, test, sides: sides.collect() });
@@ -174,25 +174,14 @@ impl Cutter<'_> {
         let bytes = |value: Value| body.ty(value).bytes();
         let next =
             Vec::from_iter(body.outputs().iter().map(|x| self.reserve(flow, bytes(x.value))));
-        let carried =
-            node.results.iter().zip(body.inputs()).enumerate().map(|(i, (&last, port))| {
-                let (name, is_wanted) = (port.name.clone(), readers.count(last) > 0);
-                Carried {
-                    name,
-                    bytes: bytes(port.value),
-                    home: results[i],
-                    next: next[i + 1],
-                    is_wanted,
-                }
-            });
-        let (carried, body) = (carried.collect(), self.flow(body, passed, &next, Level::Loop));
-        flow.push(Step::Loop(Loop {
-            origin,
-            limit: *limit,
-            first_test: test,
-            next_test: next[0],
-            carried,
-            body,
-        }));
+        let carry = |(i, port): (usize, &Port)| {
+            let (name, is_wanted) = (port.name.clone(), readers.count(node.results[i]) > 0);
+            let (home, next) = (results[i], next[i + 1]);
+            Carried { name, bytes: bytes(port.value), home, next, is_wanted }
+        };
+        let carried = body.inputs()[..results.len()].iter().enumerate().map(carry).collect();
+        let (body, next_test) = (self.flow(body, passed, &next, Level::Loop), next[0]);
+        let repeated = Loop { origin, limit, first_test: test, next_test, carried, body };
+        flow.push(Step::Loop(repeated));
     }
 }

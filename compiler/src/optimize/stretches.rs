@@ -30,7 +30,7 @@ pub struct Stretch<'g> {
     /// since each piece has its own.
     pub exports: Vec<Value>,
     pub control: Option<&'g Node>,
-    own: HashSet<Value>,
+    defined: HashSet<Value>,
     /// By value, for the whole graph.
     constant: Rc<[bool]>,
 }
@@ -43,15 +43,11 @@ pub fn stretches(graph: &Graph) -> Vec<Stretch<'_>> {
     let (mut stretches, mut control) = (Vec::new(), None);
     for nodes in graph.nodes().rsplit(|node| node.op.is_control()) {
         needed.extend(control.iter().flat_map(|node: &&Node| &node.operands));
-        let own = nodes.iter().map(|node| node.results[0]).filter(|x| !constant[x.index()]);
-        let exports = own.clone().filter(|value| needed.contains(value)).collect();
+        let defined = nodes.iter().map(|node| node.results[0]).filter(|x| !constant[x.index()]);
+        let exports = defined.clone().filter(|value| needed.contains(value)).collect();
         needed.extend(nodes.iter().flat_map(|node| &node.operands));
-        stretches.push(Stretch {
-            exports,
-            control,
-            own: own.collect(),
-            constant: constant.clone(),
-        });
+        let (defined, constant) = (defined.collect(), constant.clone());
+        stretches.push(Stretch { exports, control, defined, constant });
         control = controls.next();
     }
     stretches.reverse();
@@ -60,7 +56,7 @@ pub fn stretches(graph: &Graph) -> Vec<Stretch<'_>> {
 
 impl Stretch<'_> {
     pub fn defines(&self, value: Value) -> bool {
-        self.own.contains(&value)
+        self.defined.contains(&value)
     }
 
     /// The graph that gives these values, which may also be constants and earlier values; and the

@@ -2,8 +2,9 @@
 
 mod tuning;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
+use std::hash::Hash;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -238,7 +239,8 @@ impl Options {
     }
 }
 
-fn distinct<T: Copy + PartialEq>(items: &[T]) -> Vec<T> {
-    let is_first = |&(place, item): &(usize, &T)| !items[..place].contains(item);
-    items.iter().enumerate().filter(is_first).map(|(_, &item)| item).collect()
+/// The items in order, without their repeats.
+pub fn distinct<'a, T: Clone + Eq + Hash + 'a>(items: impl IntoIterator<Item = &'a T>) -> Vec<T> {
+    let mut seen = HashSet::new();
+    items.into_iter().filter(|&item| seen.insert(item)).cloned().collect()
 }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use graphshot_ir::reading;
 
-use super::Precision;
+use super::{Options, Precision};
 use crate::{Arch, Error};
 
 const HEADER: &str = "graphshot tuning 1";
@@ -37,13 +37,9 @@ impl Tuning {
             .map_err(|why| Error::input(format!("cannot write {}: {why}", path.display())))
     }
 
-    /// Checks that it was made for these targets and this precision.
-    pub(crate) fn check_options(
-        &self,
-        targets: &[Arch],
-        precision: Precision,
-    ) -> Result<(), Error> {
-        if !targets.contains(&self.arch) || precision != self.precision {
+    /// Checks that the file was made for the options' precision, and for one of their targets.
+    pub(crate) fn check_options(&self, options: &Options) -> Result<(), Error> {
+        if !options.targets.contains(&self.arch) || options.precision != self.precision {
             let Self { arch, precision, .. } = self;
             let flags = format!("--arch {arch} --precision {precision}");
             return Err(Error::input(format!(
@@ -107,9 +103,8 @@ impl FromStr for Tuning {
             }
         }
         let mut field = |name: &str| {
-            choices
-                .remove(name)
-                .ok_or_else(|| Error::input(format!("it has no line `{name} = ...`")))
+            let missing = || Error::input(format!("it has no line `{name} = ...`"));
+            choices.remove(name).ok_or_else(missing)
         };
         let (arch, precision) = (field("arch")?.parse()?, field("precision")?.parse()?);
         Ok(Self { arch, precision, device: field("device")?, choices })

@@ -45,16 +45,14 @@ impl Precisions {
             None => vec![Range::default(); graph.values().len()],
         };
         let exact = coordinates(graph);
-        let mut wide_products = HashSet::new();
-        for product in products(graph, constants) {
-            let result = product.result;
-            if kept[result.index()]
-                || exact[result.index()]
-                || has_wide_operand(graph, &product, constants, &ranges, chosen)
-            {
-                wide_products.insert(result);
-            }
-        }
+        let products = products(graph, constants);
+        let is_wide = |product: &&Product| {
+            kept[product.result.index()]
+                || exact[product.result.index()]
+                || has_wide_operand(graph, product, constants, &ranges, chosen)
+        };
+        let mut wide_products: HashSet<_> =
+            products.iter().filter(is_wide).map(|x| x.result).collect();
 
         let may_fuse = |attention: &Attention, result: Value| {
             let is_narrow = |product: &Value| match graph.dtype(*product) {
@@ -72,13 +70,12 @@ impl Precisions {
         let mut fused: HashSet<_> =
             attentions.iter().flat_map(|(&result, found)| [found.scores, result]).collect();
         fused.extend(graph.values().filter(|_| options.across_layers == Some(true)));
-        let small = products(graph, constants).into_iter().filter(is_too_small);
+        let small = products.iter().filter(|product| is_too_small(product));
         wide_products.extend(small.map(|product| product.result).filter(|x| !fused.contains(x)));
 
         let mut storage = Vec::from_iter(graph.values().map(|value| graph.dtype(value)));
         if let Some(narrow) = chosen.narrow() {
-            let narrowed = products(graph, constants).into_iter();
-            let narrowed = narrowed.filter(|product| !wide_products.contains(&product.result));
+            let narrowed = products.into_iter().filter(|x| !wide_products.contains(&x.result));
             let (is_factor, follows) = around_products(graph, narrowed, &fused);
             let pinned = pinned(graph, constants, exact, &kept, &wide_products);
             for at in (0..storage.len()).filter(|&at| !pinned[at]) {
@@ -120,6 +117,11 @@ impl Precisions {
     }
 }
 
+/// The bits of the nearest f16 or bf16.
+pub fn narrow_bits(x: f32, dtype: DType) -> u16 {
+    if dtype == DType::F16 { f16::from_f32(x).to_bits() } else { bf16::from_f32(x).to_bits() }
+}
+
 /// Refuses a name or a pattern of `--keep-f32` that fits no node of the model as it is written.
 pub fn check_kept_names(written: &Graph, options: &Options) -> Result<(), Error> {
     let nodes = written.all_nodes();
@@ -143,16 +145,10 @@ fn kept_by_user(graph: &Graph, options: &Options) -> Vec<bool> {
     for node in graph.nodes().iter().rev() {
         if is_named(node) || kept[node.results[0].index()] {
             node.results.iter().for_each(|result| kept[result.index()] = true);
-            let is_nameless = |x: &&Value| {
-                let maker = graph.producer(**x);
-                maker.is_some_and(|maker| {
-                    maker.origin.nodes.is_empty() && !maker.operands.is_empty()
-                })
-            };
-            node.operands
-                .iter()
-                .filter(is_nameless)
-                .for_each(|operand| kept[operand.index()] = true);
+            for maker in node.operands.iter().filter_map(|&operand| graph.producer(operand)) {
+                let is_nameless = maker.origin.nodes.is_empty() && !maker.operands.is_empty();
+                kept[maker.results[0].index()] |= is_nameless;
+            }
         }
     }
     kept
@@ -182,18 +178,11 @@ fn has_wide_operand(
         Some(_) => 0.0..=bf16::MAX.to_f64(),
         None => return false,
     };
-    for operand in [product.left, product.right] {
-        if ranges[operand.index()].is_widened && !is_cast_from(graph, operand, precision) {
-            return true;
-        }
-        if constants.contains(operand) {
-            let peak = constants.facts(operand).peak;
-            if peak != 0.0 && !normal.contains(&peak) {
-                return true;
-            }
-        }
-    }
-    false
+    [product.left, product.right].into_iter().any(|operand| {
+        let peak = if constants.contains(operand) { constants.facts(operand).peak } else { 0.0 };
+        (ranges[operand.index()].is_widened && !is_cast_from(graph, operand, precision))
+            || (peak != 0.0 && !normal.contains(&peak))
+    })
 }
 
 /// Whether it only views a cast from the narrow type, so that to narrow it again loses nothing.

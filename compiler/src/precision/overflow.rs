@@ -66,9 +66,8 @@ impl<'g> Overflows<'g> {
             // A product that is kept in f32 keeps its operands so too.
             let maker = readers.is_empty().then_some(&value);
             for result in maker.into_iter().chain(readers.iter().rev()).chain(later) {
-                cure.extend(
-                    self.names[result.index()].filter(|name| !cure.contains(*name)).cloned(),
-                );
+                let name = self.names[result.index()];
+                cure.extend(name.filter(|name| !cure.contains(*name)).cloned());
             }
         }
         let mut ways =
@@ -80,18 +79,15 @@ impl<'g> Overflows<'g> {
         Overflow { message: format!("{OVERFLOW}{dtype}: {subjects}. Compile with {ways}"), cure }
     }
 
-    fn node_name(&self, result: Value) -> Option<Arc<str>> {
-        self.graph.producer(result)?.origin.nodes.last().cloned()
-    }
-
     fn describe(&self, mut value: Value) -> String {
         while let Some(view) = self.graph.producer(value).filter(|node| node.op.is_view())
             && self.graph.value_name(value).is_none()
         {
             value = view.operands[0];
         }
-        match (self.graph.value_name(value), self.node_name(value)) {
-            (Some(name), Some(node)) if *name != node => {
+        let node = self.graph.producer(value).and_then(|node| node.origin.nodes.last());
+        match (self.graph.value_name(value), node) {
+            (Some(name), Some(node)) if name != node => {
                 format!("`{name}`, from the node `{node}`")
             }
             (Some(name), _) => format!("`{name}`"),

@@ -35,9 +35,8 @@ impl Life {
     }
 
     fn ends_before(&self, other: &Life, ancestry: &Ancestry) -> bool {
-        self.last
-            .iter()
-            .all(|&own| other.first.iter().all(|&theirs| ancestry.precedes(own, theirs)))
+        let precedes_all = |&end| other.first.iter().all(|&start| ancestry.precedes(end, start));
+        self.last.iter().all(precedes_all)
     }
 }
 
@@ -123,11 +122,8 @@ impl Arena {
 }
 
 fn lives(nodes: &[Node], first: usize, sizes: &[usize], ancestry: &Ancestry) -> Vec<Life> {
-    let life = |&size: &usize| Life {
-        bytes: (size as u64).next_multiple_of(ALIGNMENT),
-        ..Life::default()
-    };
-    let mut lives: Vec<_> = sizes.iter().map(life).collect();
+    let aligned = sizes.iter().map(|&size| (size as u64).next_multiple_of(ALIGNMENT));
+    let mut lives = Vec::from_iter(aligned.map(|bytes| Life { bytes, ..Life::default() }));
     for (index, node) in nodes.iter().enumerate() {
         for view in node.accesses() {
             let Buffer::Temporary(buffer) = view.buffer else { continue };

@@ -120,10 +120,8 @@ impl Scheduler<'_> {
                 (Buffer::State(index), Buffer::Output(output), &whole.inputs()[input]);
             let bytes = whole.ty(port.value).bytes();
             alias::rename(nodes, &[(Buffer::Input(input), state)].into());
-            if bytes > 0
-                && !alias::forward(nodes, state, new)
-                && !alias::merge(nodes, state, new, true)
-            {
+            let is_placed = bytes == 0 || alias::forward(nodes, state, new);
+            if !is_placed && !alias::merge(nodes, state, new, true) {
                 let spare = self.temporary(bytes);
                 alias::rename(nodes, &[(new, spare)].into());
                 nodes.push(emit::copy(spare, state, bytes, &port.name).into());

@@ -7,6 +7,7 @@ use graphshot_ir::{DType, Origin};
 use super::Arena;
 use crate::element::{Buffer, View};
 use crate::emit::{Kernel, steering};
+use crate::options::distinct;
 
 #[derive(Clone)]
 pub enum Node {
@@ -44,24 +45,16 @@ impl Node {
     pub fn control(origin: &Origin, test: Buffer, condition: usize, bodies: Vec<Body>) -> Self {
         let (mut reads, mut writes) = (Vec::new(), vec![steering::flag(test)]);
         for Body { nodes, private, arena, scratch } in &bodies {
-            let note = |all: &mut Vec<View>, views: &[View]| {
-                for view in views {
-                    let is_private =
-                        matches!(view.buffer, Buffer::Temporary(i) if private.contains(&i));
-                    if !is_private && !all.contains(view) {
-                        all.push(view.clone());
-                    }
-                }
-            };
-            for node in nodes {
-                note(&mut reads, node.reads());
-                note(&mut writes, node.writes());
-            }
+            let is_shared =
+                |view: &&View| !matches!(view.buffer, Buffer::Temporary(i) if private.contains(&i));
+            reads.extend(nodes.iter().flat_map(Node::reads).filter(is_shared).cloned());
+            writes.extend(nodes.iter().flat_map(Node::writes).filter(is_shared).cloned());
             if arena.bytes > 0 {
                 writes.push(View::dense(*scratch, DType::U8, &[arena.bytes as usize], &[0]));
             }
         }
         let origins = origin.nodes.iter().map(|name| name.to_string()).collect();
+        let (reads, writes) = (distinct(&reads), distinct(&writes));
         Self::Control(Control { origins, condition, bodies, reads, writes })
     }
 
@@ -105,10 +98,8 @@ impl Node {
             Self::Kernel(kernel) => kernel.rename(renamed),
             Self::Control(Control { reads, writes, bodies, .. }) => {
                 reads.iter_mut().chain(writes).for_each(|view| view.buffer = renamed(view.buffer));
-                bodies
-                    .iter_mut()
-                    .flat_map(|body| &mut body.nodes)
-                    .for_each(|node| node.rename(renamed));
+                let nodes = bodies.iter_mut().flat_map(|body| &mut body.nodes);
+                nodes.for_each(|node| node.rename(renamed));
             }
         }
     }

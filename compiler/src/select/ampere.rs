@@ -9,6 +9,12 @@ use crate::analysis::Product;
 use crate::element::{COLUMN_GROUP, Context, Corner, Depth, LINE_BYTES, loaded_order};
 use crate::machine::Machine;
 
+/// For each height of a tile, its greatest width.
+const WIDEST: [(usize, usize); 3] = [(32, 96), (64, 128), (128, 64)];
+/// The steps between two barriers, and how many such rounds shared memory holds.
+const PIPELINES: &[(usize, usize)] =
+    &[(1, 3), (1, 4), (1, 6), (2, 3), (2, 4), (3, 3), (3, 4), (4, 3)];
+
 pub struct Design<'c> {
     pub dtype: DType,
     pub depth: Depth<'c>,
@@ -30,38 +36,23 @@ impl<'c> Design<'c> {
         let (product, dtype) = (cx.products()[0], cx.factor_type(&cx.products()[0]));
         let depth =
             Depth::new(cx.products(), LINE_BYTES / dtype.size(), |x| loaded_order(x, dtype));
-        Self {
-            dtype,
-            tile: Tile::choose(cx, &product, depth.steps(), chooser),
-            depth,
-            is_backwards,
-        }
+        let tile = Tile::choose(cx, &product, depth.steps(), chooser);
+        Self { dtype, depth, tile, is_backwards }
     }
 }
 
 impl Tile {
     fn choose(cx: Context, product: &Product, steps: usize, chooser: &mut Chooser) -> Self {
         let widest = product.columns.next_multiple_of(COLUMN_GROUP);
-        let sides = [
-            (32, 32),
-            (32, 64),
-            (32, 96),
-            (64, 32),
-            (64, 64),
-            (64, 96),
-            (64, 128),
-            (128, 32),
-            (128, 64),
-        ];
-        let tiles =
-            sides.into_iter().filter(|side| side.1 <= widest).flat_map(|(rows, columns)| {
-                let ways =
-                    [(1, 3), (1, 4), (1, 6), (2, 3), (2, 4), (3, 3), (3, 4), (4, 3)].into_iter();
-                ways.filter(|way| way.0 <= steps).map(move |(at_once, rounds): (usize, usize)| {
-                    let stages = at_once * rounds.min(steps.div_ceil(at_once) + 1);
-                    Self { rows, columns, stages, at_once }
-                })
-            });
+        let sides = WIDEST.into_iter().flat_map(|(rows, most)| {
+            (COLUMN_GROUP..=widest.min(most)).step_by(COLUMN_GROUP).map(move |side| (rows, side))
+        });
+        let tiles = sides.flat_map(|(rows, columns)| {
+            PIPELINES.iter().filter(|way| way.0 <= steps).map(move |&(at_once, rounds)| {
+                let stages = at_once * rounds.min(steps.div_ceil(at_once) + 1);
+                Self { rows, columns, stages, at_once }
+            })
+        });
         let tiles = tiles.filter(|tile| tile.shared_bytes() <= cx.machine.block_shared_bytes);
         chooser.choose(format!("{} {product} steps {steps}", cx.label()), tiles, |tile| {
             tile.microseconds(product, steps, cx.machine)
@@ -88,17 +79,16 @@ impl Tile {
         const BYTES_A_MICROSECOND: f64 = 70e3;
         const LOAD_LATENCY: f64 = 0.6;
         const BETWEEN_BARRIERS: f64 = 0.15;
+        const STORING_A_RESULT: f64 = 1e-4;
         let blocks =
             Corner::count(product, [self.rows, self.columns]).div_ceil(machine.multiprocessors);
         let rounds = blocks.div_ceil((A100_SHARED_BYTES / self.shared_bytes()).min(3));
         let loading = (blocks * steps * self.stage_bytes()) as f64 / BYTES_A_MICROSECOND;
         let waiting =
             (rounds * steps) as f64 * (LOAD_LATENCY / (self.stages - self.at_once) as f64);
-        let storing = (blocks * self.rows * self.columns) as f64 * 1e-4;
-        loading.max(waiting)
-            + storing
-            + rounds as f64
-                * (LOAD_LATENCY + steps.div_ceil(self.at_once) as f64 * BETWEEN_BARRIERS)
+        let storing = (blocks * self.rows * self.columns) as f64 * STORING_A_RESULT;
+        let round = LOAD_LATENCY + steps.div_ceil(self.at_once) as f64 * BETWEEN_BARRIERS;
+        loading.max(waiting) + storing + rounds as f64 * round
     }
 }
 

@@ -5,7 +5,6 @@ mod library;
 mod locate;
 mod setup;
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -107,25 +106,11 @@ pub fn observe(observer: fn(usize, usize)) {
 
 /// One module for each job, in order. The same jobs and NVRTC give the same bytes.
 pub fn compile_all(jobs: &[Job]) -> Result<Vec<Module>, NvrtcError> {
-    let mut distinct = Vec::new();
-    let mut places = HashMap::new();
-    for job in jobs {
-        places.entry(job).or_insert_with(|| {
-            distinct.push(*job);
-            distinct.len() - 1
-        });
-    }
-    let compiled = compile_each(&distinct)?;
-    let modules = jobs.iter().map(|job| {
-        let Compiled { cubin, ptx, .. } = &compiled[places[job]];
-        Module {
-            target: job.target.into(),
-            entry: job.entry.into(),
-            cubin: cubin.clone(),
-            ptx: job.keep_ptx.then(|| ptx.clone()),
-        }
-    });
-    Ok(modules.collect())
+    let module = |(job, Compiled { cubin, ptx, .. }): (&Job, Compiled)| {
+        let (target, entry) = (job.target.into(), job.entry.into());
+        Module { target, entry, cubin, ptx: job.keep_ptx.then_some(ptx) }
+    };
+    Ok(jobs.iter().zip(compile_each(jobs)?).map(module).collect())
 }
 
 #[doc(hidden)]
@@ -158,9 +143,8 @@ fn compile_each(jobs: &[Job]) -> Result<Vec<Compiled>, NvrtcError> {
             && place < jobs.len()
         {
             results[place].get_or_init(|| compile(nvrtc, cache.as_ref(), &jobs[place]));
-            OBSERVER
-                .get()
-                .inspect(|tell| tell(done.fetch_add(1, Ordering::Relaxed) + 1, jobs.len()));
+            let done = done.fetch_add(1, Ordering::Relaxed) + 1;
+            OBSERVER.get().inspect(|tell| tell(done, jobs.len()));
         }
     };
     // Not a rayon pool: a caller on another pool would take up more models while it waited for this

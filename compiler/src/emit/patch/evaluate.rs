@@ -192,9 +192,8 @@ impl<'d, 'l, 'c> Builder<'d, 'l, 'c> {
                 lanes.push(self.eval.narrow(element, &[next.layer.input], next.layer.dtype));
             } else {
                 let mask = is_wanted.clone().and(&is_inside);
-                results
-                    .stored
-                    .extend(self.writes.iter().map(|write| self.eval.stored(write, &mask)));
+                let stored = self.writes.iter().map(|write| self.eval.stored(write, &mask));
+                results.stored.extend(stored);
             }
         }
         if let Some(next) = next {

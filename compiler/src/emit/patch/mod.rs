@@ -2,7 +2,7 @@
 
 mod evaluate;
 
-use graphshot_ir::{DType, bf16, f16};
+use graphshot_ir::DType;
 
 use super::instructions;
 use super::kernel::Kernel;
@@ -13,6 +13,7 @@ use crate::element::{Context, ITEM, Phase, THREAD, Write};
 use crate::fuse::patch::{Choice, Design, Layer, Share, Step, Work};
 use crate::index::{Condition, Index};
 use crate::machine::WARP;
+use crate::precision::narrow_bits;
 use crate::select::Launch;
 use evaluate::{Builder, Results, Run};
 
@@ -60,10 +61,7 @@ pub fn emit(cx: Context, groups: &[usize], choice: Choice, writes: &[Write]) -> 
 
 /// Two elements of a step's padding, as a word.
 fn padding(step: &Step) -> String {
-    let number = step.layer.padding();
-    let is_f16 = step.layer.dtype == DType::F16;
-    let bits =
-        if is_f16 { f16::from_f64(number).to_bits() } else { bf16::from_f64(number).to_bits() };
+    let bits = narrow_bits(step.layer.padding() as f32, step.layer.dtype);
     format!("{:#x}", u32::from(bits) * 0x10001)
 }
 
@@ -71,10 +69,8 @@ fn padding(step: &Step) -> String {
 fn print_start(out: &mut Printer, design: &Design, shares: &[Share]) {
     for (place, (step, share)) in design.steps.iter().zip(shares).enumerate() {
         let Step { layer, region, weights_at, .. } = step;
-        out.line(format!(
-            "{0}* const region{place} = shared_at<{0}>({1});",
-            layer.dtype, region.at
-        ));
+        let (ty, at) = (layer.dtype, region.at);
+        out.line(format!("{ty}* const region{place} = shared_at<{ty}>({at});"));
         if let Work::Dense(product) = &layer.work {
             let recipe = Recipe::Fragments {
                 product: product.result,
@@ -129,31 +125,22 @@ fn print_patches(out: &mut Printer, design: &Design, shares: &[Share], results: 
     out.line(format!("int patch = block / {};", design.choice.parts));
     out.wait(&[], 0);
     out.line("fetch(patch);");
-    out.open(if workers < patches {
-        format!("for (; patch < {patches}; patch += {workers})")
-    } else {
-        String::new()
-    });
+    let each_patch = format!("for (; patch < {patches}; patch += {workers})");
+    out.open(if workers < patches { &each_patch } else { "" });
     out.line("await_copies<0>();");
-    for (place, step) in design.steps.iter().enumerate() {
+    for (place, (share, results)) in shares.iter().zip(results).enumerate() {
         out.line("__syncthreads();");
         // The first region is free as soon as the first step is done.
         if place == 1 && workers < patches {
             out.line(format!("if (patch + {workers} < {patches}) fetch(patch + {workers});"));
         }
-        print_step(out, design, (place, step), &shares[place], &results[place]);
+        print_step(out, design, place, share, results);
     }
     out.close("");
 }
 
-fn print_step(
-    out: &mut Printer,
-    design: &Design,
-    (place, step): (usize, &Step),
-    share: &Share,
-    results: &Results,
-) {
-    let (threads, count) = (design.choice.threads, share.count());
+fn print_step(out: &mut Printer, design: &Design, place: usize, share: &Share, results: &Results) {
+    let (step, threads, count) = (&design.steps[place], design.choice.threads, share.count());
     let (first, stride) =
         if step.layer.is_dense() { ("thread / 32", threads / WARP) } else { ("thread", threads) };
     out.code.body += "#pragma unroll 1\n";
@@ -162,7 +149,7 @@ fn print_step(
     let roots = lanes.iter().flatten().copied().chain(results.stored.iter().map(|own| own.scalar));
     out.prefetch(&Vec::from_iter(roots), Phase::AfterWait, 32);
     if step.layer.is_dense() {
-        print_convolution(out, (place, step), share, results);
+        print_mma(out, place, step, share, results);
     }
     out.define_runs(&lanes);
     for Run { at, lanes, is_wanted, is_inside } in &results.runs {
@@ -177,12 +164,7 @@ fn print_step(
     out.close("");
 }
 
-fn print_convolution(
-    out: &mut Printer,
-    (place, step): (usize, &Step),
-    share: &Share,
-    results: &Results,
-) {
+fn print_mma(out: &mut Printer, place: usize, step: &Step, share: &Share, results: &Results) {
     let (Step { layer, region, .. }, [rows, taps, chunks]) = (step, step.filter());
     let pixel_bytes = 2 * region.pitch;
     let row_bytes = layer.window.dilations[0] * region.extents[1] * pixel_bytes;

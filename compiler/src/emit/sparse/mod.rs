@@ -101,11 +101,10 @@ impl SparseProduct<'_> {
         place.channels.iter().map(term).collect()
     }
 
-    fn declare_tables(&self, out: &mut Printer, own: &[(&str, &Vec<u32>)]) {
+    fn declare_tables(&self, out: &mut Printer, tables: &[(&str, &Vec<u32>)]) {
         let positions = self.needs_positions().then_some(("positions", &self.tables.positions));
-        for (name, table) in
-            own.iter().copied().chain([("columns", &self.tables.columns)]).chain(positions)
-        {
+        let columns = ("columns", &self.tables.columns);
+        for (name, table) in tables.iter().copied().chain([columns]).chain(positions) {
             let bytes = out.signature.packed(Recipe::Table(table[..].into()));
             out.line(format!("const int* {name} = reinterpret_cast<const int*>({bytes});"));
         }
@@ -113,14 +112,10 @@ impl SparseProduct<'_> {
 }
 
 /// Prints a statement for each of a thread's lanes.
-pub fn print_each(
-    out: &mut Printer,
-    terms: &[Scalar],
-    statement: impl Fn(usize, String) -> String,
-) {
+pub fn print_each(out: &mut Printer, terms: &[Scalar], line: impl Fn(usize, String) -> String) {
     out.define(terms);
     for (lane, &term) in terms.iter().enumerate() {
         let term = out.name(term);
-        out.line(statement(lane, term));
+        out.line(line(lane, term));
     }
 }

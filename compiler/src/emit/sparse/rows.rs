@@ -82,12 +82,8 @@ impl SparseProduct<'_> {
             let (name, dtype) = (format!("total{number}"), eval.dag.dtype(own[0]));
             let own = Vec::from_iter(own.iter().map(|&term| out.name(term))).join(", ");
             out.line(format!("{} {name}[] = {{{own}}};", type_name(dtype)));
-            out.line(combine_parts(
-                &name,
-                *kind,
-                dtype,
-                [SPARSE_THREADS, SPARSE_THREADS / apart, apart],
-            ));
+            let sharing = [SPARSE_THREADS, SPARSE_THREADS / apart, apart];
+            out.line(combine_parts(&name, *kind, dtype, sharing));
         }
         out.store(&totals);
 

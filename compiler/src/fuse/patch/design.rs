@@ -66,12 +66,8 @@ impl<'l, 'c> Design<'l, 'c> {
         let (mut steps, mut end) = (Vec::new(), 0);
         for (place, layer) in layers.iter().enumerate().rev() {
             let share = |all: usize, is_cut: bool| if is_cut { all / choice.parts } else { all };
-            let region = Region::under(
-                layer,
-                extents,
-                share(layer.input_shape()[1], place > last_dense),
-                end,
-            )?;
+            let inputs = share(layer.input_shape()[1], place > last_dense);
+            let region = Region::under(layer, extents, inputs, end)?;
             let channels = share(layer.shape()[1], place >= last_dense);
             let step = Step { layer, extents, channels, region, weights_at: end + region.bytes() };
             end = step.weights_at + step.weight_bytes();
@@ -111,14 +107,10 @@ impl<'l, 'c> Design<'l, 'c> {
                 let is_squat =
                     |&width: &usize| width <= 4 * height && (height <= width || width == shape[3]);
                 for width in sides(shape[3]).into_iter().filter(is_squat) {
-                    let choice =
-                        |threads| Choice { patch: [height, width], parts, threads, alone: false };
-                    designs.extend(
-                        [128, 256, 512]
-                            .map(choice)
-                            .into_iter()
-                            .filter_map(|own| Self::new(layers, own)),
-                    );
+                    let (patch, alone) = ([height, width], false);
+                    let design =
+                        |threads| Self::new(layers, Choice { patch, parts, threads, alone });
+                    designs.extend([128, 256, 512].into_iter().filter_map(design));
                 }
             }
         }
@@ -195,11 +187,8 @@ impl Region {
 
     /// Its chunks, but for those that only fill the pitch.
     pub fn chunks(&self) -> usize {
-        if self.is_paired() {
-            self.pixels() / 2
-        } else {
-            self.pixels() * self.channels.div_ceil(CHUNK)
-        }
+        let unpaired = self.pixels() * self.channels.div_ceil(CHUNK);
+        if self.is_paired() { self.pixels() / 2 } else { unpaired }
     }
 }
 

@@ -35,9 +35,8 @@ pub fn find_all<'c>(contexts: impl Iterator<Item = GroupRef<'c>> + Clone) -> Vec
             runs.push(Vec::new());
             runs.len() - 1
         });
-        ends.extend(
-            layer.only_store().filter(|value| readers[value] == 1).map(|value| (value, run)),
-        );
+        let handed_on = layer.only_store().filter(|value| readers[value] == 1);
+        ends.extend(handed_on.map(|value| (value, run)));
         runs[run].push(layer);
     }
     let mut known = HashMap::new();
@@ -75,9 +74,8 @@ fn cut(run: &[Layer], known: &mut Known) -> Vec<Vec<usize>> {
     while end > 0 {
         let layers = &run[end - best[end].1..end];
         end -= layers.len();
-        chains.extend(
-            (layers.len() > 1).then(|| layers.iter().map(|layer| layer.cx.number).collect()),
-        );
+        let groups = Vec::from_iter(layers.iter().map(|layer| layer.cx.number));
+        chains.extend((groups.len() > 1).then_some(groups));
     }
     chains
 }
@@ -92,9 +90,6 @@ pub fn problem(layers: &[Layer]) -> String {
         let (ops, shape) = (cx.label(), layer.shape());
         format!("{kind}{ops} {size:?} by {strides:?}{dilated} pad {before:?} to {shape:?}")
     };
-    format!(
-        "{:?} {}",
-        layers[0].input_shape(),
-        Vec::from_iter(layers.iter().map(describe)).join(", ")
-    )
+    let described = Vec::from_iter(layers.iter().map(describe)).join(", ");
+    format!("{:?} {described}", layers[0].input_shape())
 }

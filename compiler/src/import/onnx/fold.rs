@@ -33,11 +33,8 @@ impl KnownValues {
             !matches!(op, Some(Op::Constant(_) | Op::Broadcast { .. } | Op::Slice { .. }))
         };
         let needed = reached(graph, &[value], |x| self.folder.knows(x)).into_iter().rev();
-        match needed
-            .filter(takes_memory)
-            .map(|x| graph.ty(x))
-            .find(|ty| ty.elements() > MAX_COMPUTED)
-        {
+        let mut types = needed.filter(takes_memory).map(|x| graph.ty(x));
+        match types.find(|ty| ty.elements() > MAX_COMPUTED) {
             Some(ty) => Err(unsupported!(
                 "it is needed at compile time, but comes from a constant as large as {ty}"
             )),

@@ -85,12 +85,8 @@ pub fn import(path: &Path, bindings: &Bindings, cuts: &[String]) -> Result<Graph
     // The copy leaves out the nodes that only decided shapes or became regions, and the
     // placeholders, which follow the real inputs.
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
-    Ok(graphs::translate_as(
-        &name,
-        &graph.inputs()[..inputs.len()],
-        &graph,
-        |copy, node, operands| copy.add_node(node.op.clone(), operands),
-    ))
+    let declared = &graph.inputs()[..inputs.len()];
+    Ok(graphs::translate_as(&name, declared, &graph, graphs::copy_node))
 }
 
 /// The named tensors of a file that text IR takes weights from: an ONNX model, or a tensor file.

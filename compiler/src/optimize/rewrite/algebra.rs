@@ -105,11 +105,8 @@ impl Algebra {
         let sources = std::mem::take(&mut self.matched);
         for term in (first_new..self.term_count()).map(Id::from) {
             let takes_over = !self.is_constant(term) || result == Some(term);
-            self.provenance.record_derived(
-                term,
-                rule.name,
-                if takes_over { &sources } else { &[] },
-            );
+            let replaced = if takes_over { &sources[..] } else { &[] };
+            self.provenance.record_derived(term, rule.name, replaced);
         }
         // A rule need not check that broadcasting leaves the shape as it was.
         let Some(result) = result.filter(|&result| self.ty(result) == self.ty(form.term)) else {

@@ -1,10 +1,11 @@
 //! Where each term came from. A term links to its sources, so a long derivation costs no copies.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::hash::Hash;
+use std::collections::{BTreeSet, HashMap};
 
 use egg::Id;
 use graphshot_ir::Origin;
+
+use crate::options::distinct;
 
 #[derive(Default)]
 pub(super) struct Provenance(HashMap<Id, Record>);
@@ -46,9 +47,4 @@ impl Provenance {
             rules: distinct(origins().flat_map(|origin| &origin.rules)),
         }
     }
-}
-
-fn distinct<'a, T: Clone + Eq + Hash + 'a>(items: impl Iterator<Item = &'a T>) -> Vec<T> {
-    let mut seen = HashSet::new();
-    items.filter(|&item| seen.insert(item)).cloned().collect()
 }

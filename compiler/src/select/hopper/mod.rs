@@ -51,25 +51,14 @@ impl<'c> Design<'c> {
         let computed = sides.map(|(side, is_computed)| is_computed.then(|| cost(side)));
         let (segments, steps, epilogue) = (products.len(), depth.steps(), cx.fused_instructions());
         let can_share = segments == 1 && computed == [None; 2];
-        let halo = Halo::of(cx.graph, &products[0]).filter(|_| can_share);
-        let problem = Problem {
-            machine: cx.machine,
-            product: &products[0],
-            segments,
-            steps,
-            computed,
-            epilogue,
-            halo: halo.as_ref(),
-        };
+        let (machine, product) = (cx.machine, &products[0]);
+        let halo = Halo::of(cx.graph, product).filter(|_| can_share);
+        let problem = Problem { machine, product, segments, steps, computed, epilogue, halo };
         let tile = problem.choose(cx, chooser);
         let (shares, pair) = (problem.shares(&tile), 1 + usize::from(tile.paired));
         let (place, rank) = Index::named(BLOCK, shares).div_rem(tile.split * pair);
-        let mut corner = Corner::of(
-            &problem.covered(&tile),
-            [tile.rows * pair, tile.columns],
-            &place,
-            is_backwards,
-        );
+        let sides_of_pair = [tile.rows * pair, tile.columns];
+        let mut corner = Corner::of(&problem.covered(&tile), sides_of_pair, &place, is_backwards);
         if tile.paired {
             corner.row = corner.row + rank.clone() * tile.rows;
         }
@@ -84,7 +73,7 @@ impl<'c> Design<'c> {
             computed: sides.iter().filter(|side| side.1).map(|side| side.0).collect(),
             steps_at_once: problem.steps_at_once(&tile),
             spare_registers: problem.spare_registers(&tile).unwrap_or(0),
-            halo: halo.filter(|_| tile.has_halo()),
+            halo: problem.halo.filter(|_| tile.has_halo()),
             corner,
             depth,
             copied,

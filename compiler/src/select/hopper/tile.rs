@@ -17,7 +17,7 @@ const MAX_STAGES_WITH_HALO: usize = 19;
 const CHUNKS_IN_FLIGHT: usize = 8;
 pub const LOADERS: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tile {
     pub rows: usize,
     pub columns: usize,
@@ -49,7 +49,7 @@ pub struct Problem<'a> {
     /// The instructions that a result takes.
     pub epilogue: usize,
     /// If the taps can share their copies.
-    pub halo: Option<&'a Halo>,
+    pub halo: Option<Halo>,
 }
 
 impl Tile {
@@ -58,14 +58,10 @@ impl Tile {
             rows,
             columns,
             split: 1,
-            stages: 0,
-            persistent: None,
-            paired: false,
-            kept_steps: 0,
-            alone: false,
             taps: 1,
             lines: rows,
             copies: usize::MAX,
+            ..Self::default()
         }
     }
 
@@ -114,7 +110,7 @@ impl Tile {
 impl<'a> Problem<'a> {
     /// The product that the tiles cover.
     pub fn covered(&self, tile: &Tile) -> Product<'a> {
-        let halo = self.halo.filter(|_| tile.has_halo());
+        let halo = self.halo.as_ref().filter(|_| tile.has_halo());
         halo.map_or(*self.product, |halo| halo.spread(*self.product))
     }
 
@@ -216,8 +212,11 @@ impl<'a> Problem<'a> {
     /// The tile, and the same with a halo if that copies less and each block has whole filters.
     fn with_halo(&self, tile: Tile) -> impl Iterator<Item = Tile> + use<> {
         let taps = self.product.taps;
-        let shared =
-            self.halo.filter(|_| self.steps.is_multiple_of(taps * tile.split)).map(|halo| {
+        let shared = self
+            .halo
+            .as_ref()
+            .filter(|_| self.steps.is_multiple_of(taps * tile.split))
+            .map(|halo| {
                 let copies = tile.persistent.map_or(self.steps / tile.split / taps, |_| usize::MAX);
                 // The swizzle repeats after eight lines.
                 Tile { taps, lines: (tile.rows + halo.reach).next_multiple_of(8), copies, ..tile }

@@ -192,11 +192,8 @@ fn run<'a>(s: Site<'a>, kind: &Kind, direction: usize, backwards: bool) -> Resul
     if let Some(lengths) = s.optional(LENGTHS) {
         let is_real = time.binary(Binary::Lt, lengths.cast(DType::I64)?.reshape(&[batch, 1])?)?;
         emitted = is_real.select(emitted, 0.0)?;
-        next = next
-            .iter()
-            .zip(states)
-            .map(|(&new, old)| is_real.select(new, old))
-            .collect::<Lowered<_>>()?;
+        let kept = next.iter().zip(states).map(|(&new, old)| is_real.select(new, old));
+        next = kept.collect::<Lowered<_>>()?;
     }
     let mut results = repeated.scan(length, &next, &[(emitted, time)])?;
     results.rotate_right(1);

@@ -125,11 +125,8 @@ pub fn resize(s: Site) -> Built {
         }
     }
     for (axis, flags) in inside {
-        x = s
-            .builder
-            .constant(flags)
-            .along(axis, x)?
-            .select(x, s.float("extrapolation_value", 0.0)?)?;
+        let is_inside = s.builder.constant(flags).along(axis, x)?;
+        x = is_inside.select(x, s.float("extrapolation_value", 0.0)?)?;
     }
     if x.dtype().is_float() && !input.dtype().is_float() {
         x = x.unary(Unary::Round)?;

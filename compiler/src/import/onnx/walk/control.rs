@@ -27,9 +27,7 @@ impl<'m> Walk<'m> {
         let graph = |name: &str| {
             s.attribute(name, AttributeKind::Graph)?;
             let found = attributes.iter().find(|(own, _)| *own == name);
-            found
-                .and_then(|(_, attribute)| attribute.graph.as_ref())
-                .ok_or(invalid!("it has no {name}"))
+            found.and_then(|found| found.1.graph.as_ref()).ok_or(invalid!("it has no {name}"))
         };
         let results = match kind {
             Control::If if s.input(0)?.is_constant() => {
@@ -173,10 +171,8 @@ impl<'m> Walk<'m> {
         let (next, slices) = outputs
             .split_at_checked(starts.len())
             .ok_or(invalid!("its body must give each state"))?;
-        let placed = slices
-            .iter()
-            .enumerate()
-            .map(|(at, &x)| Ok((x, position("scan_output_directions", at)?)));
+        let place = |(at, &x)| Ok((x, position("scan_output_directions", at)?));
+        let placed = slices.iter().enumerate().map(place);
         let mut results = repeated.scan(length, next, &placed.collect::<Lowered<Vec<_>>>()?)?;
         for (at, stack) in results[starts.len()..].iter_mut().enumerate() {
             let mut order = Vec::from_iter(1..stack.rank());
