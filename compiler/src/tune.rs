@@ -22,7 +22,7 @@ const TIMING: Duration = Duration::from_micros(1500);
 const PASSES: [usize; 4] = [MAX_CANDIDATES, 12, 12, 4];
 
 /// The kernels that share a problem.
-struct Family<'a> {
+struct Cohort<'a> {
     decision: &'a Decision,
     nodes: Vec<usize>,
     /// The ranks that are still worth trying, and the one in use.
@@ -89,53 +89,53 @@ fn tune_graph(
     let tolerance = tolerance(if has_bf16 { DType::BF16 } else { DType::F16 });
     let session = Engine::new(&plan, device.clone())?.session()?;
     let mut bench = Bench::new(session, &plan.variants()[0], tolerance)?;
-    let mut families = families(&decisions[0]);
+    let mut cohorts = cohorts(&decisions[0]);
 
-    let trials = |most: usize| families.iter().map(|f| f.ranks.len().min(most) - 1).sum::<usize>();
+    let trials = |most: usize| cohorts.iter().map(|f| f.ranks.len().min(most) - 1).sum::<usize>();
     let (mut done, total) = (0, PASSES.map(trials).iter().sum());
     for most in PASSES {
-        for family in &mut families {
-            family.ranks.truncate(most);
-            let (incumbent, mut times) = (family.chosen, vec![(0.0, family.chosen)]);
+        for cohort in &mut cohorts {
+            cohort.ranks.truncate(most);
+            let (incumbent, mut times) = (cohort.chosen, vec![(0.0, cohort.chosen)]);
             // A GPU's speed drifts, so each candidate is timed between two runs of the incumbent.
-            let mut before = bench.time(&family.nodes, incumbent)?;
-            for &rank in family.ranks.iter().filter(|&&rank| rank != incumbent) {
+            let mut before = bench.time(&cohort.nodes, incumbent)?;
+            for &rank in cohort.ranks.iter().filter(|&&rank| rank != incumbent) {
                 if Instant::now() > deadline {
                     break;
                 }
-                let time = bench.time(&family.nodes, rank)?;
-                bench.check(family.decision, rank)?;
-                let after = bench.time(&family.nodes, incumbent)?;
+                let time = bench.time(&cohort.nodes, rank)?;
+                bench.check(cohort.decision, rank)?;
+                let after = bench.time(&cohort.nodes, incumbent)?;
                 times.push((time - after.min(before), rank));
                 (done, before) = (done + 1, after);
                 report(done, total);
             }
             times.sort_by(|a, b| a.0.total_cmp(&b.0));
-            family.ranks = times.iter().map(|time| time.1).collect();
-            family.chosen = family.ranks[0];
-            bench.select(&family.nodes, family.chosen);
+            cohort.ranks = times.iter().map(|time| time.1).collect();
+            cohort.chosen = cohort.ranks[0];
+            bench.select(&cohort.nodes, cohort.chosen);
         }
     }
     let choice =
-        |f: &Family| (f.decision.problem.clone(), f.decision.candidates[f.chosen].0.clone());
-    Ok(families.iter().map(choice).collect())
+        |f: &Cohort| (f.decision.problem.clone(), f.decision.candidates[f.chosen].0.clone());
+    Ok(cohorts.iter().map(choice).collect())
 }
 
 /// Those with the most kernels come first, in case time runs out.
-fn families(decisions: &[Option<Decision>]) -> Vec<Family<'_>> {
-    let mut families: Vec<Family> = Vec::new();
+fn cohorts(decisions: &[Option<Decision>]) -> Vec<Cohort<'_>> {
+    let mut cohorts: Vec<Cohort> = Vec::new();
     for (node, decision) in decisions.iter().enumerate() {
         let Some(decision) = decision else { continue };
-        match families.iter_mut().find(|family| family.decision.problem == decision.problem) {
-            Some(family) => family.nodes.push(node),
+        match cohorts.iter_mut().find(|cohort| cohort.decision.problem == decision.problem) {
+            Some(cohort) => cohort.nodes.push(node),
             None => {
                 let ranks = (0..decision.candidates.len()).collect();
-                families.push(Family { decision, nodes: vec![node], ranks, chosen: 0 });
+                cohorts.push(Cohort { decision, nodes: vec![node], ranks, chosen: 0 });
             }
         }
     }
-    families.sort_by_key(|family| std::cmp::Reverse(family.nodes.len()));
-    families
+    cohorts.sort_by_key(|cohort| std::cmp::Reverse(cohort.nodes.len()));
+    cohorts
 }
 
 impl<'a> Bench<'a> {

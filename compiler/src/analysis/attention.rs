@@ -19,7 +19,7 @@ const MAX_CHAIN: usize = 32;
 pub struct Attention {
     /// The product of the queries and the keys.
     pub scores: Value,
-    /// Its operands, but for `scales`, which are scalars that multiply them.
+    /// That product's operands, but for `scales`, which are scalars that multiply them.
     pub queries: Value,
     pub keys: Value,
     pub scales: Vec<Value>,

@@ -1,4 +1,5 @@
 //! Convolutions and matrix products, both seen as batches of `[rows, depth] × [depth, columns]`.
+//! That is a GEMM, whose M, K and N are the rows, the depth and the columns.
 
 use std::fmt;
 
@@ -13,7 +14,7 @@ pub struct Product<'g> {
     pub result: Value,
     pub left: Value,
     pub right: Value,
-    /// Only a convolution has one.
+    /// A matrix product has no window.
     pub window: Option<&'g Window>,
     /// A convolution's groups, or the leading axes of a product whose right operand has some.
     pub batch: usize,
@@ -24,7 +25,8 @@ pub struct Product<'g> {
     pub taps: usize,
 }
 
-/// How a convolution's channels and taps lie along the depth. What a pitch adds is zero.
+/// How a convolution's channels and taps lie along the depth. Places that only fill a pitch hold
+/// zeros: with 3 channels and a pitch of 4, the depth is `r g b 0 r g b 0 ...`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum DepthOrder {
     /// Tap by tap, each with its channels in `pitch` places.

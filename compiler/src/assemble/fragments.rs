@@ -33,9 +33,9 @@ pub fn pack(
     for group in 0..product.columns.div_ceil(SIDE) {
         let first = group / groups * groups * SIDE;
         for (slice, lane) in (0..slices * WARP).map(|at| (at / WARP, at % WARP)) {
-            for own in 0..CHUNK {
-                let filter = first + filter_of(groups, group % groups * 2 + own / 4, lane / 4);
-                let depth = slice * SIDE + own / 2 % 2 * CHUNK + lane % 4 * 2 + own % 2;
+            for element in 0..CHUNK {
+                let filter = first + filter_of(groups, group % groups * 2 + element / 4, lane / 4);
+                let depth = slice * SIDE + element / 2 % 2 * CHUNK + lane % 4 * 2 + element % 2;
                 packed.extend(weight(filter, depth).to_le_bytes());
             }
         }

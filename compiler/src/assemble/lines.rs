@@ -19,8 +19,8 @@ pub fn pack(depth: &Depth, weights: &[Tensor], dtype: DType) -> Vec<u8> {
     for (batch, packed) in packed.chunks_mut(depth.steps() * step_bytes).enumerate() {
         for (segment, weights) in depth.segments.iter().zip(weights) {
             let places = Places::new(segment, weights, batch);
-            let own = &mut packed[segment.first_step * step_bytes..][..segment.steps * step_bytes];
-            let steps = own.par_chunks_mut(step_bytes).zip(places.terms.par_chunks(depth.step));
+            let part = &mut packed[segment.first_step * step_bytes..][..segment.steps * step_bytes];
+            let steps = part.par_chunks_mut(step_bytes).zip(places.terms.par_chunks(depth.step));
             steps.for_each(|(lines, terms)| match weights.dtype() {
                 DType::F16 => places.fill(lines, terms, weights.storage::<f16>(), dtype),
                 DType::BF16 => places.fill(lines, terms, weights.storage::<bf16>(), dtype),
@@ -95,6 +95,8 @@ impl Places {
     }
 }
 
+/// `wgmma` gives a thread two lines of each eight, such as 0, 1, 8, 9, 16, 17, 24 and 25. Those hold
+/// columns 0 to 7, so that the thread's results are neighbours, and are stored as one vector.
 fn line_of_column(column: usize) -> usize {
     column / 32 * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2
 }

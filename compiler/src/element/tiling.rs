@@ -10,7 +10,7 @@ use crate::index::{Condition, Index, Variable, maps};
 /// each column of the right.
 pub const LINE_BYTES: usize = 128;
 pub const CHUNK_BYTES: usize = 16;
-/// Their tiles are as wide as some number of these groups of columns.
+/// A tile on tensor cores is as wide as some number of these groups of columns.
 pub const COLUMN_GROUP: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,7 +65,8 @@ impl Corner {
         Self { batch: at[0].clone(), row: at[1].clone() * rows, column: at[2].clone() * columns }
     }
 
-    /// The point of a result in the tile, or of another where the tile overhangs; and which it is.
+    /// The point of the result at a row and a column of the tile, and the condition that there is such
+    /// a result. Where the tile overhangs the product, the point is another that is safe to read.
     fn result(&self, product: &Product, row: &Index, column: &Index) -> (Vec<Index>, Condition) {
         let (row, column) = (self.row.clone() + row, self.column.clone() + column);
         let is_inside =

@@ -12,7 +12,7 @@ pub const VECTOR_BYTES: usize = 16;
 pub enum Buffer {
     Input(usize),
     Output(usize),
-    /// It takes the place of a state's input and output, once the kernels are generated.
+    /// The one buffer that a state's input and output become, once the kernels are generated.
     State(usize),
     /// The scheduler finds it a place in the arena.
     Temporary(usize),

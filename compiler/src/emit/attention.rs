@@ -1,4 +1,4 @@
-//! Fused attention, around `cuda/attention.cuh`. The scores never reach memory.
+//! Flash attention, around `cuda/attention.cuh`. The scores never reach memory.
 
 use graphshot_ir::{Binary, DType};
 
@@ -30,7 +30,8 @@ struct Chunk {
     lanes: Vec<Scalar>,
 }
 
-struct Builder<'c> {
+/// What one block computes: some queries of one head, against all the keys.
+struct AttentionBlock<'c> {
     eval: Evaluator<'c>,
     attention: &'c Attention,
     scoring: Product<'c>,
@@ -45,13 +46,13 @@ struct Builder<'c> {
 }
 
 pub fn emit(cx: Context, problem: Problem, shape: Shape, writes: &[Write]) -> Kernel {
-    let mut builder = Builder::new(cx, problem, shape);
-    let queries = builder.chunks(Operand::Queries);
-    let mut rows = builder.chunks(Operand::Keys);
-    rows.extend(builder.chunks(Operand::Values));
-    let (logits, stored) = (builder.logits(), builder.epilogue(writes));
+    let mut block = AttentionBlock::new(cx, problem, shape);
+    let queries = block.chunks(Operand::Queries);
+    let mut rows = block.chunks(Operand::Keys);
+    rows.extend(block.chunks(Operand::Values));
+    let (logits, stored) = (block.logits(), block.epilogue(writes));
 
-    let mut out = Printer::new(&builder.eval);
+    let mut out = Printer::new(&block.eval);
     out.line("Attention attention;");
     out.open("const auto fill = [&](int step)");
     print_chunks(&mut out, &rows);
@@ -78,7 +79,7 @@ pub fn emit(cx: Context, problem: Problem, shape: Shape, writes: &[Write]) -> Ke
     let (shared_bytes, resident) =
         (problem.shared_bytes(&shape), problem.resident(&shape, cx.machine));
     let launch = Launch::new(problem.blocks(&shape), shape.threads());
-    out.code.definitions = builder.support();
+    out.code.definitions = block.support();
     Kernel::new(&[cx], "tensor-core", Launch { shared_bytes, resident, ..launch }, out)
 }
 
@@ -97,7 +98,7 @@ fn print_chunks(out: &mut Printer, chunks: &[Chunk]) {
     print_fills(out, &fills);
 }
 
-impl<'c> Builder<'c> {
+impl<'c> AttentionBlock<'c> {
     fn new(cx: Context<'c>, problem: Problem, shape: Shape) -> Self {
         let (graph, group) = (cx.graph, cx.group());
         let Anchor::Attention(attention) = &group.anchor else { unreachable!("it is attention") };
@@ -169,21 +170,21 @@ impl<'c> Builder<'c> {
 
     /// What the softmax takes in place of each of the thread's scores.
     fn logits(&mut self) -> Vec<Scalar> {
-        let (graph, own_keys) = (self.eval.graph, self.shape.keys / self.shape.key_warps);
+        let (graph, warp_keys) = (self.eval.graph, self.shape.keys / self.shape.key_warps);
         let (warp, lane) = self.thread().div_rem(32);
         let ((key_warp, row_warp), (row, pair)) =
             (warp.div_rem(self.shape.rows / 16), lane.div_rem(4));
-        let first_key = self.first_key.clone() + key_warp * own_keys + pair * 2usize;
+        let first_key = self.first_key.clone() + key_warp * warp_keys + pair * 2usize;
         let scales: Vec<_> =
             self.attention.scales.iter().map(|&x| self.eval.element(x, &[])).collect();
         let scale = scales.into_iter().reduce(|a, b| self.eval.dag.binary(Binary::Mul, a, b));
         let masked = self.eval.dag.number(DType::F32, f64::NEG_INFINITY);
 
-        let logit = |own: usize| {
-            let key = first_key.clone() + own / 4 * 8 + own % 2;
-            let row = row_warp.clone() * 16usize + &row + own / 2 % 2 * 8;
+        let logit = |nth: usize| {
+            let key = first_key.clone() + nth / 4 * 8 + nth % 2;
+            let row = row_warp.clone() * 16usize + &row + nth / 2 % 2 * 8;
             let point = self.point(&row, key.confined(self.problem.keys));
-            let score = self.eval.dag.named(format!("attention.scores[{own}]"), DType::F32);
+            let score = self.eval.dag.named(format!("attention.scores[{nth}]"), DType::F32);
             let mut logit =
                 scale.map_or(score, |scale| self.eval.dag.binary(Binary::Mul, score, scale));
             self.eval.enter(&point, &[(self.attention.scores, logit)]);
@@ -194,7 +195,7 @@ impl<'c> Builder<'c> {
             }
             self.eval.dag.select_where(&Condition::below(&key, self.problem.keys), logit, masked)
         };
-        (0..own_keys / 2).map(logit).collect()
+        (0..warp_keys / 2).map(logit).collect()
     }
 
     fn epilogue(&mut self, writes: &[Write]) -> Vec<Stored> {

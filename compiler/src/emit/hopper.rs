@@ -25,7 +25,7 @@ pub fn emit(cx: Context, design: &Design, writes: &[Write]) -> Kernel {
     let mut eval = Evaluator::new(cx);
     let chunks = design.chunks(&mut eval);
     let stored = design.epilogue(&mut eval, writes);
-    let places = stored.iter().flat_map(|own| own.mask.indices().iter().chain([&own.at]));
+    let places = stored.iter().flat_map(|each| each.mask.indices().iter().chain([&each.at]));
     let early = eval.dag.early_atoms(places);
 
     let mut out = Printer::new(&eval);
@@ -89,10 +89,10 @@ impl Design<'_> {
         };
         if split == 1 {
             let (warp, lane) = thread.div_rem(32);
-            for (lower, own) in (0..columns / 2).map(|sum| (sum / 8 % 2, sum / 16 * 8 + sum % 8)) {
-                let sum = format!("sums[{}]", own / 2 * 4 + 2 * lower + own % 2);
+            for (lower, nth) in (0..columns / 2).map(|sum| (sum / 8 % 2, sum / 16 * 8 + sum % 8)) {
+                let sum = format!("sums[{}]", nth / 2 * 4 + 2 * lower + nth % 2);
                 let eighth = warp.clone() * 2usize + lower;
-                store(eighth, (own / 8).into(), &lane, (own % 8).into(), sum, Condition::ALWAYS);
+                store(eighth, (nth / 8).into(), &lane, (nth % 8).into(), sum, Condition::ALWAYS);
             }
             return stored;
         }
@@ -139,11 +139,14 @@ impl Design<'_> {
         out.line("const int step = pipeline.first_step + i;");
         let mut copies = Vec::new();
         for ((copied, map), segment) in copied.iter().zip(&maps).zip(&self.depth.segments) {
-            let own = step.clone() - segment.first_step;
-            let position = own.clamped(segment.steps) * self.depth.step;
+            let local_step = step.clone() - segment.first_step;
+            let position = local_step.clamped(segment.steps) * self.depth.step;
             let coordinates = copied.coordinates(segment, &self.corner, &position, halo);
-            let coordinates = Vec::from_iter(coordinates.iter().map(|own| out.pinned(own)));
-            copies.push((Condition::within(&own, segment.steps), copied.call(map, &coordinates)));
+            let coordinates = Vec::from_iter(coordinates.iter().map(|at| out.pinned(at)));
+            copies.push((
+                Condition::within(&local_step, segment.steps),
+                copied.call(map, &coordinates),
+            ));
         }
         let left_bytes = if copied.is_empty() { "0" } else { "LEFT_BYTES" };
         if !self.computed.contains(&Side::Right) {

@@ -115,6 +115,6 @@ pub fn weights_of_tile(
     let padded = depth.segments[0].product.columns.next_multiple_of(COLUMN_GROUP);
     let first = (corner.batch.clone() * depth.steps() + step) * padded + &corner.column;
     // The last tile may be wider than the weights that are left.
-    let own = (Index::from(padded) - &corner.column).clamped(columns + 1);
-    (first * LINE_BYTES, own * LINE_BYTES)
+    let width = (Index::from(padded) - &corner.column).clamped(columns + 1);
+    (first * LINE_BYTES, width * LINE_BYTES)
 }

@@ -22,21 +22,21 @@ pub fn pairs(dag: &Dag, roots: &[Scalar], stored: &[Stored]) -> Vec<(Buffer, Buf
 /// The [`pairs`] of a product, from any one result and any one term.
 pub fn by_product(cx: Context, writes: &[Write]) -> Vec<(Buffer, Buffer)> {
     let (product, depth) =
-        (cx.products()[0], Depth::new(cx.products(), 1, |own| own.dense_order()));
+        (cx.products()[0], Depth::new(cx.products(), 1, |product| product.dense_order()));
     let sides = [product.batch, product.rows, product.columns];
     let (mut probe, at) = (Evaluator::new(cx), maps::axis_variables(&sides));
     let corner = Corner { batch: at[0].clone(), row: at[1].clone(), column: at[2].clone() };
     let stored =
         corner.stored(&mut probe, writes, [&Index::ZERO; 2], "sum".into(), &Condition::ALWAYS);
     let mut found =
-        pairs(&probe.dag, &Vec::from_iter(stored.iter().map(|own| own.scalar)), &stored);
+        pairs(&probe.dag, &Vec::from_iter(stored.iter().map(|each| each.scalar)), &stored);
 
     // Other blocks read the operands too.
     let term = Index::named("term", depth.steps());
     let factors = [Side::Left, Side::Right]
         .map(|side| depth.factor(&mut probe, side, &corner, &Index::ZERO, &term));
     let operands = reads(&probe.dag, &factors);
-    found.retain(|pair| operands.as_ref().is_some_and(|own| !own.contains_key(&pair.0)));
+    found.retain(|pair| operands.as_ref().is_some_and(|reads| !reads.contains_key(&pair.0)));
     found
 }
 

@@ -84,7 +84,8 @@ impl<'d> Printer<'d> {
         self.line(format!("}}{tail}"));
     }
 
-    /// Loads the constants that the roots need, and then waits for the earlier kernels.
+    /// Loads the constants that the roots need, and then waits for the earlier kernels. With
+    /// programmatic dependent launch (PDL), all before the wait overlaps those kernels.
     pub fn wait(&mut self, roots: &[Scalar], registers: usize) {
         self.prefetch(roots, Phase::Start, registers);
         for scalar in self.dag.reached(roots, |x| self.known(x).is_some()) {

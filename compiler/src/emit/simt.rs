@@ -1,4 +1,4 @@
-//! The plain product: tiles in shared memory, and sums at the operands' full precision.
+//! A SIMT GEMM, with no tensor cores: tiles in shared memory, and sums at the operands' full precision.
 
 use super::operators::type_name;
 use super::{Kernel, Printer};
@@ -8,12 +8,12 @@ use crate::element::{
 use crate::index::{Condition, Index};
 use crate::select::Launch;
 
-const SUPPORT: &str = include_str!("cuda/tiled.cuh");
+const SUPPORT: &str = include_str!("cuda/simt.cuh");
 const SIDE: usize = 64;
 const DEPTH: usize = 16;
 /// A thread sums a square of this side, and loads so many factors of each operand a step.
-const OWN: usize = 4;
-const THREADS: usize = SIDE * DEPTH / OWN;
+const SQUARE: usize = 4;
+const THREADS: usize = SIDE * DEPTH / SQUARE;
 
 pub fn emit(cx: Context, writes: &[Write]) -> Kernel {
     let (depth, product) =
@@ -25,21 +25,21 @@ pub fn emit(cx: Context, writes: &[Write]) -> Kernel {
     let mut factors = Vec::new();
     for (side, array) in [(Side::Left, "left"), (Side::Right, "right")] {
         let (line, run) = if lies_along_depth(cx, &product, side) {
-            thread.div_rem(DEPTH / OWN)
+            thread.div_rem(DEPTH / SQUARE)
         } else {
             let (run, line) = thread.div_rem(SIDE);
             (line, run)
         };
-        for within in (0..OWN).map(|i| run.clone() * OWN + i) {
+        for within in (0..SQUARE).map(|i| run.clone() * SQUARE + i) {
             let position = Index::named(STEP, depth.steps()) * DEPTH + &within;
             let factor = depth.factor(&mut eval, side, &corner, &line, &position);
             factors.push((array, within, line.clone(), factor));
         }
     }
-    let (row, column) = thread.div_rem(SIDE / OWN);
-    let (row, column) = (row * OWN, column * OWN);
+    let (row, column) = thread.div_rem(SIDE / SQUARE);
+    let (row, column) = (row * SQUARE, column * SQUARE);
     let mut stored = Vec::new();
-    for (i, j) in (0..OWN).flat_map(|i| (0..OWN).map(move |j| (i, j))) {
+    for (i, j) in (0..SQUARE).flat_map(|i| (0..SQUARE).map(move |j| (i, j))) {
         let (at, sum) = ([&(row.clone() + i), &(column.clone() + j)], format!("sums[{i}][{j}]"));
         stored.extend(corner.stored(&mut eval, writes, at, sum, &Condition::ALWAYS));
     }
@@ -47,7 +47,7 @@ pub fn emit(cx: Context, writes: &[Write]) -> Kernel {
     let mut out = Printer::new(&eval);
     let ty = type_name(cx.graph.dtype(product.result).arithmetic());
     out.line(format!("__shared__ Slice<{ty}, {SIDE}, {DEPTH}> slice;"));
-    out.line(format!("{ty} sums[{OWN}][{OWN}] = {{}};"));
+    out.line(format!("{ty} sums[{SQUARE}][{SQUARE}] = {{}};"));
     out.wait(&[], 0);
     out.open_loop(depth.steps(), 1);
     out.define(&Vec::from_iter(factors.iter().map(|factor| factor.3)));

@@ -27,7 +27,7 @@ pub struct Trips {
     pub phases: Vec<Buffer>,
     /// For each repeat of the body in a trip, whether it runs, and last whether another trip does.
     pub flags: Vec<Buffer>,
-    /// They must be zero when the loop starts.
+    /// The counts of finished blocks, which must be zero when the loop starts.
     pub counters: Vec<Buffer>,
     pub limit: usize,
     pub name: String,

@@ -24,9 +24,9 @@ impl Sink {
 
     /// An input like a value of `old`.
     pub fn input(&mut self, old: &Graph, value: Value) -> Value {
-        let own = old.value_name(value).cloned();
+        let known = old.value_name(value).cloned();
         let numbered = (self.graph.inputs().len()..).map(|n| format!("input_{n}").into());
-        let name = own.into_iter().chain(numbered).find(|name| self.names.insert(name.clone()));
+        let name = known.into_iter().chain(numbered).find(|name| self.names.insert(name.clone()));
         let input = self.graph.add_input(&name.unwrap_or_default(), old.ty(value).clone());
         input.expect("the type was a value's before")
     }

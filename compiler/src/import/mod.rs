@@ -54,7 +54,7 @@ fn cut(graph: Graph, cuts: &[String]) -> Result<Graph, Error> {
         return Ok(graph);
     }
     let find = |name: &String| {
-        let is_it = |&value: &Value| graph.value_name(value).is_some_and(|own| **own == **name);
+        let is_it = |&value: &Value| graph.value_name(value).is_some_and(|known| **known == **name);
         let missing = || Error::input(format!("--cut {name}: the program has no such value"));
         Ok((name.clone(), graph.values().find(is_it).ok_or_else(missing)?))
     };

@@ -82,9 +82,9 @@ fn add_family(
     let biases = Vec::from_iter(siblings.iter().map(|sibling| sibling.bias.map(&mut image)));
 
     let new = &mut sink.graph;
-    let own = siblings.iter().flat_map(|sibling| [sibling.product, sibling.result]);
+    let merged = siblings.iter().flat_map(|sibling| [sibling.product, sibling.result]);
     let mut nodes: Vec<_> =
-        own.flat_map(|x| old.producer(x)).flat_map(|n| n.origin.nodes.clone()).collect();
+        merged.flat_map(|x| old.producer(x)).flat_map(|n| n.origin.nodes.clone()).collect();
     nodes.dedup();
     new.set_origin(Origin { nodes, rules: vec!["merge_siblings"] });
 
@@ -105,8 +105,8 @@ fn add_family(
     new.set_origin(Origin::default());
     let (last, mut start) = (new.shape(all).len() - 1, 0);
     for sibling in siblings {
-        let own = sink.graph.slice_axis(all, last, start, 1, columns(sibling))?;
-        copier.adopt(sink, sibling.result, own);
+        let part = sink.graph.slice_axis(all, last, start, 1, columns(sibling))?;
+        copier.adopt(sink, sibling.result, part);
         start += columns(sibling);
     }
     Ok(())

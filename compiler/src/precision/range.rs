@@ -6,18 +6,18 @@ use crate::analysis::{Constants, Readers};
 
 #[derive(Clone, Copy, Default)]
 pub struct Range {
-    /// A larger operand makes it larger. Not so for a product, a norm's quotient or a `tanh`.
+    /// A larger operand makes the value larger. Not so for a product, a norm's quotient or a `tanh`.
     pub passes_size: bool,
-    /// It takes its size from a cast of 16-bit floats to f32, which the model wrote for a reason.
+    /// The value takes its size from a cast of 16-bit floats to f32, which the model wrote for a reason.
     pub is_widened: bool,
-    /// It takes its size from a cast to f32, a constant beyond f16's range, a node that the user
-    /// keeps in f32, or the residual stream of an RMS norm.
+    /// The value takes its size from a cast to f32, a constant beyond f16's range, a node that the
+    /// user keeps in f32, or the residual stream of an RMS norm.
     is_large: bool,
-    /// It comes from sums alone, as a variance does.
+    /// The value comes from sums alone, as a variance does.
     is_statistic: bool,
-    /// It comes from sums, powers and exponentials alone, which spread values over many magnitudes.
+    /// The value comes from sums, powers and exponentials alone, which spread values over many magnitudes.
     is_spread: bool,
-    /// It takes its size from a power of an activation, as the cubic in a GELU does.
+    /// The value takes its size from a power of an activation, as the cubic in a GELU does.
     is_power: bool,
     /// If it is stored at all, that is for a reduction's sake.
     is_term: bool,

@@ -24,7 +24,7 @@ pub struct Arena {
 #[derive(Clone, Default)]
 struct Life {
     bytes: u64,
-    /// Those that no other user comes before, and those that none comes after.
+    /// The users that no other comes before, and the users that no other comes after.
     first: Vec<usize>,
     last: Vec<usize>,
 }
@@ -83,15 +83,15 @@ impl Arena {
                     offset = slot.bytes.end;
                 }
             }
-            let own = offset..offset + life.bytes;
-            (offsets[buffer], bytes) = (offset, bytes.max(own.end));
+            let range = offset..offset + life.bytes;
+            (offsets[buffer], bytes) = (offset, bytes.max(range.end));
             let sides = |bytes: &Range<u64>| (bytes.start, bytes.end);
-            match slots.binary_search_by_key(&sides(&own), |slot| sides(&slot.bytes)) {
+            match slots.binary_search_by_key(&sides(&range), |slot| sides(&slot.bytes)) {
                 Ok(place) => {
                     let turn = slots[place].turn(life, &lives);
                     slots[place].tenants.insert(turn, buffer);
                 }
-                Err(place) => slots.insert(place, Slot { bytes: own, tenants: vec![buffer] }),
+                Err(place) => slots.insert(place, Slot { bytes: range, tenants: vec![buffer] }),
             }
         }
         Self { offsets, bytes, peak_live_bytes: peak(&lives, nodes.len()) }
@@ -101,8 +101,8 @@ impl Arena {
     pub fn place_bodies(&mut self, nodes: &[Node]) {
         for body in nodes.iter().flat_map(Node::bodies) {
             let start = self.base(body.scratch).offset;
-            for (own, offset) in body.private.clone().zip(&body.arena.offsets) {
-                self.offsets[own] = start + offset;
+            for (buffer, offset) in body.private.clone().zip(&body.arena.offsets) {
+                self.offsets[buffer] = start + offset;
             }
             self.place_bodies(&body.nodes);
         }
@@ -127,8 +127,8 @@ fn lives(nodes: &[Node], first: usize, sizes: &[usize], ancestry: &Ancestry) -> 
     for (index, node) in nodes.iter().enumerate() {
         for view in node.accesses() {
             let Buffer::Temporary(buffer) = view.buffer else { continue };
-            let own = buffer.checked_sub(first).and_then(|own| lives.get_mut(own));
-            let Some(Life { first, last, .. }) = own else { continue };
+            let life = buffer.checked_sub(first).and_then(|place| lives.get_mut(place));
+            let Some(Life { first, last, .. }) = life else { continue };
             if !first.iter().any(|&user| user == index || ancestry.precedes(user, index)) {
                 first.push(index);
             }

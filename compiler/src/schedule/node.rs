@@ -41,7 +41,7 @@ impl From<Kernel> for Node {
 }
 
 impl Node {
-    /// It counts as writing `test`, so that it follows the kernel that reads that to set its condition.
+    /// The node counts as writing `test`, so that it follows the kernel that sets its condition.
     pub fn control(origin: &Origin, test: Buffer, condition: usize, bodies: Vec<Body>) -> Self {
         let (mut reads, mut writes) = (Vec::new(), vec![steering::flag(test)]);
         for Body { nodes, private, arena, scratch } in &bodies {
@@ -92,7 +92,7 @@ impl Node {
         self.writes().iter().any(|view| view.buffer == buffer)
     }
 
-    /// Has it use other buffers.
+    /// Has the node use other buffers.
     pub fn rename(&mut self, renamed: &dyn Fn(Buffer) -> Buffer) {
         match self {
             Self::Kernel(kernel) => kernel.rename(renamed),

@@ -1,4 +1,4 @@
-//! The design of a product on any GPU since Ampere.
+//! The design of a product on any GPU since Ampere: a multistage GEMM on `mma.sync` and `cp.async`.
 
 use std::fmt;
 

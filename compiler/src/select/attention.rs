@@ -1,4 +1,4 @@
-//! Chooses how attention is shared among blocks and warps.
+//! Chooses how flash attention is shared among blocks and warps.
 
 use std::fmt;
 
@@ -63,7 +63,7 @@ impl Problem {
     }
 
     pub fn shared_bytes(&self, shape: &Shape) -> usize {
-        let [head, width] = [self.head, self.width].map(|own| own.div_ceil(64) * LINE_BYTES);
+        let [head, width] = [self.head, self.width].map(|width| width.div_ceil(64) * LINE_BYTES);
         let operands = shape.rows * head + self.steps(shape).min(2) * shape.keys * (head + width);
         // The partial sums take the operands' place, and the first KiB allows for alignment.
         1024 + operands.max(shape.key_warps * shape.rows * (self.width + 8) * 4)
@@ -75,9 +75,9 @@ impl Problem {
             [(16, 4), (16, 8), (32, 2), (32, 4), (32, 8), (64, 1), (64, 2), (64, 4), (128, 1)]
         {
             let in_one_step = self.keys.div_ceil(key_warps).next_multiple_of(16);
-            for own_keys in [32, 64, 128].map(|most| in_one_step.min(most)) {
+            for warp_keys in [32, 64, 128].map(|most| in_one_step.min(most)) {
                 let uses_wgmma = key_warps == 1 && cx.machine.has_wgmma;
-                shapes.push(Shape { rows, keys: own_keys * key_warps, key_warps, uses_wgmma });
+                shapes.push(Shape { rows, keys: warp_keys * key_warps, key_warps, uses_wgmma });
             }
         }
         shapes.retain(|shape| {
@@ -89,7 +89,7 @@ impl Problem {
         chooser.choose(problem, shapes, |shape| self.microseconds(shape, cx.machine))
     }
 
-    /// The blocks that run at once on a multiprocessor.
+    /// The occupancy: the blocks that run at once on a multiprocessor.
     pub fn resident(&self, shape: &Shape, machine: &Machine) -> usize {
         let by_registers = 65_536 / (shape.threads() * self.registers(shape).max(96));
         let room = (machine.shared_bytes / self.shared_bytes(shape)).min(by_registers);

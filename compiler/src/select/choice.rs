@@ -43,18 +43,18 @@ impl<'a> Chooser<'a> {
         estimate: impl Fn(&T) -> f64,
     ) -> T {
         let mut ranked: Vec<_> =
-            candidates.into_iter().map(|own| (estimate(&own), own.to_string(), own)).collect();
+            candidates.into_iter().map(|each| (estimate(&each), each.to_string(), each)).collect();
         ranked.sort_by(|a, b| a.0.total_cmp(&b.0).then_with(|| a.1.cmp(&b.1)));
         ranked.dedup_by(|a, b| a.1 == b.1);
         let problem = self.rank_alike(problem, &mut ranked);
         let place = match self.selection {
             Selection::Rank(rank) => Some(rank).filter(|&rank| rank < ranked.len()),
             Selection::Tuned(choices) => {
-                ranked.iter().position(|own| Some(&own.1) == choices.get(&problem))
+                ranked.iter().position(|each| Some(&each.1) == choices.get(&problem))
             }
         };
         let candidates =
-            ranked.iter().take(MAX_CANDIDATES).map(|own| (own.1.clone(), own.0)).collect();
+            ranked.iter().take(MAX_CANDIDATES).map(|each| (each.1.clone(), each.0)).collect();
         let (_, chosen, candidate) = ranked.swap_remove(place.unwrap_or(0));
         self.last = Some(Decision { problem, candidates, chosen });
         candidate
@@ -65,13 +65,13 @@ impl<'a> Chooser<'a> {
     fn rank_alike<T>(&mut self, problem: String, ranked: &mut [(f64, String, T)]) -> String {
         let known = self.rankings.entry(problem.clone()).or_default();
         let is_alike = |ranks: &HashMap<String, usize>| {
-            ranks.len() == ranked.len() && ranked.iter().all(|own| ranks.contains_key(&own.1))
+            ranks.len() == ranked.len() && ranked.iter().all(|each| ranks.contains_key(&each.1))
         };
         let place = known.iter().position(is_alike).unwrap_or_else(|| {
-            known.push(ranked.iter().map(|own| own.1.clone()).zip(0..).collect());
+            known.push(ranked.iter().map(|each| each.1.clone()).zip(0..).collect());
             known.len() - 1
         });
-        ranked.sort_by_key(|own| known[place][&own.1]);
+        ranked.sort_by_key(|each| known[place][&each.1]);
         if place == 0 { problem } else { format!("{problem} ({})", place + 1) }
     }
 

@@ -1,4 +1,4 @@
-//! A sparse pattern, arranged for the kernels.
+//! A sparse pattern, arranged for SpMV and SpMM: CSR for short rows, and sliced ELL for long ones.
 //!
 //! A long row is cut into pieces of equal length, and what is left of it counts as a short row. The
 //! entries of the short rows come first, row by row. The pieces follow in slices, one for each turn
@@ -44,7 +44,7 @@ pub struct Tables {
     pub piece_numbers: Vec<u32>,
 }
 
-struct Piece {
+struct RowPiece {
     number: u32,
     start: usize,
     length: usize,
@@ -66,7 +66,7 @@ impl Tables {
             let length = (row.len() / PIECES_IN_A_ROW).next_power_of_two();
             let length = length.clamp(SHORTEST_PIECE, slots * MAX_TERMS_OF_A_THREAD);
             for _ in 0..if row.len() > SHORT { row.len() / length } else { 0 } {
-                pieces.push(Piece { number: pieces.len() as u32, start: row.start, length });
+                pieces.push(RowPiece { number: pieces.len() as u32, start: row.start, length });
                 row.start += length;
             }
             tables.positions.extend(row.map(|entry| entry as u32));
@@ -84,7 +84,13 @@ impl Tables {
     }
 
     /// Gives each block about as many entries, in pieces whose columns are near each other.
-    fn add_blocks(&mut self, pattern: &Pattern, mut pieces: Vec<Piece>, most: usize, slots: usize) {
+    fn add_blocks(
+        &mut self,
+        pattern: &Pattern,
+        mut pieces: Vec<RowPiece>,
+        most: usize,
+        slots: usize,
+    ) {
         pieces.sort_by_cached_key(|piece| pattern.indices()[piece.start + piece.length / 2]);
         let entries: usize = pieces.iter().map(|piece| piece.length).sum();
         let in_a_block = entries.div_ceil(most).max(4 * slots * BATCH);
@@ -96,19 +102,19 @@ impl Tables {
             {
                 (taken, count) = (taken + rest[count].length, count + 1);
             }
-            let own;
-            (own, rest) = rest.split_at_mut(count);
-            own.sort_by_key(|piece| Reverse(piece.length));
-            for equal in own.chunk_by(|a, b| a.length == b.length) {
+            let block;
+            (block, rest) = rest.split_at_mut(count);
+            block.sort_by_key(|piece| Reverse(piece.length));
+            for equal in block.chunk_by(|a, b| a.length == b.length) {
                 let parts = (equal[0].length / BATCH).clamp(1, slots);
-                equal.chunks(slots / parts).for_each(|own| self.add_slice(own, slots, parts));
+                equal.chunks(slots / parts).for_each(|slice| self.add_slice(slice, slots, parts));
             }
         }
         self.first_slices.push(self.slice_starts.len() as u32);
         self.slice_starts.push(self.positions.len() as u32);
     }
 
-    fn add_slice(&mut self, pieces: &[Piece], slots: usize, parts: usize) {
+    fn add_slice(&mut self, pieces: &[RowPiece], slots: usize, parts: usize) {
         let piece = |slot: usize| &pieces[(slot / parts).min(pieces.len() - 1)];
         self.slice_starts.push(self.positions.len() as u32);
         self.slice_parts.push(parts as u32);
@@ -119,7 +125,7 @@ impl Tables {
         }
     }
 
-    /// Of the entries.
+    /// The share of the entries that lie in the pieces of long rows.
     pub fn share_of_long_rows(&self) -> f64 {
         1.0 - f64::from(self.slice_starts[0]) / self.columns.len() as f64
     }

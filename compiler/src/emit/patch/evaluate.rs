@@ -3,7 +3,7 @@
 use graphshot_ir::{Binary, Reduction};
 
 use crate::element::{BLOCK, Context, Evaluator, ITEM, Scalar, Source, Stored, THREAD, Write};
-use crate::fuse::patch::{CHUNK, Design, Region, SIDE, Share, Step, Work, filter_of};
+use crate::fuse::patch::{CHUNK, Design, Region, SIDE, Step, Work, WorkItem, filter_of};
 use crate::index::{Condition, Index, maps};
 use crate::machine::WARP;
 
@@ -30,7 +30,8 @@ pub struct Results {
     pub stored: Vec<Stored>,
 }
 
-pub struct Builder<'d, 'l, 'c> {
+/// What one block computes: a patch of the image, through every layer of the chain.
+pub struct PatchBlock<'d, 'l, 'c> {
     pub eval: Evaluator<'c>,
     design: &'d Design<'l, 'c>,
     writes: &'d [Write],
@@ -46,7 +47,7 @@ struct Pixel {
     is_wanted: Condition,
 }
 
-impl<'d, 'l, 'c> Builder<'d, 'l, 'c> {
+impl<'d, 'l, 'c> PatchBlock<'d, 'l, 'c> {
     pub fn new(cx: Context<'c>, design: &'d Design<'l, 'c>, writes: &'d [Write]) -> Self {
         let place = maps::unravel(&Index::named(PATCH, design.patches()), &design.grid);
         let mut origin = [0, 1].map(|axis| place[1 + axis].clone() * design.choice.patch[axis]);
@@ -85,7 +86,7 @@ impl<'d, 'l, 'c> Builder<'d, 'l, 'c> {
         Run { at, lanes, is_wanted, is_inside: Condition::ALWAYS }
     }
 
-    pub fn step(&mut self, place: usize, share: &Share) -> Results {
+    pub fn step(&mut self, place: usize, share: &WorkItem) -> Results {
         let layer = self.design.steps[place].layer;
         self.eval.move_to(layer.cx);
         let (along, across) = Index::named(ITEM, share.count()).div_rem(share.counts[1]);
@@ -95,7 +96,7 @@ impl<'d, 'l, 'c> Builder<'d, 'l, 'c> {
         }
     }
 
-    fn dense(&mut self, place: usize, share: &Share, along: Index, across: Index) -> Results {
+    fn dense(&mut self, place: usize, share: &WorkItem, along: Index, across: Index) -> Results {
         let step = &self.design.steps[place];
         let (bands, groups) = (share.pixels, share.channels);
         let lane = Index::named(THREAD, self.design.choice.threads).div_rem(WARP).1;
@@ -109,11 +110,11 @@ impl<'d, 'l, 'c> Builder<'d, 'l, 'c> {
         let (row, quarter) = lane.div_rem(4);
         let first = across * (groups * SIDE) + quarter * filter_of(groups, 0, 2);
         for band in 0..bands {
-            let own = pixel(lane.div_rem(SIDE).1 + band * SIDE).at;
-            results.corners.push(under_tap(step, &own, 0) * 2usize);
+            let window = pixel(lane.div_rem(SIDE).1 + band * SIDE).at;
+            results.corners.push(under_tap(step, &window, 0) * 2usize);
             for lower in 0..2 {
-                let sum = |own: usize| {
-                    let name = format!("sums[{band}][{}]", own / 2 * 4 + 2 * lower + own % 2);
+                let sum = |nth: usize| {
+                    let name = format!("sums[{band}][{}]", nth / 2 * 4 + 2 * lower + nth % 2);
                     self.eval.dag.named(name, step.layer.dtype.arithmetic())
                 };
                 let sums = Vec::from_iter((0..4 * groups).map(sum));
@@ -124,11 +125,11 @@ impl<'d, 'l, 'c> Builder<'d, 'l, 'c> {
         results
     }
 
-    fn window(&mut self, place: usize, share: &Share, along: Index, across: Index) -> Results {
+    fn window(&mut self, place: usize, share: &WorkItem, along: Index, across: Index) -> Results {
         let step = &self.design.steps[place];
         let (y, strip) = along.div_rem(step.extents[1] / share.pixels);
         let (first, mut results) = (across * share.channels, Results::default());
-        for x in (0..share.pixels).map(|own| strip.clone() * share.pixels + own) {
+        for x in (0..share.pixels).map(|nth| strip.clone() * share.pixels + nth) {
             let pixel = Pixel { at: [y.clone(), x], is_wanted: Condition::ALWAYS };
             let sum = |lane: usize| self.window_sum(place, &pixel, &(first.clone() + lane));
             let sums = Vec::from_iter((0..share.channels).map(sum));

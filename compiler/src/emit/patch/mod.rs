@@ -10,12 +10,12 @@ use super::loader::print_fills;
 use super::print::Printer;
 use super::signature::Recipe;
 use crate::element::{Context, ITEM, Phase, THREAD, Write};
-use crate::fuse::patch::{Choice, Design, Layer, Share, Step, Work};
+use crate::fuse::patch::{Choice, Design, Layer, Step, Work, WorkItem};
 use crate::index::{Condition, Index};
 use crate::machine::WARP;
 use crate::precision::narrow_bits;
 use crate::select::Launch;
-use evaluate::{Builder, Results, Run};
+use evaluate::{PatchBlock, Results, Run};
 
 const SUPPORT: &str = include_str!("../cuda/patch.cuh");
 /// The most chunks that a thread has on their way at once, if they pass through its registers.
@@ -26,20 +26,20 @@ pub fn emit(cx: Context, groups: &[usize], choice: Choice, writes: &[Write]) -> 
     let layers = Layer::all(cx.fusion, groups);
     let design = Design::new(&layers, choice).expect("it was among the candidates");
     let threads = design.choice.threads;
-    let shares = Vec::from_iter(design.steps.iter().map(|step| Share::of(step, threads)));
+    let shares = Vec::from_iter(design.steps.iter().map(|step| WorkItem::of(step, threads)));
 
-    let mut builder = Builder::new(cx, &design, writes);
+    let mut block = PatchBlock::new(cx, &design, writes);
     let turns = design.steps[0].region.chunks().div_ceil(threads);
     let rounds = turns.div_ceil(CHUNKS_IN_FLIGHT);
     let first = Index::named(ITEM, rounds) * turns.div_ceil(rounds);
     let chunk = |turn: usize| {
-        builder.fetched(&((first.clone() + turn) * threads + Index::named(THREAD, threads)))
+        block.fetched(&((first.clone() + turn) * threads + Index::named(THREAD, threads)))
     };
     let fetched = Vec::from_iter((0..turns.div_ceil(rounds)).map(chunk));
     let results =
-        Vec::from_iter(shares.iter().enumerate().map(|(place, share)| builder.step(place, share)));
+        Vec::from_iter(shares.iter().enumerate().map(|(place, share)| block.step(place, share)));
 
-    let mut out = Printer::new(&builder.eval);
+    let mut out = Printer::new(&block.eval);
     print_start(&mut out, &design, &shares);
     print_fetch(&mut out, &fetched, rounds);
     let known_to_fetch = out.signature.parameters.len();
@@ -66,7 +66,7 @@ fn padding(step: &Step) -> String {
 }
 
 /// All that a block can do before the earlier kernels have finished.
-fn print_start(out: &mut Printer, design: &Design, shares: &[Share]) {
+fn print_start(out: &mut Printer, design: &Design, shares: &[WorkItem]) {
     for (place, (step, share)) in design.steps.iter().zip(shares).enumerate() {
         let Step { layer, region, weights_at, .. } = step;
         let (ty, at) = (layer.dtype, region.at);
@@ -120,7 +120,7 @@ fn print_fetch(out: &mut Printer, chunks: &[Run], rounds: usize) {
     out.close(";");
 }
 
-fn print_patches(out: &mut Printer, design: &Design, shares: &[Share], results: &[Results]) {
+fn print_patches(out: &mut Printer, design: &Design, shares: &[WorkItem], results: &[Results]) {
     let (patches, workers) = (design.patches(), design.workers());
     out.line(format!("int patch = block / {};", design.choice.parts));
     out.wait(&[], 0);
@@ -139,14 +139,21 @@ fn print_patches(out: &mut Printer, design: &Design, shares: &[Share], results: 
     out.close("");
 }
 
-fn print_step(out: &mut Printer, design: &Design, place: usize, share: &Share, results: &Results) {
+fn print_step(
+    out: &mut Printer,
+    design: &Design,
+    place: usize,
+    share: &WorkItem,
+    results: &Results,
+) {
     let (step, threads, count) = (&design.steps[place], design.choice.threads, share.count());
     let (first, stride) =
         if step.layer.is_dense() { ("thread / 32", threads / WARP) } else { ("thread", threads) };
     out.code.body += "#pragma unroll 1\n";
     out.open(format!("for (int item = {first}; item < {count}; item += {stride})"));
     let lanes = Vec::from_iter(results.runs.iter().map(|run| run.lanes.clone()));
-    let roots = lanes.iter().flatten().copied().chain(results.stored.iter().map(|own| own.scalar));
+    let roots =
+        lanes.iter().flatten().copied().chain(results.stored.iter().map(|each| each.scalar));
     out.prefetch(&Vec::from_iter(roots), Phase::AfterWait, 32);
     if step.layer.is_dense() {
         print_mma(out, place, step, share, results);
@@ -164,7 +171,7 @@ fn print_step(out: &mut Printer, design: &Design, place: usize, share: &Share, r
     out.close("");
 }
 
-fn print_mma(out: &mut Printer, place: usize, step: &Step, share: &Share, results: &Results) {
+fn print_mma(out: &mut Printer, place: usize, step: &Step, share: &WorkItem, results: &Results) {
     let (Step { layer, region, .. }, [rows, taps, chunks]) = (step, step.filter());
     let pixel_bytes = 2 * region.pitch;
     let row_bytes = layer.window.dilations[0] * region.extents[1] * pixel_bytes;

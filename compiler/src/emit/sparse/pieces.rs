@@ -35,13 +35,13 @@ impl SparseProduct<'_> {
         let stored = Vec::from_iter(place.channels.iter().enumerate().map(store));
 
         let (mut out, ty) = (Printer::new(&eval), type_name(self.sums.dtype));
-        let own = [
+        let tables = [
             ("first_slices", first_slices),
             ("slice_starts", slice_starts),
             ("slice_parts", slice_parts),
             ("piece_numbers", piece_numbers),
         ];
-        self.declare_tables(&mut out, &own);
+        self.declare_tables(&mut out, &tables);
         let [stretch, warp, slot] = [&place.stretch, &warp, &slot].map(|x| out.index(x));
         out.line(format!("const int first_slice = first_slices[{stretch}], slot = {slot};"));
         out.line(format!("const int end_slice = first_slices[{stretch} + 1];"));

@@ -48,10 +48,11 @@ impl SparseProduct<'_> {
             let (point, mut anchors) =
                 (self.point(row.clone(), channel), vec![(group.root(), sum)]);
             eval.enter(&point, &anchors);
-            for (number, &mut ((node, kind, x), ref mut own)) in reductions.iter_mut().enumerate() {
+            for (number, &mut ((node, kind, x), ref mut parts)) in reductions.iter_mut().enumerate()
+            {
                 let dtype = self.cx.graph.dtype(x);
                 let (term, identity) = (eval.element(x, &point), eval.identity(kind, dtype));
-                own.push(eval.dag.select_where(&is_inside, term, identity));
+                parts.push(eval.dag.select_where(&is_inside, term, identity));
                 let total = eval.dag.named(format!("total{number}[{lane}]"), dtype);
                 anchors.push((node.results[0], total));
             }
@@ -78,10 +79,10 @@ impl SparseProduct<'_> {
         }
         out.define(&roots);
         out.store(&terms);
-        for (number, ((_, kind, _), own)) in reductions.iter().enumerate() {
-            let (name, dtype) = (format!("total{number}"), eval.dag.dtype(own[0]));
-            let own = Vec::from_iter(own.iter().map(|&term| out.name(term))).join(", ");
-            out.line(format!("{} {name}[] = {{{own}}};", type_name(dtype)));
+        for (number, ((_, kind, _), parts)) in reductions.iter().enumerate() {
+            let (name, dtype) = (format!("total{number}"), eval.dag.dtype(parts[0]));
+            let parts = Vec::from_iter(parts.iter().map(|&term| out.name(term))).join(", ");
+            out.line(format!("{} {name}[] = {{{parts}}};", type_name(dtype)));
             let sharing = [SPARSE_THREADS, SPARSE_THREADS / apart, apart];
             out.line(combine_parts(&name, *kind, dtype, sharing));
         }
@@ -98,8 +99,8 @@ impl SparseProduct<'_> {
     fn find_rows(&self, out: &mut Printer, place: &Place, row: &Index) {
         let Self { tables, share: RowShare { rows, .. }, .. } = self;
         let all_rows = self.pattern.shape()[0];
-        let own = [("row_starts", &tables.row_starts), ("first_pieces", &tables.first_pieces)];
-        self.declare_tables(out, &own[..1 + usize::from(tables.pieces() > 0)]);
+        let starts = [("row_starts", &tables.row_starts), ("first_pieces", &tables.first_pieces)];
+        self.declare_tables(out, &starts[..1 + usize::from(tables.pieces() > 0)]);
         let [stretch, slot, row] = [&place.stretch, &place.slot, row].map(|x| out.index(x));
         out.line(format!(
             "const int first_row = ({stretch}) * {rows}, slot = {slot}, row = {row};"
@@ -127,13 +128,13 @@ impl SparseProduct<'_> {
             "const int place = step * {slots} + slot, entry = min(batch + place, end - 1);"
         ));
         out.line("const int column = __ldcs(columns + entry);");
-        print_each(out, terms, |own, term| format!("products[place][{lane} + {own}] = {term};"));
+        print_each(out, terms, |nth, term| format!("products[place][{lane} + {nth}] = {term};"));
         out.close("");
         out.line("__syncthreads();");
         out.line(format!("const int last = min(own_end - batch, {at_once});"));
         out.open("for (int at = max(own_start - batch, 0); at < last; at++)");
         (0..terms.len())
-            .for_each(|own| out.line(format!("sum[{own}] += products[at][{lane} + {own}];")));
+            .for_each(|nth| out.line(format!("sum[{nth}] += products[at][{lane} + {nth}];")));
         out.close("");
         out.line("__syncthreads();");
         out.close("");

@@ -7,7 +7,7 @@ use crate::machine::WARP;
 
 /// What a warp of a dense step, or a thread of another, takes at a time.
 #[derive(Clone, Copy)]
-pub struct Share {
+pub struct WorkItem {
     /// Bands of pixels, or pixels in a row.
     pub pixels: usize,
     /// Groups of filters, or channels.
@@ -32,11 +32,11 @@ impl Cycles {
     }
 }
 
-impl Share {
+impl WorkItem {
     pub fn of(step: &Step, threads: usize) -> Self {
         let (epilogue, mut all) = (step.layer.cx.fused_instructions(), Vec::new());
         if step.layer.is_dense() {
-            for groups in [2, 1].into_iter().filter(|&own| step.groups().is_multiple_of(own)) {
+            for groups in [2, 1].into_iter().filter(|&count| step.groups().is_multiple_of(count)) {
                 all.extend(
                     (1..=4).map(|bands| Self::dense(step, [bands, groups], threads, epilogue)),
                 );
@@ -47,7 +47,9 @@ impl Share {
             let fits = |&[strip, lanes]: &[usize; 2]| {
                 strip * lanes * step.layer.taps() <= 288 && lanes * step.layer.taps() <= 128
             };
-            all.extend(boxes.filter(fits).map(|own| Self::window(step, own, threads, epilogue)));
+            all.extend(
+                boxes.filter(fits).map(|sides| Self::window(step, sides, threads, epilogue)),
+            );
         }
         let best = all.into_iter().min_by(|a, b| a.cost.elapsed().total_cmp(&b.cost.elapsed()));
         best.expect("the smallest share always fits")
@@ -95,9 +97,9 @@ impl Design<'_, '_> {
         total.busy[2] = (chunks.div_ceil(4 * WARP) * fetching) as f64;
         let mut elapsed = (chunks.div_ceil(threads) * fetching * 2) as f64;
         for step in &self.steps {
-            let cost = Share::of(step, threads).cost;
+            let cost = WorkItem::of(step, threads).cost;
             elapsed += cost.elapsed() + 40.0;
-            total.busy.iter_mut().zip(cost.busy).for_each(|(all, own)| *all += own);
+            total.busy.iter_mut().zip(cost.busy).for_each(|(all, cycles)| *all += cycles);
         }
         let turns = self.patches().div_ceil(self.workers()) as f64;
         let together = self.blocks().div_ceil(self.machine.multiprocessors) as f64;
@@ -130,7 +132,7 @@ impl Design<'_, '_> {
 }
 
 impl Layer<'_> {
-    /// In a kernel of its own.
+    /// The layer's time in a kernel of its own.
     pub fn microseconds(&self) -> f64 {
         let elements = |shape: &[usize]| shape.iter().map(|&n| n as f64).product::<f64>();
         let results = elements(self.shape());

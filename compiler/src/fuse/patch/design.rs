@@ -9,7 +9,7 @@ use crate::machine::Machine;
 pub const SIDE: usize = 16;
 /// What one slice of one group of filters takes.
 pub const FRAGMENT_BYTES: usize = 2 * SIDE * SIDE;
-/// Each thread may then have 128 registers.
+/// With so many threads on a multiprocessor, each may have 128 registers.
 const MAX_RESIDENT_THREADS: usize = 512;
 /// No patch or region is longer along an axis.
 const MAX_EXTENT: usize = 256;
@@ -58,7 +58,7 @@ pub struct Region {
 }
 
 impl<'l, 'c> Design<'l, 'c> {
-    /// There is none if it would not fit shared memory.
+    /// `None` if the design would not fit shared memory.
     pub fn new(layers: &'l [Layer<'c>], choice: Choice) -> Option<Self> {
         let last = layers.last()?;
         let [down, across] = [0, 1].map(|axis| last.shape()[2 + axis].div_ceil(choice.patch[axis]));
@@ -90,7 +90,7 @@ impl<'l, 'c> Design<'l, 'c> {
         (shared_bytes <= last.cx.machine.block_shared_bytes).then_some(design)
     }
 
-    /// All that are worth weighing.
+    /// All the designs that are worth weighing.
     pub fn all(layers: &'l [Layer<'c>]) -> Vec<Self> {
         let shape = layers[layers.len() - 1].shape();
         let sides = |extent: usize| {
@@ -137,7 +137,7 @@ impl<'l, 'c> Design<'l, 'c> {
         self.grid.iter().product()
     }
 
-    /// The blocks that fit a multiprocessor.
+    /// The occupancy: the blocks that fit a multiprocessor.
     pub fn resident(&self) -> usize {
         (self.machine.shared_bytes / (self.requested_bytes() + 1024))
             .min(MAX_RESIDENT_THREADS / self.choice.threads)
@@ -227,7 +227,8 @@ impl fmt::Display for Design<'_, '_> {
     }
 }
 
-/// The filter that a thread's sum is for, among a unit's `groups * 16`. A thread's are neighbours.
+/// The filter that a thread's sum is for, among a unit's `groups * 16`. `mma.sync` gives a thread
+/// two columns of each eight. With one group, columns 2, 3, 10 and 11 so stand for filters 4 to 7.
 pub fn filter_of(groups: usize, eighth: usize, within: usize) -> usize {
     within / 2 * 4 * groups + eighth * 2 + within % 2
 }

@@ -9,7 +9,7 @@ use crate::index::maps;
 
 /// The elements in 16 bytes.
 pub const CHUNK: usize = 8;
-/// It bounds the terms that a thread has written out.
+/// A thread's loop over the taps is unrolled, so their number bounds its code.
 const MAX_TAPS: usize = 64;
 
 #[derive(Clone, Copy)]
@@ -85,7 +85,7 @@ impl<'c> Layer<'c> {
         suits.then_some(Self { cx, work, input, result, dtype, size, window })
     }
 
-    /// Those of a chain.
+    /// The layers of the chain that has these groups.
     pub fn all(fused: &'c Fused, groups: &[usize]) -> Vec<Self> {
         groups.iter().filter_map(|&group| Self::of(fused.group(group))).collect()
     }

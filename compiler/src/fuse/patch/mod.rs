@@ -1,5 +1,5 @@
-//! Several layers in one kernel: convolutions, depthwise convolutions and pools, each of which reads
-//! only the one before it.
+//! Depth-first (fused-layer) execution: several convolutions, depthwise convolutions and pools in one
+//! kernel, each of which reads only the one before it.
 //!
 //! A block makes a patch of the last layer's image. Each earlier layer computes the pixels that the
 //! next one's windows cover, and leaves them in shared memory, rounded as they would be stored. The
@@ -55,7 +55,7 @@ fn cut(run: &[Layer], known: &mut Known) -> Vec<Vec<usize>> {
                 Design::all(layers).iter().map(Design::microseconds).fold(f64::INFINITY, f64::min)
             };
             let epilogues =
-                layers.iter().map(|own| [own.kept_bytes(), own.cx.fused_instructions()]);
+                layers.iter().map(|layer| [layer.kept_bytes(), layer.cx.fused_instructions()]);
             let time = *known.entry((problem(layers), epilogues.collect())).or_insert_with(best);
             let is_forced = layers[0].cx.piece.options.across_layers == Some(true);
             if is_forced && time.is_finite() { 0.0 } else { time }

@@ -24,7 +24,7 @@ use prost::Message;
 use crate::graphs;
 pub use error::{ImportError, Problem, Problems};
 use error::{Lowered, Refusal, invalid, unsupported};
-use val::Builder;
+use val::GraphBuilder;
 use walk::{Scope, Slot, Walk};
 use weights::Weights;
 
@@ -55,7 +55,7 @@ pub fn import(path: &Path, bindings: &Bindings, cuts: &[String]) -> Result<Graph
     // Unsupported nodes are worth hearing of first, so unbound inputs are left unknown for now.
     let bound = bindings.bind(&inputs.iter().map(|input| declare(input)).collect::<Vec<_>>());
 
-    let (builder, weights) = (Builder::default(), Weights::new(path, &model));
+    let (builder, weights) = (GraphBuilder::default(), Weights::new(path, &model));
     let mut walk = Walk::new(&model, &builder, &weights);
     if !source.sparse_initializers.is_empty() {
         let refusal = unsupported!("it has sparse initializers; export them as dense ones");
@@ -169,7 +169,7 @@ fn declare(input: &proto::ValueInfo) -> DeclaredInput {
 }
 
 fn add_input<'m>(
-    builder: &Builder,
+    builder: &GraphBuilder,
     input: &proto::ValueInfo,
     shape: Option<&[usize]>,
 ) -> Lowered<Slot<'m>> {

@@ -8,12 +8,12 @@ use std::collections::BTreeSet;
 use graphshot_ir::{Binary, DType, Graph, Op, TensorType, Value};
 
 use super::error::{Lowered, unsupported};
-use super::val::{Builder, Built, Val};
+use super::val::{Built, GraphBuilder, Val};
 use crate::graphs::{Copier, Sink, reached};
 
 /// A loop whose body is being imported.
 pub struct Loop<'g> {
-    builder: &'g Builder,
+    builder: &'g GraphBuilder,
     /// The values from this one on belong to the body.
     first: usize,
     /// The i64 number of the trip, from zero.
@@ -24,7 +24,7 @@ pub struct Loop<'g> {
 
 impl<'g> Loop<'g> {
     /// Also returns a placeholder for each start.
-    pub fn new(builder: &'g Builder, starts: &[Val<'g>]) -> Lowered<(Self, Vec<Val<'g>>)> {
+    pub fn new(builder: &'g GraphBuilder, starts: &[Val<'g>]) -> Lowered<(Self, Vec<Val<'g>>)> {
         let (zero, first) = (builder.scalar(DType::I64, 0.0), builder.value_count());
         let mut new = Self { builder, first, trip: zero, carried: Vec::new() };
         new.trip = new.carry(zero)?;
@@ -100,7 +100,7 @@ pub fn branch<'g>(
 
 /// A region for each list of outputs, and the earlier values that they take after the placeholders.
 fn extract<'g, const N: usize>(
-    builder: &'g Builder,
+    builder: &'g GraphBuilder,
     first: usize,
     placeholders: &[Val],
     outputs: [&[Val]; N],
@@ -122,7 +122,7 @@ fn extract<'g, const N: usize>(
     (regions, captured.into_iter().map(|value| builder.val(value)).collect())
 }
 
-impl Builder {
+impl GraphBuilder {
     pub fn value_count(&self) -> usize {
         self.graph.borrow().values().len()
     }

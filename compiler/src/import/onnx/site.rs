@@ -4,7 +4,7 @@ use graphshot_ir::{DType, Tensor, TensorType};
 
 use super::error::{Lowered, Refusal, invalid, require};
 use super::proto::{self, Attribute, AttributeKind};
-use super::val::{Builder, Built, Val};
+use super::val::{Built, GraphBuilder, Val};
 use super::weights::{self, Weights};
 
 /// An attribute under the name that its node knows it by, which in a function may not be its own.
@@ -12,7 +12,7 @@ pub type NamedAttribute<'m> = (&'m str, &'m Attribute);
 
 #[derive(Clone, Copy)]
 pub struct Site<'a> {
-    pub builder: &'a Builder,
+    pub builder: &'a GraphBuilder,
     pub weights: &'a Weights<'a>,
     pub opset: i64,
     pub node: &'a proto::Node,
@@ -87,7 +87,7 @@ impl<'a> Site<'a> {
 /// Attributes.
 impl<'a> Site<'a> {
     pub fn attribute(self, name: &str, kind: AttributeKind) -> Lowered<Option<&'a Attribute>> {
-        let Some(&(_, found)) = self.attributes.iter().find(|(own, _)| *own == name) else {
+        let Some(&(_, found)) = self.attributes.iter().find(|(key, _)| *key == name) else {
             return Ok(None);
         };
         require!(found.kind == kind as i32, "its attribute {name} must be of the kind {kind:?}");

@@ -13,12 +13,12 @@ use super::fold::KnownValues;
 pub type Built<'g> = Lowered<Val<'g>>;
 
 #[derive(Default)]
-pub struct Builder {
+pub struct GraphBuilder {
     pub graph: RefCell<Graph>,
     folder: RefCell<KnownValues>,
 }
 
-impl Builder {
+impl GraphBuilder {
     pub fn val(&self, value: Value) -> Val<'_> {
         Val { builder: self, value }
     }
@@ -43,7 +43,7 @@ impl Builder {
 
 #[derive(Clone, Copy)]
 pub struct Val<'g> {
-    pub builder: &'g Builder,
+    pub builder: &'g GraphBuilder,
     pub value: Value,
 }
 

@@ -13,7 +13,7 @@ use super::catalog::Held;
 use super::error::{Lowered, Problem, invalid, require, unsupported};
 use super::proto::{self, is_standard, standard_version};
 use super::site::{NamedAttribute, Site};
-use super::val::{Builder, Val};
+use super::val::{GraphBuilder, Val};
 use super::weights::Weights;
 use super::{OPSETS, ops};
 
@@ -64,7 +64,7 @@ impl<'m> Scope<'m> {
 }
 
 pub struct Walk<'m> {
-    pub builder: &'m Builder,
+    pub builder: &'m GraphBuilder,
     pub problems: Vec<Problem>,
     /// The computed tensors of the model's graph that the nodes with unknown results read.
     pub frontier: Vec<String>,
@@ -75,7 +75,11 @@ pub struct Walk<'m> {
 }
 
 impl<'m> Walk<'m> {
-    pub fn new(model: &'m proto::Model, builder: &'m Builder, weights: &'m Weights<'m>) -> Self {
+    pub fn new(
+        model: &'m proto::Model,
+        builder: &'m GraphBuilder,
+        weights: &'m Weights<'m>,
+    ) -> Self {
         let functions = model.functions.iter().map(|f| ([&*f.domain, &f.name, &f.overload], f));
         let inputs = model.graph.iter().flat_map(|graph| &graph.inputs);
         let stored = model.graph.iter().flat_map(|graph| &graph.initializers);

@@ -18,7 +18,7 @@ const MAX_SWEEPS: usize = 16;
 
 /// The term to compute each class with, by the class's id.
 pub(super) fn extract(algebra: &Algebra, written: &[Id], outputs: &[Id]) -> Vec<Id> {
-    let mut selection = Selection::as_written(algebra, written);
+    let mut selection = Extraction::as_written(algebra, written);
     selection.count(outputs.iter().map(|&term| algebra.class(term).into()).collect(), 1);
     for _ in 0..MAX_SWEEPS {
         if !selection.sweep() {
@@ -35,7 +35,7 @@ struct Candidate {
     operands: Vec<usize>,
 }
 
-struct Selection {
+struct Extraction {
     /// By term.
     candidates: Vec<Candidate>,
     /// The classes with a choice to make, operands first, and their terms.
@@ -48,7 +48,7 @@ struct Selection {
     readers: Vec<isize>,
 }
 
-impl Selection {
+impl Extraction {
     fn as_written(algebra: &Algebra, written: &[Id]) -> Self {
         let count = algebra.term_count();
         let class = |term: usize| usize::from(algebra.class(term.into()));

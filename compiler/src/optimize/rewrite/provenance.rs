@@ -12,22 +12,22 @@ pub(super) struct Provenance(HashMap<Id, Record>);
 
 #[derive(Default)]
 struct Record {
-    own: Origin,
+    direct: Origin,
     sources: Vec<Id>,
 }
 
 impl Provenance {
     /// A node of the program is this term.
     pub fn record_written(&mut self, term: Id, origin: &Origin) {
-        let own = &mut self.0.entry(term).or_default().own;
-        own.nodes.extend_from_slice(&origin.nodes);
-        own.rules.extend_from_slice(&origin.rules);
+        let direct = &mut self.0.entry(term).or_default().direct;
+        direct.nodes.extend_from_slice(&origin.nodes);
+        direct.rules.extend_from_slice(&origin.rules);
     }
 
     /// By `rule`, this term does the work of `sources`.
     pub fn record_derived(&mut self, term: Id, rule: &'static str, sources: &[Id]) {
         let record = self.0.entry(term).or_default();
-        record.own.rules.push(rule);
+        record.direct.rules.push(rule);
         record.sources.extend_from_slice(sources);
     }
 
@@ -41,7 +41,7 @@ impl Provenance {
                 pending.extend(&record.sources);
             }
         }
-        let origins = || behind.iter().map(|term| &self.0[term].own);
+        let origins = || behind.iter().map(|term| &self.0[term].direct);
         Origin {
             nodes: distinct(origins().flat_map(|origin| &origin.nodes)),
             rules: distinct(origins().flat_map(|origin| &origin.rules)),

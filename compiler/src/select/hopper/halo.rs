@@ -29,7 +29,8 @@ pub struct Halo {
 
 impl Halo {
     pub fn of(graph: &Graph, product: &Product) -> Option<Self> {
-        let window = product.window.filter(|own| own.strides.iter().all(|&stride| stride == 1))?;
+        let window =
+            product.window.filter(|window| window.strides.iter().all(|&stride| stride == 1))?;
         let (input, result) = (graph.shape(product.left), graph.shape(product.result));
         let results = [&result[..1], &result[2..]].concat();
         let (mut padded, mut after) = (results.clone(), Vec::new());
@@ -41,9 +42,9 @@ impl Halo {
         let strides = row_major_strides(&padded[1..]).into_iter().zip(&window.dilations);
         let tap_lines = Vec::from_iter(strides.map(|(stride, dilation)| stride * dilation));
         let reach =
-            product.filter().iter().zip(&tap_lines).map(|(taps, own)| (taps - 1) * own).sum();
+            product.filter().iter().zip(&tap_lines).map(|(taps, lines)| (taps - 1) * lines).sum();
         let fits = (2..=MAX_TAPS).contains(&product.taps)
-            && after.iter().all(|&own| i8::try_from(own).is_ok());
+            && after.iter().all(|&padding| i8::try_from(padding).is_ok());
         fits.then_some(Self { results, padded, after, tap_lines, reach })
     }
 
@@ -60,7 +61,8 @@ impl Halo {
         [vec![image], maps::unravel(&rest, &self.padded[1..])].concat()
     }
 
-    /// The row of the real product that is at a line, or another if none is; and which it is.
+    /// The product's row at a line, and the condition that the line is no padding. A line of padding
+    /// gets a row nearby, which is safe to read.
     pub fn row(&self, line: &Index) -> (Index, Condition) {
         let (mut point, mut is_result) = (self.point(line), Condition::ALWAYS);
         for (at, &extent) in point.iter_mut().zip(&self.results) {

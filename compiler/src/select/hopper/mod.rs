@@ -1,4 +1,5 @@
-//! The design of a product on Hopper: which operands TMA copies, and the tile.
+//! The design of a product on Hopper, which is a warp-specialized GEMM or implicit-GEMM convolution:
+//! which operands TMA copies, and the tile.
 
 mod estimate;
 pub mod halo;

@@ -21,16 +21,16 @@ pub const LOADERS: usize = 256;
 pub struct Tile {
     pub rows: usize,
     pub columns: usize,
-    /// The blocks that share its depth.
+    /// Split-K: the blocks of a cluster that share the tile's depth.
     pub split: usize,
     pub stages: usize,
     /// The blocks on each multiprocessor, if they take tile after tile.
     pub persistent: Option<usize>,
-    /// Whether two such blocks share their weights.
+    /// Whether two such blocks share their weights, by TMA multicast.
     pub paired: bool,
-    /// All the steps, if such a block stays on the same columns and keeps their weights; or zero.
+    /// All the steps, if a block is weight-stationary: it stays on the same columns. Otherwise zero.
     pub kept_steps: usize,
-    /// Whether it takes so much shared memory that no two blocks share a multiprocessor.
+    /// Whether a block takes so much shared memory that no two blocks share a multiprocessor.
     pub alone: bool,
     /// The steps in a row that read one copy of the left operand: a filter's taps, or one.
     pub taps: usize,
@@ -136,7 +136,8 @@ impl<'a> Problem<'a> {
         2 * tile.rows + loaders + if tile.borrows_registers() { 128 } else { 32 }
     }
 
-    /// What a consumer has besides its sums and the least that it needs, if it has that.
+    /// The registers that a multiplying thread has left for early loads, or `None` if it would spill.
+    /// With 168 registers and 128 columns, 64 hold sums and 48 all else, which leaves 56.
     pub fn spare_registers(&self, tile: &Tile) -> Option<usize> {
         const LEAST: usize = 48;
         let warps_a_scheduler =
@@ -153,7 +154,7 @@ impl<'a> Problem<'a> {
         self.computed != [None; 2]
     }
 
-    /// Whether its time goes to streaming operands, rather than to latencies.
+    /// Whether the product's time goes to streaming operands, rather than to latencies.
     fn is_large(&self) -> bool {
         Corner::count(self.product, [64, 128]) > self.machine.multiprocessors
     }
@@ -194,7 +195,8 @@ impl<'a> Problem<'a> {
 
     /// The rows and columns of the tiles that suit the product.
     fn sides(&self) -> impl Iterator<Item = (usize, usize)> {
-        let widths = |rows| (COLUMN_GROUP..=256).step_by(COLUMN_GROUP).map(move |own| (rows, own));
+        let widths =
+            |rows| (COLUMN_GROUP..=256).step_by(COLUMN_GROUP).map(move |side| (rows, side));
         let sides = [64, 128, 192].into_iter().flat_map(widths);
         sides.filter(|&(rows, columns)| {
             // The loaders take their share of the registers, and need more for each line.
@@ -221,7 +223,7 @@ impl<'a> Problem<'a> {
                 // The swizzle repeats after eight lines.
                 Tile { taps, lines: (tile.rows + halo.reach).next_multiple_of(8), copies, ..tile }
             });
-        let saves = |own: &Tile| own.lines <= MAX_LINES && own.lines_a_step() < own.rows;
+        let saves = |tile: &Tile| tile.lines <= MAX_LINES && tile.lines_a_step() < tile.rows;
         [tile].into_iter().chain(shared.filter(saves))
     }
 
@@ -241,7 +243,9 @@ impl<'a> Problem<'a> {
             let steps = self.steps.div_ceil(tile.split);
             let most = if tile.has_halo() { MAX_STAGES_WITH_HALO } else { MAX_STAGES };
             let stages = steps.min(3)..=steps.min(most);
-            [1, 2, 4].into_iter().filter_map(move |own| self.deepest(tile, stages.clone(), own))
+            [1, 2, 4]
+                .into_iter()
+                .filter_map(move |blocks| self.deepest(tile, stages.clone(), blocks))
         })
     }
 
@@ -290,6 +294,6 @@ impl fmt::Display for Tile {
             (self.has_halo(), "halo"),
             (self.alone, "alone"),
         ];
-        traits.iter().filter(|own| own.0).try_for_each(|own| write!(f, ", {}", own.1))
+        traits.iter().filter(|each| each.0).try_for_each(|each| write!(f, ", {}", each.1))
     }
 }

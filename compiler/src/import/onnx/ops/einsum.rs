@@ -14,7 +14,7 @@ enum Label {
 }
 
 /// A value with a label on each axis.
-struct Term<'a> {
+struct Operand<'a> {
     value: Val<'a>,
     labels: Vec<Label>,
 }
@@ -28,7 +28,7 @@ pub fn einsum(s: Site) -> Built {
         let value = s.input(index)?;
         let labels = parse(text, |letters| value.rank().saturating_sub(letters))?;
         require!(labels.len() == value.rank(), "the term {text} does not fit {}", value.ty());
-        terms.push(Term { value, labels });
+        terms.push(Operand { value, labels });
     }
     let extents = extents(&terms)?;
     let output = output_labels(right, &terms, &extents)?;
@@ -53,7 +53,7 @@ fn parse(text: &str, batch_rank: impl Fn(usize) -> usize) -> Lowered<Vec<Label>>
     Ok(head.chain((-batch..0).map(Label::Batch)).chain(tail).collect())
 }
 
-fn extents(terms: &[Term]) -> Lowered<BTreeMap<Label, usize>> {
+fn extents(terms: &[Operand]) -> Lowered<BTreeMap<Label, usize>> {
     let mut extents = BTreeMap::new();
     for term in terms {
         for (&label, extent) in term.labels.iter().zip(term.value.shape()) {
@@ -72,7 +72,7 @@ fn extents(terms: &[Term]) -> Lowered<BTreeMap<Label, usize>> {
 
 fn output_labels(
     text: Option<&str>,
-    terms: &[Term],
+    terms: &[Operand],
     extents: &BTreeMap<Label, usize>,
 ) -> Lowered<Vec<Label>> {
     let (all, is_batch) = (extents.keys().copied(), |l: &Label| matches!(l, Label::Batch(_)));
@@ -86,9 +86,12 @@ fn output_labels(
     Ok(labels)
 }
 
-impl<'a> Term<'a> {
+impl<'a> Operand<'a> {
     fn axes(&self, labels: &[Label]) -> Vec<usize> {
-        labels.iter().filter_map(|label| self.labels.iter().position(|own| own == label)).collect()
+        labels
+            .iter()
+            .filter_map(|label| self.labels.iter().position(|known| known == label))
+            .collect()
     }
 
     fn extents(&self, labels: &[Label]) -> Vec<usize> {

@@ -71,7 +71,7 @@ fn lstm_step<'a>(cell: &Cell<'a>, x: Val<'a>, states: &[Val<'a>]) -> Results<'a>
     let gate = |index, memory: Val<'a>| {
         let mut sum = cell.gate(gates, index)?;
         if cell.s.optional(PEEPHOLES).is_some() {
-            let peepholes = own(cell.s, PEEPHOLES, cell.direction, &[3 * cell.hidden])?;
+            let peepholes = of_direction(cell.s, PEEPHOLES, cell.direction, &[3 * cell.hidden])?;
             sum = sum.plus(cell.gate(peepholes, index)?.times(memory)?)?;
         }
         cell.activate(0, sum)
@@ -105,7 +105,7 @@ impl<'a> Cell<'a> {
 }
 
 /// One direction's part of an input, which must have this shape.
-fn own<'a>(s: Site<'a>, index: usize, direction: usize, shape: &[usize]) -> Built<'a> {
+fn of_direction<'a>(s: Site<'a>, index: usize, direction: usize, shape: &[usize]) -> Built<'a> {
     let mut all = s.input(index)?;
     if (FIRST_STATE..PEEPHOLES).contains(&index) && all.rank() == 3 && s.flag("layout", false)? {
         all = all.swap_axes(0, 1)?;
@@ -168,18 +168,18 @@ fn run<'a>(s: Site<'a>, kind: &Kind, direction: usize, backwards: bool) -> Resul
     }
     let width = kind.gates * hidden;
     let or_zeros = |index, shape: &[usize]| match s.optional(index) {
-        Some(_) => own(s, index, direction, shape),
+        Some(_) => of_direction(s, index, direction, shape),
         None => x.like(0.0).broadcast(shape),
     };
     let bias = or_zeros(BIAS, &[2 * width])?;
-    let weights = own(s, WEIGHTS, direction, &[width, features])?.swap_axes(0, 1)?;
+    let weights = of_direction(s, WEIGHTS, direction, &[width, features])?.swap_axes(0, 1)?;
     let projected = x.matmul(weights)?.plus(bias.slice(0, 0, 1, width)?)?;
     let cell = Cell {
         s,
         direction,
         hidden,
         activations: activations(s, kind, direction)?,
-        recurrence: own(s, RECURRENCE, direction, &[width, hidden])?,
+        recurrence: of_direction(s, RECURRENCE, direction, &[width, hidden])?,
         recurrent_bias: bias.slice(0, width, 1, width)?,
     };
     let starts = (0..kind.states).map(|state| or_zeros(FIRST_STATE + state, &[batch, hidden]));

@@ -26,7 +26,7 @@ impl<'m> Walk<'m> {
     ) -> Lowered<Vec<Slot<'m>>> {
         let graph = |name: &str| {
             s.attribute(name, AttributeKind::Graph)?;
-            let found = attributes.iter().find(|(own, _)| *own == name);
+            let found = attributes.iter().find(|(key, _)| *key == name);
             found.and_then(|found| found.1.graph.as_ref()).ok_or(invalid!("it has no {name}"))
         };
         let results = match kind {
