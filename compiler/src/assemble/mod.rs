@@ -57,9 +57,10 @@ impl StoredValue {
         let bytes = arena[self.start..][..span * dtype.size()].to_vec();
         let all =
             Tensor::from_bytes(TensorType::new(*dtype, [span]), bytes).expect("the size fits");
-        let own = all.view(shape.clone(), *offset, strides.iter().map(|&s| s as isize).collect());
-        let cast = interpret::evaluate(&graphshot_ir::Op::Cast(self.ty.dtype), &[&own]);
-        cast.map_or(own, |mut results| results.remove(0))
+        let stored =
+            all.view(shape.clone(), *offset, strides.iter().map(|&s| s as isize).collect());
+        let cast = interpret::evaluate(&graphshot_ir::Op::Cast(self.ty.dtype), &[&stored]);
+        cast.map_or(stored, |mut results| results.remove(0))
     }
 }
 
@@ -132,7 +133,7 @@ impl Assembler {
     }
 }
 
-/// Those in a loop or a branch do not last to the end of a run.
+/// The named values that a piece leaves in the arena. A loop's or a branch's do not outlast a run.
 fn stored_values(placed: &Placed, scheduled: &Scheduled) -> Vec<StoredValue> {
     let Piece { number, graph, level, .. } = placed.fused.piece;
     let named = |Write { value, view }: &Write| {
