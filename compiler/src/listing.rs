@@ -2,12 +2,13 @@
 
 use graphshot_ir::{Graph, Op, Value};
 
+use crate::analysis::Estimate;
 use crate::element::{View, Write};
 use crate::emit::{Emitted, Parameter, Recipe};
-use crate::fuse::{Anchor, Group, GroupRef};
+use crate::fuse::{Anchor, Destination, Group, Store};
 use crate::graphs::reached;
 use crate::layout::PlacedKernel;
-use crate::optimize::{Flow, Loop, Piece, Prepared, Step};
+use crate::optimize::{Flow, Loop, Piece, Prepared, Slot, Step};
 use crate::select::{Decision, KernelSpec, Selected};
 
 /// The best candidates that are shown beside the chosen one.
@@ -19,6 +20,8 @@ pub enum Stage {
     Fused,
     Layout,
     Kernels,
+    /// Each candidate's estimate, term by term.
+    Costs,
 }
 
 /// The text of one stage, or of none, for every variant.
@@ -31,58 +34,67 @@ pub struct Listing {
 impl Listing {
     pub fn add(&mut self, prepared: &Prepared, selected: &[Selected], emitted: &[Emitted]) {
         let Some(stage) = self.stage else { return };
-        self.lines.push(format!(
-            "# {}, for {}",
-            prepared.whole.name(),
-            prepared.pieces[0].machine.arch
-        ));
+        let arch = prepared.pieces[0].machine.arch;
+        self.lines.push(format!("# {}, for {arch}", prepared.whole.name()));
         if selected.len() > 1 {
             self.lines.extend(flow(&prepared.flow).iter().map(|line| format!("# {line}")));
         }
         for (Selected { placed, kernels }, emitted) in selected.iter().zip(emitted) {
             let Piece { number, graph, .. } = placed.fused.piece;
             let names = &graph.spellings();
-            self.lines.push(format!("# piece {number}"));
-            self.lines.extend((stage == Stage::Prepared).then(|| format!("{graph:#}")));
-            for (index, spec) in kernels.iter().enumerate().filter(|_| stage != Stage::Prepared) {
-                let groups =
-                    Vec::from_iter(spec.placed.groups.iter().map(|&x| placed.fused.group(x)));
-                let label = Vec::from_iter(groups.iter().map(GroupRef::label)).join(", ");
+            if graph.outputs().is_empty() {
+                continue;
+            }
+            self.lines.extend((selected.len() > 1).then(|| format!("# piece {number}")));
+            if stage == Stage::Prepared {
+                self.lines.push(format!("{graph:#}").trim_end().into());
+                continue;
+            }
+            for (index, spec) in kernels.iter().enumerate() {
+                let groups = spec.placed.groups.iter().map(|&group| placed.fused.group(group));
                 let details = match stage {
                     Stage::Fused => {
-                        groups.iter().flat_map(|group| members(group.group(), names)).collect()
+                        groups.clone().flat_map(|x| members(x.group(), names)).collect()
                     }
                     Stage::Layout => views(spec.placed, names),
-                    _ => choice(spec),
+                    _ => choice(spec, stage),
                 };
+                let label = Vec::from_iter(groups.map(|group| group.label())).join(", ");
                 self.lines.push(format!("{index:>4} {label}"));
                 self.lines.extend(details.iter().map(|line| format!("       {line}")));
             }
-            let parameters = emitted.kernels.iter().flat_map(|kernel| &kernel.parameters);
-            self.lines.extend(
-                parameters.filter(|_| stage == Stage::Kernels).filter_map(|x| weight(graph, x)),
-            );
+            if stage == Stage::Kernels {
+                let parameters = emitted.kernels.iter().flat_map(|kernel| &kernel.parameters);
+                self.lines.extend(parameters.filter_map(|x| weight(graph, names, x)));
+            }
         }
     }
 }
 
 fn flow(steps: &Flow) -> Vec<String> {
     let nested = |head: String, body: &Flow| {
-        [head].into_iter().chain(flow(body).into_iter().map(|x| format!("  {x}")))
+        Vec::from_iter([head].into_iter().chain(flow(body).iter().map(|x| format!("  {x}"))))
     };
+    let list = |slots: &[Slot]| Vec::from_iter(slots.iter().map(place)).join(", ");
     let each = steps.iter().flat_map(|step| match step {
-        Step::Reserve { .. } => Vec::new(),
-        Step::Piece { number, inputs, outputs } => {
-            vec![format!("piece {number}: {inputs:?} -> {outputs:?}")]
+        Step::Piece { number, inputs, outputs } if !outputs.is_empty() => {
+            vec![format!("piece {number}: ({}) -> ({})", list(inputs), list(outputs))]
         }
-        Step::Loop(Loop { first_test, body, .. }) => {
-            nested(format!("while {first_test:?}"), body).collect()
+        Step::Reserve { .. } | Step::Piece { .. } => Vec::new(),
+        Step::Loop(Loop { first_test, next_test, body, .. }) => {
+            nested(format!("while {}, and then {}", place(first_test), place(next_test)), body)
         }
-        Step::Branch { test, sides, .. } => nested(format!("if {test:?}"), &sides[0])
-            .chain(nested("else".into(), &sides[1]))
-            .collect(),
+        Step::Branch { test, sides, .. } => {
+            [nested(format!("if {}", place(test)), &sides[0]), nested("else".into(), &sides[1])]
+                .concat()
+        }
     });
     each.collect()
+}
+
+/// A slot or a buffer, as in `output 0`.
+fn place(place: &impl std::fmt::Debug) -> String {
+    format!("{place:?}").to_lowercase().replace('(', " ").replace(')', "")
 }
 
 fn members(group: &Group, names: &[String]) -> Vec<String> {
@@ -95,60 +107,70 @@ fn members(group: &Group, names: &[String]) -> Vec<String> {
         lines.push(format!("a kernel of its own, since {reason}"));
     }
     let parts = [("loads", &group.reads), ("inlines", &floating), ("computes", &joined)];
-    lines.extend(
-        parts
-            .iter()
-            .filter(|part| !part.1.is_empty())
-            .map(|(verb, x)| format!("{verb} {}", list(x))),
-    );
-    lines.extend(
-        group.stores.iter().map(|x| format!("stores {} to {:?}", list(&[x.value]), x.destination)),
-    );
+    let parts = parts.iter().filter(|(_, values)| !values.is_empty());
+    lines.extend(parts.map(|(verb, values)| format!("{verb} {}", list(values))));
+    for Store { value, destination } in &group.stores {
+        let home = match destination {
+            Destination::Arena => "the arena".into(),
+            Destination::Shared => "shared memory".into(),
+            Destination::Output(index) => format!("output {index}"),
+            Destination::Slot(slot) => format!("{} at {:?}", list(&[slot.host]), slot.corner),
+        };
+        lines.push(format!("stores {} in {home}", list(&[*value])));
+    }
     lines
 }
 
 fn views(kernel: &PlacedKernel, names: &[String]) -> Vec<String> {
     let write = |Write { value, view: View { buffer, dtype, shape, offset, strides } }: &Write| {
-        format!(
-            "{}: {dtype}{shape:?} in {buffer:?} at {offset}, strides {strides:?}",
-            names[value.index()]
-        )
+        let (name, buffer) = (&names[value.index()], place(buffer));
+        format!("{name}: {dtype}{shape:?} in {buffer}, offset {offset}, strides {strides:?}")
     };
     let order = format!("walks its axes in the order {:?}", kernel.traversal.order);
     [order].into_iter().chain(kernel.writes.iter().map(write)).collect()
 }
 
-fn choice(KernelSpec { kind, decision, .. }: &KernelSpec) -> Vec<String> {
+fn choice(KernelSpec { kind, decision, .. }: &KernelSpec, stage: Stage) -> Vec<String> {
     let mut lines = vec![format!("kind {}", kind.name())];
-    if let Some(Decision { problem, candidates, chosen }) = decision {
-        let (taken, others): (Vec<_>, Vec<_>) = candidates.iter().partition(|x| x.0 == *chosen);
-        let line = |role: &str, (name, time): &(String, f64)| {
-            format!("{role} {name}: estimate {time:.2} us")
-        };
-        lines.push(format!("problem {problem}"));
-        lines.push(taken.first().map_or(format!("chosen {chosen}"), |x| line("chosen", x)));
-        lines.extend(others.iter().take(RUNNERS_UP).map(|x| line("runner-up", x)));
+    let Some(Decision { problem, candidates, chosen }) = decision else { return lines };
+    let line = |role: &str, (name, estimate): &(String, Estimate)| {
+        format!("{role} {name}: estimate {:.2} us", estimate.microseconds)
+    };
+    lines.push(format!("problem {problem}"));
+    if stage == Stage::Costs {
+        for candidate in candidates {
+            lines.push(line("candidate", candidate));
+            let terms = candidate.1.terms.iter().filter(|term| term.1 != 0.0);
+            lines
+                .extend(terms.map(|(name, count, weight)| format!("  {name}: {count} x {weight}")));
+        }
+        return lines;
     }
+    let (taken, others): (Vec<_>, Vec<_>) = candidates.iter().partition(|x| x.0 == *chosen);
+    lines.push(taken.first().map_or(format!("chosen {chosen}"), |x| line("chosen", x)));
+    lines.extend(others.iter().take(RUNNERS_UP).map(|x| line("runner-up", x)));
     lines
 }
 
 /// A packed constant, under the names of the weights that it is made from.
-fn weight(graph: &Graph, parameter: &Parameter) -> Option<String> {
+fn weight(graph: &Graph, names: &[String], parameter: &Parameter) -> Option<String> {
     let Parameter::Constant { recipe, .. } = parameter else { return None };
     let right = |&product: &Value| graph.producer(product).map(|node| node.operands[1]);
     let (packing, dtype, roots): (_, _, Vec<_>) = match recipe {
-        Recipe::Plain { value, dtype, .. } => ("plain", dtype, vec![*value]),
+        Recipe::Plain { value, dtype, .. } => ("dense", dtype, vec![*value]),
         Recipe::Lines { products, dtype } => {
-            ("lines", dtype, products.iter().filter_map(|x| right(&x.0)).collect())
+            ("as swizzled lines", dtype, products.iter().filter_map(|x| right(&x.0)).collect())
         }
-        Recipe::Fragments { product, dtype, .. } => ("fragments", dtype, vec![right(product)?]),
+        Recipe::Fragments { product, dtype, .. } => {
+            ("as mma fragments", dtype, vec![right(product)?])
+        }
         Recipe::Table(_) | Recipe::Fault(_) => return None,
     };
     let source = |value: Value| match &graph.producer(value)?.op {
         Op::Constant(constant) if let Some(source) = &constant.source => Some(&*source.name),
-        Op::Constant(_) | Op::Random { .. } => graph.value_name(value).map(|name| &**name),
+        Op::Constant(_) | Op::Random { .. } => Some(&*names[value.index()]),
         _ => None,
     };
     let sources = Vec::from_iter(reached(graph, &roots, |_| false).into_iter().filter_map(source));
-    Some(format!("weights [{}] as {packing} of {dtype}", sources.join(", ")))
+    Some(format!("constant from {}: {dtype}, {packing}", sources.join(", ")))
 }

@@ -32,3 +32,25 @@ pub fn terms_of(graph: &Graph, node: &Node) -> f64 {
     let operands = Vec::from_iter(node.operands.iter().map(|&operand| graph.ty(operand)));
     terms(&node.op, &operands, graph.ty(node.results[0]))
 }
+
+/// A kernel's expected time.
+#[derive(Clone, Debug)]
+pub struct Estimate {
+    pub microseconds: f64,
+    /// If the cost model is fitted: each weight's name, the count that it multiplies, and its value.
+    /// The products add up to the time. `bench/refit.py` fits the weights to measurements.
+    pub terms: Vec<(&'static str, f64, f64)>,
+}
+
+impl Estimate {
+    pub fn sum(terms: &[(&'static str, f64, f64)]) -> Self {
+        let microseconds = terms.iter().map(|(_, count, weight)| count * weight).sum();
+        Self { microseconds, terms: terms.into() }
+    }
+}
+
+impl From<f64> for Estimate {
+    fn from(microseconds: f64) -> Self {
+        Self { microseconds, terms: Vec::new() }
+    }
+}

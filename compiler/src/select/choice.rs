@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 
+use crate::analysis::Estimate;
+
 /// No more of a kernel's candidates are worth measuring.
 pub const MAX_CANDIDATES: usize = 32;
 
@@ -18,8 +20,8 @@ pub enum Selection<'a> {
 pub struct Decision {
     /// Kernels with the same problem make the same choice.
     pub problem: String,
-    /// From the best by the cost model, each with its estimate in microseconds.
-    pub candidates: Vec<(String, f64)>,
+    /// From the best by the cost model, each with its estimate.
+    pub candidates: Vec<(String, Estimate)>,
     pub chosen: String,
 }
 
@@ -36,15 +38,15 @@ impl<'a> Chooser<'a> {
     }
 
     /// One of the candidates, of which there must be some. `problem` tells the kernel from others.
-    pub fn choose<T: Display>(
+    pub fn choose<T: Display, E: Into<Estimate>>(
         &mut self,
         problem: String,
         candidates: impl IntoIterator<Item = T>,
-        estimate: impl Fn(&T) -> f64,
+        estimate: impl Fn(&T) -> E,
     ) -> T {
-        let mut ranked: Vec<_> =
-            candidates.into_iter().map(|each| (estimate(&each), each.to_string(), each)).collect();
-        ranked.sort_by(|a, b| a.0.total_cmp(&b.0).then_with(|| a.1.cmp(&b.1)));
+        let weigh = |each: T| (estimate(&each).into(), each.to_string(), each);
+        let mut ranked: Vec<(Estimate, _, _)> = candidates.into_iter().map(weigh).collect();
+        ranked.sort_by(|a, b| a.0.microseconds.total_cmp(&b.0.microseconds).then(a.1.cmp(&b.1)));
         ranked.dedup_by(|a, b| a.1 == b.1);
         let problem = self.rank_alike(problem, &mut ranked);
         let place = match self.selection {
@@ -53,8 +55,8 @@ impl<'a> Chooser<'a> {
                 ranked.iter().position(|each| Some(&each.1) == choices.get(&problem))
             }
         };
-        let candidates =
-            ranked.iter().take(MAX_CANDIDATES).map(|each| (each.1.clone(), each.0)).collect();
+        let best = ranked.iter().take(MAX_CANDIDATES);
+        let candidates = best.map(|(estimate, name, _)| (name.clone(), estimate.clone())).collect();
         let (_, chosen, candidate) = ranked.swap_remove(place.unwrap_or(0));
         self.last = Some(Decision { problem, candidates, chosen });
         candidate
@@ -62,7 +64,7 @@ impl<'a> Chooser<'a> {
 
     /// Kernels of one problem may differ in their estimates, but tuning needs their ranks to agree.
     /// Returns the problem's name, with a number if an earlier kernel had other candidates.
-    fn rank_alike<T>(&mut self, problem: String, ranked: &mut [(f64, String, T)]) -> String {
+    fn rank_alike<T>(&mut self, problem: String, ranked: &mut [(Estimate, String, T)]) -> String {
         let known = self.rankings.entry(problem.clone()).or_default();
         let is_alike = |ranks: &HashMap<String, usize>| {
             ranks.len() == ranked.len() && ranked.iter().all(|each| ranks.contains_key(&each.1))

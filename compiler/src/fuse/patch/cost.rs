@@ -3,7 +3,14 @@
 use graphshot_ir::Value;
 
 use super::{CHUNK, Design, Layer, SIDE, Step, Work};
+use crate::analysis::Estimate;
 use crate::machine::WARP;
+
+/// The cycles for which one `mma.sync` of a band and a group occupies a tensor core.
+const MMA_CYCLES: usize = 13;
+const BARRIER_CYCLES: f64 = 40.0;
+/// Of a step's latency and its throughput, the share of the shorter that the longer does not hide.
+const EXPOSED: f64 = 0.3;
 
 /// What a warp of a dense step, or a thread of another, takes at a time.
 #[derive(Clone, Copy)]
@@ -28,7 +35,7 @@ struct Cycles {
 impl Cycles {
     fn elapsed(&self) -> f64 {
         let busiest = self.busy.into_iter().fold(0.0, f64::max);
-        busiest.max(self.alone) + 0.3 * busiest.min(self.alone)
+        busiest.max(self.alone) + EXPOSED * busiest.min(self.alone)
     }
 }
 
@@ -37,9 +44,8 @@ impl WorkItem {
         let (epilogue, mut all) = (step.layer.cx.fused_instructions(), Vec::new());
         if step.layer.is_dense() {
             for groups in [2, 1].into_iter().filter(|&count| step.groups().is_multiple_of(count)) {
-                all.extend(
-                    (1..=4).map(|bands| Self::dense(step, [bands, groups], threads, epilogue)),
-                );
+                let item = |bands| Self::dense(step, [bands, groups], threads, epilogue);
+                all.extend((1..=4).map(item));
             }
         } else {
             let strips = (1..=7).filter(|&strip| step.extents[1].is_multiple_of(strip));
@@ -65,11 +71,11 @@ impl WorkItem {
         let (products, loads) = (slices * bands * groups, slices * (bands + groups));
         let finishing = 10 + bands * (40 + groups * 8 * (epilogue - 1));
         let busy = [
-            (units.div_ceil(4) * products) as f64 * 13.0,
+            (units.div_ceil(4) * products * MMA_CYCLES) as f64,
             (units * (4 * loads + 8 * bands * groups)) as f64,
             (units.div_ceil(4) * (2 * products + loads + finishing)) as f64,
         ];
-        let each = 100 + (products * 13).max(slices * 16) + 2 * finishing;
+        let each = 100 + (products * MMA_CYCLES).max(slices * 16) + 2 * finishing;
         let alone = (units.div_ceil(threads / WARP) * each) as f64;
         Self { pixels: bands, channels: groups, counts, cost: Cycles { busy, alone } }
     }
@@ -89,8 +95,8 @@ impl WorkItem {
 }
 
 impl Design<'_, '_> {
-    /// The time of the busiest multiprocessor. The weights of the terms are fitted to measurements.
-    pub fn microseconds(&self) -> f64 {
+    /// The time of the busiest multiprocessor.
+    pub fn estimate(&self) -> Estimate {
         let (threads, first) = (self.choice.threads, &self.steps[0]);
         let fetching = if first.region.channels < CHUNK { 70 } else { 25 };
         let (chunks, mut total) = (first.region.chunks(), Cycles::default());
@@ -98,7 +104,7 @@ impl Design<'_, '_> {
         let mut elapsed = (chunks.div_ceil(threads) * fetching * 2) as f64;
         for step in &self.steps {
             let cost = WorkItem::of(step, threads).cost;
-            elapsed += cost.elapsed() + 40.0;
+            elapsed += cost.elapsed() + BARRIER_CYCLES;
             total.busy.iter_mut().zip(cost.busy).for_each(|(all, cycles)| *all += cycles);
         }
         let turns = self.patches().div_ceil(self.workers()) as f64;
@@ -115,40 +121,58 @@ impl Design<'_, '_> {
         let is_crowded = 2.0 * together * self.requested_bytes() as f64
             > self.machine.shared_bytes as f64
             && 2 * self.blocks() > self.machine.multiprocessors;
-        let terms = [
-            (1.0, 1.5),
-            (turns * elapsed / self.machine.cycles_a_microsecond, 0.2),
-            (busy[0], 1.05),
-            (busy[1], 0.15),
-            (busy[2], 0.92),
-            (turns - 1.0, 0.1),
-            (on_busiest * moved, 1.7e-5),
-            (together * constants, if is_crowded { 6e-6 } else { 1e-6 }),
-            (is_crowded.into(), 0.2),
-            (f64::from(self.may_double_up()) * (busy[0] + busy[2]), 0.3),
-        ];
-        terms.iter().map(|(count, each)| count * each).sum()
+        let doubled = f64::from(self.may_double_up()) * (busy[0] + busy[2]);
+        Estimate::sum(&[
+            ("patch.launch", 1.0, 1.5),
+            ("patch.latency", turns * elapsed / self.machine.cycles_a_microsecond, 0.2),
+            ("patch.tensor_cores", busy[0], 1.05),
+            ("patch.shared_memory", busy[1], 0.15),
+            ("patch.issue", busy[2], 0.92),
+            ("patch.further_turn", turns - 1.0, 0.1),
+            ("patch.moved_byte", on_busiest * moved, 1.7e-5),
+            match is_crowded {
+                true => ("patch.weight_byte_when_crowded", together * constants, 6e-6),
+                false => ("patch.weight_byte", together * constants, 1e-6),
+            },
+            ("patch.crowded", is_crowded.into(), 0.2),
+            ("patch.doubled_up", doubled, 0.3),
+        ])
     }
 }
 
 impl Layer<'_> {
     /// The layer's time in a kernel of its own.
     pub fn microseconds(&self) -> f64 {
+        // Rates are for each microsecond, and all else is in microseconds.
+        const L2_BYTES: f64 = 25e6;
+        const L2_RATE: f64 = 4e6;
+        const DRAM_RATE: f64 = 2.8e6;
+        const MMA_RATE: f64 = 2.2e8;
+        const TAP_RATE: f64 = 5e6;
+        const STEM_START: f64 = 2.2;
+        const STEM_RESULT: f64 = 1.9e-6;
+        const STEM_TAP: f64 = 6e-9;
+        const GEMV_START: f64 = 0.9;
+        const GEMM_START: f64 = 1.1;
+        const WINDOW_START: f64 = 1.0;
+        // A GEMM waits for each term of its depth, until split-K shares the rest.
+        const DEPTH_LATENCY: f64 = 7e-4;
+        const UNSPLIT_DEPTH: f64 = 1200.0;
         let elements = |shape: &[usize]| shape.iter().map(|&n| n as f64).product::<f64>();
         let results = elements(self.shape());
         let bytes = 2.0 * (elements(self.input_shape()) + results * self.images_in_epilogue());
-        // Beyond what the L2 cache holds, memory is slower.
-        let moving = bytes / if bytes < 25e6 { 4e6 } else { 2.8e6 };
+        let moving = bytes / if bytes < L2_BYTES { L2_RATE } else { DRAM_RATE };
         match self.work {
             Work::Dense(product) if product.channels < CHUNK => {
-                2.2 + results * (1.9e-6 + product.taps as f64 * 6e-9)
+                STEM_START + results * (STEM_RESULT + product.taps as f64 * STEM_TAP)
             }
-            Work::Dense(product) if product.is_thin() => 0.9 + moving,
+            Work::Dense(product) if product.is_thin() => GEMV_START + moving,
             Work::Dense(product) => {
                 let depth = product.depth() as f64;
-                1.1 + depth.min(1200.0) * 7e-4 + moving.max(results * depth / 2.2e8)
+                let waiting = GEMM_START + depth.min(UNSPLIT_DEPTH) * DEPTH_LATENCY;
+                waiting + moving.max(results * depth / MMA_RATE)
             }
-            _ => 1.0 + moving.max(results * self.taps() as f64 / 5e6),
+            _ => WINDOW_START + moving.max(results * self.taps() as f64 / TAP_RATE),
         }
     }
 

@@ -51,9 +51,8 @@ fn cut(run: &[Layer], known: &mut Known) -> Vec<Vec<usize>> {
     let mut microseconds = |layers: &[Layer]| match layers {
         [alone] => alone.microseconds(),
         _ => {
-            let best = || {
-                Design::all(layers).iter().map(Design::microseconds).fold(f64::INFINITY, f64::min)
-            };
+            let time = |design: &Design| design.estimate().microseconds;
+            let best = || Design::all(layers).iter().map(time).fold(f64::INFINITY, f64::min);
             let epilogues =
                 layers.iter().map(|layer| [layer.kept_bytes(), layer.cx.fused_instructions()]);
             let time = *known.entry((problem(layers), epilogues.collect())).or_insert_with(best);

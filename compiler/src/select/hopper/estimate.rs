@@ -1,10 +1,18 @@
 //! The time that a Hopper kernel takes with a tile.
 
+use std::cmp::{max_by, min_by};
+
 use super::tile::{Problem, Tile};
+use crate::analysis::Estimate;
 use crate::element::LINE_BYTES;
 
+/// The share of a tile's start and its stores that other resident blocks do not hide.
+const EXPOSED: f64 = 0.2;
+/// A cluster lies within one group of multiprocessors, so those of four blocks or more reach so many.
+const MULTIPROCESSORS_FOR_CLUSTERS: usize = 120;
+
 impl Problem<'_> {
-    /// The blocks of a large product that a multiprocessor has at once, if there are enough.
+    /// The occupancy in a large product: the blocks that a multiprocessor has at once, at most.
     fn resident(&self, tile: &Tile) -> usize {
         const REGISTERS: usize = 1 << 16;
         // Left to itself the assembler takes about so many, for the sums and the early loads.
@@ -14,7 +22,7 @@ impl Problem<'_> {
     }
 
     /// The time of the busiest multiprocessor, in a large product.
-    pub fn streaming_microseconds(&self, tile: &Tile) -> f64 {
+    pub fn streaming_estimate(&self, tile: &Tile) -> Estimate {
         let (Tile { rows, columns, .. }, shares) = (*tile, self.shares(tile));
         let (busy, uses_of_weights) = match tile.persistent {
             Some(each) if tile.is_stationary() => {
@@ -29,26 +37,42 @@ impl Problem<'_> {
         // Weights come in one piece, and cost less than gathered lines.
         let fetched = (tile.lines_a_step() + columns * 2 / 3 / uses_of_weights) * LINE_BYTES;
         let fullness = shares as f64 / (tiles * self.machine.multiprocessors as f64);
-        // It takes as long as the slowest of: the tensor cores, the L2 cache, the way from there to
-        // one multiprocessor, the latency of a copy, the barriers of a step, and the loaders.
-        let step = [
-            (rows * (columns + 32)) as f64 * 1.9e-5,
-            fetched as f64 * fullness / 55e3,
-            tile.stage_bytes() as f64 / 95e3,
-            0.9 / (resident * tile.stages as f64),
-            0.17 / resident,
-            self.loading(tile) as f64 * 7e-6,
+        // A step takes as long as the slowest of: the tensor cores, the L2 cache, the way from there
+        // to one multiprocessor, the latency of a copy, the barriers, and the loaders.
+        let limits = [
+            ("streaming.multiplied_result", (rows * (columns + 32)) as f64, 1.9e-5),
+            ("streaming.l2_byte", fetched as f64 * fullness, 1.0 / 55e3),
+            ("streaming.staged_byte", tile.stage_bytes() as f64, 1.0 / 95e3),
+            ("streaming.copy_latency", 1.0 / (resident * tile.stages as f64), 0.9),
+            ("streaming.barrier", 1.0 / resident, 0.17),
+            ("streaming.loader_instruction", self.loading(tile) as f64, 7e-6),
         ];
-        let sharing = match (tile.paired, tile.is_stationary()) {
-            (true, _) => 0.02,
-            (_, true) => -0.01,
-            _ => 0.0,
+        let slowest = limits.into_iter().max_by(|a, b| (a.1 * a.2).total_cmp(&(b.1 * b.2)));
+        let step = [
+            slowest.expect("there are limits"),
+            ("streaming.paired_step", tile.paired.into(), 0.02),
+            ("streaming.stationary_saving", -f64::from(tile.is_stationary()), 0.01),
+        ];
+        let stores = [
+            ("streaming.stored_instruction", (rows * columns * (self.epilogue + 6)) as f64, 6e-6),
+            ("streaming.store_latency", 1.0, 0.2),
+        ];
+        let start = [("streaming.block_start", tile.persistent.is_none().into(), 2.0)];
+
+        // How many steps, stores and starts a tile pays for depends on which of them overlap.
+        let phases = [&step[..], &stores, &start];
+        let times = phases.map(|terms| Estimate::sum(terms).microseconds);
+        let time = |counts: &[f64; 3]| counts.iter().zip(times).map(|(n, each)| n * each).sum();
+        let by_time = |a: &[f64; 3], b: &[f64; 3]| f64::total_cmp(&time(a), &time(b));
+        let steps = self.steps as f64;
+        let in_turn = [steps, 1.0, 1.0].map(|count| count / resident);
+        let longest = max_by(in_turn, max_by([steps, 0.0, 0.0], [0.0, 1.0, 0.0], by_time), by_time);
+        let exposed = min_by(in_turn, [0.0, 1.0, 1.0], by_time);
+        let paid = |phase: usize| {
+            let repeats = tiles * (longest[phase] + EXPOSED * exposed[phase]);
+            phases[phase].iter().map(move |&(name, count, weight)| (name, repeats * count, weight))
         };
-        let multiplying = self.steps as f64 * (step.into_iter().fold(0.0, f64::max) + sharing);
-        let storing = (rows * columns * (self.epilogue + 6)) as f64 * 6e-6 + 0.2;
-        let starting = if tile.persistent.is_some() { 0.0 } else { 2.0 };
-        let serial = (multiplying + storing + starting) / resident;
-        tiles * (serial.max(multiplying).max(storing) + 0.2 * serial.min(storing + starting))
+        Estimate::sum(&Vec::from_iter((0..phases.len()).flat_map(paid)))
     }
 
     /// The instructions that the loaders take for a step.
@@ -57,39 +81,42 @@ impl Problem<'_> {
         lines.map(|(cost, lines)| cost.unwrap_or(0) * lines * 64).sum()
     }
 
-    /// The time of the busiest multiprocessor, less what every tile takes. The weights of the terms
-    /// are fitted to measurements.
-    pub fn microseconds(&self, tile: &Tile) -> f64 {
+    /// The time of the busiest multiprocessor, less what every tile takes, in a small product.
+    pub fn estimate(&self, tile: &Tile) -> Estimate {
         let Tile { rows, columns, split, stages, .. } = *tile;
         let (all_blocks, steps) = (self.blocks(tile), self.steps.div_ceil(split));
-        // A cluster lies within one group of multiprocessors, so large ones leave some idle.
-        let blocks =
-            all_blocks.div_ceil(if split >= 4 { 120 } else { self.machine.multiprocessors });
+        let reached =
+            if split >= 4 { MULTIPROCESSORS_FOR_CLUSTERS } else { self.machine.multiprocessors };
+        let blocks = all_blocks.div_ceil(reached);
         let is_computed = self.is_computed();
         let rounds = blocks.div_ceil(tile.room(self.machine).min(if is_computed { 1 } else { 4 }));
         let load_rounds = if is_computed { steps.div_ceil(self.steps_at_once(tile)) } else { 0 };
         let epilogue = columns / 2 * self.epilogue / split;
         let is_split = usize::from(split > 1);
         let late_steps = steps.saturating_sub(stages);
+        let lines = steps * tile.lines_a_step() + late_steps * columns;
         let terms = [
-            (all_blocks * steps * tile.stage_bytes(), 3.1e-8),
-            (blocks * (steps * tile.lines_a_step() + late_steps * columns) * LINE_BYTES, 1.2e-6),
-            (blocks * steps * rows * columns, 2.3e-6),
-            (blocks, 0.18),
-            (rounds, 0.69),
-            (rounds * steps, if tile.has_halo() { 0.07 } else { 0.09 }),
-            (rounds * (steps.div_ceil(stages) - 1), 0.3),
-            (rounds * columns / split, 3e-3),
-            (rounds * epilogue, 1.2e-3),
-            (blocks * rows / 64 * epilogue, 1.8e-4),
-            (rounds * is_split, 0.33),
-            (blocks * is_split * rows * columns, 1.2e-4),
-            (usize::from(split == 8), 0.31),
-            (rows / 64, 0.3),
-            (usize::from(tile.alone), 0.1),
-            (blocks * steps * self.loading(tile), 1.1e-5),
-            (rounds * load_rounds, 0.3),
+            ("hopper.l2_byte", all_blocks * steps * tile.stage_bytes(), 3.1e-8),
+            ("hopper.awaited_byte", blocks * lines * LINE_BYTES, 1.2e-6),
+            ("hopper.multiplied_result", blocks * steps * rows * columns, 2.3e-6),
+            ("hopper.block", blocks, 0.18),
+            ("hopper.round", rounds, 0.69),
+            match tile.has_halo() {
+                true => ("hopper.step_with_halo", rounds * steps, 0.07),
+                false => ("hopper.step", rounds * steps, 0.09),
+            },
+            ("hopper.refill", rounds * (steps.div_ceil(stages) - 1), 0.3),
+            ("hopper.stored_column", rounds * columns / split, 3e-3),
+            ("hopper.epilogue_latency", rounds * epilogue, 1.2e-3),
+            ("hopper.epilogue_issue", blocks * rows / 64 * epilogue, 1.8e-4),
+            ("hopper.split_round", rounds * is_split, 0.33),
+            ("hopper.exchanged_sum", blocks * is_split * rows * columns, 1.2e-4),
+            ("hopper.cluster_of_eight", usize::from(split == 8), 0.31),
+            ("hopper.warpgroup", rows / 64, 0.3),
+            ("hopper.alone", usize::from(tile.alone), 0.1),
+            ("hopper.loader_instruction", blocks * steps * self.loading(tile), 1.1e-5),
+            ("hopper.loader_round", rounds * load_rounds, 0.3),
         ];
-        terms.iter().map(|&(count, each)| count as f64 * each).sum()
+        Estimate::sum(&terms.map(|(name, count, weight)| (name, count as f64, weight)))
     }
 }

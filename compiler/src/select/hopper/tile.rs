@@ -182,7 +182,7 @@ impl<'a> Problem<'a> {
         if self.is_large() {
             let tiles = self.one_off_tiles().filter(|tile| tile.split == 1);
             let tiles = tiles.chain(self.persistent_tiles());
-            return chooser.choose(problem, tiles, |tile| self.streaming_microseconds(tile));
+            return chooser.choose(problem, tiles, |tile| self.streaming_estimate(tile));
         }
         let could_double = |tile: &Tile| {
             tile.shared_bytes(self.machine) < self.machine.shared_bytes / 2
@@ -190,7 +190,7 @@ impl<'a> Problem<'a> {
         };
         let alone =
             self.one_off_tiles().filter(could_double).map(|tile| Tile { alone: true, ..tile });
-        chooser.choose(problem, self.one_off_tiles().chain(alone), |tile| self.microseconds(tile))
+        chooser.choose(problem, self.one_off_tiles().chain(alone), |tile| self.estimate(tile))
     }
 
     /// The rows and columns of the tiles that suit the product.
