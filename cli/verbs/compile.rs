@@ -57,6 +57,8 @@ enum Stage {
     Layout,
     /// Each kernel's kind and shape, its estimated time, and the runners-up
     Kernels,
+    /// Every candidate of each kernel, with the terms of its estimate
+    Costs,
     /// The generated kernels
     Cuda,
     /// The scheduled nodes and their edges
@@ -135,6 +137,7 @@ fn print_stage(model: &Model, stage: Stage) -> Outcome {
         Stage::Fused => print::listing(model.listing(Listed::Fused)?),
         Stage::Layout => print::listing(model.listing(Listed::Layout)?),
         Stage::Kernels => print::listing(model.listing(Listed::Kernels)?),
+        Stage::Costs => print::listing(model.listing(Listed::Costs)?),
         Stage::Cuda => print::listing(generate(model)?.cuda()),
         Stage::Graph => print::listing(generate(model)?.listing()),
         Stage::Dot => print::listing(generate(model)?.dot()),

@@ -108,9 +108,7 @@ fn choose<'p>(
         _ if kernel.groups.len() > 1 => {
             let layers = Layer::all(placed.fused, kernel.groups);
             let designs = Design::all(&layers);
-            Kind::Patch(
-                chooser.choose(patch::problem(&layers), designs, Design::microseconds).choice,
-            )
+            Kind::Patch(chooser.choose(patch::problem(&layers), designs, Design::estimate).choice)
         }
         _ if on_tensor_cores && cx.machine.has_wgmma => {
             Kind::Hopper(hopper::Design::choose(cx, is_backwards, chooser).into())
