@@ -29,7 +29,7 @@ impl Model {
 
     #[doc(hidden)]
     pub fn from_graph(graph: Graph, options: &Options) -> Result<Self, Error> {
-        Self::new(Input::Graph(graph), options)
+        Self::new(Input::Graph(graph.into()), options)
     }
 
     fn new(input: Input, options: &Options) -> Result<Self, Error> {

@@ -13,7 +13,7 @@ use crate::{Error, Options};
 pub enum Input<'a> {
     /// A `.gsir` program or an ONNX file.
     File(&'a Path),
-    Graph(Graph),
+    Graph(Box<Graph>),
 }
 
 pub fn import(input: Input, options: &Options) -> Result<Vec<Graph>, Error> {
@@ -22,7 +22,7 @@ pub fn import(input: Input, options: &Options) -> Result<Vec<Graph>, Error> {
             let read = |bindings: Bindings| read(path, &bindings, &options.cuts);
             options.family()?.into_iter().map(read).collect::<Result<_, _>>()?
         }
-        Input::Graph(graph) => vec![cut(graph, &options.cuts)?],
+        Input::Graph(graph) => vec![cut(*graph, &options.cuts)?],
     };
     family.iter().try_for_each(limits::check_ops)?;
     family.iter().try_for_each(Graph::verify).map_err(Error::input)?;

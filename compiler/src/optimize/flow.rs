@@ -1,6 +1,6 @@
 //! Cuts a graph at its loops and branches into pieces, and wires those together through slots.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 
 use graphshot_ir::{Graph, Node, Op, Origin, Port, Value};
 
@@ -114,9 +114,9 @@ impl Cutter<'_> {
                     || readers.of(value).iter().any(|x| x.results[0] > node.results[0])
             };
             for &value in stretch.exports.iter().filter(is_read_later) {
-                if !homes.contains_key(&value) {
-                    homes.insert(value, self.reserve(&mut flow, graph.ty(value).bytes()));
-                    stores.push((value, homes[&value]));
+                if let Entry::Vacant(home) = homes.entry(value) {
+                    let slot = self.reserve(&mut flow, graph.ty(value).bytes());
+                    stores.push((value, *home.insert(slot)));
                 }
             }
             flow.push(self.piece(graph, &stretch, &stores, &homes, level));
