@@ -121,7 +121,7 @@ fn tune_graph(
     Ok(cohorts.iter().map(choice).collect())
 }
 
-/// Those with the most kernels come first, in case time runs out.
+/// The cohorts with the most kernels come first, in case time runs out.
 fn cohorts(decisions: &[Option<Decision>]) -> Vec<Cohort<'_>> {
     let mut cohorts: Vec<Cohort> = Vec::new();
     for (node, decision) in decisions.iter().enumerate() {

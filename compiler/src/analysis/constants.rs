@@ -74,7 +74,7 @@ pub struct Constants {
 pub struct Facts {
     /// With each axis that it is broadcast on cut to one.
     pub shape: Vec<usize>,
-    /// Its element, if it has only one besides repeats.
+    /// The constant's element, if it has only one besides repeats.
     pub scalar: Option<Tensor>,
     /// Of f32: the largest magnitude that is finite, and whether any is infinite.
     pub peak: f64,

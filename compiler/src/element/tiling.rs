@@ -30,7 +30,7 @@ impl Side {
 pub struct Segment<'g> {
     pub product: Product<'g>,
     pub order: DepthOrder,
-    /// Its steps, among those of all the segments.
+    /// The segment's steps, among those of all the segments.
     pub first_step: usize,
     pub steps: usize,
 }

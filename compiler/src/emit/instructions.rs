@@ -24,7 +24,7 @@ pub fn for_warpgroups(dtype: DType, columns: usize) -> String {
     format!("{WARPGROUP}\n{function}")
 }
 
-/// Its left operand is in registers, and its right one is 16 lines that lie across the depth.
+/// A `wgmma` whose left operand is in registers, and whose right is 16 lines across the depth.
 pub fn transposed_wgmma(dtype: DType) -> String {
     let signature = "wgmma_transposed(float* d, const unsigned (&left)[4], u64 right)";
     let inputs = "\"r\"(left[0]), \"r\"(left[1]), \"r\"(left[2]), \"r\"(left[3]), \"l\"(right)";

@@ -80,7 +80,7 @@ impl Chunk {
 }
 
 /// Fills chunks of shared memory, each given by its address, when it is needed, and its elements.
-/// Those that lie in global memory as they are go by asynchronous copies.
+/// Chunks that lie in global memory as they are go by asynchronous copies.
 pub fn print_fills(out: &mut Printer, chunks: &[(String, Condition, &[Scalar])]) {
     let mut computed = Vec::new();
     for chunk @ (address, guard, lanes) in chunks {

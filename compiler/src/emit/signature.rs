@@ -24,7 +24,7 @@ pub enum Parameter {
     Status,
     /// What a kernel needs to set a loop's or a branch's condition.
     Condition(usize),
-    /// Its base counts from the start of the buffer.
+    /// The map's base counts from the start of the buffer.
     TensorMap(Buffer, TensorMap),
 }
 

@@ -19,7 +19,7 @@ pub struct GroupRef<'c> {
     pub precisions: &'c Precisions,
     pub machine: &'c Machine,
     pub fusion: &'c Fused<'c>,
-    /// Its place among the groups.
+    /// The group's place in `Fused::groups`.
     pub number: usize,
 }
 
@@ -47,7 +47,7 @@ impl<'c> GroupRef<'c> {
         segments.iter().filter_map(|&segment| Product::of(self.graph, segment)).collect()
     }
 
-    /// Its first reduction or pool.
+    /// The group's first reduction or pool.
     pub fn reduction(&self) -> Option<&'c Node> {
         self.nodes().find(|node| matches!(node.op, Op::Reduce { .. } | Op::Pool { .. }))
     }
@@ -72,7 +72,7 @@ impl<'c> GroupRef<'c> {
         costs.sum::<usize>() + 2 * self.group().stores.len()
     }
 
-    /// Its ops, for people and for tuning files: `conv+add+relu`.
+    /// The group's ops, for people and for tuning files: `conv+add+relu`.
     pub fn label(&self) -> String {
         if matches!(self.group().anchor, Anchor::Attention(_)) {
             return "attention".into();

@@ -18,7 +18,7 @@ pub enum Level {
 }
 
 impl Level {
-    /// Of the regions of a loop or a branch.
+    /// The level of the regions of a loop or a branch.
     pub fn within(op: &Op) -> Self {
         if matches!(op, Op::While { .. }) { Self::Loop } else { Self::Branch }
     }

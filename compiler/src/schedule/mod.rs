@@ -56,7 +56,7 @@ pub fn schedule(prepared: &Prepared, pieces: Vec<Emitted>) -> Result<Scheduled, 
 pub struct Scheduler<'a> {
     options: &'a Options,
     machine: &'a Machine,
-    /// Those that the flow has not reached yet.
+    /// The pieces that the flow has not reached yet.
     pieces: std::vec::IntoIter<Emitted>,
     /// The size in bytes of each temporary buffer.
     temporaries: Vec<usize>,

@@ -70,7 +70,7 @@ impl Cache {
     }
 }
 
-/// It takes in the key, so that a whole entry under another's name is damaged too.
+/// The checksum takes in the key, so that a whole entry under another's name is damaged too.
 fn checksum(key: u128, body: &[u8]) -> [u8; 8] {
     xxh3_64_with_seed(body, key as u64).to_le_bytes()
 }

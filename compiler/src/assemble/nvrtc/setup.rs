@@ -13,7 +13,7 @@ use super::locate::IN_WHEEL;
 /// PTX from a newer NVRTC may not load on the oldest driver that the runtime supports.
 pub const PINNED_VERSION: &str = "13.0.88";
 
-/// Of the wheels for x86-64 and for AArch64.
+/// The hashes of the wheels for x86-64 and for AArch64.
 const SHA256: [&str; 2] = [
     "ad9b6d2ead2435f11cbb6868809d2adeeee302e9bb94bcf0539c7a40d80e8575",
     "d27f20a0ca67a4bb34268a5e951033496c5b74870b868bacd046b1b8e0c3267b",

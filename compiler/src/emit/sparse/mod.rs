@@ -53,9 +53,9 @@ pub struct Place {
     blocks: usize,
     /// Which of the stretches of rows or pieces its block takes.
     stretch: Index,
-    /// Its number among the block's threads of one channel.
+    /// The thread's number among the block's threads of one channel.
     slot: Index,
-    /// Its first channel among the block's, and each of its channels among all.
+    /// The thread's first channel among the block's, and each of its channels among all.
     lane: Index,
     channels: Vec<Index>,
     has_channels: Condition,

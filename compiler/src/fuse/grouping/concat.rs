@@ -4,9 +4,9 @@ use graphshot_ir::{Node, Op, Value};
 
 use super::Grouping;
 
-/// It bounds the places that a concatenation is written in place from.
+/// The most parts that a concatenation is written in place from.
 const MAX_PARTS: usize = 4096;
-/// It bounds the pointers of a kernel that selects among the parts of concatenations.
+/// The most parts of concatenations that one kernel selects among. Each takes a pointer.
 const MAX_SELECTED_PARTS: usize = 256;
 
 impl Grouping<'_> {

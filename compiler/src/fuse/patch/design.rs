@@ -185,7 +185,7 @@ impl Region {
         self.pitch < CHUNK
     }
 
-    /// Its chunks, but for those that only fill the pitch.
+    /// The region's chunks, but for those that only fill the pitch.
     pub fn chunks(&self) -> usize {
         let unpaired = self.pixels() * self.channels.div_ceil(CHUNK);
         if self.is_paired() { self.pixels() / 2 } else { unpaired }

@@ -1,7 +1,7 @@
 //! Extraction by DAG cost, in which a value with several readers is paid for once.
 //!
-//! It starts from the program as written, and moves one class at a time to another of its terms
-//! where that closes no cycle and the whole program gets no dearer.
+//! Extraction starts from the program as written, and moves one class at a time to another of its
+//! terms where that closes no cycle and the whole program gets no dearer.
 
 use std::collections::HashSet;
 

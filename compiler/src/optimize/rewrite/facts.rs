@@ -11,7 +11,7 @@ pub(super) const MAX_EVALUATED: usize = 1 << 14;
 #[derive(Debug)]
 pub(super) struct Facts {
     pub ty: TensorType,
-    /// It depends on no input.
+    /// The class depends on no input.
     pub constant: bool,
     /// The contents of a constant, where they are at hand or cheap, and computing them succeeds.
     pub value: Option<Tensor>,
