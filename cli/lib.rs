@@ -26,6 +26,7 @@ mod calibration;
 mod command;
 mod compare;
 mod device;
+mod estimate;
 mod failure;
 mod inputs;
 mod paths;

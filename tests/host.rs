@@ -31,6 +31,7 @@ extern "C" __global__ void __launch_bounds__(64) k(const float* x, float* y, uns
         label: "handmade".into(),
         origins: vec![],
         effort: Default::default(),
+        estimate: None,
         work: Work::Kernel(launch),
         after: vec![],
         reads: vec![Region::contiguous(start(Space::Input(0)), ty.bytes() as u64)],

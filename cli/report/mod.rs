@@ -11,6 +11,7 @@ use graphshot_compiler::{Program, Source};
 use graphshot_runtime::format::{Node, NodeGraph, Work};
 use serde_json::{Value, json};
 
+use crate::estimate;
 use crate::inputs::{describe, plan_signature};
 use crate::source::kernel_count;
 pub use profile::Profile;
@@ -60,6 +61,7 @@ fn data(&Subject { title, precision, model, program, profile }: &Subject) -> Val
         "members": model.graphs().len(),
         "opCount": crate::source::ops(written).count(),
         "kernelCount": kernel_count(variant),
+        "estimate": estimate::replay_microseconds(variant),
         "weightBytes": program.constants.len(),
         "written": ops::as_written(written, &homes),
         "rewritten": ops::rewritten(&model.optimized()[0], &homes),
@@ -117,6 +119,7 @@ fn kernel<'a>(
             "cluster": launch.cluster,
             "sharedBytes": launch.dynamic_shared_bytes,
         });
+        kernel["expected"] = estimate::json(node);
         kernel["refusal"] = source.refusal().into();
         kernel["support"] = paragraphs.add(support).into();
         kernel["source"] = paragraphs.add(own).into();

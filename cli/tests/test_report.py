@@ -155,3 +155,13 @@ def test_a_loop_shows_its_body(page):
 def test_a_program_with_no_work_has_a_page(page):
     page.open("graph g(x: f32[0]) -> (y = x) {}")
     assert page.texts(".op bdi") == ["x"] and not page.all(".kernel")
+
+
+def test_each_kernel_has_the_figures_that_inspect_gives(page):
+    page.open(NETWORK)
+    assert "Slowest kernels, by estimate" in page.texts("#details")[0]
+    plan = json.loads(graphshot("inspect", page.model, "--arch", "sm_90a", "--kernels", "--json"))
+    assert f"estimate{plan['estimate_us']:.1f} µs" in page.texts("#figures")[0]
+    conv, details = plan["nodes"][0], page.choose(".kernel", "conv")
+    assert f"{conv['flops']:,} operations" in details and f"{conv['bytes'] / 1e3:.1f} kB" in details
+    assert f"estimate {conv['estimate_us']:.1f} µs" in details

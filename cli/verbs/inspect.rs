@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use graphshot::{Model, Plan};
+use graphshot::Model;
 use graphshot_ir::{Graph, Op};
-use graphshot_runtime::format::Variant;
+use graphshot_runtime::format::{NodeGraph, Variant};
 use serde_json::{Value, json};
 
+use crate::estimate::{self, replay_microseconds};
 use crate::failure::Outcome;
 use crate::inputs::{Signature, describe, graph_signature, plan_signature};
 use crate::print::Align::{Left, Right};
 use crate::print::{self, bytes, counted, listed};
-use crate::source::{ModelFlags, Source, kernel_count, ops};
+use crate::source::{ModelFlags, Source, generate, kernel_count, ops};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,16 +23,30 @@ pub struct Arguments {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Describe the plan that a model would give, with each kernel's estimated time; needs no NVRTC
+    #[arg(long)]
+    kernels: bool,
     #[command(flatten)]
     flags: ModelFlags,
 }
 
-pub fn main(Arguments { path, json, flags }: Arguments) -> Outcome {
-    match (flags.load(&path, None)?, json) {
-        (Source::Model(model), false) => model.graphs().iter().try_for_each(print_graph),
-        (Source::Model(model), true) => print::json(model_json(&model)),
-        (Source::Plan(plan), false) => print_plan(&plan),
-        (Source::Plan(plan), true) => print::json(plan_json(&plan)),
+pub fn main(Arguments { path, json, kernels, flags }: Arguments) -> Outcome {
+    let show_plan = |variants: &[Variant], modules: usize, weights: &[u8]| {
+        let weights = weights.len() as u64;
+        if json {
+            print::json(plan_json(variants, weights))
+        } else {
+            print_plan(variants, modules, weights)
+        }
+    };
+    match flags.load(&path, None)? {
+        Source::Plan(plan) => show_plan(plan.variants(), plan.modules().len(), plan.constants()),
+        Source::Model(model) if kernels => {
+            let program = generate(&model)?;
+            show_plan(&program.variants, program.sources.len(), &program.constants)
+        }
+        Source::Model(model) if json => print::json(model_json(&model)),
+        Source::Model(model) => model.graphs().iter().try_for_each(print_graph),
     }
 }
 
@@ -65,29 +80,52 @@ fn print_graph(graph: &Graph) -> Outcome {
     ])
 }
 
-fn print_plan(plan: &Plan) -> Outcome {
-    let (modules, weights) = (plan.modules().len(), plan.constants().len() as u64);
+fn print_plan(variants: &[Variant], modules: usize, weights: u64) -> Outcome {
     let modules = counted(modules, "distinct kernel");
     print::result(format_args!("plan with {modules} and {} of weights", bytes(weights)))?;
-    plan.variants().iter().try_for_each(|variant| {
+    variants.iter().try_for_each(|variant| {
         let (arena, live) = (bytes(variant.arena_bytes), bytes(variant.peak_live_bytes));
+        let time =
+            replay_microseconds(variant).map(|time| format!(", estimated at {time:.1} µs in all"));
         print::result("")?;
         print::result(format_args!("for {}", variant.target))?;
         print_facts([
             ("inputs", describe(&plan_signature(&variant.inputs))),
             ("outputs", describe(&plan_signature(&variant.outputs))),
             ("arena", format!("{arena}, of which at most {live} are in use at once")),
-            ("kernels", kernel_count(variant).to_string()),
+            ("kernels", format!("{}{}", kernel_count(variant), time.unwrap_or_default())),
         ])?;
         if !variant.states.is_empty() {
             print_facts([("states ", describe(&plan_signature(&variant.states)))])?;
         }
-        let nodes = variant.graph.nodes.iter().enumerate();
-        let rows = nodes.map(|(index, node)| {
-            [format!("    {index}"), node.label.clone(), node.origins.join(", ")]
-        });
-        print::table([Right, Left, Left], &rows.collect::<Vec<_>>())
+        let [flops, bytes, time, roofline] = estimate::HEADINGS;
+        let mut rows =
+            vec![["  node", flops, bytes, time, roofline, "kernel", "from"].map(String::from)];
+        add_rows(&variant.graph, "  ", &mut rows);
+        print::table([Left, Right, Right, Right, Right, Left, Left], &rows)
     })
+}
+
+/// The nodes in loop 3 are numbered 3.0, 3.1 and so on, and those in a branch 3.then.0 or 3.else.0.
+fn add_rows(graph: &NodeGraph, prefix: &str, rows: &mut Vec<[String; 7]>) {
+    for (index, node) in graph.nodes.iter().enumerate() {
+        let (number, [flops, bytes, time, roofline]) =
+            (format!("{prefix}{index}"), estimate::cells(node));
+        rows.push([
+            number.clone(),
+            flops,
+            bytes,
+            time,
+            roofline,
+            node.label.clone(),
+            node.origins.join(", "),
+        ]);
+        let bodies = node.work.bodies();
+        let sides = if bodies.len() == 2 { &[".then.", ".else."][..] } else { &["."] };
+        for (body, side) in bodies.iter().zip(sides) {
+            add_rows(body, &format!("{number}{side}"), rows);
+        }
+    }
 }
 
 pub fn ports_json(signature: Signature) -> Value {
@@ -114,12 +152,20 @@ fn model_json(model: &Model) -> Value {
     first_and_all(members.collect())
 }
 
-fn plan_json(plan: &Plan) -> Value {
+fn nodes_json(graph: &NodeGraph) -> Value {
+    let nodes = graph.nodes.iter().map(|node| {
+        let mut json = estimate::json(node);
+        json["label"] = json!(node.label);
+        json["origins"] = json!(node.origins);
+        json["after"] = node.after.iter().map(|edge| edge.node).collect();
+        json["bodies"] = node.work.bodies().iter().map(nodes_json).collect();
+        json
+    });
+    nodes.collect()
+}
+
+fn plan_json(variants: &[Variant], weights: u64) -> Value {
     let describe = |variant: &Variant| {
-        let nodes = variant.graph.nodes.iter().map(|node| {
-            let after: Vec<_> = node.after.iter().map(|edge| edge.node).collect();
-            json!({"label": node.label, "origins": node.origins, "after": after})
-        });
         json!({
             "target": variant.target,
             "inputs": ports_json(plan_signature(&variant.inputs)),
@@ -128,9 +174,10 @@ fn plan_json(plan: &Plan) -> Value {
             "kernel_nodes": kernel_count(variant),
             "arena_bytes": variant.arena_bytes,
             "peak_live_bytes": variant.peak_live_bytes,
-            "weight_bytes": plan.constants().len(),
-            "nodes": nodes.collect::<Vec<_>>(),
+            "weight_bytes": weights,
+            "estimate_us": replay_microseconds(variant),
+            "nodes": nodes_json(&variant.graph),
         })
     };
-    first_and_all(plan.variants().iter().map(describe).collect())
+    first_and_all(variants.iter().map(describe).collect())
 }

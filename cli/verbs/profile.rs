@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use graphshot::{Engine, Error};
 use graphshot_runtime::Stopwatch;
-use graphshot_runtime::format::{Effort, Node, Work};
+use graphshot_runtime::format::{Node, Work};
 use serde_json::{Value, json};
 
 use crate::budget::replays_within;
+use crate::estimate::effort;
 use crate::failure::Outcome;
 use crate::print::Align::{Left, Right};
 use crate::print::{self, listed, microseconds};
@@ -120,13 +121,8 @@ impl Timed<'_> {
         Some(self.floor.as_ref()?.microseconds / self.time).filter(|_| self.time > 0.0)
     }
 
-    /// What a loop or a branch does depends on the data.
-    fn effort(&self) -> Option<&Effort> {
-        self.node.work.bodies().is_empty().then_some(&self.node.effort)
-    }
-
     fn json(&self) -> Value {
-        let (effort, floor) = (self.effort(), self.floor.as_ref());
+        let (effort, floor) = (effort(self.node), self.floor.as_ref());
         json!({
             "label": self.node.label,
             "origins": self.node.origins,
@@ -141,7 +137,7 @@ impl Timed<'_> {
     }
 
     fn row(&self, index: usize, total: f64) -> [String; HEADINGS.len()] {
-        let (effort, floor) = (self.effort(), self.floor.as_ref());
+        let (effort, floor) = (effort(self.node), self.floor.as_ref());
         let percent = |share: f64| format!("{:.1}%", 100.0 * share);
         let cells = [
             Some(index.to_string()),

@@ -36,6 +36,7 @@ mod schedule;
 
 mod assemble;
 mod check;
+mod cliffs;
 mod listing;
 mod pipeline;
 mod tune;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use graphshot_runtime::format::Target;
+use graphshot_runtime::format::{Arithmetic, Effort, Target};
 
 use crate::Error;
 
@@ -16,6 +16,10 @@ pub struct Machine {
     pub arch: Arch,
     pub multiprocessors: usize,
     pub cycles_a_microsecond: f64,
+    /// The peak of its memory.
+    pub bytes_a_microsecond: f64,
+    /// What a tiny kernel adds to a replay, as measured on a chain of them.
+    pub launch_microseconds: f64,
     /// A multiprocessor's shared memory, of which the driver keeps one KiB for each block.
     pub shared_bytes: usize,
     /// The shared memory that one block may take.
@@ -32,17 +36,33 @@ impl Machine {
     /// An H100 or an H200 that runs this architecture's code. Only Hopper's own code never meets a
     /// smaller GPU, so all other code keeps within the shared memory of the smallest.
     pub fn of(arch: Arch) -> Self {
-        let (has_wgmma, largest) = (arch == Arch::HOPPER, arch.0.max_shared_bytes() as usize);
+        let (has_wgmma, overlaps_kernels) = (arch == Arch::HOPPER, arch.0.is_hopper_or_newer());
+        let largest = arch.0.max_shared_bytes() as usize;
         Self {
             arch,
             multiprocessors: 132,
             cycles_a_microsecond: 1750.0,
+            bytes_a_microsecond: 3.35e6,
+            launch_microseconds: if overlaps_kernels { 0.75 } else { 1.15 },
             shared_bytes: 228 << 10,
             block_shared_bytes: if has_wgmma { largest } else { 99 << 10 },
             has_wgmma,
-            overlaps_kernels: arch.0.is_hopper_or_newer(),
+            overlaps_kernels,
             is_specific: arch.0.specific,
         }
+    }
+
+    /// The longer of the times that the operations and the bytes take at their peaks.
+    pub fn microseconds_at_peak(&self, effort: &Effort) -> f64 {
+        let half = if self.has_wgmma { 4096.0 } else { 2048.0 };
+        let flops_a_cycle = match effort.arithmetic {
+            Arithmetic::Half => half,
+            Arithmetic::Tf32 => half / 2.0,
+            Arithmetic::F32 => 256.0,
+            Arithmetic::F64 => 128.0,
+        };
+        let cycles = effort.flops as f64 / (flops_a_cycle * self.multiprocessors as f64);
+        (cycles / self.cycles_a_microsecond).max(effort.bytes as f64 / self.bytes_a_microsecond)
     }
 }
 

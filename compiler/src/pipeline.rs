@@ -9,7 +9,9 @@ use crate::machine::Machine;
 use crate::optimize::{Level, Piece, map_pieces};
 use crate::schedule::Node;
 use crate::select::{Decision, Selected, Selection};
-use crate::{Arch, Error, Options, check, emit, fuse, import, layout, optimize, schedule, select};
+use crate::{
+    Arch, Error, Options, check, cliffs, emit, fuse, import, layout, optimize, schedule, select,
+};
 
 pub struct Compiled {
     pub program: Program,
@@ -58,8 +60,10 @@ pub fn compile<'a>(
     }
     let tuning = options.tuning.as_ref().filter(|_| !options.is_tuning);
     let made = tuned.iter().map(|decision| (&decision.problem, &decision.chosen));
-    let notices = tuning.map_or(Ok(Vec::new()), |tuning| tuning.unapplied(made))?;
-    Ok(Compiled { program: assembler.finish(), decisions, notices })
+    let mut notices = tuning.map_or(Ok(Vec::new()), |tuning| tuning.unapplied(made))?;
+    let program = assembler.finish();
+    notices.extend(cliffs::notices(&program.variants));
+    Ok(Compiled { program, decisions, notices })
 }
 
 /// The members as graphs that round wherever the first target's kernels do.

@@ -5,6 +5,7 @@ mod compiling;
 mod desk;
 mod detectors;
 mod disks;
+mod estimates;
 mod limits;
 mod names;
 mod running;

@@ -53,6 +53,7 @@ fn variant(target: &str, blocks: usize, probe_bytes: usize) -> Variant {
         reads: vec![probes],
         writes: vec![sums],
         effort: Default::default(),
+        estimate: None,
     };
     Variant {
         target: target.into(),

@@ -28,8 +28,8 @@ function overview(actions) {
   });
   const rules = Object.entries(data.rules).map(([rule, names]) =>
     ruleLink(rule, actions, `${rule}: ${counted(names.length, "node")}`));
-  const slowest = data.kernels.map((_, at) => at);
-  if (data.profile) slowest.sort((a, b) => data.profile.times[b] - data.profile.times[a]);
+  const times = data.profile?.times ?? data.kernels.map(({ expected }) => expected?.estimate_us ?? null);
+  const slowest = [...times.keys()].filter((at) => times[at] !== null).sort((a, b) => times[b] - times[a]);
   const removed = data.written.filter((row) => row.isRemoved);
   return [
     html("h2", {}, "What the compiler did"),
@@ -38,12 +38,13 @@ function overview(actions) {
     refused.size ? [...refused].map(([reason, links]) => chips(`Not fused, since ${reason}`, links))
                  : chips("Fusions refused", ["none"]),
     chips("In no kernel", removed.flatMap((row) => row.names)),
-    data.profile && chips("Slowest kernels", slowest.slice(0, 5).map((at) => kernelLink(at, actions))),
+    chips(data.profile ? "Slowest kernels" : "Slowest kernels, by estimate",
+          slowest.slice(0, 5).map((at) => kernelLink(at, actions))),
   ];
 }
 
 function kernelDetails(at, actions) {
-  const { label, names, from, within, launch, refusal, support, source } = data.kernels[at];
+  const { label, names, from, within, launch, expected, refusal, support, source } = data.kernels[at];
   const time = data.profile?.times[at];
   const facts = [
     launch && `${counted(launch.blocks, "block")} of ${counted(launch.threads, "thread")}`,
@@ -56,6 +57,12 @@ function kernelDetails(at, actions) {
   return [
     html("h2", {}, `${launch ? "Kernel" : "Node"} ${at}: ${label}`),
     html("p", {}, html("small", {}, facts.filter(Boolean).join(" · "))),
+    expected && chips("Work and estimated time", [
+      counted(expected.flops, "operation"),
+      bytes(expected.bytes),
+      `estimate ${micros(expected.estimate_us)}`,
+      `roofline ${micros(expected.roofline_us)}`,
+    ]),
     launch && [html("h3", {}, "Why it is a kernel of its own"), html("p", {}, reason)],
     chips("Does the work of", names),
     chips("Rules that fired", rulesOf(names).map((rule) => ruleLink(rule, actions))),

@@ -83,6 +83,7 @@ function drawHeader() {
     "kernels out": `${data.kernelCount}`,
     weights: bytes(data.weightBytes),
     arena: bytes(data.arena.bytes),
+    ...(data.estimate && { estimate: micros(data.estimate) }),
     ...(data.profile && { replay: micros(replayTime()) }),
   };
   replace(byId("figures"), Object.entries(figures).map(([name, figure]) =>

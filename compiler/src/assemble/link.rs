@@ -45,7 +45,17 @@ impl Linker<'_, '_> {
             let touched = |x: &Kernel| (regions(&x.reads), regions(&x.writes), x.effort);
             let (reads, writes, effort) = node.kernel().map(touched).unwrap_or_default();
             let (label, origins) = (label.into(), origins.clone());
-            linked.push(format::Node { label, origins, work, after, reads, writes, effort });
+            let estimate = node.kernel().map(|kernel| kernel.estimate(&self.piece.machine));
+            linked.push(format::Node {
+                label,
+                origins,
+                work,
+                after,
+                reads,
+                writes,
+                effort,
+                estimate,
+            });
         }
         Ok(NodeGraph { nodes: linked })
     }

@@ -9,14 +9,21 @@ use crate::analysis::terms_of;
 use crate::element::{Context, View};
 use crate::fuse::Anchor;
 
-/// Of the kernel of these groups, if it is their only one. Each but the first finds the one before's
-/// result on the chip.
-pub fn of(contexts: &[Context], writes: &[View]) -> Effort {
-    let bytes = writes.iter().map(|view| (view.elements() * view.dtype.size()) as u64).sum();
+/// Of a kernel of these groups. Each but the first finds the one before's result on the chip. One of
+/// several launches is charged for its own reads and writes, but for all the operations.
+pub fn of(contexts: &[Context], reads: &[View], writes: &[View]) -> Effort {
+    let operands =
+        contexts.iter().flat_map(|cx| cx.group().reads.iter().filter_map(|&x| cx.stored_view(x)));
+    let counted = Vec::from_iter(
+        operands.map(|view| view.buffer).chain(writes.iter().map(|view| view.buffer)),
+    );
+    let scratch = reads.iter().filter(|view| !counted.contains(&view.buffer));
+    let bytes =
+        scratch.chain(writes).map(|view| (view.elements() * view.dtype.size()) as u64).sum();
     let arithmetic = if let [cx] = *contexts { arithmetic(cx) } else { Arithmetic::Half };
     let (mut effort, mut handed_on) = (Effort { flops: 0, arithmetic, bytes }, None);
     for &cx in contexts {
-        let (flops, bytes) = flops_and_loads(cx, handed_on);
+        let (flops, bytes) = flops_and_loads(cx, reads, handed_on);
         (effort.flops, effort.bytes) = (effort.flops.saturating_add(flops), effort.bytes + bytes);
         handed_on = cx.group().stores.first().map(|store| store.value);
     }
@@ -25,7 +32,7 @@ pub fn of(contexts: &[Context], writes: &[View]) -> Effort {
 
 /// It counts the elements that the results depend on, each once, so a gather is not charged for its
 /// whole table.
-fn flops_and_loads(cx: Context, on_chip: Option<Value>) -> (u64, u64) {
+fn flops_and_loads(cx: Context, reads: &[View], on_chip: Option<Value>) -> (u64, u64) {
     let (graph, group) = (cx.graph, cx.group());
     let all = |value: Value| graph.ty(value).elements();
     let mut needed = HashMap::<Value, usize>::new();
@@ -45,7 +52,10 @@ fn flops_and_loads(cx: Context, on_chip: Option<Value>) -> (u64, u64) {
             bytes += size_of_val(pattern.indices()) + size_of_val(pattern.offsets());
         }
     }
-    needed.retain(|&value, _| Some(value) != on_chip);
+    let is_read = |buffer| reads.iter().any(|view| view.buffer == buffer);
+    needed.retain(|&value, _| {
+        Some(value) != on_chip && cx.stored_view(value).is_none_or(|view| is_read(view.buffer))
+    });
     bytes += needed.iter().map(|(&value, &count)| loaded_bytes(cx, value, count)).sum::<usize>();
     (flops.round() as u64, bytes as u64)
 }

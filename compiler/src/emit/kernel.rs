@@ -3,19 +3,23 @@
 use std::collections::HashSet;
 
 use graphshot_ir::{Node, Op, Value};
-use graphshot_runtime::format::Effort;
+use graphshot_runtime::format::{Effort, Estimate};
 
 use super::{Code, Parameter, Printer, effort};
 use crate::element::{Buffer, Context, View};
 use crate::fuse::Anchor;
 use crate::index::maps;
-use crate::select::{Decision, Launch};
+use crate::machine::Machine;
+use crate::select::{Decision, KernelSpec, Launch};
 
 #[derive(Clone)]
 pub struct Kernel {
     pub label: String,
     pub origins: Vec<String>,
     pub effort: Effort,
+    /// What it is expected to take besides its launch. A kind that knows better than the printer's
+    /// tally may set it.
+    pub microseconds: f64,
     pub entry: String,
     pub code: Code,
     pub launch: Launch,
@@ -33,7 +37,7 @@ impl Kernel {
     /// The kernel that `out` has printed for these groups. `kind` is the start of its label.
     pub fn new(groups: &[Context], kind: &str, launch: Launch, out: Printer) -> Self {
         let (cx, ops) = (groups[0], Vec::from_iter(groups.iter().map(|cx| cx.label())));
-        let Printer { mut signature, mut code, .. } = out;
+        let Printer { mut signature, mut code, tally, .. } = out;
         code.prologue.insert_str(0, &signature.take_by_value(|input| cx.graph.is_scalar(input)));
         code.parameters = signature.declarations();
         if let Anchor::Map { reason } = cx.group().anchor {
@@ -43,7 +47,8 @@ impl Kernel {
         let mut seen = HashSet::new();
         Self {
             origins: names.filter(|&name| seen.insert(name)).map(|name| name.to_string()).collect(),
-            effort: effort::of(groups, &signature.writes),
+            effort: effort::of(groups, &signature.reads, &signature.writes),
+            microseconds: tally.microseconds(&launch, cx.machine),
             parameters: signature.parameters,
             reads: signature.reads,
             writes: signature.writes,
@@ -61,6 +66,7 @@ impl Kernel {
             label: label.into(),
             origins,
             effort,
+            microseconds: 0.0,
             entry,
             code,
             launch,
@@ -93,6 +99,16 @@ impl Kernel {
         self
     }
 
+    /// No cost model is believed where it promises more than the GPU's peaks.
+    pub fn estimate(&self, machine: &Machine) -> Estimate {
+        let (launch, at_peak) =
+            (machine.launch_microseconds, machine.microseconds_at_peak(&self.effort));
+        let [nanoseconds, roofline_nanoseconds] =
+            [launch + self.microseconds.max(at_peak), launch.max(at_peak)]
+                .map(|time| (1e3 * time) as u64);
+        Estimate { nanoseconds, roofline_nanoseconds }
+    }
+
     pub fn add_parameter(&mut self, ty: &str, name: &str, parameter: Parameter) {
         self.code.parameters.push((ty.into(), name.into()));
         self.parameters.push(parameter);
@@ -110,4 +126,19 @@ impl Kernel {
         let paired = self.may_overwrite.iter_mut().flat_map(|(read, written)| [read, written]);
         passed.chain(viewed).chain(paired).for_each(|buffer| *buffer = renamed(*buffer));
     }
+}
+
+/// Gives a kernel the time of the candidate that was chosen for it. That time says nothing of each
+/// of several launches, so those keep their own.
+pub(super) fn as_chosen(
+    mut launches: Vec<Kernel>,
+    spec: &KernelSpec,
+) -> impl Iterator<Item = Kernel> {
+    if let ([kernel], Some(Decision { candidates, chosen, .. })) =
+        (&mut launches[..], &spec.decision)
+        && let Some((_, estimate)) = candidates.iter().find(|(name, _)| name == chosen)
+    {
+        kernel.microseconds = estimate.microseconds;
+    }
+    launches.into_iter()
 }

@@ -23,6 +23,7 @@ mod signature;
 mod simt;
 mod sparse;
 pub mod steering;
+mod tally;
 mod vectors;
 
 use graphshot_ir::DType;
@@ -54,7 +55,7 @@ pub fn emit(selected: &Selected) -> Emitted {
             View::dense(buffer, dtype, shape, &order)
         };
         let decision = spec.decision.as_ref().filter(|_| selected.is_tunable());
-        let launches = emit_kernel(selected.placed, spec, &mut scratch).into_iter();
+        let launches = kernel::as_chosen(emit_kernel(selected.placed, spec, &mut scratch), spec);
         kernels.extend(launches.map(|kernel| Kernel { decision: decision.cloned(), ..kernel }));
     }
     Emitted { kernels, temporaries }

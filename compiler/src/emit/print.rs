@@ -6,6 +6,7 @@ use std::fmt::Display;
 use graphshot_ir::DType;
 
 use super::operators::type_name;
+use super::tally::Tally;
 use super::vectors::{Access, runs};
 use super::{Code, Signature, WAIT, operators};
 use crate::element::{Dag, Evaluator, Expr, Load, Phase, Scalar, Stored};
@@ -33,6 +34,7 @@ pub struct Printer<'d> {
     dag: &'d Dag,
     pub signature: Signature,
     pub code: Code,
+    pub tally: Tally,
     scopes: Vec<Scope>,
     names: usize,
     unchecked: Vec<Unchecked>,
@@ -45,6 +47,7 @@ impl<'d> Printer<'d> {
             dag: &eval.dag,
             signature,
             code: Code::default(),
+            tally: Tally::default(),
             scopes,
             names: 0,
             unchecked: Vec::new(),
@@ -59,6 +62,7 @@ impl<'d> Printer<'d> {
 
     pub fn line(&mut self, line: impl Display) {
         self.code.body += &format!("{:indent$}{line}\n", "", indent = 2 * self.scopes.len());
+        self.tally.add_instructions(1);
     }
 
     pub fn line_if(&mut self, condition: &Condition, statement: impl Display) {
@@ -76,11 +80,13 @@ impl<'d> Printer<'d> {
     pub fn open(&mut self, head: impl Display) {
         self.line(format!("{head} {{").trim_start());
         self.scopes.push(Scope::default());
+        self.tally.open();
     }
 
     pub fn close(&mut self, tail: &str) {
         self.check_overflows();
         self.scopes.pop();
+        self.tally.close();
         self.line(format!("}}{tail}"));
     }
 
@@ -196,6 +202,7 @@ impl<'d> Printer<'d> {
 
     fn define_loads(&mut self, run: &[Scalar]) {
         let Expr::Load(load) = self.dag.expr(run[0]) else { unreachable!("a run is of loads") };
+        self.tally.add_load(run.len() * self.dag.dtype(run[0]).size());
         let (pointer, at) =
             (self.signature.read(&self.dag.sources[load.source]), self.index(&load.at));
         let mask = (load.mask != Condition::ALWAYS).then(|| self.condition(&load.mask));
@@ -416,6 +423,7 @@ impl<'d> Printer<'d> {
                 _ => format!("store({pointer} + ({at}), {bits});"),
             };
             self.line_if(&run[0].mask, statement);
+            self.tally.add_bytes(lanes.len() * run[0].view.dtype.size());
         }
         self.check_overflows();
     }
@@ -424,6 +432,7 @@ impl<'d> Printer<'d> {
     pub fn open_loop(&mut self, steps: usize, unroll: usize) {
         self.code.body += &format!("#pragma unroll {unroll}\n");
         self.open(format!("for ({} step = 0; step < {steps}; step++)", counter_type(steps)));
+        self.tally.repeat(steps, unroll);
     }
 }
 

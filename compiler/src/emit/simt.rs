@@ -57,6 +57,8 @@ pub fn emit(cx: Context, writes: &[Write]) -> Kernel {
     }
     let (row, column) = (out.index(&row), out.index(&column));
     out.line(format!("slice.multiply(sums, {row}, {column});"));
+    // At each depth it loads two vectors, and multiplies them.
+    out.tally.add_instructions(DEPTH * (2 + SQUARE * SQUARE));
     out.close("");
     out.store(&stored);
 

@@ -129,6 +129,7 @@ impl Chain {
             whole.origins.extend(link.origins);
             whole.effort.flops += link.effort.flops;
             whole.effort.bytes += link.effort.bytes;
+            whole.microseconds += link.microseconds;
             whole.parameters.extend(link.parameters);
             whole.reads.extend(link.reads);
             whole.writes.extend(link.writes);

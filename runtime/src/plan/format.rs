@@ -84,6 +84,27 @@ pub struct Node {
     pub writes: Vec<Region>,
     #[serde(default)]
     pub effort: Effort,
+    /// A loop or a branch has none, nor has any node in a plan of the first release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<Estimate>,
+}
+
+/// What the compiler expects of a kernel on the target's nominal GPU. No replay depends on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Estimate {
+    pub nanoseconds: u64,
+    /// The longest of its operations at the peak, its bytes at the peak, and a launch.
+    pub roofline_nanoseconds: u64,
+}
+
+impl Estimate {
+    pub fn microseconds(&self) -> f64 {
+        self.nanoseconds as f64 / 1e3
+    }
+
+    pub fn roofline_microseconds(&self) -> f64 {
+        self.roofline_nanoseconds as f64 / 1e3
+    }
 }
 
 /// The least that a kernel has to do, for `profile`. A loop or a branch has none of its own.

@@ -28,6 +28,7 @@ fn kernel(after: &[usize], reads: &[Region], writes: &[Region]) -> Node {
         label: "map".into(),
         origins: Vec::new(),
         effort: Default::default(),
+        estimate: None,
         work: Work::Kernel(launch),
         after: after.iter().map(|&node| Edge { node, programmatic: true }).collect(),
         reads: reads.to_vec(),

@@ -84,6 +84,7 @@ mod tests {
             label: "copy".into(),
             origins: Vec::new(),
             effort: Default::default(),
+            estimate: None,
             work: Work::Copy { from: at(from), to: at(to), bytes },
             after: Vec::new(),
             reads: Vec::new(),

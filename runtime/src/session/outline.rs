@@ -83,6 +83,7 @@ mod tests {
             label: "copy".into(),
             origins: Vec::new(),
             effort: Default::default(),
+            estimate: None,
             work: Work::Copy { from: start(from), to: start(to), bytes: 4 },
             after: after.iter().map(|&node| Edge { node, programmatic: false }).collect(),
             reads: Vec::new(),

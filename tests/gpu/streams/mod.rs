@@ -51,8 +51,8 @@ fn start(space: Space) -> Address {
 }
 
 fn node(work: Work) -> Node {
-    let (origins, after, reads, writes, effort) = Default::default();
-    Node { label: "by hand".into(), origins, work, after, reads, writes, effort }
+    let (origins, after, reads, writes, effort, estimate) = Default::default();
+    Node { label: "by hand".into(), origins, work, after, reads, writes, effort, estimate }
 }
 
 fn by_hand(
