@@ -306,3 +306,51 @@ fn a_product_overwrites_a_residual_only_if_nothing_else_needs_it() {
     assert!(!overwrites("layer(h, 64, 3) + h", ""));
     assert!(!overwrites("matmul(h, random(f32[28, 28], seed = 3)) + h", ""));
 }
+
+#[test]
+fn short_scans_and_sorts_share_a_kernel_with_their_neighbours() {
+    assert_one_kernel("x: f32[64, 1000]", "y = cumsum(softmax(x * 2), 1) < 0.9");
+    assert_one_kernel("x: f32[100, 640]", "c = cumsum(exp(x), 0) y = c / reduce_max(c, 0)");
+    assert_one_kernel(
+        "x: f32[512, 64]",
+        "best, at = top_k(sigmoid(x), 8) y = best * cast(at, f32)",
+    );
+}
+
+#[test]
+fn scatters_with_the_same_indices_sort_them_once() {
+    let body = r#"
+        i = broadcast(reshape(at, [900, 1]), [900, 64])
+        y = scatter(scatter(x, i, u, 0, combine = "add"), i, -u, 0, combine = "max")"#;
+    let compiled = compile("x: f32[500, 64], at: i64[900], u: f32[900, 64]", body, BACK_ENDS[0]);
+    let sorts = compiled.nodes().iter().filter(|node| node.label.contains("argsort"));
+    assert_eq!(Vec::from_iter(sorts.map(|node| node.effort.bytes < 900 * 64)), [true]);
+}
+
+#[test]
+fn a_long_norm_or_softmax_takes_its_statistics_in_one_pass() {
+    let group_norm = "
+        h = reshape(layer(x, 320, 1), [1, 32, 10 * 64 * 64])
+        c = h - mean(h, 2)
+        y = c / sqrt(mean(c * c, 2) + 1e-5)";
+    for back_end in BACK_ENDS {
+        let bare = compile("x: f32[1, 8, 64, 64]", "y = layer(x, 320, 1)", back_end).nodes().len();
+        compile("x: f32[1, 8, 64, 64]", group_norm, back_end).assert_kernels(bare + 3);
+        compile("x: f32[2, 150001]", "y = softmax(x)", back_end).assert_kernels(3);
+    }
+}
+
+#[test]
+fn a_reduction_over_all_pairs_stores_no_pairs() {
+    let apart = "d = reshape(p, [1, 65536, 3]) - reshape(p, [65536, 1, 3]) r = sum(d * d, 2)";
+    for rest in [
+        "y = sum(d / (r * sqrt(r)), 1)",
+        "y = sum(reduce_min(r, 0)) + sum(reduce_min(r, 1))",
+        "w = exp(-r) y = sum(w / sum(w, 1) * d, 1)",
+        "y = sum(1 / (r + 1))",
+        "y = argmax(matmul(p, transpose(p)), 1)",
+    ] {
+        let compiled = compile("p: f32[65536, 3]", &format!("{apart} {rest}"), BACK_ENDS[1]);
+        assert!(compiled.variant().arena_bytes < 2 << 20, "{}", compiled.0.listing());
+    }
+}

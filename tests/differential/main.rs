@@ -8,6 +8,7 @@ mod bodies;
 mod edges;
 mod examples;
 mod layers;
+mod lines;
 mod outliers;
 mod planted;
 mod random;

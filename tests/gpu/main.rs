@@ -5,6 +5,7 @@ mod conformance;
 mod endurance;
 mod exact;
 mod layers;
+mod lines;
 mod loops;
 mod order;
 mod outliers;

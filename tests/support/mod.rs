@@ -7,6 +7,7 @@ pub mod attention;
 pub mod exact;
 pub mod host;
 pub mod layers;
+pub mod lines;
 pub mod onnx_cases;
 pub mod oracle;
 pub mod products;

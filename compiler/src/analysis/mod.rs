@@ -3,6 +3,7 @@
 mod attention;
 mod constants;
 mod cost;
+mod pairs;
 mod product;
 mod readers;
 mod sparse;
@@ -10,6 +11,7 @@ mod sparse;
 pub use attention::*;
 pub use constants::*;
 pub use cost::*;
+pub use pairs::*;
 pub use product::*;
 pub use readers::Readers;
 pub use sparse::*;

@@ -246,15 +246,7 @@ impl<'c> Evaluator<'c> {
         };
         let (from, mut moved) = (self.graph.shape(x), point.to_vec());
         match &node.op {
-            Op::Reshape { shape } => moved = maps::reshape(point, shape, from),
-            Op::Broadcast { .. } => moved = maps::broadcast(point, from),
-            Op::Transpose { order } => {
-                order.iter().zip(point).for_each(|(&axis, index)| moved[axis] = index.clone());
-            }
-            Op::Slice { starts, steps, .. } => {
-                let step = |axis: usize| point[axis].clone() * steps[axis] as i64 + starts[axis];
-                moved = (0..point.len()).map(step).collect();
-            }
+            op if op.is_view() => moved = maps::operand_point(op, point, from),
             Op::Pad { before, .. } => {
                 moved = point.iter().zip(before).map(|(index, &n)| index.clone() - n).collect();
                 let fill = self.element(node.operands[1], &[]);

@@ -17,6 +17,7 @@ pub enum Header {
     Combine,
     Pieces,
     LastBlock,
+    Scan,
 }
 
 #[derive(Clone, Default)]
@@ -39,6 +40,7 @@ impl Code {
     pub fn text(&self, entry: &str, launch: &Launch) -> String {
         let headers = self.headers.iter().map(|header| match header {
             Header::Combine => include_str!("cuda/combine.cuh"),
+            Header::Scan => include_str!("cuda/scan.cuh"),
             Header::Pieces => include_str!("cuda/pieces.cuh"),
             Header::LastBlock => include_str!("cuda/last_block.cuh"),
         });

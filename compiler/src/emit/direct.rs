@@ -1,5 +1,7 @@
 //! Kernels in which a thread, or a few together, run through the terms of their own results: maps,
-//! reductions, pools, and the products that are too thin for tiles.
+//! reductions, scans, pools, and the products that are too thin for tiles.
+
+use std::collections::HashMap;
 
 use graphshot_ir::{Binary, DType, Node, Op, Reduction, Value, Window};
 
@@ -10,14 +12,13 @@ use crate::element::{Context, Evaluator, STEP, Scalar, Stored, Write};
 use crate::fuse::Anchor;
 use crate::index::{Condition, Index, maps};
 use crate::optimize::Level;
-use crate::select::Launch;
 use crate::select::direct::{MAX_HELD, MAX_UNROLLED, Place, Walk};
 
 /// Beyond so many threads most start after the earlier kernel has ended, and gain nothing by loading
 /// their constants first.
 const MAX_EARLY_THREADS: usize = 1 << 18;
 
-/// One reduction, for each of a thread's results.
+/// One reduction or scan, for each of a thread's results.
 struct Pass {
     /// The array that holds the results, unless they are plain expressions.
     name: Option<String>,
@@ -25,34 +26,39 @@ struct Pass {
     dtype: DType,
     /// The steps of its loop, if it is not written out.
     steps: Option<usize>,
-    /// What the array holds after all the terms, or after one more step.
+    /// What the array holds after all the terms, or after one more step. For a scan, its terms.
     partial: Vec<Scalar>,
+    /// The identity, if it is a scan.
+    scans_from: Option<Scalar>,
 }
 
-struct Builder<'c> {
+/// A kernel's expressions, while they are gathered.
+struct Draft<'c> {
     eval: Evaluator<'c>,
     walk: &'c Walk,
     place: Place,
     passes: Vec<Pass>,
     /// For each of the thread's results, the anchors' values so far.
     anchors: Vec<Vec<(Value, Scalar)>>,
+    /// For each of those and each of its terms, the scans' values so far.
+    running: HashMap<(usize, Index), Vec<(Value, Scalar)>>,
 }
 
 pub fn emit(cx: Context, walk: &Walk, writes: &[Write]) -> Kernel {
     let (group, place) = (cx.group(), walk.place());
     let anchors = vec![Vec::new(); place.points.len()];
-    let mut builder =
-        Builder { eval: Evaluator::new(cx), walk, place, passes: Vec::new(), anchors };
+    let (passes, running) = Default::default();
+    let mut draft = Draft { eval: Evaluator::new(cx), walk, place, passes, anchors, running };
     for node in cx.nodes() {
-        builder.add_anchor(node);
+        draft.add_anchor(node);
     }
-    builder.add_segments();
+    draft.add_segments();
     let (per_term, per_result): (Vec<_>, Vec<_>) =
         writes.iter().partition(|write| group.is_per_term(write.value));
-    let results = builder.store_results(&per_result);
-    let (term_steps, terms) = builder.store_terms(&per_term);
+    let results = draft.store_results(&per_result);
+    let (term_steps, terms) = draft.store_terms(&per_term);
 
-    let Builder { eval, passes, .. } = builder;
+    let Draft { eval, passes, .. } = draft;
     let mut out = Printer::new(&eval);
     let partials = passes.iter().flat_map(|pass| pass.partial.iter().copied());
     let stored = results.iter().chain(&terms).map(|stored| stored.scalar);
@@ -69,14 +75,12 @@ pub fn emit(cx: Context, walk: &Walk, writes: &[Write]) -> Kernel {
         out.store(&terms);
     }
 
-    out.code.headers.extend((walk.parts > 1).then_some(Header::Combine));
     // A term is one thread's alone, but several may share a result. Where tuning could choose such
     // a walk, no result counts as unshared: the candidates must agree on their buffers.
     let is_alone = passes.is_empty() || (walk.parts == 1 && cx.piece.level != Level::Top);
     let unshared = if terms.is_empty() && is_alone { &results } else { &terms };
     let may_overwrite = overwrite::pairs(&eval.dag, &roots, unshared);
-    let launch = Launch::new(walk.blocks(), walk.threads);
-    Kernel { may_overwrite, ..Kernel::new(&[cx], "", launch, out) }
+    Kernel { may_overwrite, ..Kernel::new(&[cx], "", walk.launch(), out) }
         .noting_a_copy(cx, writes[0].value)
 }
 
@@ -96,10 +100,21 @@ fn print_pass(out: &mut Printer, walk: &Walk, pass: &Pass) {
         }
         out.close("");
     }
-    if walk.parts > 1 {
-        let sharing = [walk.threads, walk.parts, walk.stride];
-        out.line(combine_parts(name, pass.kind, pass.dtype, sharing));
+    let Walk { threads, parts, stride, run, .. } = *walk;
+    if let Some(identity) = pass.scans_from {
+        let (identity, combine) = (out.name(identity), combiner(pass.kind, pass.dtype));
+        let sizes = format!("{threads}, {parts}, {stride}, {}, {run}", count / walk.lanes() / run);
+        out.line(format!("scan_parts<{sizes}>({name}, {identity}, {combine});"));
+        out.code.headers.insert(Header::Scan);
+    } else if parts > 1 {
+        out.line(combine_parts(name, pass.kind, pass.dtype, [threads, parts, stride]));
+        out.code.headers.insert(Header::Combine);
     }
+}
+
+fn combiner(kind: Reduction, dtype: DType) -> String {
+    let (ty, combined) = (type_name(dtype), operators::binary(kind.binary(), dtype, "a", "b"));
+    format!("[]({ty} a, {ty} b) {{ return {combined}; }}")
 }
 
 /// The statement that reduces an array over the threads that share it. It needs [`Header::Combine`].
@@ -109,9 +124,7 @@ pub fn combine_parts(
     dtype: DType,
     [threads, parts, stride]: [usize; 3],
 ) -> String {
-    let (ty, combined) = (type_name(dtype), operators::binary(kind.binary(), dtype, "a", "b"));
-    let combine = format!("[]({ty} a, {ty} b) {{ return {combined}; }}");
-    format!("combine_parts<{threads}, {parts}, {stride}>({array}, {combine});")
+    format!("combine_parts<{threads}, {parts}, {stride}>({array}, {});", combiner(kind, dtype))
 }
 
 /// Whether a pool can read the nearest pixel in place of padding: the window holds that one anyway.
@@ -121,7 +134,7 @@ fn may_repeat_edges(kind: Reduction, size: &[usize], window: &Window) -> bool {
         && (0..size.len()).all(|axis| window.dilations[axis] == 1 && reaches_input(axis))
 }
 
-impl Builder<'_> {
+impl Draft<'_> {
     /// The steps of the loop over so many terms, if it needs one, and the terms of its body.
     fn positions(&self, terms: usize) -> (Option<usize>, Vec<Index>) {
         let Walk { parts, run, .. } = *self.walk;
@@ -143,6 +156,7 @@ impl Builder<'_> {
         let (graph, value) = (self.eval.graph, node.results[0]);
         let (kind, terms) = match &node.op {
             Op::Reduce { kind, .. } => (*kind, self.reduced_terms()),
+            Op::Scan { kind, .. } => return self.add_scan(node, *kind),
             Op::Pool { kind, size, .. } => (*kind, size.iter().product()),
             _ if let Some(product) = Product::of(graph, value) => (Reduction::Sum, product.depth()),
             _ => return,
@@ -169,7 +183,26 @@ impl Builder<'_> {
         }
         // A loop starts from the identity.
         let start = if steps.is_some() { vec![identity; count] } else { Vec::new() };
-        self.passes.push(Pass { name, kind, dtype, steps, partial: [start, totals].concat() });
+        let partial = [start, totals].concat();
+        self.passes.push(Pass { name, kind, dtype, steps, partial, scans_from: None });
+    }
+
+    fn add_scan(&mut self, node: &Node, kind: Reduction) {
+        let (value, terms) = (node.results[0], self.reduced_terms());
+        let (None, positions) = self.positions(terms) else { unreachable!("a scan has no loop") };
+        let identity = self.eval.identity(kind, self.eval.graph.dtype(value));
+        let (name, dtype) =
+            (format!("running{}", self.passes.len()), self.eval.dag.dtype(identity));
+        let mut partial = Vec::new();
+        for result in 0..self.place.points.len() {
+            for position in &positions {
+                let total = self.eval.dag.named(format!("{name}[{}]", partial.len()), dtype);
+                partial.push(self.term(node, result, position, terms, identity));
+                self.running.entry((result, position.clone())).or_default().push((value, total));
+            }
+        }
+        let (name, scans_from) = (Some(name), Some(identity));
+        self.passes.push(Pass { name, kind, dtype, steps: None, partial, scans_from });
     }
 
     /// Gives the anchor of a sum of products its value.
@@ -194,11 +227,12 @@ impl Builder<'_> {
 
     /// Moves to a term of a reduction's result, and returns its point.
     fn enter_term(&mut self, result: usize, position: &Index) -> Vec<Index> {
+        let running = self.running.get(&(result, position.clone())).map_or(&[][..], |scans| scans);
         let position = position.confined(self.reduced_terms());
         let within = maps::unravel_in(&position, &self.eval.group.domain, &self.reduced_axes());
         let sums = within.into_iter().zip(&self.place.points[result]).map(|(a, b)| a + b);
         let point = Vec::from_iter(sums);
-        self.eval.enter(&point, &self.anchors[result]);
+        self.eval.enter(&point, &[&self.anchors[result], running].concat());
         point
     }
 
@@ -214,7 +248,7 @@ impl Builder<'_> {
         let (x, is_real) = (node.operands[0], Condition::below(at, terms));
         let point = self.place.points[result].clone();
         match &node.op {
-            Op::Reduce { kind, .. } => {
+            Op::Reduce { kind, .. } | Op::Scan { kind, .. } => {
                 let point = self.enter_term(result, at);
                 let term = match kind {
                     Reduction::Max | Reduction::Min => self.eval.exact_element(x, &point),

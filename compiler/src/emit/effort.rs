@@ -40,7 +40,10 @@ fn flops_and_loads(cx: Context, reads: &[View], on_chip: Option<Value>) -> (u64,
     let (mut flops, mut bytes) = (0f64, 0);
     for &value in group.computes.iter().rev() {
         let Some(node) = graph.producer(value) else { continue };
-        let count = needed.get(&value).copied().unwrap_or(0);
+        let count = match node.op {
+            Op::ArgSort { .. } => all(value),
+            _ => needed.get(&value).copied().unwrap_or(0),
+        };
         let terms = terms_of(graph, node);
         flops += count as f64 * terms * flops_of_a_term(cx, node);
         for &operand in &node.operands {

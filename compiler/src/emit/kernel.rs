@@ -48,7 +48,7 @@ impl Kernel {
         Self {
             origins: names.filter(|&name| seen.insert(name)).map(|name| name.to_string()).collect(),
             effort: effort::of(groups, &signature.reads, &signature.writes),
-            microseconds: tally.microseconds(&launch, cx.machine),
+            microseconds: launch.microseconds(tally.work, cx.machine),
             parameters: signature.parameters,
             reads: signature.reads,
             writes: signature.writes,

@@ -18,9 +18,10 @@ mod operators;
 mod overwrite;
 mod patch;
 mod print;
-mod serial;
+mod scatter;
 mod signature;
 mod simt;
+mod sort;
 mod sparse;
 pub mod steering;
 mod tally;
@@ -76,6 +77,7 @@ fn emit_kernel(placed: &Placed, spec: &KernelSpec, scratch: Scratch) -> Vec<Kern
         Kind::Attention(problem, shape) => attention::emit(cx, *problem, *shape, writes),
         Kind::Patch(choice) => patch::emit(cx, groups, *choice, writes),
         Kind::Sparse(tables) => return sparse::emit(cx, tables, writes, scratch),
-        Kind::Serial => return serial::emit(cx, writes),
+        Kind::Sort(design) => return sort::emit(cx, design, writes, scratch),
+        Kind::Scatter(design) => return scatter::emit(cx, design, writes, scratch),
     }]
 }

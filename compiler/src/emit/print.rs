@@ -54,12 +54,6 @@ impl<'d> Printer<'d> {
         }
     }
 
-    /// Has the threads for which this holds do no more.
-    pub fn exit_if(&mut self, condition: impl Display) {
-        self.line(format!("if ({condition}) return;"));
-        self.code.exits_early = true;
-    }
-
     pub fn line(&mut self, line: impl Display) {
         self.code.body += &format!("{:indent$}{line}\n", "", indent = 2 * self.scopes.len());
         self.tally.add_instructions(1);

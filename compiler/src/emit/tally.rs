@@ -1,15 +1,11 @@
-//! What one thread does, counted while its kernel is printed, and the time that this takes.
+//! What one thread does, counted while its kernel is printed.
 
-use crate::machine::{Machine, WARP};
-use crate::select::Launch;
+use crate::select::ThreadWork;
 
 /// A loop whose trips are not given counts as one trip.
 #[derive(Default)]
 pub struct Tally {
-    instructions: f64,
-    /// The loads that must return before the next ones can start.
-    round_trips: f64,
-    bytes: f64,
+    pub work: ThreadWork,
     outer: Vec<Scope>,
     scope: Scope,
 }
@@ -46,32 +42,23 @@ impl Tally {
 
     /// A statement counts as one. One that calls a long fixed part should add that part's.
     pub fn add_instructions(&mut self, count: usize) {
-        self.instructions += self.scope.runs * count as f64;
+        self.work.instructions += self.scope.runs * count as f64;
+    }
+
+    /// Of a fixed part whose loads each wait for the one before.
+    pub fn add_round_trips(&mut self, count: usize) {
+        self.work.round_trips += self.scope.runs * count as f64;
     }
 
     pub fn add_load(&mut self, bytes: usize) {
         if !std::mem::replace(&mut self.scope.has_loaded, true) {
-            self.round_trips += self.scope.runs / self.scope.unrolled;
+            self.work.round_trips += self.scope.runs / self.scope.unrolled;
         }
         self.add_bytes(bytes);
     }
 
     pub fn add_bytes(&mut self, bytes: usize) {
-        self.bytes += self.scope.runs * bytes as f64;
-    }
-
-    /// The time of the busiest multiprocessor. A thread's instructions take a while even alone, and
-    /// more when warps share its scheduler.
-    pub fn microseconds(&self, launch: &Launch, machine: &Machine) -> f64 {
-        const CYCLES_ALONE: f64 = 2.5;
-        const ROUND_TRIP_CYCLES: f64 = 600.0;
-        const BYTES_A_CYCLE: f64 = 64.0;
-        const RESIDENT_THREADS: f64 = 1536.0;
-        let threads =
-            launch.blocks.div_ceil(machine.multiprocessors) as f64 * launch.threads as f64;
-        let issuing = self.instructions * (CYCLES_ALONE + threads / (4 * WARP) as f64);
-        let waiting = (threads / RESIDENT_THREADS).max(1.0) * self.round_trips * ROUND_TRIP_CYCLES;
-        (issuing + waiting + threads * self.bytes / BYTES_A_CYCLE) / machine.cycles_a_microsecond
+        self.work.bytes += self.scope.runs * bytes as f64;
     }
 }
 
@@ -90,6 +77,6 @@ mod tests {
         (0..2).for_each(|_| tally.add_load(4));
         (0..2).for_each(|_| tally.close());
         tally.add_instructions(1);
-        assert_eq!((tally.instructions, tally.round_trips, tally.bytes), (91.0, 20.0, 640.0));
+        assert_eq!(tally.work, ThreadWork { instructions: 91.0, round_trips: 20.0, bytes: 640.0 });
     }
 }

@@ -47,9 +47,15 @@ impl<'c> GroupRef<'c> {
         segments.iter().filter_map(|&segment| Product::of(self.graph, segment)).collect()
     }
 
-    /// The group's first reduction or pool.
+    /// The group's first reduction, scan or pool.
     pub fn reduction(&self) -> Option<&'c Node> {
-        self.nodes().find(|node| matches!(node.op, Op::Reduce { .. } | Op::Pool { .. }))
+        self.nodes()
+            .find(|node| matches!(node.op, Op::Reduce { .. } | Op::Scan { .. } | Op::Pool { .. }))
+    }
+
+    /// Whether the group has a scan.
+    pub fn scans(&self) -> bool {
+        self.nodes().any(|node| matches!(node.op, Op::Scan { .. }))
     }
 
     /// The type in which a product takes its weights, and on tensor cores both its operands.

@@ -5,25 +5,23 @@
 mod body;
 mod concat;
 mod floating;
+mod reduction;
+mod sort;
 mod sparse;
 
 use std::collections::{HashMap, HashSet};
 
-use graphshot_ir::{Binary, DType, Graph, Node, Op, Value};
+use graphshot_ir::{Binary, Graph, Node, Op, Value};
 
 use super::{Anchor, Group, Member, cost};
 use crate::analysis::{Attention, Constants, Product, Readers};
 use crate::index::{Index, maps};
 use crate::optimize::Piece;
-use crate::precision::is_square;
 
 /// It bounds the size of a kernel.
 const MAX_MEMBERS: usize = 512;
 /// It bounds the divisions in a member's position, which each later member builds on.
 const MAX_INDEX_DEPTH: usize = 8;
-/// The element sizes of a kernel's reductions, added up. Each byte may take 2 KB of shared memory,
-/// of the 48 KB that a kernel can declare.
-const MAX_REDUCED_BYTES: usize = 24;
 /// A sum of so many products is not merged with another.
 const ENOUGH_SEGMENTS: usize = 4;
 /// About how many columns of a product share one load of its left operand, or rows of its right.
@@ -55,7 +53,7 @@ pub fn group<'g>(piece: &'g Piece) -> Grouping<'g> {
     let count = graph.values().len();
     let mut attentions = precisions.attentions.clone();
     let outputs: Vec<_> = graph.outputs().iter().map(|port| port.value).collect();
-    let inner: HashSet<_> = attentions.values().flat_map(|own| own.inner.clone()).collect();
+    let inner: HashSet<_> = attentions.values().flat_map(|found| found.inner.clone()).collect();
     let needs_place =
         |node: &&Node| !constants.contains(node.results[0]) && !inner.contains(&node.results[0]);
     let mut grouping = Grouping {
@@ -100,27 +98,20 @@ pub fn group<'g>(piece: &'g Piece) -> Grouping<'g> {
 
 impl Grouping<'_> {
     fn place(&mut self, node: &Node) {
-        let (graph, value) = (self.graph, node.results[0]);
+        let value = node.results[0];
         match &node.op {
             Op::Conv { .. } | Op::MatMul => self.place_product(value),
             Op::SparseMatMul(_) => self.place_sparse(node),
             Op::Reduce { .. } if self.join_blocks(node) => {}
-            Op::Reduce { axes, .. } => self.place_reduction(value, node.operands[0], axes),
+            Op::Reduce { axes, .. } => self.place_reduction(node, axes),
+            Op::Scan { axis, .. } => self.place_reduction(node, &[*axis]),
             Op::Pool { size, .. } => {
                 let taps = size.iter().fold(1usize, |taps, &side| taps.saturating_mul(side));
                 self.read(node.operands[0], self.elements(value).saturating_mul(taps), 0);
                 self.open(Anchor::Pool, value);
             }
-            Op::ArgSort { axis, .. } => {
-                let key = node.operands[0];
-                self.read(key, self.elements(value).saturating_mul(graph.shape(value)[*axis]), 0);
-                // Computed twice, it might round in two ways, and two elements would get one rank.
-                if self.is_floating(key) && graph.dtype(key).is_float() {
-                    self.materialize(key, "a sort compares it with itself");
-                }
-                self.open(Anchor::Serial, value);
-            }
-            Op::Scan { .. } | Op::Scatter { .. } => _ = self.open(Anchor::Serial, value),
+            Op::ArgSort { .. } | Op::Slice { .. } if self.place_sort(node) => {}
+            Op::Scatter { .. } => _ = self.open(Anchor::Scatter, value),
             Op::Concat { .. } if self.suits_writing_in_place(node) => self.place_concat(node),
             _ if !self.enabled => self.materialize(value, "fusion is off"),
             _ if self.share_sums(node) || self.join(node) => {}
@@ -212,7 +203,7 @@ impl Grouping<'_> {
 
     fn has_room(&self, group: usize) -> bool {
         let Group { anchor, members, .. } = &self.groups[group];
-        self.enabled && *anchor != Anchor::Serial && members.len() < MAX_MEMBERS
+        self.enabled && *anchor != Anchor::Scatter && members.len() < MAX_MEMBERS
     }
 
     fn place_attention(&mut self, attention: Attention, value: Value) {
@@ -231,8 +222,8 @@ impl Grouping<'_> {
         // Only an operand that could be copied if it were stored loses anything by floating.
         let could_be_copied = !product.is_thin() && !product.has_few_channels();
         let extra_cost = if could_be_copied { cost::THROUGH_REGISTERS } else { 0 };
-        let reads = |own: usize, other: usize| {
-            terms.saturating_mul(own).saturating_mul(other.div_ceil(shared_by))
+        let reads = |side: usize, other: usize| {
+            terms.saturating_mul(side).saturating_mul(other.div_ceil(shared_by))
         };
         self.read(product.left, reads(product.rows, product.columns), extra_cost);
         self.read(product.right, reads(product.columns, product.rows), extra_cost);
@@ -265,43 +256,6 @@ impl Grouping<'_> {
         true
     }
 
-    fn place_reduction(&mut self, value: Value, operand: Value, axes: &[usize]) {
-        let (anchor, domain) = (Anchor::Reduce { axes: axes.to_vec() }, self.graph.shape(operand));
-        let reads_in_step = |&group: &usize| {
-            let member = self.groups[group].member(operand);
-            self.has_room(group)
-                && self.groups[group].domain == domain
-                && member.is_some_and(|member| member.point == maps::axis_variables(domain))
-        };
-        let own = self.owners[operand.index()].filter(reads_in_step);
-        let earlier = own.or_else(|| self.earlier_reduction(&anchor, operand));
-        let existing = earlier.or_else(|| self.last_group_over(domain, operand));
-        let fits = |&group: &usize| {
-            let members = self.groups[group].members.iter().map(|member| member.value);
-            let bytes: usize = members.chain([value]).map(|x| self.reduced_bytes(x)).sum();
-            self.groups[group].anchor == anchor && bytes <= MAX_REDUCED_BYTES
-        };
-        let group = match existing.filter(fits) {
-            Some(group) => group,
-            None => self.open_empty(anchor, domain),
-        };
-        // What only moves elements stays afloat, since its other readers can do that as well.
-        let computes = self.graph.producer(operand).is_some_and(|node| node.op.is_elementwise());
-        if self.is_floating(operand) && computes {
-            self.adopt(group, operand);
-        }
-        let joined = self.owners[operand.index()] == Some(group);
-        let point = maps::axis_variables(self.graph.shape(value));
-        self.add_member(group, Member { value, point, per_term: false, joined });
-    }
-
-    fn reduced_bytes(&self, value: Value) -> usize {
-        match self.graph.producer(value).map(|node| &node.op) {
-            Some(Op::Reduce { .. }) => self.graph.dtype(value).arithmetic().size(),
-            _ => 0,
-        }
-    }
-
     /// Makes an op part of the epilogue of the latest group that it depends on, if it can be.
     fn join(&mut self, node: &Node) -> bool {
         let Some(group) = self.latest_of(&node.operands).filter(|&group| self.has_room(group))
@@ -309,21 +263,15 @@ impl Grouping<'_> {
             return false;
         };
         let reduces = matches!(self.groups[group].anchor, Anchor::Reduce { .. } | Anchor::Sparse);
-        if !reduces && self.is_left_to_reduction(node) {
+        if (!reduces && self.is_left_to_reduction(node))
+            || self.piece.pairs.contains(&node.results[0])
+            || self.would_check_padding(node, group)
+        {
             return false;
         }
         let Some(member) = self.member_for(node, group) else { return false };
         self.add_member(group, member);
         true
-    }
-
-    /// Whether it squares or widens the terms of a reduction. The reduction's kernel can do that for
-    /// nothing, whereas an epilogue would have to store the terms in f32 beside their operand.
-    fn is_left_to_reduction(&self, node: &Node) -> bool {
-        let prepares = |node: &Node| is_square(node) || node.op == Op::Cast(DType::F32);
-        let readers = |node: &Node| self.readers.of(node.results[0]).iter().copied();
-        let is_reduced = |node: &Node| readers(node).any(|x| matches!(x.op, Op::Reduce { .. }));
-        prepares(node) && (is_reduced(node) || readers(node).any(|x| prepares(x) && is_reduced(x)))
     }
 
     fn member_for(&self, node: &Node, group: usize) -> Option<Member> {
@@ -339,6 +287,9 @@ impl Grouping<'_> {
             }
             Op::Transpose { order } => {
                 (order.iter().map(|&axis| first.point[axis].clone()).collect(), first.per_term)
+            }
+            Op::Gather { .. } if self.gathers_by_rank(node, group) => {
+                (maps::reshape(&first.point, graph.shape(first.value), shape), false)
             }
             op if op.is_elementwise() || matches!(op, Op::Broadcast { .. }) => {
                 let full = inside.iter().find(|x| self.elements(x.value) == self.elements(value));

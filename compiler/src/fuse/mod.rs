@@ -57,7 +57,7 @@ pub enum Anchor {
     Map {
         reason: &'static str,
     },
-    /// Any number of reductions over these axes of the domain.
+    /// Any number of reductions and scans over these axes of the domain.
     Reduce {
         axes: Vec<usize>,
     },
@@ -69,8 +69,12 @@ pub enum Anchor {
     Attention(Attention),
     /// A sparse product, and the first steps of reductions over its rows.
     Sparse,
-    /// A scan, a sort or a scatter, which nothing can join.
-    Serial,
+    /// The first member is this `argsort`, or the start of it along its axis, as in a top-k.
+    Sort {
+        order: Value,
+    },
+    /// Nothing can join it.
+    Scatter,
 }
 
 pub struct Member {

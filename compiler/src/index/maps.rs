@@ -1,6 +1,6 @@
 //! Maps between the coordinates of tensors.
 
-use graphshot_ir::{Window, row_major_strides};
+use graphshot_ir::{Op, Window, row_major_strides};
 
 use super::{Index, Variable};
 
@@ -53,6 +53,23 @@ pub fn reshape(point: &[Index], from: &[usize], to: &[usize]) -> Vec<Index> {
 pub fn broadcast(point: &[Index], shape: &[usize]) -> Vec<Index> {
     let aligned = point[point.len() - shape.len()..].iter().zip(shape);
     aligned.map(|(index, &extent)| if extent == 1 { Index::ZERO } else { index.clone() }).collect()
+}
+
+/// The element of an operand of `shape` that a view or an elementwise op reads for a point of its result.
+pub fn operand_point(op: &Op, point: &[Index], shape: &[usize]) -> Vec<Index> {
+    match op {
+        Op::Reshape { shape: reshaped } => reshape(point, reshaped, shape),
+        Op::Transpose { order } => {
+            let mut moved = point.to_vec();
+            order.iter().zip(point).for_each(|(&axis, index)| moved[axis] = index.clone());
+            moved
+        }
+        Op::Slice { starts, steps, .. } => {
+            let step = |axis: usize| point[axis].clone() * steps[axis] as i64 + starts[axis];
+            (0..point.len()).map(step).collect()
+        }
+        _ => broadcast(point, shape),
+    }
 }
 
 /// Where a window's tap meets its input, on each spatial axis. It may be in the padding.

@@ -68,7 +68,7 @@ impl Placed<'_> {
         match (&group.anchor, cx.reduction()) {
             _ if groups.len() > 1 => fixed(maps::channels_last(rank)),
             (Anchor::Product { .. }, _) => fixed(cx.products()[0].axis_order(rank)),
-            (Anchor::Sparse | Anchor::Serial | Anchor::Attention(_), _) => {
+            (Anchor::Sparse | Anchor::Sort { .. } | Anchor::Scatter | Anchor::Attention(_), _) => {
                 fixed((0..rank).collect())
             }
             (_, Some(node)) => {

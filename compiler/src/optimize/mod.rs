@@ -17,7 +17,7 @@ use std::collections::HashSet;
 
 use graphshot_ir::{Graph, Op, Value};
 
-use crate::analysis::Constants;
+use crate::analysis::{Constants, find_pairs};
 use crate::graphs::{limits, prune};
 use crate::machine::Machine;
 use crate::precision::Precisions;
@@ -43,6 +43,8 @@ pub struct Piece<'o> {
     pub level: Level,
     pub constants: Constants,
     pub precisions: Precisions,
+    /// The [pairs](find_pairs), which kernels compute again wherever they need them.
+    pub pairs: HashSet<Value>,
     /// The values that a bad index may have changed, if a wrong write could outlast the failed run.
     pub suspects: HashSet<Value>,
     pub options: &'o Options,
@@ -89,14 +91,15 @@ impl<'o> Piece<'o> {
         options: &'o Options,
         machine: Machine,
     ) -> Result<Self, Error> {
-        graph = updates::expose_updates(graph);
+        graph = steps::add_needed_steps(&updates::expose_updates(graph));
         if options.optimize {
-            graph = steps::add_steps(&siblings::merge(graph), level, options, &machine);
+            graph = steps::add_helpful_steps(&siblings::merge(graph), level, options, &machine);
         }
         let constants = Constants::new(&graph)?;
         let precisions = Precisions::new(&graph, &constants, options);
+        let pairs = find_pairs(&graph);
         let (number, suspects) = Default::default();
-        Ok(Self { number, graph, level, constants, precisions, suspects, options, machine })
+        Ok(Self { number, graph, level, constants, precisions, pairs, suspects, options, machine })
     }
 
     /// Whether its kernels are paid for on every trip of a loop, and may be merged for that.

@@ -78,7 +78,8 @@ impl Chain {
             self.links.iter().chain([node]).map(Node::kernel).collect::<Option<_>>()?;
         let (host, guest) = (all[0], all[all.len() - 1]);
         // A reduction's shared memory grows with its threads.
-        let reducing = all.iter().filter(|link| link.code.headers.contains(&Header::Combine));
+        let reduces = |header: &Header| matches!(header, Header::Combine | Header::Scan);
+        let reducing = all.iter().filter(|link| link.code.headers.iter().any(reduces));
         let reducing_threads: usize = reducing.map(|link| link.launch.threads).sum();
         let takes = !host.code.exits_early
             && host.launch.blocks <= MAX_HOST_BLOCKS_A_MULTIPROCESSOR * machine.multiprocessors

@@ -5,6 +5,9 @@ pub mod attention;
 mod choice;
 pub mod direct;
 pub mod hopper;
+mod launch;
+pub mod scatter;
+pub mod sort;
 pub mod sparse;
 mod sweeps;
 
@@ -15,6 +18,7 @@ use crate::optimize::Level;
 use choice::Chooser;
 pub use choice::{Decision, MAX_CANDIDATES, Selection};
 use direct::Walk;
+pub use launch::{Launch, ThreadWork};
 use sparse::Tables;
 use sweeps::Sweeps;
 
@@ -32,7 +36,7 @@ pub struct KernelSpec<'p> {
 }
 
 pub enum Kind<'p> {
-    /// Elementwise kernels, reductions, pools, depthwise convolutions and GEMV: a thread, or a few
+    /// Elementwise kernels, reductions, scans, pools, depthwise convolutions and GEMV: a thread, or a few
     /// together, compute their results directly, with no tiles.
     Direct(Walk),
     /// A GEMM or an implicit-GEMM convolution on `wgmma` and TMA, with split-K or persistent blocks.
@@ -47,8 +51,10 @@ pub enum Kind<'p> {
     Patch(Choice),
     /// SpMV and SpMM.
     Sparse(Box<Tables>),
-    /// A scan, a sort or a scatter.
-    Serial,
+    /// A bitonic sort of tiles, and multiway merges of them. Also top-k.
+    Sort(sort::Design),
+    /// A copy, and a reduction by key of the sorted updates.
+    Scatter(scatter::Design),
 }
 
 impl Selected<'_> {
@@ -71,7 +77,8 @@ impl Kind<'_> {
             Self::Attention(..) => "attention",
             Self::Patch(_) => "patch",
             Self::Sparse(_) => "sparse",
-            Self::Serial => "serial",
+            Self::Sort(_) => "sort",
+            Self::Scatter(_) => "scatter",
         }
     }
 }
@@ -99,9 +106,9 @@ fn choose<'p>(
     chooser: &mut Chooser,
 ) -> Kind<'p> {
     let cx = placed.context(kernel.groups[0]);
-    let tiled =
+    let large_product =
         cx.products().pop().filter(|product| !product.is_thin() && kernel.groups.len() == 1);
-    let on_tensor_cores = tiled.is_some_and(|product| cx.suits_tensor_cores(&product));
+    let on_tensor_cores = large_product.is_some_and(|product| cx.suits_tensor_cores(&product));
     let is_backwards = on_tensor_cores && sweeps.should_go_backwards(cx);
     sweeps.note(placed, kernel, is_backwards);
     match &cx.group().anchor {
@@ -114,29 +121,14 @@ fn choose<'p>(
             Kind::Hopper(hopper::Design::choose(cx, is_backwards, chooser).into())
         }
         _ if on_tensor_cores => Kind::Ampere(ampere::Design::choose(cx, is_backwards, chooser)),
-        _ if tiled.is_some() => Kind::Simt,
+        _ if large_product.is_some() => Kind::Simt,
         Anchor::Attention(found) => {
             let problem = attention::Problem::of(cx, found);
             Kind::Attention(problem, problem.choose(cx, chooser))
         }
         Anchor::Sparse => Kind::Sparse(Tables::of(cx).into()),
-        Anchor::Serial => Kind::Serial,
+        Anchor::Sort { order } => Kind::Sort(sort::Design::of(cx, *order)),
+        Anchor::Scatter => Kind::Scatter(scatter::Design::of(cx)),
         _ => Kind::Direct(direct::choose(cx, &kernel.traversal, chooser)),
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Launch {
-    pub blocks: usize,
-    pub threads: usize,
-    pub cluster: usize,
-    pub shared_bytes: usize,
-    /// The blocks that must fit a multiprocessor's registers. With zero the assembler decides.
-    pub resident: usize,
-}
-
-impl Launch {
-    pub fn new(blocks: usize, threads: usize) -> Self {
-        Self { blocks, threads, cluster: 1, shared_bytes: 0, resident: 0 }
     }
 }

@@ -34,7 +34,7 @@ pub struct Theme {
     pub steps: &'static [&'static [Step]],
 }
 
-pub const THEMES: [Theme; 13] = [
+pub const THEMES: [Theme; 14] = [
     Theme {
         first: anything,
         steps: &[CONTROL, ELEMENTWISE, ELEMENTWISE, REDUCTIONS, VIEWS, PRODUCTS],
@@ -60,9 +60,11 @@ pub const THEMES: [Theme; 13] = [
     Theme { first: anything, steps: &[PRODUCTS, PRODUCTS, LAYERS, LAYERS, VIEWS, REDUCTIONS] },
     Theme { first: image, steps: &[WINDOWS, WINDOWS, LAYERS, LAYERS, BRANCHES] },
     Theme { first: image, steps: &[WINDOWS, WINDOWS, ELEMENTWISE, VIEWS, REDUCTIONS] },
+    Theme { first: long_lines, steps: &[ORDERS, ORDERS, ORDERS, ELEMENTWISE, VIEWS, REDUCTIONS] },
 ];
 
-pub const LARGE_THEMES: [Theme; 2] = [
+pub const LARGE_THEMES: [Theme; 3] = [
+    Theme { first: points, steps: &[&[all_pairs], &[all_pairs], ELEMENTWISE] },
     Theme { first: large, steps: &[ELEMENTWISE, REDUCTIONS, REDUCTIONS, VIEWS] },
     Theme {
         first: large_image,
@@ -81,6 +83,19 @@ fn anything(g: &mut Generator) -> (DType, Vec<usize>) {
 
 fn integers(g: &mut Generator) -> (DType, Vec<usize>) {
     (g.rng.pick(&[DType::I64, DType::I32, DType::I8, DType::U8, DType::Bool]), g.any_shape())
+}
+
+/// One axis is long enough for a sort, a scan or a scatter to cross blocks.
+fn long_lines(g: &mut Generator) -> (DType, Vec<usize>) {
+    let mut shape = g.rng.pick(&[&[][..], &[], &[2], &[3]]).to_vec();
+    let longest = g.max_elements / shape.iter().product::<usize>();
+    let extent = g.rng.pick(&[2049, 4100, 6144, 9001, 16_384]).min(longest);
+    shape.insert(g.rng.within(0..=shape.len()), extent);
+    (g.any_dtype(), shape)
+}
+
+fn points(g: &mut Generator) -> (DType, Vec<usize>) {
+    (g.any_dtype(), vec![g.rng.within(256..=380), g.rng.within(1..=4)])
 }
 
 fn large(g: &mut Generator) -> (DType, Vec<usize>) {
@@ -302,9 +317,15 @@ fn gather(g: &mut Generator, x: Value) -> Option<Value> {
 fn scatter(g: &mut Generator, x: Value) -> Option<Value> {
     let (axis, extents) = (g.axis(x)?, g.shape(x));
     let mut shape = Vec::from_iter(extents.iter().map(|&n| g.rng.within(1..=2 * n + 1).min(n)));
-    shape[axis] = g.rng.pick(&[1, 2, 5, extents[axis]]);
+    shape[axis] = g.rng.pick(&[1, 2, 5, extents[axis], extents[axis], 3 * extents[axis]]);
     let combine = (!g.rng.one_in(3)).then(|| g.rng.pick(&KINDS));
-    let (updates, indices) = (g.value(g.dtype(x), &shape)?, indices(g, &shape, extents[axis])?);
+    let updates = g.value(g.dtype(x), &shape)?;
+    // The indices repeat along some axes, and may crowd into a few places.
+    let distinct =
+        Vec::from_iter(shape.iter().map(|&n| if g.rng.one_in(4) { n.min(1) } else { n }));
+    let places = g.rng.pick(&[extents[axis], extents[axis], extents[axis].min(2)]);
+    let indices = indices(g, &distinct, places)?;
+    let indices = g.add(Op::Broadcast { shape }, &[indices])?;
     g.add(Op::Scatter { axis, combine }, &[x, indices, updates])
 }
 
@@ -324,6 +345,20 @@ fn reduce(g: &mut Generator, x: Value) -> Option<Value> {
         _ => Op::Reduce { kind: g.rng.pick(&KINDS), axes },
     };
     g.add(op, &[x])
+}
+
+/// Reduces over the differences between all the rows of a matrix.
+fn all_pairs(g: &mut Generator, x: Value) -> Option<Value> {
+    let [count, width] = g.shape(x)[..] else { return Some(x) };
+    let column = g.add(Op::Reshape { shape: vec![count, 1, width] }, &[x])?;
+    let apart = g.add(Op::Binary(Binary::Sub), &[column, x]).unwrap_or(column);
+    let (inner, outer) = (g.rng.pick(&KINDS), g.rng.pick(&KINDS));
+    let mut pairs = g.add(Op::Reduce { kind: inner, axes: vec![2] }, &[apart])?;
+    if g.rng.one_in(2) {
+        pairs = g.add(Op::Binary(Binary::Max), &[pairs, apart])?;
+    }
+    let axes = g.rng.pick(&[vec![0], vec![1], vec![0, 1]]);
+    g.add(Op::Reduce { kind: outer, axes }, &[pairs])
 }
 
 /// A reduction, and then its operand again.
@@ -354,8 +389,7 @@ fn scan(g: &mut Generator, x: Value) -> Option<Value> {
 fn sort(g: &mut Generator, x: Value) -> Option<Value> {
     let (axis, greatest) = (g.axis(x)?, g.rng.one_in(2));
     let extent = g.shape(x)[axis];
-    // Sorting a long axis on the host, with each access checked, takes too long.
-    let op = match if extent > 300 { 0 } else { g.rng.below(3) } {
+    let op = match g.rng.below(3) {
         0 => Op::Composite(Composite::ArgExtreme { axis, greatest, last: g.rng.one_in(2) }),
         1 => Op::Composite(Composite::TopK { axis, count: g.rng.within(0..=extent), greatest }),
         _ => Op::ArgSort { axis, descending: greatest },

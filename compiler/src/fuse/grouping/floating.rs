@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use graphshot_ir::{Node, Value};
 
 use super::Grouping;
-use crate::analysis::instructions;
+use crate::analysis::{FEW_COORDINATES, instructions};
 use crate::fuse::cost;
 
 /// The instructions and the ops behind one element.
@@ -18,7 +18,10 @@ impl Grouping<'_> {
     /// Notes that so many elements of a value are read, at an extra cost each if it floats.
     pub(super) fn read(&mut self, value: Value, reads: usize, extra_cost: usize) {
         let added = |cone: Cone| (cone.cost + extra_cost).saturating_sub(cost::LOAD);
+        let is_worth_repeating = self.piece.pairs.contains(&value)
+            && reads <= self.elements(value).saturating_mul(FEW_COORDINATES);
         if self.is_floating(value)
+            && !is_worth_repeating
             && cost::is_better_stored(self.elements(value), added(self.cone(value)), reads)
         {
             self.materialize(value, "its readers would compute it too often");
@@ -60,7 +63,7 @@ impl Grouping<'_> {
         if cone.cost + cone.ops > cost::MAX_CONE {
             self.materialize(value, "it is too long a computation for a loader");
         }
-        if !self.in_body && !self.masks.contains(&value) {
+        if !self.in_body && !self.masks.contains(&value) && !self.piece.pairs.contains(&value) {
             self.read(value, elements.saturating_mul(self.readers.count(value)), 0);
         }
     }

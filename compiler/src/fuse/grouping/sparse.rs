@@ -2,7 +2,7 @@
 
 use graphshot_ir::Node;
 
-use super::{Grouping, MAX_REDUCED_BYTES};
+use super::Grouping;
 use crate::analysis::RowShare;
 use crate::fuse::{Anchor, Member, cost};
 use crate::index::{Index, maps};
@@ -26,12 +26,11 @@ impl Grouping<'_> {
         let Some(index) = self.owners[terms.index()] else { return false };
         let (group, value) = (&self.groups[index], node.results[0]);
         let mut point = maps::axis_variables(&group.domain);
-        let bytes = group.members.iter().map(|member| self.reduced_bytes(member.value));
         let fits = group.anchor == Anchor::Sparse
             && self.has_room(index)
             && self.latest[node.operands[0].index()] == Some(index)
             && group.member(terms).is_some_and(|member| member.point == point)
-            && bytes.sum::<usize>() + self.reduced_bytes(value) <= MAX_REDUCED_BYTES;
+            && self.can_reduce(index, value);
         if fits {
             let block = point[0].div_rem(RowShare::of(&group.domain, &self.piece.machine).rows).0;
             point.splice(..1, [block, Index::ZERO]);

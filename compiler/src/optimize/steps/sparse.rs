@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use graphshot_ir::{Graph, Node, Op, Reduction, TypeError, Value};
+use graphshot_ir::{Graph, Node, Op, Reduction, Value};
 
-use super::{Terms, reduce};
+use super::Built;
+use super::reduce::Splitter;
 use crate::analysis::RowShare;
-use crate::machine::Machine;
 
 /// The values that depend on the latest sparse product, and whether each is in its epilogue.
 #[derive(Default)]
@@ -38,11 +38,10 @@ pub(super) fn by_blocks(
     g: &mut Graph,
     (kind, axes): (Reduction, &[usize]),
     x: Value,
-    limits: Terms,
-    machine: &Machine,
-) -> Result<Value, TypeError> {
+    splitter: &Splitter,
+) -> Built {
     let shape = g.shape(x).to_vec();
-    let rows = RowShare::of(&shape, machine).rows;
+    let rows = RowShare::of(&shape, splitter.machine).rows;
     let blocks = shape[0].div_ceil(rows);
     let fill = g.scalar(g.dtype(x), kind.identity(g.dtype(x)));
     let (before, mut after) = (vec![0; shape.len()], vec![0; shape.len()]);
@@ -52,7 +51,7 @@ pub(super) fn by_blocks(
 
     let partial = g.add(Op::Reduce { kind, axes: vec![1] }, &[cut])?;
     let rest: Vec<_> = axes.iter().map(|&axis| axis + usize::from(axis > 0)).collect();
-    let total = reduce(g, kind, partial, &rest, limits, machine)?;
+    let (total, _) = splitter.reduce(g, kind, partial, &rest, None)?;
     let kept = (0..shape.len()).map(|axis| if axes.contains(&axis) { 1 } else { shape[axis] });
     g.reshape(total, &Vec::from_iter(kept))
 }

@@ -1,18 +1,20 @@
-//! Chooses a loop kernel's walk: it follows the order of the memory that it touches, and gives each
+//! Chooses a direct kernel's walk: it follows the order of the memory that it touches, and gives each
 //! thread as much as the cost model likes.
 
+mod reduction;
 mod walk;
 
 use graphshot_ir::{Op, Window};
 
+use super::ThreadWork;
 use super::choice::Chooser;
 use crate::analysis::Product;
 use crate::element::{Context, Side, VECTOR_BYTES, lies_along_depth};
+use crate::fuse::Anchor;
 use crate::index::gcd;
 use crate::layout::Traversal;
 use crate::machine::{Machine, WARP};
-use walk::Share;
-pub use walk::{Place, Walk};
+pub use walk::{Place, Share, Walk};
 
 /// The most terms that a thread has written out, over all its results.
 pub const MAX_UNROLLED: usize = 512;
@@ -44,8 +46,8 @@ struct Space {
 pub fn choose(cx: Context, traversal: &Traversal, chooser: &mut Chooser) -> Walk {
     let (domain, order) = (&cx.group().domain, &traversal.order);
     let (kind, candidates) = match (cx.reduction().map(|node| &node.op), cx.products().first()) {
-        (Some(Op::Reduce { axes, .. }), _) => {
-            (format!("over {axes:?}"), for_reduction(cx, traversal, axes))
+        (Some(_), _) if let Anchor::Reduce { axes } = &cx.group().anchor => {
+            (format!("over {axes:?}"), reduction::candidates(cx, traversal, axes))
         }
         (Some(Op::Pool { size, window, .. }), _) => {
             let space = Space::new(cx, domain, order, traversal.read_bytes);
@@ -93,30 +95,6 @@ fn for_map(cx: Context, traversal: &Traversal) -> Vec<Candidate> {
         }
         _ => space.lanes_within(domain.iter().product()).map(|n| each(Share::Lanes(n))).collect(),
     }
-}
-
-fn for_reduction(cx: Context, traversal: &Traversal, axes: &[usize]) -> Vec<Candidate> {
-    let domain = &cx.group().domain;
-    let kept = |axis: usize| if axes.contains(&axis) { 1 } else { domain[axis] };
-    let results = Vec::from_iter((0..domain.len()).map(kept));
-    let mut space = Space::new(cx, &results, &traversal.order, traversal.read_bytes);
-    space.work = [space.work[1] / 2, 12];
-    let terms = axes.iter().map(|&axis| domain[axis]).product();
-    let mut candidates = if fastest(&space.order, domain).is_some_and(|axis| axes.contains(&axis)) {
-        space.along_terms(terms, terms)
-    } else {
-        space.across_results(terms)
-    };
-    // Each pass of a loop reads the terms again, and by then they may have left the cache.
-    let group = cx.group();
-    let stores_terms = group.stores.iter().any(|own| group.is_per_term(own.value));
-    let passes = cx.nodes().filter(|node| matches!(node.op, Op::Reduce { .. })).count()
-        + usize::from(stores_terms);
-    for looped in candidates.iter_mut().filter(|candidate| candidate.round_trips > 1) {
-        looped.round_trips *= passes;
-        looped.fetched *= passes * passes;
-    }
-    candidates
 }
 
 fn for_product(cx: Context, order: &[usize], product: &Product) -> Vec<Candidate> {
@@ -248,19 +226,10 @@ impl Candidate {
         if self.walk.blocks() == 1 && self.walk.threads <= 2 * WARP { 0.0 } else { 1.0 }
     }
 
-    /// A thread's instructions take a while even alone, and more when warps share its scheduler.
     fn microseconds(&self, machine: &Machine) -> f64 {
-        const CYCLES_ALONE: f64 = 2.5;
-        const ROUND_TRIP_CYCLES: f64 = 600.0;
-        const BYTES_A_CYCLE: f64 = 64.0;
-        const RESIDENT_THREADS: f64 = 1536.0;
-        let threads =
-            (self.walk.blocks().div_ceil(machine.multiprocessors) * self.walk.threads) as f64;
-        let waves = (threads / RESIDENT_THREADS).max(1.0);
-        let issuing = self.instructions as f64 * (CYCLES_ALONE + threads / (4 * WARP) as f64);
-        let waiting = waves * self.round_trips as f64 * ROUND_TRIP_CYCLES;
-        (issuing + waiting + threads * self.fetched as f64 / BYTES_A_CYCLE)
-            / machine.cycles_a_microsecond
+        let [instructions, round_trips, bytes] =
+            [self.instructions, self.round_trips, self.fetched].map(|count| count as f64);
+        self.walk.launch().microseconds(ThreadWork { instructions, round_trips, bytes }, machine)
     }
 }
 

@@ -1,9 +1,10 @@
-//! How a loop kernel shares its results and their terms among threads.
+//! How a kernel shares its results and their terms among threads.
 
 use std::fmt;
 
 use crate::element::{BLOCK, THREAD};
 use crate::index::{Condition, Index, maps};
+use crate::select::Launch;
 
 /// Term `(step * parts + part) * run + i` of a result goes to its thread `part`.
 #[derive(Clone, Debug)]
@@ -84,6 +85,10 @@ impl Walk {
         self.items().div_ceil(self.threads / self.parts)
     }
 
+    pub fn launch(&self) -> Launch {
+        Launch::new(self.blocks(), self.threads)
+    }
+
     pub fn place(&self) -> Place {
         let (rest, inner) = Index::named(THREAD, self.threads).div_rem(self.stride);
         let (outer, part) = rest.div_rem(self.parts);
@@ -100,7 +105,7 @@ impl Walk {
             }
             Share::Box { extents, order } => {
                 let grid: Vec<_> =
-                    self.results.iter().zip(extents).map(|(all, own)| all / own).collect();
+                    self.results.iter().zip(extents).map(|(all, side)| all / side).collect();
                 let corner = maps::unravel_in(&item, &grid, order);
                 let point = |within: usize| {
                     let offset = maps::unravel_in(&within.into(), extents, &self.order);
@@ -119,7 +124,10 @@ impl fmt::Display for Walk {
             Share::Lanes(lanes) => {
                 write!(f, "lanes {lanes}, parts {}, run {}", self.parts, self.run)
             }
-            Share::Box { extents, .. } => write!(f, "box {extents:?}"),
+            Share::Box { extents, .. } if self.parts == 1 => write!(f, "box {extents:?}"),
+            Share::Box { extents, .. } => {
+                write!(f, "box {extents:?}, parts {}, run {}", self.parts, self.run)
+            }
         }
     }
 }
