@@ -10,7 +10,7 @@ from . import _native
 from ._compile import InterpreterWarning, compile, load
 from ._native import BadInputError, DeviceArray, Error, MachineError
 from ._port import Port
-from ._session import Session
+from ._session import Session, wait
 
 __all__ = [
     "BadInputError",
@@ -22,6 +22,7 @@ __all__ = [
     "Session",
     "compile",
     "load",
+    "wait",
 ]
 __version__ = _native.VERSION
 

@@ -1,8 +1,9 @@
 """A compiled model, ready to run."""
 
+import weakref
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,20 @@ from . import _host, _native
 from ._libraries import LIBRARIES, Library, Shortcut
 from ._native import BadInputError
 from ._port import ARRAY_DTYPES, Port
+
+
+class _Awaitable(Protocol):
+    def wait(self) -> None: ...
+
+
+# What `wait` waits for.
+LIVE: weakref.WeakSet[_Awaitable] = weakref.WeakSet()
+
+
+def wait() -> None:
+    """Does `Session.wait` for every session, those of `torch.compile` too."""
+    for session in list(LIVE):
+        session.wait()
 
 
 class Session:
@@ -37,6 +52,7 @@ class Session:
             tuple(port.shape for port in inputs): member
             for member, (inputs, _) in enumerate(self._family)
         }
+        LIVE.add(self)
 
     @property
     def device(self) -> str:

@@ -2,6 +2,8 @@
 
 import pytest
 
+import graphshot
+
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 
@@ -281,3 +283,14 @@ def test_precision_is_an_option(device):
     model, x = nn.Linear(64, 64).to(device), torch.randn(64, 64, device=device)
     found = agrees(model, x, options={"precision": "bf16"}, atol=2e-2, rtol=0)
     assert (found - model(x)).abs().max() > 1e-4
+
+
+def test_an_overflow_is_raised_by_the_next_wait_and_its_cure_works(device):
+    model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64)).to(device)
+    x = 1e6 * torch.randn(16, 64, device=device)
+    cure = 'overflows f16: .* Compile with options={"precision": "bf16"}$'
+    with pytest.raises(graphshot.BadInputError, match=cure):
+        torch.compile(model, backend="graphshot", options={"precision": "f16"})(x)
+        graphshot.wait()
+    agrees(model, x, options={"precision": "bf16"}, rtol=2e-2, atol=1e4)
+    graphshot.wait()

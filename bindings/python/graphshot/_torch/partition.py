@@ -14,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from .._compile import compile
 from .._native import BadInputError
 from .ops import RULES
+from .piece import Piece
 from .program import Program, Unsupported
 from .views import alias_idle_dropouts, is_view, set_apart_shared_views
 
@@ -178,13 +179,13 @@ def _compile(
         leave_to_pytorch(f"the ops from {nodes[0].name} to {nodes[-1].name}", reason)
         return None
 
-    names = [node.name for node in program.inputs]
+    piece = Piece(session, [node.name for node in program.inputs], precision)
     expected = [node.meta["val"] for node in outputs]
     is_direct = device.type == "cuda" and any(x.meta["val"].is_cuda for x in program.inputs)
     is_direct = is_direct and all(x.is_contiguous() for x in expected)
 
     def graphshot_piece(*inputs: Any) -> list[Any]:
-        results = session.run(None, dict(zip(names, inputs, strict=True)))
+        results = piece.run(inputs)
         return results if is_direct else list(map(_laid_out_like, results, expected))
 
     return graphshot_piece, program.inputs, outputs
