@@ -47,6 +47,7 @@ pub fn sorts() -> Vec<Case> {
         ("[2048]", 0, 2047),
         ("[3073, 2]", 0, 1500),
         ("[19001]", 0, 1),
+        ("[9001]", 0, 40),
     ];
     let shapes = shapes.map(|(shape, axis, count)| both_ways(format!("f32{shape}"), axis, count));
     // Only the ranks that are kept are indices of the table.
@@ -54,7 +55,11 @@ pub fn sorts() -> Vec<Case> {
     let falling = |_: &str, at: usize, _: &mut Rng| -(at as f64);
     let kept = ["[100]", "[2500]"]
         .map(|shape| case(&format!("x: f32{shape}, table: f32[5]"), "y", body, &falling));
-    types.chain(shapes).chain(kept).collect()
+    // So many elements that a thread takes several batches.
+    let batched = [("[3, 190001]", 3), ("[8500, 70]", 20)].map(|(shape, count)| {
+        case(&format!("x: f32{shape}"), "best", &format!("_, best = top_k(x, {count})"), &key)
+    });
+    types.chain(shapes).chain(kept).chain(batched).collect()
 }
 
 pub fn scans() -> Vec<Case> {
@@ -125,7 +130,7 @@ pub fn scatters() -> Vec<Case> {
     shapes.map(each).into()
 }
 
-/// Norms and softmaxes in two steps, and reductions over all pairs. These round.
+/// Norms, softmaxes and deep products in two steps, and reductions over all pairs. These round.
 pub fn reductions() -> Vec<Case> {
     let far_from_zero = |_: &str, at: usize, rng: &mut Rng| 100.0 + (at / 9000) as f64 + small(rng);
     let masked = |_: &str, at: usize, rng: &mut Rng| match at {
@@ -148,6 +153,8 @@ pub fn reductions() -> Vec<Case> {
         case(points, "y", &format!("{apart}\ny = sum(d / (r + 1), 1)"), &near),
         case(points, "y, z", &format!("{apart}\ny = reduce_min(r, 0)\nz = sum(exp(-r))"), &near),
         case(points, "y", "y = reduce_max(matmul(q, transpose(p)), 1)", &near),
+        case("a: f16[2, 40009], b: f16[40009, 3]", "y", "y = matmul(a * 0.125, b)", &near),
+        case("a: f32[2, 9, 4099], b: f32[4099, 17]", "y", "y = matmul(a, b)", &near),
     ]
 }
 

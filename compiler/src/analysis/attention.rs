@@ -6,8 +6,8 @@ use std::collections::{HashMap, HashSet};
 
 use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value};
 
+use super::Product;
 use super::readers::Readers;
-use super::{Constants, Product};
 
 /// The widest head whose sums fit in registers.
 const MAX_HEAD: usize = 128;
@@ -44,7 +44,8 @@ impl Attention {
 
 struct Search<'g> {
     graph: &'g Graph,
-    constants: &'g Constants,
+    /// By value.
+    is_constant: &'g [bool],
     readers: &'g Readers<'g>,
     inner: Vec<Value>,
 }
@@ -52,17 +53,17 @@ struct Search<'g> {
 /// By the result of the second product. `may_fuse` has the last word on each.
 pub fn find_attentions(
     graph: &Graph,
-    constants: &Constants,
+    is_constant: &[bool],
     readers: &Readers,
     may_fuse: impl Fn(&Attention, Value) -> bool,
 ) -> HashMap<Value, Attention> {
     let (mut found, mut taken) = (HashMap::new(), HashSet::new());
     for node in graph.nodes().iter().filter(|node| node.op == Op::MatMul) {
-        let search = Search { graph, constants, readers, inner: Vec::new() };
+        let search = Search { graph, is_constant, readers, inner: Vec::new() };
         let Some(attention) = search.attention(node) else { continue };
         let values = || attention.inner.iter().chain(&node.results);
         if may_fuse(&attention, node.results[0])
-            && !values().any(|value| taken.contains(value) || constants.contains(*value))
+            && !values().any(|value| taken.contains(value) || is_constant[value.index()])
         {
             taken.extend(values().copied());
             found.insert(node.results[0], attention);
@@ -194,11 +195,11 @@ impl<'g> Search<'g> {
 
     /// `x` of `x * c`, for a scalar constant, which can as well multiply the scores.
     fn past_scale(&mut self, value: Value, scales: &mut Vec<Value>) -> Value {
-        let is_scale = |x: Value| self.constants.contains(x) && self.graph.ty(x).elements() == 1;
+        let is_scale = |x: Value| self.is_constant[x.index()] && self.graph.ty(x).elements() == 1;
         match self.operands(value, Op::Binary(Binary::Mul)) {
             Some(&([x, scale] | [scale, x]))
                 if is_scale(scale)
-                    && !self.constants.contains(x)
+                    && !self.is_constant[x.index()]
                     && self.graph.shape(x) == self.graph.shape(value)
                     && self.readers.count(value) == 1 =>
             {

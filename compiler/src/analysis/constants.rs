@@ -66,7 +66,8 @@ pub fn foldable_values(graph: &Graph) -> Vec<bool> {
 
 /// The values that the compiler computes. Kernels compute the constants that are too large for that.
 pub struct Constants {
-    folded: Vec<bool>,
+    /// By value.
+    pub folded: Vec<bool>,
     facts: HashMap<Value, Facts>,
 }
 

@@ -83,12 +83,18 @@ impl<'g> Product<'g> {
         let is_grouped = self.window.is_some() && self.batch > 1;
         !self.graph.dtype(self.result).is_float()
             || self.has_few_rows()
+            || self.has_few_columns()
             || (is_grouped && self.columns < 16)
             || (self.rows * self.columns).saturating_mul(self.depth()) < Self::TINY
     }
 
     pub fn has_few_rows(&self) -> bool {
         self.rows <= Self::FEW_ROWS
+    }
+
+    /// Whether it is a few matrix-vector products, with the vectors on the right.
+    pub fn has_few_columns(&self) -> bool {
+        self.window.is_none() && self.columns <= Self::FEW_ROWS
     }
 
     /// Whether it is a convolution like those on images, whose channels fill no vector.

@@ -278,10 +278,10 @@ impl Draft<'_> {
     }
 
     fn store_results(&mut self, writes: &[&Write]) -> Vec<Stored> {
-        let mask = Condition::below(&self.place.part, 1).and(&self.place.is_inside);
         let mut stored = Vec::new();
-        for (point, anchors) in self.place.points.iter().zip(&self.anchors) {
-            self.eval.enter(point, anchors);
+        for (result, point) in self.place.points.iter().enumerate() {
+            let mask = Condition::below(&self.place.part, 1).and(&self.place.is_inside[result]);
+            self.eval.enter(point, &self.anchors[result]);
             stored.extend(writes.iter().map(|write| self.eval.stored(write, &mask)));
         }
         stored
@@ -295,8 +295,9 @@ impl Draft<'_> {
         }
         let (steps, positions) = self.positions(self.reduced_terms());
         for position in &positions {
-            let mask = Condition::below(position, self.reduced_terms()).and(&self.place.is_inside);
             for result in 0..self.place.points.len() {
+                let mask = Condition::below(position, self.reduced_terms())
+                    .and(&self.place.is_inside[result]);
                 self.enter_term(result, position);
                 stored.extend(writes.iter().map(|write| self.eval.stored(write, &mask)));
             }

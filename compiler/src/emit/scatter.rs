@@ -59,10 +59,9 @@ impl Scatter<'_> {
         let (walk, data) = (&self.design.copy, self.node.operands[0]);
         let (mut eval, Place { points, is_inside, .. }) = (Evaluator::new(self.cx), walk.place());
         let mut stored = Vec::new();
-        for point in &points {
+        for (point, is_inside) in points.iter().zip(&is_inside) {
             let element = eval.element(data, point);
-            stored
-                .extend(self.writes.iter().map(|x| eval.stored_at(x, point, element, &is_inside)));
+            stored.extend(self.writes.iter().map(|x| eval.stored_at(x, point, element, is_inside)));
         }
         let mut out = Printer::new(&eval);
         out.wait(&[], 0);
@@ -81,7 +80,8 @@ impl Scatter<'_> {
         let neutral = self.neutral(&mut eval);
 
         let (mut terms, mut stored) = (Vec::new(), Vec::new());
-        for (line, i) in points.iter().flat_map(|line| (0..walk.run).map(move |i| (line, i))) {
+        let lines = points.iter().zip(&is_inside);
+        for ((line, is_inside), i) in lines.flat_map(|line| (0..walk.run).map(move |i| (line, i))) {
             let position = line[axis].clone() * piece + part.clone() * walk.run + i;
             let along = |position: Index| [&line[..axis], &[position], &line[axis + 1..]].concat();
             let [here, next] =
@@ -108,11 +108,11 @@ impl Scatter<'_> {
                 let is_last = Condition::below(&(Index::from(walk.parts - 1) - &part), 1);
                 let left = dag.add(Expr::Select(ends, neutral, total), self.total_type());
                 stored.extend([(places, key), (totals, left)].map(|(view, scalar)| {
-                    let mask = is_last.clone().and(&is_inside);
+                    let mask = is_last.clone().and(is_inside);
                     Stored { view: view.clone(), at: view.address(line), scalar, mask }
                 }));
             }
-            let mask = holds(dag, ends).and(&self.is_sound(dag, key)).and(&is_inside);
+            let mask = holds(dag, ends).and(&self.is_sound(dag, key)).and(is_inside);
             stored.extend(self.apply(&mut eval, &along(place), total, &mask));
         }
 

@@ -3,10 +3,10 @@
 use graphshot_ir::DType;
 
 use super::{Kernel, Printer, Scratch};
-use crate::element::{Context, Evaluator, Source, Stored, View, Write};
+use crate::element::{Context, Evaluator, STEP, Source, Stored, View, Write};
 use crate::index::{Condition, Index, maps};
 use crate::select::direct::{Place, Walk};
-use crate::select::sort::{Design, Merge, Runs};
+use crate::select::sort::{Design, Merge, Runs, Tiles};
 
 const SUPPORT: &str = include_str!("cuda/sort.cuh");
 
@@ -26,19 +26,24 @@ pub fn emit(cx: Context, design: &Design, writes: &[Write], scratch: Scratch) ->
     let merges = design.merges.iter().enumerate();
     let merges =
         merges.map(|(pass, merge)| sort.merge(merge, &buffers[pass], buffers.get(pass + 1)));
-    [sort.tiles(buffers.first())].into_iter().chain(merges).collect()
+    let mut kernels = Vec::from_iter([sort.tiles(buffers.first())].into_iter().chain(merges));
+    // Each launch is charged with all the group's arithmetic, which is done only once.
+    kernels[1..].iter_mut().for_each(|merge| merge.effort.flops = 0);
+    kernels
 }
 
 impl Sort<'_> {
     /// Sorts each tile. It leaves the entries in `runs`, unless it is the only launch.
     fn tiles(&self, runs: Option<&View>) -> Kernel {
-        let Design { keys, axis, tiles: ref walk, .. } = *self.design;
+        let Design { keys, axis, ref tiles, .. } = *self.design;
+        let Tiles { ref walk, batches, group } = *tiles;
         let (mut eval, length) = (Evaluator::new(self.cx), self.cx.graph.shape(keys)[axis]);
         let Place { points, is_inside, part } = walk.place();
         let (line, tile) = (&points[0], &points[0][axis]);
         let ranks = Vec::from_iter((0..walk.run).map(|i| part.clone() * walk.run + i));
-        let positions =
-            Vec::from_iter(ranks.iter().map(|rank| tile.clone() * (walk.parts * walk.run) + rank));
+        let batch =
+            tile.clone() * tiles.span() + Index::named(STEP, batches) * (walk.parts * walk.run);
+        let positions = Vec::from_iter(ranks.iter().map(|rank| batch.clone() + rank));
         let key = |position: &Index| {
             let key = eval.element(keys, &self.along(line, position.confined(length)));
             eval.dag.convert(key, self.cx.graph.dtype(keys))
@@ -50,7 +55,7 @@ impl Sort<'_> {
         let is_kept = |i: usize| {
             Condition::below(&ranks[i], kept)
                 .and(&Condition::below(&places[i], total))
-                .and(&is_inside)
+                .and(&is_inside[0])
         };
         let finish = |i: usize| {
             let point = self.along(line, ranks[i].confined(kept));
@@ -59,19 +64,33 @@ impl Sort<'_> {
         let epilogues = Vec::from_iter((0..walk.run).filter(|_| runs.is_none()).map(finish));
 
         let mut out = self.printer(&eval);
+        let (&Walk { threads, parts, run, .. }, loaded) =
+            (walk, if batches > 1 { "batch" } else { "entries" });
         out.wait(&keys, 0);
+        out.line(format!("using Sorter = Network<{threads}, Entry, {run}>;"));
+        out.line(format!("Entry entries[{run}];"));
+        if batches > 1 {
+            out.line("for (Entry& entry : entries) entry = Packing::make(0, 0, false);");
+            out.open_loop(batches, 1);
+            out.line(format!("Entry batch[{run}];"));
+        }
         out.define(&keys);
-        out.line(format!("Entry entries[{}];", walk.run));
         for (i, (&key, position)) in keys.iter().zip(&positions).enumerate() {
             let (bits, at) = (self.key_bits(out.name(key)), out.index(position));
             let is_real = out.condition(&Condition::below(position, length));
-            out.line(format!("entries[{i}] = Packing::make({bits}, {at}, {is_real});"));
+            out.line(format!("{loaded}[{i}] = Packing::make({bits}, {at}, {is_real});"));
         }
-        out.line(format!("sort_parts<{}, {}>(entries);", walk.threads, walk.parts));
-        let levels = (walk.parts * walk.run).ilog2() as usize;
-        out.tally.add_instructions(
-            levels * (levels + 1) / 2 * walk.run * (2 + self.design.entry_bytes()) / 2,
-        );
+        let (levels, stage) = ((group * run).ilog2() as usize + 1, run * self.design.entry_bytes());
+        out.line(format!("Sorter::sort<{group}>({loaded});"));
+        out.tally.add_instructions(levels * levels / 2 * stage);
+        if batches > 1 {
+            out.line(format!("Sorter::keep_least<{group}>(entries, batch, 0);"));
+            out.close("");
+        }
+        if group < parts {
+            out.line(format!("Sorter::keep_least_of_groups<{group}, {parts}>(entries);"));
+            out.tally.add_instructions((parts / group).ilog2() as usize * levels * stage);
+        }
         if let Some(runs) = runs {
             let pointer = out.signature.write(runs);
             self.declare_line(&mut out, "sorted", &pointer, line, total);
@@ -109,7 +128,7 @@ impl Sort<'_> {
         out.tally.add_instructions(merge.instructions());
         out.tally.add_round_trips(merge.round_trips());
 
-        let is_inside = out.condition(&is_inside);
+        let is_inside = out.condition(&is_inside[0]);
         out.open(format!("if ({is_inside} && rank < {})", to.length));
         if let Some(merged) = merged {
             let pointer = out.signature.write(merged);

@@ -3,18 +3,19 @@
 
 mod centred;
 mod cut;
+mod deep;
 mod pairs;
 mod reduce;
 mod scan;
 mod scatter;
 mod sparse;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use graphshot_ir::{DType, Graph, Op, TypeError, Value};
 
 use super::stretches::Level;
-use crate::analysis::find_pairs;
+use crate::analysis::{Product, Readers, find_attentions, find_pairs, foldable_values};
 use crate::machine::Machine;
 use crate::{Options, graphs};
 use reduce::Splitter;
@@ -44,13 +45,18 @@ pub fn add_needed_steps(old: &Graph) -> Graph {
     })
 }
 
-/// The same program, with long reductions and concatenations in steps, with short reductions within
+/// The same program, with long reductions, products and concatenations in steps, with short reductions within
 /// pairs written out, and with a view between each input and a product that would prefer it in
 /// another layout or type.
 pub fn add_helpful_steps(old: &Graph, level: Level, options: &Options, machine: &Machine) -> Graph {
     let (splitter, narrows) = (Splitter::new(level, machine), options.precision.narrow().is_some());
     let (pairs, pixels) = (find_pairs(old), cut::pixels_of_images(old));
     let (mut views, mut followers) = (HashMap::new(), sparse::Followers::default());
+    let attentions = find_attentions(old, &foldable_values(old), &Readers::new(old), |_, _| true);
+    let in_attention: HashSet<_> = attentions
+        .into_iter()
+        .flat_map(|(result, found)| found.inner.into_iter().chain([result]))
+        .collect();
     let (mut images, mut splits) = (HashMap::new(), HashMap::new());
     graphs::translate(old, |new, node, operands| {
         images.extend(node.operands.iter().copied().zip(operands.iter().copied()));
@@ -71,6 +77,7 @@ pub fn add_helpful_steps(old: &Graph, level: Level, options: &Options, machine: 
         }
         let (follows_sparse, x) = (followers.note(old, node), operands.first().copied());
         Ok(vec![match (&node.op, x) {
+            (op, _) if in_attention.contains(&result) => new.add(op.clone(), &operands)?,
             (&Op::Reduce { kind, ref axes }, Some(x)) => {
                 if pairs.contains(&result) {
                     pairs::reduce_written_out(new, kind, x, axes)?
@@ -89,6 +96,11 @@ pub fn add_helpful_steps(old: &Graph, level: Level, options: &Options, machine: 
             }
             (Op::MatMul, Some(x)) if pairs.contains(&result) => {
                 pairs::product_written_out(new, x, operands[1])?
+            }
+            (Op::MatMul, Some(x)) => {
+                let (product, ty) = (Product::of(old, result).expect("it is one"), old.ty(result));
+                let split = deep::in_pieces(new, &product, [x, operands[1]], ty, &splitter)?;
+                split.map_or_else(|| new.add(Op::MatMul, &operands), Ok)?
             }
             (Op::Concat { .. }, _) => concat(new, &node.op, operands)?,
             (op, _) => new.add(op.clone(), &operands)?,

@@ -65,7 +65,7 @@ impl Precisions {
                 && graph.dtype(attention.scores) == graph.dtype(result)
                 && !attention.inner.iter().chain([&result]).any(|value| kept[value.index()])
         };
-        let attentions = find_attentions(graph, constants, &readers, may_fuse);
+        let attentions = find_attentions(graph, &constants.folded, &readers, may_fuse);
         // Products that share a kernel with others gain from tensor cores at any size.
         let mut fused: HashSet<_> =
             attentions.iter().flat_map(|(&result, found)| [found.scores, result]).collect();

@@ -14,6 +14,7 @@ const LONGEST_IN_A_BLOCK: usize = 2048;
 const TILE: usize = 1024;
 /// So short a line stays in one thread.
 const LONGEST_IN_A_THREAD: usize = 16;
+const MAX_BATCHES: usize = 16;
 const MAX_WAYS: usize = 16;
 
 pub struct Design {
@@ -24,11 +25,19 @@ pub struct Design {
     pub has_indices: bool,
     pub key_bits: u32,
     pub position_bits: u32,
-    /// Its results are the tiles, of `parts * run` entries.
-    pub tiles: Walk,
+    pub tiles: Tiles,
     /// What the tiles leave.
     pub runs: Runs,
     pub merges: Vec<Merge>,
+}
+
+/// The threads of a tile load it in batches, of `parts * run` entries. Each group of threads keeps the
+/// least entries that it has seen, in order. In a whole sort there is one batch and one group.
+pub struct Tiles {
+    /// Its results are the tiles.
+    pub walk: Walk,
+    pub batches: usize,
+    pub group: usize,
 }
 
 /// A line as sorted runs, end to end. The last may be shorter.
@@ -44,6 +53,37 @@ pub struct Merge {
     pub ways: usize,
     pub from: Runs,
     pub to: Runs,
+}
+
+impl Tiles {
+    fn choose(cx: Context, axis: usize, length: usize, kept: usize) -> Self {
+        let lines = cx.group().domain.iter().product::<usize>() / kept;
+        let elements_a_thread = lines * length / (knob("FILL", 512) * cx.machine.multiprocessors);
+        let sorted = if length <= LONGEST_IN_A_BLOCK {
+            length.next_power_of_two()
+        } else {
+            knob("TILE", TILE)
+        };
+        let width = kept.next_power_of_two().max(4).min(sorted);
+        let run = match width {
+            ..=LONGEST_IN_A_THREAD => width,
+            _ if elements_a_thread >= 16 => 8,
+            _ => knob("RUN", 4),
+        };
+        let group = width / run;
+        let most_batches =
+            if width < sorted { (elements_a_thread / run).clamp(1, MAX_BATCHES) } else { 1 };
+        let parts =
+            length.div_ceil(run * most_batches).next_power_of_two().clamp(group, sorted / run);
+        let count = length.div_ceil(parts * run * most_batches);
+        let batches = length.div_ceil(count * parts * run);
+        Self { walk: walk(cx, axis, count).with_parts(parts, run, 1), batches, group }
+    }
+
+    /// The entries of a tile.
+    pub fn span(&self) -> usize {
+        self.batches * self.walk.parts * self.walk.run
+    }
 }
 
 impl Runs {
@@ -79,19 +119,8 @@ impl Design {
             (_, dtype) => 8 * dtype.size() as u32,
         };
 
-        let tile = if length <= LONGEST_IN_A_BLOCK {
-            length.next_power_of_two()
-        } else {
-            knob("TILE", TILE)
-        };
-        let is_full = cx.graph.ty(keys).elements() >= 8 * 512 * cx.machine.multiprocessors;
-        let run = match tile {
-            ..=LONGEST_IN_A_THREAD => tile,
-            _ if is_full => knob("RUNF", 8),
-            _ => knob("RUN", 4),
-        };
-        let tiles = walk(cx, axis, length.div_ceil(tile)).with_parts(tile / run, run, 1);
-        let runs = Runs { length: 1, total: length }.joined(tile, kept);
+        let tiles = Tiles::choose(cx, axis, length, kept);
+        let runs = Runs { length: 1, total: length }.joined(tiles.span(), kept);
         let plans = (2..=knob("WAYS", MAX_WAYS)).map(|ways| merges(cx, axis, runs, ways));
         let time = |merges: &Vec<Merge>| merges.iter().map(|x| x.microseconds(cx)).sum::<f64>();
         let merges = plans.min_by(|a, b| time(a).total_cmp(&time(b))).expect("there are plans");

@@ -39,70 +39,95 @@ template <class Integer> __device__ inline u64 order_of(Integer x) {
   return u64(x) + (u64(SIGNED) << 8 * sizeof(Integer) - 1);
 }
 
-template <class Entry> __device__ inline void put_in_order(Entry& first, Entry& second) {
-  const Entry a = first, b = second;
-  first = b < a ? b : a;
-  second = b < a ? a : b;
-}
+// A bitonic sorting network over the entries of a block's threads, RUN in each. Sorted, entry `i` of
+// a group's thread `part` has the rank `part * RUN + i`. All the block's threads must go through it.
+template <int THREADS, class Entry, int RUN> struct Network {
+  using Run = Entry[RUN];
 
-// Orders each of the thread's entries with the one `distance` on, and so on for half that distance.
-template <class Entry, int RUN> __device__ inline void merge_in_thread(Entry (&entries)[RUN], int distance) {
+  static __device__ void put_in_order(Entry& first, Entry& second) {
+    const Entry a = first, b = second;
+    first = b < a ? b : a;
+    second = b < a ? a : b;
+  }
+
+  // Orders each of the thread's entries with the one `distance` on, and so on for half that distance.
+  static __device__ void merge_in_thread(Run& entries, int distance) {
 #pragma unroll
-  for (; distance > 0; distance /= 2) {
+    for (; distance > 0; distance /= 2) {
 #pragma unroll
-    for (int i = 0; i < RUN; i++) {
-      if ((i & distance) == 0) put_in_order(entries[i], entries[i | distance]);
+      for (int i = 0; i < RUN; i++) {
+        if ((i & distance) == 0) put_in_order(entries[i], entries[i | distance]);
+      }
     }
   }
-}
 
-// Meets the thread whose number differs in the bits of `partner`. The earlier of the two keeps the
-// lesser of each pair of entries. If MIRRORED, a thread's first entry pairs with the other's last.
-template <int THREADS, bool MIRRORED, class Entry, int RUN>
-__device__ inline void exchange(Entry (&entries)[RUN], int partner, Entry (*shared)[THREADS]) {
-  const int thread = threadIdx.x;
-  Entry theirs[RUN];
-  if (partner < 32) {
+  // Gets the `offered` entries of the thread whose number differs in the bits of `partner`.
+  static __device__ void swap(const Run& offered, int partner, Run& theirs) {
+    if (partner < 32) {
 #pragma unroll
-    for (int i = 0; i < RUN; i++) theirs[i] = across_lanes(entries[i], partner);
-  } else {
+      for (int i = 0; i < RUN; i++) theirs[i] = across_lanes(offered[i], partner);
+      return;
+    }
+    __shared__ Entry shared[RUN][THREADS];
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < RUN; i++) shared[i][thread] = entries[i];
+    for (int i = 0; i < RUN; i++) shared[i][threadIdx.x] = offered[i];
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < RUN; i++) theirs[i] = shared[i][thread ^ partner];
+    for (int i = 0; i < RUN; i++) theirs[i] = shared[i][threadIdx.x ^ partner];
   }
-  const bool keeps_lesser = thread < (thread ^ partner);
-#pragma unroll
-  for (int i = 0; i < RUN; i++) {
-    const Entry other = theirs[MIRRORED ? RUN - 1 - i : i];
-    entries[i] = (other < entries[i]) == keeps_lesser ? other : entries[i];
-  }
-}
 
-// A bitonic sort of the entries of PARTS neighbouring threads. Entry `i` of thread `part` then has
-// the rank `part * RUN + i`. All the block's threads must call it.
-template <int THREADS, int PARTS, class Entry, int RUN>
-__device__ inline void sort_parts(Entry (&entries)[RUN]) {
-#pragma unroll
-  for (int size = 2; size <= RUN; size *= 2) {
+  // Keeps the lesser or the greater of each entry and the partner's. If MIRRORED, the first entry
+  // meets the partner's last.
+  template <bool MIRRORED>
+  static __device__ void meet(Run& entries, const Run& offered, int partner, bool keeps_lesser) {
+    Run theirs;
+    swap(offered, partner, theirs);
 #pragma unroll
     for (int i = 0; i < RUN; i++) {
-      if ((i & size / 2) == 0) put_in_order(entries[i], entries[i ^ size - 1]);
+      const Entry other = theirs[MIRRORED ? RUN - 1 - i : i];
+      entries[i] = (other < entries[i]) == keeps_lesser ? other : entries[i];
     }
-    merge_in_thread(entries, size / 4);
   }
 
-  __shared__ Entry shared[PARTS > 32 ? RUN : 1][THREADS];
+  // Sorts each group of so many threads, whose entries rise and then fall.
+  static __device__ void merge(Run& entries, int group) {
 #pragma unroll 1
-  for (int parts = 2; parts <= PARTS; parts *= 2) {
-    exchange<THREADS, true>(entries, parts - 1, shared);
-#pragma unroll 1
-    for (int partner = parts / 4; partner > 0; partner /= 2) exchange<THREADS, false>(entries, partner, shared);
+    for (int partner = group / 2; partner > 0; partner /= 2) {
+      meet<false>(entries, entries, partner, (threadIdx.x & partner) == 0);
+    }
     merge_in_thread(entries, RUN / 2);
   }
-}
+
+  template <int GROUP> static __device__ void sort(Run& entries) {
+#pragma unroll
+    for (int size = 2; size <= RUN; size *= 2) {
+#pragma unroll
+      for (int i = 0; i < RUN; i++) {
+        if ((i & size / 2) == 0) put_in_order(entries[i], entries[i ^ size - 1]);
+      }
+      merge_in_thread(entries, size / 4);
+    }
+#pragma unroll 1
+    for (int half = 1; half < GROUP; half *= 2) {
+      meet<true>(entries, entries, 2 * half - 1, (threadIdx.x & half) == 0);
+      merge(entries, half);
+    }
+  }
+
+  // For a top-k: leaves in the sorted `entries` of each group the lesser half of those and the sorted
+  // `others` of the group that is `apart` threads away.
+  template <int GROUP> static __device__ void keep_least(Run& entries, const Run& others, int apart) {
+    meet<true>(entries, others, apart + GROUP - 1, true);
+    merge(entries, GROUP);
+  }
+
+  // The same among all the groups of PARTS threads.
+  template <int GROUP, int PARTS> static __device__ void keep_least_of_groups(Run& entries) {
+#pragma unroll 1
+    for (int apart = GROUP; apart < PARTS; apart *= 2) keep_least<GROUP>(entries, entries, apart);
+  }
+};
 
 // The rank of the entry at `place`, among the WAYS runs of LENGTH entries that its own is merged
 // with. The line ends after TOTAL entries. The searches go in step, so that their loads overlap.
@@ -119,10 +144,12 @@ __device__ inline Place merged_rank(const Entry* line, Place place, Entry entry)
   }
 #pragma unroll 1
   for (Place leap = Place(1) << STEPS - 1; leap > 0; leap /= 2) {
+    Entry found[WAYS - 1];
+#pragma unroll
+    for (int way = 0; way < WAYS - 1; way++) found[way] = line[minimum(cursor[way] + leap, end[way]) - 1];
 #pragma unroll
     for (int way = 0; way < WAYS - 1; way++) {
-      const Place probe = minimum(cursor[way] + leap, end[way]);
-      if (line[probe - 1] < entry) cursor[way] = probe;
+      if (found[way] < entry) cursor[way] = minimum(cursor[way] + leap, end[way]);
     }
   }
 #pragma unroll

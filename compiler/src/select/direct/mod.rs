@@ -93,7 +93,14 @@ fn for_map(cx: Context, traversal: &Traversal) -> Vec<Candidate> {
             extents[written] = space.most_lanes();
             vec![each(Share::Box { extents, order: traversal.read_order.clone() })]
         }
-        _ => space.lanes_within(domain.iter().product()).map(|n| each(Share::Lanes(n))).collect(),
+        _ => {
+            let count = domain.iter().product();
+            let spread = powers_of_two(MAX_LANES).filter(|&n| n > gcd(count, space.most_lanes()));
+            let spread = spread.filter(|_| !count.is_multiple_of(space.most_lanes()));
+            let shares =
+                space.lanes_within(count).map(Share::Lanes).chain(spread.map(Share::Spread));
+            shares.map(each).collect()
+        }
     }
 }
 
@@ -101,7 +108,10 @@ fn for_product(cx: Context, order: &[usize], product: &Product) -> Vec<Candidate
     let domain = &cx.group().domain;
     let bytes = cx.factor_type(product).size();
     let space = Space::new(cx, domain, order, bytes);
-    if product.has_few_rows() && product.channels >= 8 && lies_along_depth(cx, product, Side::Right)
+    let larger = if product.has_few_rows() { Side::Right } else { Side::Left };
+    if (product.has_few_rows() || product.has_few_columns())
+        && product.channels >= 8
+        && lies_along_depth(cx, product, larger)
     {
         return space.along_terms(product.depth(), product.channels);
     }
@@ -192,11 +202,12 @@ impl Space {
     /// A thread takes some channels of some pixels in a row, which share loads and weights.
     fn windows(&self, filter: &Filter) -> Vec<Candidate> {
         let (terms, last) = (filter.terms(), self.results.len() - 1);
-        if terms > MAX_UNROLLED / 2 || fastest(&self.order, &self.results) != Some(1) {
+        if terms > MAX_UNROLLED / 2 {
             return self.across_results(terms);
         }
         let strips = (1..=8).filter(|&strip| self.results[last].is_multiple_of(strip));
-        let lanes = self.lanes_within(self.results[1]);
+        let has_channels_last = fastest(&self.order, &self.results) == Some(1);
+        let lanes = self.lanes_within(if has_channels_last { self.results[1] } else { 1 });
         let boxes = lanes.flat_map(|lanes| strips.clone().map(move |strip| (lanes, strip)));
         let each = |(lanes, strip): (usize, usize)| {
             let mut extents = vec![1; self.results.len()];

@@ -27,6 +27,8 @@ pub struct Walk {
 pub enum Share {
     /// So many neighbours along `order`.
     Lanes(usize),
+    /// So many that lie far apart, where no vectors divide the results. Their loads still overlap.
+    Spread(usize),
     /// A box of these extents. Neighbouring threads take the boxes along these axes.
     Box { extents: Vec<usize>, order: Vec<usize> },
 }
@@ -34,8 +36,8 @@ pub enum Share {
 /// A thread's place in the walk.
 pub struct Place {
     pub points: Vec<Vec<Index>>,
-    /// Where this does not hold the thread repeats another's results, and stores nothing.
-    pub is_inside: Condition,
+    /// For each point. Where it does not hold the thread repeats another's result, and stores nothing.
+    pub is_inside: Vec<Condition>,
     pub part: Index,
 }
 
@@ -71,14 +73,14 @@ impl Walk {
     /// The results in a share.
     pub fn lanes(&self) -> usize {
         match &self.share {
-            Share::Lanes(lanes) => *lanes,
+            Share::Lanes(lanes) | Share::Spread(lanes) => *lanes,
             Share::Box { extents, .. } => extents.iter().product(),
         }
     }
 
     /// The number of shares.
     pub fn items(&self) -> usize {
-        self.results.iter().product::<usize>() / self.lanes()
+        self.results.iter().product::<usize>().div_ceil(self.lanes())
     }
 
     pub fn blocks(&self) -> usize {
@@ -94,7 +96,7 @@ impl Walk {
         let (outer, part) = rest.div_rem(self.parts);
         let first = Index::named(BLOCK, self.blocks()) * (self.threads / self.parts);
         let item = first + outer * self.stride + inner;
-        let is_inside = Condition::below(&item, self.items());
+        let mut is_inside = vec![Condition::below(&item, self.items()); self.lanes()];
         let item = item.clamped(self.items());
         let points = match &self.share {
             Share::Lanes(lanes) => {
@@ -102,6 +104,15 @@ impl Walk {
                 (0..*lanes)
                     .map(|i| maps::unravel_in(&position(i), &self.results, &self.order))
                     .collect()
+            }
+            Share::Spread(_) => {
+                let count = self.results.iter().product();
+                let point = |(lane, is_inside): (usize, &mut Condition)| {
+                    let position = item.clone() + lane * self.items();
+                    *is_inside = Condition::below(&position, count).and(is_inside);
+                    maps::unravel_in(&position.clamped(count), &self.results, &self.order)
+                };
+                is_inside.iter_mut().enumerate().map(point).collect()
             }
             Share::Box { extents, order } => {
                 let grid: Vec<_> =
@@ -124,6 +135,7 @@ impl fmt::Display for Walk {
             Share::Lanes(lanes) => {
                 write!(f, "lanes {lanes}, parts {}, run {}", self.parts, self.run)
             }
+            Share::Spread(lanes) => write!(f, "spread {lanes}"),
             Share::Box { extents, .. } if self.parts == 1 => write!(f, "box {extents:?}"),
             Share::Box { extents, .. } => {
                 write!(f, "box {extents:?}, parts {}, run {}", self.parts, self.run)
