@@ -354,3 +354,18 @@ fn a_reduction_over_all_pairs_stores_no_pairs() {
         assert!(compiled.variant().arena_bytes < 2 << 20, "{}", compiled.0.listing());
     }
 }
+
+#[test]
+fn transforms_and_small_systems_take_few_kernels() {
+    let inputs = "a: f32[1024, 12, 12], b: f32[1024, 12], u: f32[512, 512]";
+    for (body, most) in [
+        ("y = roll(u, 1, 0) + pad_wrap(u, before = [1, 1])[1:, :-1]", 1),
+        ("re, im = fft(u, 0)  y = re * im", 3),
+        ("y = cholesky(a)", 6),
+        ("y = solve_triangular(a, b)", 3),
+        ("y = solve(a, b)", 17),
+    ] {
+        let count = compile(inputs, body, BACK_ENDS[0]).nodes().len();
+        assert!(count <= most, "{body} takes {count}");
+    }
+}

@@ -1,12 +1,14 @@
 //! Shorthands for adding nodes. Those for views and casts add nothing where nothing would change.
 
+use std::ops::Range;
+
 use crate::infer::extent_of;
 use crate::{
     Binary, Constant, DType, Element, Graph, Op, Reduction, Tensor, TypeError, Unary, Value,
     row_major_strides, with_element,
 };
 
-type Built = Result<Value, TypeError>;
+pub(crate) type Built = Result<Value, TypeError>;
 
 impl Graph {
     pub fn constant(&mut self, tensor: Tensor) -> Value {
@@ -93,9 +95,51 @@ impl Graph {
     /// The i64 positions along `axis`, shaped to broadcast against a tensor of `shape`.
     pub fn positions(&mut self, shape: &[usize], axis: usize) -> Built {
         let iota = self.add(Op::Iota { length: shape[axis] }, &[])?;
-        let mut column = vec![1; shape.len()];
-        column[axis] = shape[axis];
-        self.reshape(iota, &column)
+        self.along(iota, axis, shape.len())
+    }
+
+    /// Lays a vector along one of `rank` axes.
+    pub(crate) fn along(&mut self, vector: Value, axis: usize, rank: usize) -> Built {
+        let mut column = vec![1; rank];
+        column[axis] = self.ty(vector).elements();
+        self.reshape(vector, &column)
+    }
+
+    /// Reshapes a run of axes, which must exist, and keeps the others.
+    pub fn reshape_axes(&mut self, x: Value, axes: Range<usize>, extents: &[usize]) -> Built {
+        let shape = self.shape(x);
+        let shape = [&shape[..axes.start], extents, &shape[axes.end..]].concat();
+        self.reshape(x, &shape)
+    }
+
+    /// Broadcasts over a new axis at `beside`, and merges that into `axis`.
+    pub fn repeat(&mut self, x: Value, axis: usize, beside: usize, count: usize) -> Built {
+        if count == 1 {
+            return Ok(x);
+        }
+        let mut shape = self.shape(x).to_vec();
+        shape.insert(beside, count);
+        let spread = self.reshape_axes(x, beside..beside, &[1])?;
+        let repeated = self.broadcast(spread, &shape)?;
+        self.reshape_axes(repeated, axis..axis + 2, &[shape[axis] * shape[axis + 1]])
+    }
+
+    /// The listed positions as a slice, if they are one. A slice needs no table and no check.
+    pub fn evenly_spaced(&mut self, x: Value, axis: usize, positions: &[i64]) -> Option<Built> {
+        let start = *positions.first()?;
+        let step = positions.get(1).map_or(1, |second| second - start);
+        let is_slice = step != 0 && positions.windows(2).all(|pair| pair[1] - pair[0] == step);
+        is_slice.then(|| self.slice_axis(x, axis, start as usize, step as isize, positions.len()))
+    }
+
+    /// As in NumPy: a vector is a row on the left, and a column on the right.
+    pub fn matmul(&mut self, a: Value, b: Value) -> Built {
+        let [is_row, is_column] = [a, b].map(|x| self.shape(x).len() == 1);
+        let left = if is_row { self.reshape_axes(a, 0..0, &[1])? } else { a };
+        let right = if is_column { self.reshape_axes(b, 1..1, &[1])? } else { b };
+        let product = self.add(Op::MatMul, &[left, right])?;
+        let last = self.shape(product).len() - 1;
+        self.reshape_axes(product, last - usize::from(is_row)..last + usize::from(is_column), &[])
     }
 
     /// For each index, the element of `data` at the index's own position, but for `axis`, where the
@@ -111,17 +155,18 @@ impl Graph {
         }
         let strides = row_major_strides(&extents);
         let wrapped = self.add(Op::WrapIndex { extent }, &[indices]);
-        let mut offsets = self.scaled(wrapped.map_err(|e| refuse(e.reason))?, strides[axis])?;
+        let mut offsets =
+            self.scaled(wrapped.map_err(|e| refuse(e.reason))?, strides[axis] as f64)?;
         for other in others.filter(|&other| shape[other] != 1) {
             let positions = self.positions(&shape, other)?;
-            let steps = self.scaled(positions, strides[other])?;
+            let steps = self.scaled(positions, strides[other] as f64)?;
             offsets = self.binary(Binary::Add, offsets, steps)?;
         }
         let flat = self.reshape(data, &[types[0].elements()])?;
         self.add(Op::Gather { axis: 0 }, &[flat, offsets])
     }
 
-    fn scaled(&mut self, x: Value, factor: usize) -> Built {
-        if factor == 1 { Ok(x) } else { self.binary_scalar(Binary::Mul, x, factor as f64) }
+    pub(crate) fn scaled(&mut self, x: Value, factor: f64) -> Built {
+        if factor == 1.0 { Ok(x) } else { self.binary_scalar(Binary::Mul, x, factor) }
     }
 }

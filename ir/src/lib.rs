@@ -35,6 +35,8 @@ pub mod interpret;
 #[cfg(feature = "graph")]
 mod op;
 #[cfg(feature = "graph")]
+pub mod resample;
+#[cfg(feature = "graph")]
 pub mod samples;
 #[cfg(feature = "graph")]
 pub mod sparse;
@@ -48,7 +50,7 @@ mod widen;
 #[cfg(feature = "graph")]
 pub use {
     bindings::{BindError, Bindings, BoundInputs, DeclaredInput, Dim},
-    composite::{Composite, Distribution},
+    composite::{Border, Composite, Distribution},
     control::{DEFAULT_TRIP_LIMIT, Region},
     derivative::DerivativeError,
     graph::{Graph, Node, Origin, Port, Value},

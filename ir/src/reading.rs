@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{self, Component, Path, PathBuf};
 
-const MAX_TEXT_BYTES: u64 = 64 << 20;
+pub const MAX_TEXT_BYTES: u64 = 64 << 20;
 pub const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// Says what a file is, if it is one of those that people get in place of the one they wanted.

@@ -159,6 +159,7 @@ fn unusual_programs() {
     let programs = [
         // Enough indices for their names to run into those of the types.
         "(x: i8[1, 1, 1]) -> (y = pad(x, 0, before = [1, 0, 2], after = [8, 1, 0])) {}",
+        "(x: f32[2, 257]) -> (re, im) { re, im = fft(x, 0) }",
         "(x: f32[70000, 4]) -> (y = layer_norm(x, 1, 0)) {}",
         "(x: f32[300001]) -> (s = sum(x * x), p = softmax(x), at = argmax(x)) {}",
         "(x: f16[40000, 3]) -> (y = x - mean(x, 0)) {}",

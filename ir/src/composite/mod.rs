@@ -1,14 +1,22 @@
 //! Ops that are defined by their expansion into the core.
 
 mod activation;
+mod arithmetic;
+mod boxes;
 mod draw;
+mod einsum;
+mod fourier;
+mod linear;
+mod movement;
 mod norm;
 mod order;
 mod window;
 
 use crate::infer::require;
-use crate::{Binary, DType, Graph, TensorType, TypeError, Value, Window};
+use crate::resample::Filter;
+use crate::{Binary, DType, Graph, TensorType, TypeError, Value, Window, broadcast_shapes};
 pub use draw::Distribution;
+pub use movement::Border;
 
 /// An op that people write, and that lowering replaces with core ops.
 #[derive(Clone, Debug, PartialEq)]
@@ -73,6 +81,56 @@ pub enum Composite {
         kind: Distribution,
         ty: TensorType,
     },
+    Rsqrt,
+    /// `(y, x)`.
+    Atan2,
+    /// The remainder that has the divisor's sign.
+    Mod,
+    /// The operands broadcast, and `axis` is one of the result's.
+    Stack {
+        axis: usize,
+    },
+    /// Element `i` goes to `i + shift`, and those that pass one end come in at the other.
+    Roll {
+        shift: isize,
+        axis: usize,
+    },
+    /// Pads with the operand's own elements.
+    Extend {
+        border: Border,
+        before: Vec<usize>,
+        after: Vec<usize>,
+    },
+    /// `size` has the new extents of the last axes.
+    Resize {
+        size: Vec<usize>,
+        filter: Filter,
+        align_corners: bool,
+        antialias: bool,
+    },
+    Einsum {
+        equation: String,
+    },
+    /// `(boxes: [..., N, 4], scores: [..., N])`. Two i64 results: `count` positions, the best first
+    /// and then -1, and how many of them are boxes.
+    Nms {
+        count: usize,
+        overlap: f64,
+        threshold: f64,
+    },
+    /// `(a: [..., N, N], b)`, where `b` is `[..., N, K]`, `[N]`, or a vector for each matrix.
+    Solve,
+    /// Like [`Self::Solve`], and reads one triangle of `a`.
+    SolveTriangular {
+        lower: bool,
+    },
+    /// The lower factor, from the lower triangle.
+    Cholesky,
+    /// `(real, imaginary)`, and two such results. The inverse divides by the length.
+    Fourier {
+        axes: Vec<usize>,
+        inverse: bool,
+    },
 }
 
 impl Composite {
@@ -96,6 +154,22 @@ impl Composite {
             Self::Draw { kind: Distribution::Bits, .. } => "random_bits",
             Self::Draw { kind: Distribution::Uniform, .. } => "uniform",
             Self::Draw { kind: Distribution::Normal, .. } => "normal",
+            Self::Rsqrt => "rsqrt",
+            Self::Atan2 => "atan2",
+            Self::Mod => "mod",
+            Self::Stack { .. } => "stack",
+            Self::Roll { .. } => "roll",
+            Self::Extend { border: Border::Edge, .. } => "pad_edge",
+            Self::Extend { border: Border::Wrap, .. } => "pad_wrap",
+            Self::Extend { border: Border::Reflect, .. } => "pad_reflect",
+            Self::Resize { .. } => "resize",
+            Self::Einsum { .. } => "einsum",
+            Self::Nms { .. } => "nms",
+            Self::Solve => "solve",
+            Self::SolveTriangular { .. } => "solve_triangular",
+            Self::Cholesky => "cholesky",
+            Self::Fourier { inverse: false, .. } => "fft",
+            Self::Fourier { inverse: true, .. } => "ifft",
         }
     }
 
@@ -156,6 +230,40 @@ impl Composite {
             }
             (Self::Draw { kind, ty }, &[seed, stream]) => draw::draw(g, [seed, stream], *kind, ty),
             (Self::Split { axis, sizes }, &[x]) => return split(g, x, *axis, sizes),
+            (Self::Rsqrt, &[x]) => widened(g, x, arithmetic::rsqrt),
+            (Self::Atan2, &[y, x]) => {
+                return both_widened(g, [y, x], |g, [y, x]| Ok(vec![arithmetic::atan2(g, y, x)?]));
+            }
+            (Self::Mod, &[x, divisor]) => arithmetic::modulo(g, x, divisor),
+            (Self::Stack { axis }, [_, ..]) => movement::stack(g, operands, *axis),
+            (Self::Roll { shift, axis }, &[x]) => movement::roll(g, x, *shift, *axis),
+            (Self::Extend { border, before, after }, &[x]) => {
+                movement::extend(g, x, *border, before, after)
+            }
+            (Self::Resize { size, filter, align_corners, antialias }, &[x]) => {
+                movement::resize(g, x, size, *filter, *align_corners, *antialias)
+            }
+            (Self::Einsum { equation }, _) => einsum::einsum(g, equation, operands),
+            (Self::Nms { count, overlap, threshold }, &[boxes, scores]) => {
+                let [boxes, scores] =
+                    [boxes, scores].map(|x| cast_float(g, x, g.dtype(x).arithmetic()));
+                return boxes::suppress(g, boxes?, scores?, *count, *overlap, *threshold);
+            }
+            (Self::Solve, &[a, b]) => {
+                return both_widened(g, [a, b], |g, [a, b]| Ok(vec![linear::solve(g, a, b)?]));
+            }
+            (Self::SolveTriangular { lower }, &[a, b]) => {
+                let solve = |g: &mut Graph, [a, b]: [Value; 2]| {
+                    Ok(vec![linear::solve_triangular(g, a, b, *lower)?])
+                };
+                return both_widened(g, [a, b], solve);
+            }
+            (Self::Cholesky, &[a]) => widened(g, a, linear::cholesky),
+            (Self::Fourier { axes, inverse }, &[real, imaginary]) => {
+                return both_widened(g, [real, imaginary], |g, z| {
+                    fourier::fourier(g, z, axes, *inverse)
+                });
+            }
             _ => Err(format!("it does not take {} operands", operands.len()).into()),
         };
         Ok(vec![result?])
@@ -185,6 +293,35 @@ fn widened(g: &mut Graph, x: Value, body: impl FnOnce(&mut Graph, Value) -> Expa
     let wide = cast_float(g, x, dtype.arithmetic())?;
     let result = body(g, wide)?;
     Ok(g.cast(result, dtype)?)
+}
+
+/// Like [`widened`], for two floats of one type.
+fn both_widened(
+    g: &mut Graph,
+    operands: [Value; 2],
+    body: impl FnOnce(&mut Graph, [Value; 2]) -> Expanded<Vec<Value>>,
+) -> Expanded<Vec<Value>> {
+    let [dtype, other] = operands.map(|x| g.dtype(x));
+    require!(dtype == other, "the element types {dtype} and {other} differ; cast one");
+    let [a, b] = operands.map(|x| cast_float(g, x, dtype.arithmetic()));
+    body(g, [a?, b?])?.into_iter().map(|result| Ok(g.cast(result, dtype)?)).collect()
+}
+
+fn select_or(g: &mut Graph, condition: Value, x: Value, otherwise: f64) -> Expanded {
+    let otherwise = g.scalar(g.dtype(x), otherwise);
+    Ok(g.select(condition, x, otherwise)?)
+}
+
+fn reciprocal(g: &mut Graph, x: Value) -> Expanded {
+    let one = g.scalar(g.dtype(x), 1.0);
+    Ok(g.binary(Binary::Div, one, x)?)
+}
+
+fn common_shape<'a>(shapes: impl IntoIterator<Item = &'a [usize]>) -> Expanded<Vec<usize>> {
+    shapes.into_iter().try_fold(Vec::new(), |common, shape| {
+        let misfit = || format!("the shapes {common:?} and {shape:?} do not broadcast").into();
+        broadcast_shapes(&common, shape).ok_or_else(misfit)
+    })
 }
 
 fn cast_float(g: &mut Graph, x: Value, dtype: DType) -> Expanded {

@@ -1,6 +1,6 @@
 //! Means, norms and softmax.
 
-use super::{Expanded, cast_float, extent};
+use super::{Expanded, cast_float, extent, reciprocal};
 use crate::Binary::{Add, Div, Mul, Sub};
 use crate::infer::require;
 use crate::{DType, Graph, Reduction, Unary, Value};
@@ -93,7 +93,6 @@ fn deviation(g: &mut Graph, variance: Value, epsilon: f64) -> Expanded {
 
 /// Divides once for each row, and not for each element.
 fn times_reciprocal(g: &mut Graph, x: Value, divisor: Value) -> Expanded {
-    let one = g.scalar(g.dtype(x), 1.0);
-    let reciprocal = g.binary(Div, one, divisor)?;
+    let reciprocal = reciprocal(g, divisor)?;
     Ok(g.binary(Mul, x, reciprocal)?)
 }

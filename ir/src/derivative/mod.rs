@@ -1,10 +1,12 @@
 //! Forward-mode derivatives: beside each value goes its tangent, the rate at which it changes.
 
+mod jacobian;
 mod rules;
 
 use std::collections::HashMap;
 
 use crate::{Graph, Node, Op, Region, TypeError, Value};
+pub(crate) use jacobian::jacobians;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]

@@ -55,6 +55,9 @@ fn rule<'g>(
         Op::Binary(Binary::Add) => by_parts(&|| dx[0], &|| dx[1])?,
         Op::Binary(Binary::Sub) => by_parts(&|| dx[0], &|| dx[1].unary(Unary::Neg))?,
         Op::Binary(Binary::Div) => by_parts(&|| dx[0], &|| dx[1].unary(Unary::Neg) * y)? / x[1],
+        Op::Binary(Binary::Rem) => {
+            by_parts(&|| dx[0], &|| dx[1] * ((y - x[0]) / x[1]).unary(Unary::Round))?
+        }
         Op::Binary(Binary::Pow) => by_parts(
             &|| {
                 x[1].is_zero()

@@ -34,6 +34,10 @@ impl<'a> Arguments<'a> {
         Ok(())
     }
 
+    pub fn put_first(&mut self, value: Located) {
+        self.positional.push_front(value);
+    }
+
     /// The first `count` arguments, or all that have no name.
     pub fn operands(&mut self, count: Option<usize>) -> Parsed<Vec<Located>> {
         let (callee, given) = (&self.callee.text, self.positional.len());

@@ -1,6 +1,9 @@
 //! Running a program's statements to build its graph. Functions are inlined as they are called.
 
 mod control;
+mod jacobian;
+mod lookup;
+mod uses;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -12,9 +15,10 @@ use super::error::{Parsed, Span, suggestion};
 use super::item::{Item, Located};
 use super::names::{Distinct, Proposals};
 use super::number::Number;
+use super::subscript;
 use super::syntax::{
-    Definition, Expr, ExprKind, Input, MAX_DEPTH, Name, Program, Role, Statement, Variable,
-    too_deep,
+    Definition, Expr, ExprKind, Input, MAX_DEPTH, Name, Program, Role, Statement, Subscript,
+    Update, Variable, too_deep,
 };
 use super::weights::Weights;
 use crate::{Bindings, DeclaredInput, Dim, Graph, Op, Origin, TensorType};
@@ -32,15 +36,21 @@ pub(super) fn build(
 ) -> Parsed<Graph> {
     let definition = &program.graph;
     check_distinct(program.functions.iter().map(|function| &function.name), "function")?;
+    check_distinct(program.constants.iter().map(|constant| &constant.0), "constant")?;
     for function in &program.functions {
         check_distinct(&function.parameters, "parameter")?;
     }
 
     let graph = Graph::new(&*definition.name.text);
+    let constants = program.constants.iter();
     let mut builder = Builder {
-        emitter: Emitter { graph, weights, import, notices: BTreeSet::new() },
+        emitter: Emitter { graph, weights, import, notices: BTreeSet::new(), expanded: 0 },
         functions: program.functions.iter().map(|f| (&*f.name.text, f)).collect(),
-        dims: HashMap::new(),
+        constants: constants
+            .map(|(name, value)| (Variable::Named(name.text.clone()), value))
+            .collect(),
+        globals: HashMap::new(),
+        open_constants: Vec::new(),
         proposals: Proposals::default(),
         prefixes: Distinct::default(),
         calls: Vec::new(),
@@ -92,7 +102,11 @@ impl Scope {
 struct Builder<'p, 'w> {
     emitter: Emitter<'w>,
     functions: HashMap<&'p str, &'p Definition<Name>>,
-    dims: HashMap<Variable, Item>,
+    constants: HashMap<Variable, &'p Expr>,
+    /// The dimensions, and the constants that have been read and are no tensors.
+    globals: HashMap<Variable, Item>,
+    /// The constants that are being evaluated.
+    open_constants: Vec<Variable>,
     proposals: Proposals,
     prefixes: Distinct,
     /// The functions that are being inlined.
@@ -124,17 +138,26 @@ impl<'p> Builder<'p, '_> {
         scope: &mut Scope,
     ) -> Parsed<()> {
         let inputs = &graph.parameters;
-        let declared = inputs.iter().map(|input| DeclaredInput {
-            name: input.name.text.to_string(),
-            shape: Some(input.shape.clone()),
-        });
-        let bound = bindings.bind(&Vec::from_iter(declared)).map_err(|error| {
-            let is_open = |input: &&Input| input.shape.iter().any(|d| !matches!(d, Dim::Fixed(_)));
-            inputs.iter().find(is_open).map_or(&graph.name, |input| &input.name).span.fault(error)
+        let mut declared = Vec::new();
+        for Input { name, shape, .. } in inputs {
+            let shape =
+                shape.iter().map(|dim| self.extent(dim, name.span)).collect::<Parsed<_>>()?;
+            declared.push(DeclaredInput { name: name.text.to_string(), shape: Some(shape) });
+        }
+        let bound = bindings.bind(&declared).map_err(|error| {
+            let is_open = |input: &DeclaredInput| {
+                input.shape.iter().flatten().any(|d| !matches!(d, Dim::Fixed(_)))
+            };
+            declared
+                .iter()
+                .position(is_open)
+                .map_or(&graph.name, |at| &inputs[at].name)
+                .span
+                .fault(error)
         })?;
         for (name, extent) in bound.dims {
             let extent = Item::Number(Number::Integer(extent as i128));
-            self.dims.insert(Variable::Named(name.into()), extent);
+            self.globals.insert(Variable::Named(name.into()), extent);
         }
         for (Input { name, dtype, .. }, shape) in inputs.iter().zip(bound.shapes) {
             let added = self.emitter.graph.add_input(&name.text, TensorType::new(*dtype, shape));
@@ -169,7 +192,12 @@ impl<'p> Builder<'p, '_> {
     }
 
     fn statement(&mut self, statement: &'p Statement, scope: &mut Scope) -> Parsed<()> {
-        let Statement { targets, value, origin } = statement;
+        let Statement { targets, value, origin, resembles_product } = statement;
+        if let (true, Some([Name { text, .. }])) = (resembles_product, origin.as_deref()) {
+            self.emitter.notices.insert(format!(
+                "`@ ({text})` at the end of a statement names a source node; a product is `@ {text}`"
+            ));
+        }
         let first_name = targets.iter().find_map(|target| match &target.variable {
             Some(Variable::Named(name)) => Some(name),
             _ => None,
@@ -186,18 +214,50 @@ impl<'p> Builder<'p, '_> {
             let result = Located { item, span: value.span };
             let Located { item, .. } = self.annotated(result, target.ty.as_ref(), scope)?;
             let Some(variable) = &target.variable else { continue };
-            if let (Variable::Named(name), Item::Tensor(value)) = (variable, &item) {
-                self.proposals.add(self.calls.len(), *value, scope.qualified(name));
-            }
-            if scope.items.insert(variable.clone(), item).is_some()
-                && !scope.changeable.contains(variable)
-            {
+            if self.bind(variable, item, scope).is_some() && !scope.changeable.contains(variable) {
                 return Err(target
                     .span
                     .fault(format!("{variable} is defined twice; use a new name")));
             }
         }
         Ok(())
+    }
+
+    /// Returns what the name stood for until now.
+    fn bind(&mut self, variable: &Variable, item: Item, scope: &mut Scope) -> Option<Item> {
+        if let (Variable::Named(name), Item::Tensor(value)) = (variable, &item) {
+            self.proposals.add(self.calls.len(), *value, scope.qualified(name));
+        }
+        scope.items.insert(variable.clone(), item)
+    }
+
+    fn update(&mut self, update: &'p Update, scope: &mut Scope) -> Parsed<()> {
+        let Update { variable, span, subscripts, operator, value } = update;
+        self.begin(scope, Some(variable.text()), None);
+        let whole = Located { item: self.look_up(variable, *span, scope)?, span: *span };
+        let subscripts = subscripts.as_ref().map(|all| self.subscripts(all, scope)).transpose()?;
+        let (mut new, span) = (self.evaluate(value, scope)?, span.to(value.span));
+        if let Some(operator) = operator {
+            let item = match &subscripts {
+                Some(subscripts) => subscript::read(&mut self.emitter, &whole, subscripts)?,
+                None => whole.item.clone(),
+            };
+            new.item =
+                self.emitter.operate(*operator, [Located { item, ..whole }, new.clone()], span)?;
+        }
+        if let Some(subscripts) = &subscripts {
+            new.item = subscript::replace(&mut self.emitter, &whole, subscripts, &new)?;
+        }
+        self.bind(variable, new.item, scope);
+        Ok(())
+    }
+
+    fn subscripts(
+        &mut self,
+        subscripts: &'p [Subscript<Expr>],
+        scope: &Scope,
+    ) -> Parsed<Vec<Subscript<Located>>> {
+        subscripts.iter().map(|each| each.try_map(|part| self.evaluate(part, scope))).collect()
     }
 
     /// Checks a result against the type that is written for it, which a bare number takes on.
@@ -244,7 +304,7 @@ impl<'p> Builder<'p, '_> {
             ExprKind::Call(callee, arguments) => self.call(callee, arguments, expr.span, scope),
             ExprKind::Explicit(call) => self.explicit(call, scope),
             ExprKind::Literal(item) => Ok(vec![item.clone()]),
-            ExprKind::Variable(variable) => self.look_up(variable, expr.span, scope),
+            ExprKind::Variable(variable) => Ok(vec![self.look_up(variable, expr.span, scope)?]),
             ExprKind::List(elements) => {
                 let numbers =
                     elements.iter().map(|element| self.evaluate(element, scope)?.number());
@@ -252,8 +312,8 @@ impl<'p> Builder<'p, '_> {
             }
             ExprKind::Subscript(base, subscripts) => {
                 let base = self.evaluate(base, scope)?;
-                let subscripts = subscripts.iter().map(|each| self.evaluate(each, scope));
-                Ok(vec![builtins::subscript(&base, &subscripts.collect::<Parsed<Vec<_>>>()?)?])
+                let subscripts = self.subscripts(subscripts, scope)?;
+                Ok(vec![subscript::read(&mut self.emitter, &base, &subscripts)?])
             }
             ExprKind::Prefix(op, operand) => {
                 let operand = self.evaluate(operand, scope)?;
@@ -264,7 +324,7 @@ impl<'p> Builder<'p, '_> {
                 for (op, right) in rest {
                     let span = first.span.to(right.span);
                     let operands = [left, self.evaluate(right, scope)?];
-                    let item = self.emitter.apply(Op::Binary(*op), &operands, span)?.remove(0);
+                    let item = self.emitter.operate(*op, operands, span)?;
                     left = Located { item, span };
                 }
                 Ok(vec![left.item])
@@ -277,17 +337,6 @@ impl<'p> Builder<'p, '_> {
         items
     }
 
-    fn look_up(&self, variable: &Variable, span: Span, scope: &Scope) -> Parsed<Vec<Item>> {
-        if let Some(item) = scope.items.get(variable).or(self.dims.get(variable)) {
-            return Ok(vec![item.clone()]);
-        }
-        let known = scope.items.keys().chain(self.dims.keys()).filter_map(|known| match known {
-            Variable::Named(name) => Some(&**name),
-            Variable::Temporary(_) => None,
-        });
-        Err(span.fault(format!("{variable} is not defined{}", suggestion(variable.text(), known))))
-    }
-
     fn call(
         &mut self,
         callee: &'p Name,
@@ -295,7 +344,11 @@ impl<'p> Builder<'p, '_> {
         span: Span,
         scope: &Scope,
     ) -> Parsed<Vec<Item>> {
-        let function = self.functions.get(&*callee.text).copied();
+        let name = match scope.items.get(&Variable::Named(callee.text.clone())) {
+            Some(Item::Function(name)) => name,
+            _ => &callee.text,
+        };
+        let function = self.functions.get(&**name).copied();
         if function.is_none() && !builtins::names().any(|name| *name == *callee.text) {
             let known =
                 builtins::names().map(|name| name as &str).chain(self.functions.keys().copied());
@@ -308,6 +361,7 @@ impl<'p> Builder<'p, '_> {
         }
         match function {
             Some(function) => self.inline(function, given, scope),
+            None if *callee.text == *builtins::JACOBIAN => self.jacobian(given, scope),
             None => self.emitter.call(given),
         }
     }

@@ -6,13 +6,17 @@ use super::arguments::Arguments;
 use super::error::{Parsed, Span};
 use super::item::{Item, Located};
 use super::number::{self, Number};
-use super::ops::{BLANKS, operand_count, own_dtype, read_attributes};
+use super::ops::{BLANKS, own_dtype, read_attributes, read_operands};
+use super::syntax::Operator;
 use super::weights::Weights;
 use super::{ImportModel, call, sparse};
-use crate::{Binary, DType, Graph, Op, Tensor, TensorType, TypeError, Value};
+use crate::{Binary, Composite, DType, Graph, Op, Tensor, TensorType, Value};
 
 const MAX_STRING_BYTES: usize = 4096;
 const MAX_NODES: usize = 1 << 19;
+/// So many elements of a composite's tables count as one more op.
+const ELEMENTS_PER_NODE: usize = 256;
+pub(super) const JACOBIAN: &str = "jacobian";
 
 type Builtin = fn(&mut Emitter, &mut Arguments) -> Parsed<Item>;
 
@@ -29,7 +33,7 @@ const BUILTINS: [(&str, Builtin); 9] = [
 ];
 
 pub(super) fn names() -> impl Iterator<Item = &'static str> {
-    BLANKS.iter().map(Op::name).chain(BUILTINS.map(|(name, _)| name)).chain([call::NAME])
+    BLANKS.iter().map(Op::name).chain(BUILTINS.map(|(name, _)| name)).chain([call::NAME, JACOBIAN])
 }
 
 /// Adds the nodes that calls and operators stand for.
@@ -38,10 +42,12 @@ pub(super) struct Emitter<'w> {
     pub weights: Weights<'w>,
     pub import: ImportModel<'w>,
     pub notices: BTreeSet<String>,
+    /// The core ops that the composites so far come to.
+    pub expanded: usize,
 }
 
 impl Emitter<'_> {
-    /// The callee must be one of [`names`].
+    /// The callee must be one of [`names`], and take no function.
     pub fn call(&mut self, mut args: Arguments) -> Parsed<Vec<Item>> {
         let (name, span) = (&*args.callee.text, args.span);
         if name == call::NAME {
@@ -53,15 +59,33 @@ impl Emitter<'_> {
             return args.finish().map(|()| vec![item]);
         }
         let mut op = BLANKS.iter().find(|op| op.name() == name).expect("the name is known").clone();
-        let operands = args.operands(operand_count(&op))?;
-        let first_shape = match operands.first().map(|operand| &operand.item) {
-            Some(Item::Tensor(value)) => self.graph.shape(*value).to_vec(),
-            Some(Item::List(numbers)) => vec![numbers.len()],
+        let operands = read_operands(&mut op, &mut args)?;
+        let shapes = operands.iter().map(|operand| match &operand.item {
+            Item::Tensor(value) => self.graph.shape(*value).to_vec(),
+            Item::List(numbers) => vec![numbers.len()],
             _ => Vec::new(),
-        };
-        read_attributes(&mut op, &mut args, &first_shape)?;
+        });
+        read_attributes(&mut op, &mut args, &Vec::from_iter(shapes))?;
         args.finish()?;
         self.apply(op, &operands, span)
+    }
+
+    pub fn operate(
+        &mut self,
+        operator: Operator,
+        operands: [Located; 2],
+        span: Span,
+    ) -> Parsed<Item> {
+        let op = match operator {
+            Operator::Binary(op) => Op::Binary(op),
+            Operator::Modulo => Op::Composite(Composite::Mod),
+            Operator::MatMul => {
+                let values = self.operands(&Op::MatMul, &operands, span)?;
+                let product = self.graph.matmul(values[0], values[1]);
+                return product.map(Item::Tensor).map_err(|error| span.fault(error));
+            }
+        };
+        Ok(self.apply(op, &operands, span)?.remove(0))
     }
 
     /// Adds a node, unless the op is arithmetic on bare numbers or joins two strings.
@@ -72,14 +96,23 @@ impl Emitter<'_> {
             (Op::Binary(op), [Item::Number(a), Item::Number(b)]) => {
                 a.binary(*op, *b).map(Item::Number)
             }
+            (Op::Composite(Composite::Mod), [Item::Number(a), Item::Number(b)]) => {
+                a.modulo(*b).map(Item::Number)
+            }
+            (Op::Composite(Composite::Atan2), [Item::Number(y), Item::Number(x)]) => {
+                number::evaluate(&op, &[*y, *x]).map(Item::Number)
+            }
+            (Op::Composite(Composite::Rsqrt), [Item::Number(x)]) => {
+                number::evaluate(&op, &[*x]).map(Item::Number)
+            }
             (Op::Binary(Binary::Add), [Item::String(a), Item::String(b)]) => join(a, b),
             _ => return self.add_node(op, operands, span),
         };
         Ok(vec![folded.map_err(|reason| span.fault(reason))?])
     }
 
-    fn check_size(&self, span: Span) -> Parsed<()> {
-        match self.graph.nodes().len() {
+    pub fn check_size(&self, span: Span) -> Parsed<()> {
+        match self.graph.nodes().len().max(self.expanded) {
             ..MAX_NODES => Ok(()),
             _ => {
                 Err(span.fault(format!("the program is too large: it has {MAX_NODES} ops by here")))
@@ -88,18 +121,24 @@ impl Emitter<'_> {
     }
 
     fn add_node(&mut self, op: Op, operands: &[Located], span: Span) -> Parsed<Vec<Item>> {
-        self.check_size(span)?;
-        let neighbour = operands.iter().enumerate().find_map(|(at, operand)| match operand.item {
-            Item::Tensor(value) if own_dtype(&op, at).is_none() => Some(self.graph.dtype(value)),
-            _ => None,
-        });
-        let shared = neighbour.or(if let Op::Cast(dtype) = op { Some(dtype) } else { None });
-        let mut values = Vec::new();
-        for (at, operand) in operands.iter().enumerate() {
-            values.push(self.tensor(operand, own_dtype(&op, at).or(shared))?);
+        let values = self.operands(&op, operands, span)?;
+        if let Op::Composite(composite) = &op {
+            let body = composite.body(&Vec::from_iter(values.iter().map(|&x| self.graph.ty(x))));
+            self.expanded += size(&body.map_err(|error| span.fault(error))?);
         }
         let results = self.graph.add_node(op, &values).map_err(|error| span.fault(error))?;
         Ok(results.into_iter().map(Item::Tensor).collect())
+    }
+
+    fn operands(&mut self, op: &Op, operands: &[Located], span: Span) -> Parsed<Vec<Value>> {
+        self.check_size(span)?;
+        let neighbour = operands.iter().enumerate().find_map(|(at, operand)| match operand.item {
+            Item::Tensor(value) if own_dtype(op, at).is_none() => Some(self.graph.dtype(value)),
+            _ => None,
+        });
+        let shared = neighbour.or(if let Op::Cast(dtype) = *op { Some(dtype) } else { None });
+        let operands = operands.iter().enumerate();
+        operands.map(|(at, operand)| self.tensor(operand, own_dtype(op, at).or(shared))).collect()
     }
 
     /// A tensor as it is, or a constant of a bare number or list: in `dtype`, else in f32 or bool.
@@ -115,12 +154,31 @@ impl Emitter<'_> {
         Ok(self.graph.constant(elements(ty, numbers, given.span)?))
     }
 
+    /// One integer, as an i64 scalar.
+    pub fn position(&mut self, given: &Located) -> Parsed<Value> {
+        let value = self.tensor(given, Some(DType::I64))?;
+        let ty = self.graph.ty(value);
+        if !ty.dtype.is_integer() || ty.elements() != 1 {
+            return Err(given.span.fault(format!("expected one integer, found {ty}")));
+        }
+        let scalar = self.graph.reshape(value, &[]).and_then(|x| self.graph.cast(x, DType::I64));
+        scalar.map_err(|error| given.span.fault(error))
+    }
+
     fn type_of(&self, given: &Located) -> Parsed<&TensorType> {
         match given.item {
             Item::Tensor(value) => Ok(self.graph.ty(value)),
             _ => Err(given.is_not("a tensor")),
         }
     }
+}
+
+fn size(body: &Graph) -> usize {
+    let extra = |op: &Op| match op {
+        Op::Constant(table) => table.tensor.ty().elements() / ELEMENTS_PER_NODE,
+        _ => 0,
+    };
+    body.all_nodes().iter().map(|node| 1 + extra(&node.op)).sum()
 }
 
 fn elements(ty: TensorType, numbers: &[Number], span: Span) -> Parsed<Tensor> {
@@ -175,28 +233,4 @@ fn shape(emitter: &mut Emitter, args: &mut Arguments) -> Parsed<Item> {
 
 fn dtype(emitter: &mut Emitter, args: &mut Arguments) -> Parsed<Item> {
     Ok(Item::DType(emitter.type_of(&args.operands(Some(1))?[0])?.dtype))
-}
-
-/// `f32[2, 3]` is a type, and `list[1]` is an element.
-pub(super) fn subscript(base: &Located, subscripts: &[Located]) -> Parsed<Item> {
-    match (&base.item, subscripts) {
-        (Item::DType(dtype), _) => {
-            let shape = subscripts.iter().map(Located::count).collect::<Parsed<Vec<_>>>()?;
-            let ty = TensorType::new(*dtype, shape);
-            if !ty.is_within_limits() {
-                return Err(base.span.fault(TypeError::too_large("type", &[&ty])));
-            }
-            Ok(Item::Type(ty.into()))
-        }
-        (Item::List(numbers), [position]) => {
-            let element = position.axis(numbers.len()).ok().and_then(|at| numbers.get(at));
-            let wanted = format!("a position in a list of {}", numbers.len());
-            Ok(Item::Number(*element.ok_or_else(|| position.is_not(&wanted))?))
-        }
-        (Item::List(_), _) => Err(base.span.fault("a list takes one subscript")),
-        (Item::Tensor(_), _) => {
-            Err(base.span.fault("a tensor takes no subscript; use slice or gather"))
-        }
-        _ => Err(base.is_not("an element type or a list")),
-    }
 }

@@ -1,14 +1,13 @@
 //! Faults in a program's text, and how they are shown.
 
-use std::ops::Range;
-use std::path::Path;
-
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+
+use super::sources::Sources;
 
 /// The most calls that are shown under a fault in a function.
 const MAX_CALLS_SHOWN: usize = 4;
 
-/// A range of bytes in the source.
+/// A range of bytes in the [`Sources`].
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Span {
     pub start: usize,
@@ -24,8 +23,8 @@ impl Span {
         Fault { span: self, message: message.to_string(), calls: Vec::new() }
     }
 
-    fn range(self) -> Range<usize> {
-        self.start..self.end
+    pub fn text(self, source: &str) -> &str {
+        &source[self.start..self.end]
     }
 }
 
@@ -57,19 +56,27 @@ pub struct ParseError {
 }
 
 impl ParseError {
-    pub(super) fn new(fault: Fault, source: &str, path: &Path) -> Self {
-        let before = &source[..fault.span.start];
+    pub(super) fn new(fault: Fault, sources: &Sources) -> Self {
+        let (_, own) = sources.file_of(fault.span);
+        let before = &sources.text[own.start..fault.span.start];
         let line = before.matches('\n').count() + 1;
         let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
 
         let calls = fault.calls.iter().take(MAX_CALLS_SHOWN);
-        let snippet = Snippet::source(source)
-            .path(path.to_string_lossy())
-            .annotation(AnnotationKind::Primary.span(fault.span.range()))
-            .annotations(
-                calls.map(|call| AnnotationKind::Context.span(call.range()).label("in this call")),
-            );
-        let report = [Level::ERROR.primary_title("").element(snippet)];
+        let marks = [(fault.span, None)].into_iter();
+        let marks = Vec::from_iter(marks.chain(calls.map(|&call| (call, Some("in this call")))));
+        let file_start = |mark: &(Span, _)| sources.file_of(mark.0).1.start;
+        let snippets = marks.chunk_by(|a, b| file_start(a) == file_start(b)).map(|marks| {
+            let (path, file) = sources.file_of(marks[0].0);
+            let annotations = marks.iter().map(|&(span, label)| {
+                let kind =
+                    if label.is_some() { AnnotationKind::Context } else { AnnotationKind::Primary };
+                kind.span(span.start - file.start..span.end - file.start).label(label)
+            });
+            let snippet = Snippet::source(file.text(&sources.text));
+            snippet.path(path.to_string_lossy()).annotations(annotations)
+        });
+        let report = [Level::ERROR.primary_title("").elements(snippets)];
         // The title is left to the caller, who has its own way to say "error".
         let rendered = Renderer::plain().render(&report);
         let excerpt = rendered.split_once('\n').map_or("", |(_, excerpt)| excerpt).into();

@@ -1,6 +1,7 @@
 //! What an expression stands for. Only tensors reach the graph.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::error::{Fault, Parsed, Span};
 use super::number::Number;
@@ -16,6 +17,9 @@ pub(super) enum Item {
     DType(DType),
     Type(Rc<TensorType>),
     Sparse(Rc<Sparse>),
+    Function(Arc<str>),
+    /// `None`, which as a subscript adds an axis.
+    NewAxis,
 }
 
 /// An item, and the expression to blame for it.
@@ -35,6 +39,8 @@ impl Located {
                 format!("[{}]", Vec::from_iter(numbers.iter().map(Number::to_string)).join(", "))
             }
             Item::Sparse(_) => "a sparse matrix".into(),
+            Item::Function(name) => format!("the function `{name}`"),
+            Item::NewAxis => "None".into(),
             Item::String(_) => "a string".into(),
             Item::DType(dtype) => format!("the element type {dtype}"),
             Item::Type(ty) => format!("the type {ty}"),
@@ -62,6 +68,10 @@ impl Located {
 
     pub fn count(&self) -> Parsed<usize> {
         whole(self.number()?).ok_or_else(|| self.is_not("a whole number from 0 to 2^64 - 1"))
+    }
+
+    pub fn integer(&self) -> Parsed<isize> {
+        whole(self.number()?).ok_or_else(|| self.is_not("a whole number that fits i64"))
     }
 
     pub fn counts(&self) -> Parsed<Vec<usize>> {
@@ -99,6 +109,15 @@ impl Located {
             Item::String(text) => Ok(text.clone()),
             _ => Err(self.is_not("a string in double quotes")),
         }
+    }
+
+    /// The meaning of a string that must be one of these.
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Parsed<T> {
+        let text = self.string()?;
+        choices.iter().find(|choice| *choice.0 == *text).map(|choice| choice.1).ok_or_else(|| {
+            let words = Vec::from_iter(choices.iter().map(|choice| format!("{:?}", choice.0)));
+            self.span.fault(format!("expected one of {}", words.join(", ")))
+        })
     }
 
     pub fn dtype(&self) -> Parsed<DType> {

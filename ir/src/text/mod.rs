@@ -19,7 +19,9 @@ mod names;
 mod number;
 mod ops;
 mod print;
+mod sources;
 mod sparse;
+mod subscript;
 mod syntax;
 mod token;
 mod weights;
@@ -34,7 +36,7 @@ pub use token::{printable, steers_terminals};
 
 use crate::{Bindings, Graph, Tensor, files};
 
-/// Reads a program. `path` names it in errors, and its weights are found beside it.
+/// Reads a program. `path` names it in errors, and its weights and imports are found beside it.
 pub fn parse(source: &str, path: &Path, bindings: &Bindings) -> Result<Graph, ParseError> {
     parse_with(
         source,
@@ -68,11 +70,11 @@ pub fn parse_with(
     read_weights: ReadWeights<'_>,
     import: ImportModel<'_>,
 ) -> Result<Graph, ParseError> {
-    let source = source.strip_prefix('\u{feff}').unwrap_or(source);
     let build = |program: syntax::Program| {
         let weights =
             weights::Weights::new(path, &bindings.files, program.weights.clone(), read_weights);
         builder::build(&program, bindings, weights, import)
     };
-    syntax::parse(source).and_then(build).map_err(|fault| ParseError::new(fault, source, path))
+    let mut sources = sources::Sources::default();
+    sources.read(source, path).and_then(build).map_err(|fault| ParseError::new(fault, &sources))
 }

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::{Binary, DType, Element, Op, Tensor, TensorType, Unary, interpret, with_element};
+use crate::{
+    Binary, Composite, DType, Element, Op, Tensor, TensorType, Unary, interpret, with_element,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Number {
@@ -46,6 +48,16 @@ impl Number {
             _ => None,
         };
         exact.map_or_else(|| evaluate(&Op::Binary(op), &[self, other]), |n| Ok(Self::Integer(n)))
+    }
+
+    /// The remainder with the divisor's sign.
+    pub fn modulo(self, divisor: Self) -> Result<Self, String> {
+        if let (Self::Integer(a), Self::Integer(b)) = (self, divisor)
+            && let Some(rest) = a.checked_rem(b)
+        {
+            return Ok(Self::Integer(if rest.signum() == -b.signum() { rest + b } else { rest }));
+        }
+        evaluate(&Op::Composite(Composite::Mod), &[self, divisor])
     }
 
     /// The bits of this number as a `dtype`. A float may round, but not to infinity.
@@ -118,7 +130,7 @@ fn exact_binary(op: Binary, a: i128, b: i128) -> Option<i128> {
     }
 }
 
-fn evaluate(op: &Op, operands: &[Number]) -> Result<Number, String> {
+pub(super) fn evaluate(op: &Op, operands: &[Number]) -> Result<Number, String> {
     let refusal = || format!("`{}` is not defined on these bare numbers", op.name());
     let scalar = |number: &Number| match *number {
         Number::Bool(truth) => Ok(Tensor::scalar(truth)),

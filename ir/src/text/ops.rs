@@ -7,7 +7,10 @@ use super::error::Parsed;
 use super::item::Located;
 use super::number::Number;
 use super::token::Quoted;
-use crate::{Binary, Composite, DType, Distribution, Op, Reduction, TensorType, Unary, Window};
+use crate::resample::Filter;
+use crate::{
+    Binary, Border, Composite, DType, Distribution, Op, Reduction, TensorType, Unary, Window,
+};
 
 const REDUCTIONS: [Reduction; 4] =
     [Reduction::Sum, Reduction::Prod, Reduction::Max, Reduction::Min];
@@ -55,7 +58,28 @@ pub(super) static BLANKS: LazyLock<Vec<Op>> = LazyLock::new(|| {
         Composite::ArgExtreme { axis, greatest: false, last: false },
         Composite::TopK { axis, count: 0, greatest: true },
         Composite::Split { axis, sizes: vec![] },
+        Composite::Rsqrt,
+        Composite::Atan2,
+        Composite::Mod,
+        Composite::Stack { axis },
+        Composite::Roll { shift: 0, axis },
+        Composite::Resize {
+            size: vec![],
+            filter: Filter::Nearest,
+            align_corners: false,
+            antialias: false,
+        },
+        Composite::Einsum { equation: String::new() },
+        Composite::Nms { count: 0, overlap: 0.0, threshold: 0.0 },
+        Composite::Solve,
+        Composite::SolveTriangular { lower: true },
+        Composite::Cholesky,
+        Composite::Fourier { axes: vec![], inverse: false },
+        Composite::Fourier { axes: vec![], inverse: true },
     ];
+    for border in [Border::Edge, Border::Wrap, Border::Reflect] {
+        ops.push(Op::Composite(Composite::Extend { border, before: vec![], after: vec![] }));
+    }
     ops.extend(composites.map(Op::Composite));
     for kind in [Distribution::Bits, Distribution::Uniform, Distribution::Normal] {
         ops.push(Op::Composite(Composite::Draw { kind, ty: TensorType::new(DType::F32, []) }));
@@ -68,11 +92,22 @@ pub fn op_names() -> impl Iterator<Item = &'static str> {
     BLANKS.iter().map(Op::name).chain(["constant", "sparse_matmul", "while", "if"])
 }
 
+/// Also reads an einsum's equation, which comes before them.
+pub(super) fn read_operands(op: &mut Op, args: &mut Arguments) -> Parsed<Vec<Located>> {
+    if let Op::Composite(Composite::Einsum { equation }) = op {
+        *equation = args.required("equation")?.string()?.to_string();
+    }
+    args.operands(operand_count(op))
+}
+
 /// None where any number will do.
-pub(super) fn operand_count(op: &Op) -> Option<usize> {
-    use Composite::{BatchNorm, Clip, ConvTranspose, Draw, LayerNorm};
+fn operand_count(op: &Op) -> Option<usize> {
+    use Composite::*;
     Some(match op {
-        Op::Concat { .. } => return None,
+        Op::Concat { .. } | Op::Composite(Stack { .. } | Einsum { .. }) => return None,
+        Op::Composite(
+            Atan2 | Mod | Nms { .. } | Solve | SolveTriangular { .. } | Fourier { .. },
+        ) => 2,
         Op::Constant(_) | Op::Random { .. } | Op::Iota { .. } => 0,
         Op::Binary(_) | Op::Pad { .. } | Op::Gather { .. } | Op::MatMul => 2,
         Op::Conv { .. } | Op::Composite(ConvTranspose { .. } | Draw { .. }) => 2,
@@ -92,9 +127,20 @@ pub(super) fn own_dtype(op: &Op, operand: usize) -> Option<DType> {
     }
 }
 
-/// Fills in a blank op. `x` is the shape of its first operand.
-pub(super) fn read_attributes(op: &mut Op, args: &mut Arguments, x: &[usize]) -> Parsed<()> {
-    let rank = x.len();
+/// Fills in a blank op. `shapes` are those of its operands.
+pub(super) fn read_attributes(
+    op: &mut Op,
+    args: &mut Arguments,
+    shapes: &[Vec<usize>],
+) -> Parsed<()> {
+    let x = shapes.first().map_or(&[][..], Vec::as_slice);
+    let rank = match op {
+        // Their operands broadcast.
+        Op::Composite(Composite::Stack { .. } | Composite::Fourier { .. }) => {
+            shapes.iter().map(Vec::len).fold(0, usize::max)
+        }
+        _ => x.len(),
+    };
     match op {
         Op::Constant(_) | Op::Unary(_) | Op::Binary(_) | Op::Select | Op::MatMul => {}
         Op::Random { ty, seed, scale } => {
@@ -118,10 +164,7 @@ pub(super) fn read_attributes(op: &mut Op, args: &mut Arguments, x: &[usize]) ->
             *steps = args.named_or("steps", vec![1; rank], Located::integers)?;
             *shape = args.required("shape")?.counts()?;
         }
-        Op::Pad { before, after } => {
-            *before = args.named_or("before", vec![0; rank], Located::counts)?;
-            *after = args.named_or("after", vec![0; rank], Located::counts)?;
-        }
+        Op::Pad { before, after } => (*before, *after) = read_padding(args, rank)?,
         Op::Concat { axis } | Op::Gather { axis } | Op::Scan { axis, .. } => {
             *axis = args.required("axis")?.axis(rank)?;
         }
@@ -152,7 +195,12 @@ pub(super) fn read_attributes(op: &mut Op, args: &mut Arguments, x: &[usize]) ->
 
 fn read_composite(op: &mut Composite, args: &mut Arguments, rank: usize) -> Parsed<()> {
     match op {
-        Composite::Silu | Composite::Clip => {}
+        Composite::Silu
+        | Composite::Clip
+        | Composite::Rsqrt
+        | Composite::Atan2
+        | Composite::Mod => {}
+        Composite::Einsum { .. } | Composite::Solve | Composite::Cholesky => {}
         Composite::Draw { ty, .. } => *ty = args.required("type")?.ty()?,
         Composite::BatchNorm { epsilon } => {
             *epsilon = args.named_or("epsilon", EPSILON, Located::float)?;
@@ -189,6 +237,33 @@ fn read_composite(op: &mut Composite, args: &mut Arguments, rank: usize) -> Pars
             *sizes = args.required("sizes")?.counts()?;
             *axis = args.required("axis")?.axis(rank)?;
         }
+        Composite::Stack { axis } => {
+            *axis = args.named_or("axis", 0, |given| given.axis(rank + 1))?
+        }
+        Composite::Roll { shift, axis } => {
+            *shift = args.required("shift")?.integer()?;
+            *axis = args.required("axis")?.axis(rank)?;
+        }
+        Composite::Extend { before, after, .. } => (*before, *after) = read_padding(args, rank)?,
+        Composite::Resize { size, filter, align_corners, antialias } => {
+            *size = args.required("size")?.counts()?;
+            *filter =
+                args.named_or("mode", Filter::Nearest, |given| given.choice(&Filter::NAMED))?;
+            *align_corners = args.named_or("align_corners", false, Located::flag)?;
+            *antialias = args.named_or("antialias", false, Located::flag)?;
+        }
+        Composite::Nms { count, overlap, threshold } => {
+            *count = args.required("count")?.count()?;
+            *overlap = args.named_or("overlap", 0.5, Located::float)?;
+            *threshold = args.named_or("threshold", f64::NEG_INFINITY, Located::float)?;
+        }
+        Composite::SolveTriangular { lower } => {
+            *lower = args.named_or("lower", true, Located::flag)?
+        }
+        Composite::Fourier { axes, .. } => {
+            let last = vec![rank.saturating_sub(1)];
+            *axes = args.optional("axis").map_or(Ok(last), |given| given.axes(rank))?;
+        }
     }
     Ok(())
 }
@@ -199,6 +274,11 @@ fn axis_or_last(args: &mut Arguments, rank: usize) -> Parsed<usize> {
 
 fn axes_or_all(args: &mut Arguments, rank: usize) -> Parsed<Vec<usize>> {
     args.optional("axes").map_or(Ok((0..rank).collect()), |given| given.axes(rank))
+}
+
+fn read_padding(args: &mut Arguments, rank: usize) -> Parsed<(Vec<usize>, Vec<usize>)> {
+    let mut side = |name| args.named_or(name, vec![0; rank], Located::counts);
+    Ok((side("before")?, side("after")?))
 }
 
 fn read_pool(args: &mut Arguments, rank: usize) -> Parsed<(Vec<usize>, Window)> {
@@ -236,9 +316,7 @@ fn new_shape(given: &Located, old: &[usize]) -> Parsed<Vec<usize>> {
 }
 
 fn combiner(given: &Located) -> Parsed<Reduction> {
-    let name = given.string()?;
-    let kind = REDUCTIONS.into_iter().find(|kind| kind.binary().name() == &*name);
-    kind.ok_or_else(|| given.span.fault(r#"expected "add", "mul", "max" or "min""#))
+    given.choice(&REDUCTIONS.map(|kind| (kind.binary().name(), kind)))
 }
 
 /// The arguments after the operands, which [`read_attributes`] turns back into `op`.
@@ -255,13 +333,11 @@ pub(super) fn write_attributes(op: &Op) -> Vec<String> {
         Op::Slice { starts, steps, shape } => {
             out.unless_all(0, "starts", starts).unless_all(1, "steps", steps).put("shape", shape)
         }
-        Op::Pad { before, after } => {
-            out.unless_all(0, "before", before).unless_all(0, "after", after)
-        }
+        Op::Pad { before, after } => out.padding(before, after),
         Op::Concat { axis } | Op::Gather { axis } | Op::Scan { axis, .. } => out.put("axis", axis),
         Op::Scatter { axis, combine: None } => out.put("axis", axis),
         Op::Scatter { axis, combine: Some(kind) } => {
-            out.put("axis", axis).bare(format!("combine = {}", Quoted('"', kind.binary().name())))
+            out.put("axis", axis).string("combine", kind.binary().name())
         }
         Op::Reduce { axes, .. } => out.put("axes", axes),
         Op::ArgSort { axis, descending } => {
@@ -278,7 +354,12 @@ pub(super) fn write_attributes(op: &Op) -> Vec<String> {
 
 fn write_composite<'a>(op: &Composite, out: &'a mut Attributes) -> &'a mut Attributes {
     match op {
-        Composite::Silu | Composite::Clip => out,
+        Composite::Silu
+        | Composite::Clip
+        | Composite::Rsqrt
+        | Composite::Atan2
+        | Composite::Mod => out,
+        Composite::Solve | Composite::Cholesky => out,
         Composite::Draw { ty, .. } => out.bare(ty),
         Composite::BatchNorm { epsilon } => out.float("epsilon", *epsilon),
         Composite::LayerNorm { axis, epsilon } => out.put("axis", axis).float("epsilon", *epsilon),
@@ -298,6 +379,20 @@ fn write_composite<'a>(op: &Composite, out: &'a mut Attributes) -> &'a mut Attri
             out.put("count", count).put("axis", axis).unless(true, "greatest", *greatest)
         }
         Composite::Split { axis, sizes } => out.put("sizes", sizes).put("axis", axis),
+        Composite::Stack { axis } => out.put("axis", axis),
+        Composite::Roll { shift, axis } => out.put("shift", shift).put("axis", axis),
+        Composite::Extend { before, after, .. } => out.padding(before, after),
+        Composite::Resize { size, filter, align_corners, antialias } => out
+            .put("size", size)
+            .string("mode", Filter::NAMED[*filter as usize].0)
+            .unless(false, "align_corners", *align_corners)
+            .unless(false, "antialias", *antialias),
+        Composite::Einsum { equation } => out.string("equation", equation),
+        Composite::Nms { count, overlap, threshold } => {
+            out.put("count", count).float("overlap", *overlap).float("threshold", *threshold)
+        }
+        Composite::SolveTriangular { lower } => out.put("lower", lower),
+        Composite::Fourier { axes, .. } => out.put("axis", axes),
     }
 }
 
@@ -319,6 +414,14 @@ impl Attributes {
 
     fn float(&mut self, name: &str, value: f64) -> &mut Self {
         self.bare(format!("{name} = {}", Number::Float(value)))
+    }
+
+    fn string(&mut self, name: &str, text: &str) -> &mut Self {
+        self.bare(format!("{name} = {}", Quoted('"', text)))
+    }
+
+    fn padding(&mut self, before: &[usize], after: &[usize]) -> &mut Self {
+        self.unless_all(0, "before", before).unless_all(0, "after", after)
     }
 
     fn unless<T: Plain>(&mut self, default: T, name: &str, value: T) -> &mut Self {

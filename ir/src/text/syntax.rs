@@ -1,6 +1,9 @@
 //! The grammar, and the tree that it gives.
 
 mod control;
+mod operators;
+mod statements;
+mod subscripts;
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,8 +12,11 @@ use super::error::{Fault, Parsed, Span};
 use super::item::Item;
 use super::number::Number;
 use super::token::{Token, is_reserved, spell, tokenize, unquote};
-use crate::{Binary, DType, Dim, Unary};
-pub(super) use control::{Explicit, Step};
+use crate::{DType, Dim, Unary};
+pub(super) use control::{Counted, Explicit, Loop, Step};
+pub(super) use operators::Operator;
+pub(super) use statements::{Statement, Update};
+pub(super) use subscripts::Subscript;
 
 /// How deep brackets and calls may nest, so that no program overflows the stack.
 pub(super) const MAX_DEPTH: usize = 128;
@@ -18,7 +24,17 @@ pub(super) const MAX_DEPTH: usize = 128;
 pub(super) struct Program {
     pub weights: Option<String>,
     pub functions: Vec<Definition<Name>>,
+    pub constants: Vec<(Name, Expr)>,
     pub graph: Definition<Input>,
+}
+
+pub(super) struct File {
+    pub weights: Option<Name>,
+    pub imports: Vec<Name>,
+    pub functions: Vec<Definition<Name>>,
+    pub constants: Vec<(Name, Expr)>,
+    /// A file that is imported needs none.
+    pub graph: Parsed<Definition<Input>>,
 }
 
 /// A graph or a function.
@@ -54,20 +70,6 @@ pub(super) struct Output {
     pub value: Expr,
 }
 
-pub(super) struct Statement {
-    pub targets: Vec<Target>,
-    pub value: Expr,
-    /// The source nodes after an `@`.
-    pub origin: Option<Vec<Name>>,
-}
-
-pub(super) struct Target {
-    /// None for `_`.
-    pub variable: Option<Variable>,
-    pub ty: Option<Expr>,
-    pub span: Span,
-}
-
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Variable {
     Named(Arc<str>),
@@ -100,34 +102,19 @@ pub(super) enum ExprKind {
     Literal(Item),
     Variable(Variable),
     List(Vec<Expr>),
-    /// A type such as `f32[2, 3]`, or an element of a list.
-    Subscript(Box<Expr>, Vec<Expr>),
+    /// A type such as `f32[2, 3]`, or a part of a list or a tensor.
+    Subscript(Box<Expr>, Vec<Subscript<Expr>>),
     Prefix(Unary, Box<Expr>),
     /// Operators of one precedence, applied from the left. A long sum makes no deep tree.
-    Infix(Box<Expr>, Vec<(Binary, Expr)>),
+    Infix(Box<Expr>, Vec<(Operator, Expr)>),
     Call(Name, Vec<(Option<Name>, Expr)>),
     Explicit(Box<Explicit>),
 }
 
-/// With their precedences. As in Python and Rust, `&` binds tighter than a comparison.
-const INFIX: [(&str, Binary, u8); 13] = [
-    ("==", Binary::Eq, 0),
-    ("!=", Binary::Ne, 0),
-    ("<", Binary::Lt, 0),
-    ("<=", Binary::Le, 0),
-    (">", Binary::Gt, 0),
-    (">=", Binary::Ge, 0),
-    ("|", Binary::Or, 1),
-    ("^", Binary::Xor, 2),
-    ("&", Binary::And, 3),
-    ("+", Binary::Add, 4),
-    ("-", Binary::Sub, 4),
-    ("*", Binary::Mul, 5),
-    ("/", Binary::Div, 5),
-];
-
-pub(super) fn parse(source: &str) -> Parsed<Program> {
-    Parser { source, tokens: tokenize(source)?, at: 0, depth: 0 }.program()
+/// Reads the file that lies in `source` from `start` on.
+pub(super) fn parse(source: &str, start: usize, token_count: &mut usize) -> Parsed<File> {
+    let tokens = tokenize(source, start, token_count)?;
+    Parser { source, tokens, at: 0, depth: 0, enclosed: false }.file()
 }
 
 struct Parser<'s> {
@@ -135,16 +122,25 @@ struct Parser<'s> {
     tokens: Vec<(Token, Span)>,
     at: usize,
     depth: usize,
+    /// Whether it is between brackets, where no statement can start.
+    enclosed: bool,
 }
 
 impl<'s> Parser<'s> {
-    fn program(&mut self) -> Parsed<Program> {
-        let (mut weights, mut functions, mut graph) = (None, Vec::new(), None);
+    fn file(&mut self) -> Parsed<File> {
+        let (mut weights, mut graph) = (None, None);
+        let (mut imports, mut functions, mut constants) = (Vec::new(), Vec::new(), Vec::new());
         while self.token() != Token::End {
             let keyword = self.span();
             let again = |what| Err(keyword.fault(format!("a file has only one {what}")));
-            if self.eat("weights") {
-                if weights.replace(self.string()?).is_some() {
+            if self.following() == "=" {
+                let name = self.name()?;
+                self.advance();
+                constants.push((name, self.expr()?));
+            } else if self.eat("import") {
+                imports.push(self.path()?);
+            } else if self.eat("weights") {
+                if weights.replace(self.path()?).is_some() {
                     return again("`weights` line; give other files as weight(NAME, file = PATH)");
                 }
             } else if self.eat("fn") {
@@ -154,11 +150,12 @@ impl<'s> Parser<'s> {
                     return again("graph; write the others with `fn`");
                 }
             } else {
-                return Err(self.expected("`graph`, `fn` or `weights`"));
+                return Err(self.expected("`graph`, `fn`, `import`, `weights` or a constant"));
             }
         }
         let example = "a graph, such as `graph main(x: f32[4]) -> (y) { y = relu(x) }`";
-        Ok(Program { weights, functions, graph: graph.ok_or_else(|| self.expected(example))? })
+        let graph = graph.ok_or_else(|| self.expected(example));
+        Ok(File { weights, imports, functions, constants, graph })
     }
 
     fn definition<P>(&mut self, parameter: fn(&mut Self) -> Parsed<P>) -> Parsed<Definition<P>> {
@@ -207,80 +204,8 @@ impl<'s> Parser<'s> {
         Ok(Output { name, ty, value })
     }
 
-    fn statement(&mut self) -> Parsed<Statement> {
-        let mut targets = vec![self.target()?];
-        while self.eat(",") {
-            targets.push(self.target()?);
-        }
-        self.expect("=")?;
-        let value = self.expr()?;
-        let origin = if self.eat("@") { Some(self.sequence("(", Self::name, ")")?) } else { None };
-        Ok(Statement { targets, value, origin })
-    }
-
-    fn target(&mut self) -> Parsed<Target> {
-        let span = self.span();
-        if !matches!(self.token(), Token::Word | Token::QuotedName | Token::Temporary) {
-            return Err(self.expected("a name to define, or `}`"));
-        }
-        let variable = if self.eat("_") { None } else { Some(self.variable()?) };
-        Ok(Target { variable, ty: self.annotation()?, span })
-    }
-
     fn annotation(&mut self) -> Parsed<Option<Expr>> {
         self.eat(":").then(|| self.expr()).transpose()
-    }
-
-    fn expr(&mut self) -> Parsed<Expr> {
-        self.infix(0)
-    }
-
-    fn operator(&self) -> Option<(Binary, u8)> {
-        INFIX.iter().find(|row| row.0 == self.text()).map(|&(_, op, precedence)| (op, precedence))
-    }
-
-    fn infix(&mut self, loosest: u8) -> Parsed<Expr> {
-        self.depth += 1;
-        let mut left = self.prefix()?;
-        while let Some((_, level)) = self.operator().filter(|&(_, level)| level >= loosest) {
-            let mut rest = Vec::new();
-            while let Some((op, _)) = self.operator().filter(|&(_, next)| next == level) {
-                if op.is_comparison() && !rest.is_empty() {
-                    return Err(self
-                        .span()
-                        .fault("comparisons do not chain; write (a < b) & (b < c)"));
-                }
-                self.advance();
-                rest.push((op, self.infix(level + 1)?));
-            }
-            left = self.node(left.span, ExprKind::Infix(Box::new(left), rest));
-        }
-        self.depth -= 1;
-        Ok(left)
-    }
-
-    fn prefix(&mut self) -> Parsed<Expr> {
-        let start = self.span();
-        if self.depth > MAX_DEPTH {
-            return Err(too_deep(start));
-        }
-        let op = match self.text() {
-            "-" => Unary::Neg,
-            "!" => Unary::Not,
-            _ => return self.subscripted(),
-        };
-        self.advance();
-        let operand = self.infix(u8::MAX)?;
-        Ok(self.node(start, ExprKind::Prefix(op, Box::new(operand))))
-    }
-
-    fn subscripted(&mut self) -> Parsed<Expr> {
-        let base = self.primary()?;
-        if self.text() != "[" {
-            return Ok(base);
-        }
-        let subscripts = self.sequence("[", Self::expr, "]")?;
-        Ok(self.node(base.span, ExprKind::Subscript(Box::new(base), subscripts)))
     }
 
     fn primary(&mut self) -> Parsed<Expr> {
@@ -289,11 +214,13 @@ impl<'s> Parser<'s> {
             self.advance();
             ExprKind::Literal(literal)
         } else if self.eat("(") {
-            let inner = self.expr()?;
+            let inner = self.enclosing(true, Self::expr)?;
             self.expect(")")?;
             inner.kind
         } else if self.text() == "[" {
             ExprKind::List(self.sequence("[", Self::expr, "]")?)
+        } else if self.is_at_temporary() {
+            ExprKind::Variable(self.variable()?)
         } else if matches!(self.token(), Token::Symbol | Token::End) {
             return Err(self.expected("a value"));
         } else if ["while", "if"].contains(&self.text()) && self.following() == "(" {
@@ -334,12 +261,19 @@ impl<'s> Parser<'s> {
     }
 
     fn variable(&mut self) -> Parsed<Variable> {
-        if self.token() != Token::Temporary {
+        if !self.is_at_temporary() {
             return Ok(Variable::Named(self.name()?.text));
         }
-        let number = self.text().into();
-        self.advance();
+        let number = format!("%{}", self.following()).into();
+        self.at += 2;
         Ok(Variable::Temporary(number))
+    }
+
+    fn is_at_temporary(&self) -> bool {
+        let is_number = |&(token, span): &(Token, Span)| {
+            token == Token::Integer && span.start == self.span().end
+        };
+        self.text() == "%" && self.tokens.get(self.at + 1).is_some_and(is_number)
     }
 
     fn name(&mut self) -> Parsed<Name> {
@@ -358,13 +292,13 @@ impl<'s> Parser<'s> {
         Ok(Name { text, span })
     }
 
-    fn string(&mut self) -> Parsed<String> {
+    fn path(&mut self) -> Parsed<Name> {
         if self.token() != Token::String {
             return Err(self.expected("a path in double quotes"));
         }
-        let text = unquote(self.text(), self.span());
+        let path = Name { text: unquote(self.text(), self.span())?.into(), span: self.span() };
         self.advance();
-        text
+        Ok(path)
     }
 
     /// Elements between brackets, with commas between them and perhaps after the last.
@@ -377,12 +311,19 @@ impl<'s> Parser<'s> {
         self.expect(open)?;
         let mut elements = Vec::new();
         while !self.eat(close) {
-            elements.push(element(self)?);
+            elements.push(self.enclosing(true, element)?);
             if !self.eat(",") && self.text() != close {
                 return Err(self.lacks(&format!("`,` or `{close}`")));
             }
         }
         Ok(elements)
+    }
+
+    fn enclosing<T>(&mut self, enclosed: bool, read: fn(&mut Self) -> Parsed<T>) -> Parsed<T> {
+        let outer = std::mem::replace(&mut self.enclosed, enclosed);
+        let result = read(self);
+        self.enclosed = outer;
+        result
     }
 
     /// An expression from `start` to the last token taken.
@@ -399,11 +340,15 @@ impl<'s> Parser<'s> {
     }
 
     fn text(&self) -> &'s str {
-        &self.source[self.span().start..self.span().end]
+        self.ahead(0)
     }
 
     fn following(&self) -> &'s str {
-        self.tokens.get(self.at + 1).map_or("", |(_, span)| &self.source[span.start..span.end])
+        self.ahead(1)
+    }
+
+    fn ahead(&self, distance: usize) -> &'s str {
+        self.tokens.get(self.at + distance).map_or("", |(_, span)| span.text(self.source))
     }
 
     fn advance(&mut self) {

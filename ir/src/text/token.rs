@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use logos::Logos;
 
-use super::error::{Parsed, Span};
+use super::error::{Fault, Parsed, Span};
 use crate::DType;
 
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,8 +15,6 @@ pub(super) enum Token {
     Word,
     #[regex(r"`([^`\\\n]|\\[^\n])*`")]
     QuotedName,
-    #[regex(r"%[0-9]+")]
-    Temporary,
     #[regex(r#""([^"\\\n]|\\[^\n])*""#)]
     String,
     #[regex(r"[0-9]+", priority = 3)]
@@ -25,12 +23,13 @@ pub(super) enum Token {
     Float,
     #[regex(r"0x[0-9a-fA-F]+")]
     Bits,
-    #[regex(r"[-+*/&|^!<>=(){}\[\],:?@]|->|[<>=!]=|\.\.\.")]
+    #[regex(r"[-+*/%&|^!<>=(){}\[\],:?@]|->|[-+*/<>=!]=|\*\*|\.\.\.")]
     Symbol,
     End,
 }
 
 const MAX_TOKENS: usize = 1 << 22;
+/// Later words, such as `for`, are told by what follows them, so programs may still use them as names.
 const KEYWORDS: [&str; 3] = ["while", "if", "else"];
 
 /// Whether a word can name a value only in backticks.
@@ -40,31 +39,62 @@ pub(super) fn is_reserved(word: &str) -> bool {
         || DType::from_name(word).is_some()
 }
 
-/// The tokens of `source`, the last of which is [`Token::End`].
-pub(super) fn tokenize(source: &str) -> Parsed<Vec<(Token, Span)>> {
-    let mut tokens = Vec::new();
-    for (token, range) in Token::lexer(source).spanned() {
-        let Ok(token) = token else {
-            let first = source[range.start..].chars().next().unwrap_or_default();
-            let span = Span { start: range.start, end: range.start + first.len_utf8() };
-            return Err(match first {
-                '"' | '`' => span.fault(format!("this {first} is not closed on its line")),
-                _ if first.is_alphabetic() => {
-                    span.fault(format!("a name with {first:?} in it goes in backticks"))
-                }
-                _ => span.fault(format!("unexpected character {first:?}")),
-            });
-        };
-        let span = Span { start: range.start, end: range.end };
-        if tokens.len() == MAX_TOKENS {
+/// The tokens of `source` from `start` on, the last of which is [`Token::End`]. `count` has those of
+/// all the program's files.
+pub(super) fn tokenize(
+    source: &str,
+    start: usize,
+    count: &mut usize,
+) -> Parsed<Vec<(Token, Span)>> {
+    let lexer_at = |start| {
+        let mut lexer = Token::lexer(source);
+        lexer.bump(start);
+        lexer
+    };
+    let (mut tokens, mut lexer, mut awaits_range) = (Vec::new(), lexer_at(start), false);
+    while let Some(mut token) = lexer.next() {
+        let mut span = Span { start: lexer.span().start, end: lexer.span().end };
+        if awaits_range && let Some(cut) = cut_at_range(source, span) {
+            (token, span, lexer) = (Ok(cut.0), cut.1, lexer_at(cut.1.end));
+        }
+        let token = token.map_err(|()| unexpected(source, span.start))?;
+        // `%1` is one name.
+        *count += usize::from(token != Token::Integer || !source[..span.start].ends_with('%'));
+        if *count > MAX_TOKENS {
             let advice = "keep large constants in a file of weights";
             return Err(span.fault(format!("a program has at most {MAX_TOKENS} tokens; {advice}")));
         }
+        awaits_range = match (span.text(source), tokens.as_slice()) {
+            ("in", [.., (_, keyword), _]) if Span::text(*keyword, source) == "for" => true,
+            (text, _) => awaits_range && !matches!(text, ".." | "{"),
+        };
         tokens.push((token, span));
     }
-    let end = tokens.last().map_or(0, |(_, span)| span.end);
+    let end = tokens.last().map_or(start, |(_, span)| span.end);
     tokens.push((Token::End, Span { start: end, end }));
     Ok(tokens)
+}
+
+/// The `..` that starts in this token, or what comes before it. Outside the head of a `for`, `a..b`
+/// is a name and `0.` is a number.
+fn cut_at_range(source: &str, Span { start, end }: Span) -> Option<(Token, Span)> {
+    let reach = &source.as_bytes()[start..source.len().min(end + 1)];
+    match reach.windows(2).position(|pair| pair == b"..")? {
+        0 => Some((Token::Symbol, Span { start, end: start + 2 })),
+        length => {
+            let span = Span { start, end: start + length };
+            Some((Token::lexer(span.text(source)).next()?.ok()?, span))
+        }
+    }
+}
+
+fn unexpected(source: &str, start: usize) -> Fault {
+    let first = source[start..].chars().next().unwrap_or_default();
+    Span { start, end: start + first.len_utf8() }.fault(match first {
+        '"' | '`' => format!("this {first} is not closed on its line"),
+        _ if first.is_alphabetic() => format!("a name with {first:?} in it goes in backticks"),
+        _ => format!("unexpected character {first:?}"),
+    })
 }
 
 /// The contents of a string or a quoted name.

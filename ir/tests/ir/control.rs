@@ -1,6 +1,6 @@
 //! The text of loops and branches. tests/loops has what they compute.
 
-use graphshot_ir::{Bindings, Tensor, interpret, text};
+use graphshot_ir::{Bindings, Op, Tensor, interpret, text};
 
 use crate::parse;
 
@@ -50,4 +50,37 @@ fn a_function_may_loop_and_widening_reaches_its_body() {
     );
     let run = |graph| interpret::run(graph, &[Tensor::scalar(16777216f32)]).unwrap()[0].to_f64();
     assert_eq!((run(&graph), run(&graph.widened())), (vec![16777216.0], vec![16777219.0]));
+}
+
+#[test]
+fn a_counted_loop_takes_each_number_of_its_range() {
+    for (body, expected) in [
+        ("for t in 0..4 { y[t] = t * t }", [0, 1, 4, 9]),
+        ("lo = 1  hi = 3  for t in lo..hi { y[t] = 7 }", [0, 7, 7, 0]),
+        ("for t in -2 .. n-1 { y[t] += t }", [0, 1, -2, -1]),
+        ("for t in n..2*n { y += t }", [12; 4]),
+        ("for _ in 5..2 { y += 1 }", [0; 4]),
+        ("for i in 0..4 { for j in 0..i { y[i] += j + 1 } }", [0, 1, 3, 6]),
+        ("t = 0.5  for _ in 0..2 { for t in 0..3 { y[t] += 1 } }  y[3] = 4 * t", [2; 4]),
+        ("m = n  for t in 0..m { m += 1  if t%2 == 0 { y[t] = cast(m, i64) } }", [4, 0, 6, 0]),
+    ] {
+        let graph = parse(&format!("graph g(n: i32[]) -> (y) {{ y = full(i64[4], 0)  {body} }}"));
+        let outputs = interpret::run(&parse(&graph.to_string()), &[Tensor::scalar(3i32)]).unwrap();
+        assert_eq!(outputs, [Tensor::vector(Vec::<i64>::from(expected))], "{body}");
+    }
+}
+
+#[test]
+fn a_known_count_is_its_loops_limit() {
+    let limit = |head: &str| {
+        let graph = parse(&format!("graph g(n: i64[]) -> (n) {{ for _ in {head} {{ n += 1 }} }}"));
+        graph.nodes().iter().find_map(|node| match node.op {
+            Op::While { limit, .. } => Some(limit),
+            _ => None,
+        })
+    };
+    assert_eq!(
+        ["1..3000001", "0..n", "0..n limit 7"].map(limit),
+        [3_000_000, 100_000, 7].map(Some)
+    );
 }

@@ -2,7 +2,7 @@
 
 use graphshot_ir::{Tensor, Unary, interpret};
 
-use crate::parse;
+use crate::{parse, try_parse};
 
 #[track_caller]
 fn assert_derivative(body: &str) {
@@ -33,7 +33,7 @@ fn arithmetic() {
         let shift = if *op == Unary::Acosh { 1.0 } else { 0.0 };
         assert_derivative(&format!("y = {}(x + {shift})", op.name()));
     }
-    for op in ["add", "sub", "mul", "div", "pow", "min", "max"] {
+    for op in ["add", "sub", "mul", "div", "atan2", "pow", "min", "max"] {
         assert_derivative(&format!("y = {op}(x, cos(x)) + {op}(x, 0.5) * {op}([0.2, 0.5, 2], x)"));
     }
     assert_derivative(
@@ -83,4 +83,70 @@ fn an_op_with_no_rule_is_refused_only_if_an_output_needs_it() {
     assert!(refusal("x", "z").contains("no input `z`"));
     assert!(refusal("x, d_x = x", "x").contains("2 outputs are named `d_x`"));
     assert_eq!(derive("best, y = 2 * x", "x").unwrap().outputs().len(), 3);
+}
+
+#[test]
+fn numerical_ops() {
+    for body in [
+        "y = rsqrt(x) + rem(7 * x, cos(x)) + -7 * x % cos(x)",
+        "y = atan2(x - 0.3, x * x) + atan2(-x, x - 0.9) + atan2(x, -x)",
+        r#"y = resize(pad_wrap(roll(stack(x, x * x), 1, 2), after = [0, 1, 2]), [7], mode = "cubic")"#,
+        r#"y = einsum("ij,ik", x, x[::-1])  y[1:, 0] *= x[:, 1]"#,
+        // The first matrix's pivots tie.
+        "y = solve(stack(x[:, 1:] * [1, 0.1], x[:, :2]), x[:, 2])",
+        "y = solve_triangular(cholesky(x @ transpose(x)), x)",
+        "re, im = fft(x, x * x, [0, 1])  y, _ = ifft(re * im, im, 1)",
+        "kept, _ = nms(pad(x, 0, after = [0, 1]), x[:, 0], 1)  y = x[kept]",
+    ] {
+        assert_derivative(body);
+    }
+}
+
+fn jacobian(function: &str, call: &str) -> Result<Tensor, String> {
+    let source = format!("fn f{function} graph g(x: f64[2, 2]) -> (y = {call}) {{}}");
+    let graph = try_parse(&source).map_err(|error| error.to_string())?;
+    graph.verify().unwrap();
+    let x = Tensor::new(&[2, 2], vec![1.0, 2.0, 3.0, 4.0]).unwrap();
+    Ok(interpret::run(&parse(&graph.to_string()), &[x]).unwrap().remove(0))
+}
+
+#[test]
+fn a_jacobian_has_the_axes_of_the_result_and_then_those_of_the_input() {
+    let check = |function: &str, call: &str, shape: &[usize], expected: &[i32]| {
+        let expected = Tensor::new(shape, expected.iter().map(|&n| f64::from(n)).collect());
+        assert_eq!(jacobian(function, call), Ok(expected.unwrap()), "{call}");
+    };
+    let product = "(v) -> (y) { a = v[..., 0]  y = stack(a * v[..., 1], a, 7, axis = -1) }";
+    check(product, "jacobian(f, x[1])", &[3, 2], &[4, 3, 1, 0, 0, 0]);
+    check(product, "jacobian(f, x, batch = 1)", &[2, 3, 2], &[2, 1, 1, 0, 0, 0, 4, 3, 1, 0, 0, 0]);
+    check(
+        "(a, b) -> (y = sum(a * b, 1)[:, 0]) {}",
+        "jacobian(f, x, b = x)",
+        &[2, 2, 2],
+        &[1, 2, 0, 0, 0, 0, 3, 4],
+    );
+    check("(a, b) -> (b) {}", "jacobian(f, x[0], x[0, 0])", &[2], &[0, 0]);
+    check(
+        "(a) -> (y) { y = a  for _ in 0..2 { y *= a } }",
+        "jacobian(f, x, batch = 2)",
+        &[2, 2],
+        &[3, 12, 27, 48],
+    );
+    let hessian = "(v) -> (y = v[0] ** 2 * v[1]) {} fn gradient(v) -> (y = jacobian(f, v)) {}";
+    check(hessian, "jacobian(gradient, x[1])", &[2, 2], &[8, 6, 6, 0]);
+}
+
+#[test]
+fn a_jacobian_is_refused_with_its_reason() {
+    for (result, call, expected) in [
+        ("cumprod(v, 0)", "jacobian(f, x)", "no derivative of `cumprod`"),
+        ("v > 0", "jacobian(f, x)", "only floats have derivatives"),
+        ("sum(v)", "jacobian(f, x, batch = 1)", "does not start with the batch [2]"),
+        ("v", "jacobian(f, x, batch = 3)", "fewer than 3 axes"),
+        ("v", "jacobian(f, full(f32[257], 1))", "by 1 to 256 elements"),
+        ("jacobian(f, v)", "f(x)", "calls itself"),
+    ] {
+        let error = jacobian(&format!("(v) -> (y = {result}) {{}}"), call).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
 }

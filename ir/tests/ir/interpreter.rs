@@ -11,7 +11,7 @@ const NAN: f64 = f64::NAN;
 const INF: f64 = f64::INFINITY;
 
 /// `count(n, shape)` is 1 to `n` in row-major order, and `row(list)` is a one-channel signal.
-fn try_evaluate(expression: &str) -> Result<Tensor, RunError> {
+pub fn try_evaluate(expression: &str) -> Result<Tensor, RunError> {
     let source = format!(
         "fn count(n, to) -> (y = reshape(cast(iota(n) + 1, f32), to)) {{}}
          fn row(list) -> (y = reshape(list, [1, 1, -1])) {{}}
@@ -22,7 +22,7 @@ fn try_evaluate(expression: &str) -> Result<Tensor, RunError> {
 
 /// Equal, where NaN is NaN and -0.0 is not 0.0.
 #[track_caller]
-fn check<T: Into<f64>>(expression: &str, expected: impl IntoIterator<Item = T>) {
+pub fn check<T: Into<f64>>(expression: &str, expected: impl IntoIterator<Item = T>) {
     let expected = Vec::from_iter(expected.into_iter().map(T::into));
     let found = try_evaluate(expression).unwrap().to_f64();
     assert_eq!(format!("{found:?}"), format!("{expected:?}"), "{expression}");
@@ -217,4 +217,114 @@ fn random_values_follow_their_seed_and_scale() {
     let moment = |power| values.iter().map(|x| x.powi(power)).sum::<f64>() / 40000.0;
     // Four standard errors of each.
     assert!(moment(1).abs() < 0.06 && (moment(2) - 9.0).abs() < 0.26);
+}
+
+#[test]
+fn powers_remainders_and_products_are_as_in_python() {
+    check("-[2] ** 2 + 2 ** 3 ** 2 * 2 ** -1", [252]);
+    check("cast([7, -7, 7, -7], i32) % [3, 3, -3, -3]", [1, 2, -2, -1]);
+    check(
+        "[7 % 3, -7 % 3, 7 % -3, -6 % 3, -0.5 % 2, 2 + 7%4 * 2]",
+        [1.0, 2.0, -2.0, 0.0, 1.5, 8.0],
+    );
+    check("mod([-0.5, -4, 4, 4, -4], [2, 2, 2, -2, -2])", [1.5, 0.0, 0.0, -0.0, -0.0]);
+    check("count(4, [2, 2]) @ count(4, [2, 2]) + 1", [8, 11, 16, 23]);
+    check(
+        "stack(count(4, [2, 2]) @ [1, 10], [1, 10] @ count(4, [2, 2]), [1, 2] @ [3, 4])",
+        [21, 43, 31, 42, 11, 11],
+    );
+}
+
+#[test]
+fn atan2_finds_every_quadrant_and_edge() {
+    use std::f64::consts::PI;
+    check_near(
+        "atan2([3, 4, -3, -4], [4, -3, -4, 3])",
+        &[0.643_501_109, 2.214_297_436, -2.498_091_545, -0.927_295_218],
+    );
+    let edges = [0.0, -0.0, 2.0, -2.0, INF, -INF, NAN];
+    for (y, x) in edges.into_iter().flat_map(|y| edges.map(|x| (y, x))) {
+        check(&format!("atan2([{y:?}], [{x:?}])").to_lowercase(), [y.atan2(x) as f32]);
+    }
+    check("cast(1, f64) * (atan2(0, -1) + pi * rsqrt(4))", [1.5 * PI]);
+    check("rsqrt([4, 0.25, 0, -1])", [0.5, 2.0, INF, NAN]);
+}
+
+#[test]
+fn stacks_rolls_and_borders() {
+    check("stack([1, 2], [3, 4], 0)", [1, 2, 3, 4, 0, 0]);
+    check("stack(0, [1, 2], axis = -1)", [0, 1, 0, 2]);
+    check("roll(count(6, [2, 3]), 1, 1)", [3, 1, 2, 6, 4, 5]);
+    check("stack(roll([1, 2, 3], -4, 0), roll([1, 2, 3], 3, 0))", [2, 3, 1, 1, 2, 3]);
+    check("pad_edge([1, 2, 3], before = [2], after = [1])", [1, 1, 1, 2, 3, 3]);
+    check("pad_wrap([1, 2, 3], before = [4], after = [1])", [3, 1, 2, 3, 1, 2, 3, 1]);
+    check("pad_reflect([1, 2, 3], before = [3], after = [2])", [2, 3, 2, 1, 2, 3, 2, 1]);
+    check(
+        "pad_wrap(count(4, [2, 2]), before = [1, 0], after = [0, 1])",
+        [3, 4, 3, 1, 2, 1, 3, 4, 3],
+    );
+}
+
+#[test]
+fn resizing() {
+    check("resize(count(4, [2, 2]), [4])", [1, 1, 2, 2, 3, 3, 4, 4]);
+    check("resize([1, 2, 3, 4, 5, 6], [2])", [2, 5]);
+    check(r#"resize([0, 4], [4], mode = "linear")"#, [0, 1, 3, 4]);
+    check(r#"resize([0, 4], [5], mode = "linear", align_corners = true)"#, [0, 1, 2, 3, 4]);
+    check(r#"resize([0, 32, 0, 0], [2], mode = "cubic")"#, [19, -3]);
+    check_near(r#"resize([7, 0, 14, 0], [2], mode = "linear", antialias = true)"#, &[5.0, 6.0]);
+}
+
+#[test]
+fn einsum_contracts_sums_and_takes_diagonals() {
+    check(r#"einsum("ij,kj->ki", count(4, [2, 2]), count(2, [1, 2]))"#, [5, 11]);
+    check(r#"einsum("ii", count(9, [3, 3]))"#, [15]);
+    check(r#"einsum("...i,j,i->...j", count(4, [2, 2]), [1, 10], [1, -2])"#, [-3, -30, -5, -50]);
+}
+
+#[test]
+fn small_systems() {
+    let matrix = |list: &str| format!("reshape({list}, [2, 2])");
+    check(&format!("solve({}, [4, 10])", matrix("[0, 2, 4, 1]")), [2, 2]);
+    check(
+        &format!("solve({}, {})", matrix("[2, 2, 1, 2]"), matrix("[1, 0, 0, 1]")),
+        [1.0, -1.0, -0.5, 1.0],
+    );
+    check(&format!("cholesky({})", matrix("[4, nan, 2, 10]")), [2, 0, 1, 3]);
+    check(&format!("solve_triangular({}, [4, 14])", matrix("[2, nan, 1, 3]")), [2, 4]);
+    check(
+        &format!("solve_triangular({}, [8, 12], lower = false)", matrix("[2, 1, nan, 3]")),
+        [2, 4],
+    );
+}
+
+/// Both results of a call, one after the other.
+fn both(call: &str) -> [Vec<f64>; 2] {
+    let outputs = run(&parse(&format!("graph g() -> (a, b) {{ a, b = {call} }}")), &[]).unwrap();
+    [0, 1].map(|at| outputs[at].to_f64())
+}
+
+#[test]
+fn fourier_transforms() {
+    assert_eq!(both("fft([1, 2, 3, 4], 0, 0)"), [[10.0, -2.0, -2.0, -2.0], [0.0, 2.0, 0.0, -2.0]]);
+    assert_eq!(both("ifft([10, -2, -2, -2], [0, 2, 0, -2])"), [[1.0, 2.0, 3.0, 4.0], [0.0; 4]]);
+    assert_eq!(
+        both("fft(0, reshape([1, 2, 3, 4], [2, 2]), [0, 1])"),
+        [[0.0; 4], [10.0, -2.0, -4.0, 0.0]]
+    );
+}
+
+#[test]
+fn a_box_is_suppressed_only_by_one_that_is_kept() {
+    // Each of the first three shares 3/5 with the next. The last has its corners the other way round.
+    let boxes = "reshape([0, 0, 4, 1,  1, 0, 5, 1,  2, 0, 6, 1,  9, 9, 8, 8], [4, 4])";
+    let kept = |rest: &str| both(&format!("nms({boxes}, {rest})"));
+    assert_eq!(kept("[9, 8, 7, -1], 5"), [vec![0.0, 2.0, 3.0, -1.0, -1.0], vec![3.0]]);
+    assert_eq!(kept("[9, 8, 7, -1], 2, overlap = 0.75"), [vec![0.0, 1.0], vec![2.0]]);
+    assert_eq!(kept("[nan, 8, 8, 2], 3, threshold = 2"), [vec![1.0, -1.0, -1.0], vec![1.0]]);
+    assert_eq!(
+        kept("reshape([1, 2, 1, 0,  3, 2, 1, 4], [2, 4]), 3"),
+        [vec![1.0, 3.0, -1.0, 3.0, 0.0, 2.0], vec![2.0, 3.0]]
+    );
+    assert_eq!(kept("[9, 8, 7, -1], 0"), [vec![], vec![0.0]]);
 }

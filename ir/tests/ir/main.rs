@@ -2,8 +2,11 @@ mod control;
 mod derivative;
 mod files;
 mod graph;
+mod imports;
 mod interpreter;
+mod numerics;
 mod sparse;
+mod subscripts;
 mod text;
 mod text_errors;
 

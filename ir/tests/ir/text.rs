@@ -113,3 +113,55 @@ fn any_name_survives_printing() {
     assert_eq!(again.name(), "a graph");
     assert_eq!((again.inputs(), again.outputs()), (graph.inputs(), graph.outputs()));
 }
+
+fn value(source: &str) -> Vec<f64> {
+    run(&parse(source), &[Tensor::vector(vec![1f32, 2.0])]).unwrap()[0].to_f64()
+}
+
+#[test]
+fn a_constant_is_seen_everywhere() {
+    let source = "SIZE = HALF * 2  HALF = 1  WEIGHTS = cast(iota(SIZE), f32) + 1
+         fn weigh(x) -> (y = x * WEIGHTS) {}
+         graph g(x: f32[SIZE]) -> (x) { HALF = 0.5  for _ in 0..SIZE { x = weigh(x) + WEIGHTS * HALF } }";
+    assert_eq!(value(source), [2.0, 11.0]);
+}
+
+#[test]
+fn a_function_may_take_a_function() {
+    let source = "fn square(x) -> (y = x * x) {}
+         fn twice(f, x) -> (x) { for _ in 0..2 { x = f(x) } }
+         graph g(x: f32[2]) -> (y = twice(square, x)) {}";
+    assert_eq!(value(source), [1.0, 16.0]);
+}
+
+#[test]
+fn a_program_may_use_the_languages_later_words_as_its_own() {
+    for word in ["for", "in", "import", "pi", "None", "jacobian", "solve", "fft", "stack", "a..b"] {
+        for program in [
+            "graph W(W: f32[2]) -> (y) { y = W  z = W + 1  y2 = z } fn f(W) -> (W) {}",
+            "graph g(x: f32[2]) -> (W) { z = x  W: f32[2] = z  v = W }",
+            "graph g(x: f32[2]) -> (y) { W, z = split(x, [1, 1], 0)  y = concat(W, z, axis = 0) }",
+            "fn W(x, W) -> (y = x * W) {} graph g(x: f32[2]) -> (y = W(x, W = 1)) {}",
+            "graph g(x: f32[2]) -> (y) { y = 0 * x  while sum(y) < 1 { W = x  y = W } }",
+            "graph g(x: f32[2]) -> (x) { W = true  while W limit 2 { W = false } }",
+        ] {
+            assert_eq!(value(&program.replace('W', word)), [1.0, 2.0], "{word} in {program}");
+        }
+    }
+}
+
+#[test]
+fn origins_and_temporaries_are_told_from_operators() {
+    let body = |body: &str| format!("graph g(x: f32[2]) -> (y) {{ {body} }}");
+    assert_eq!(
+        value(&body("%1 = x %2 = %1 @(x) %3, _ = split(%2, [2, 0], 0) @() y = %3 @(x, z)")),
+        [1.0, 2.0]
+    );
+    assert_eq!(value(&body("%2 = x%2  y = max(x%2, %2 %1.5)")), [1.0, 0.0]);
+    assert_eq!(value(&body("y = x @(x + 1) + x @(x) * (x @(x))")), [33.0]);
+    assert!(parse(&body("y = x @(x)")).notices().is_empty());
+    for doubtful in ["y = x @ (x)", "y = x@(x)"] {
+        assert_eq!(value(&body(doubtful)), [1.0, 2.0]);
+        assert!(parse(&body(doubtful)).notices()[0].contains("a product is `@ x`"));
+    }
+}

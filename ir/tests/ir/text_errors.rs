@@ -41,7 +41,7 @@ fn a_fault_in_a_function_shows_the_call() {
 #[test]
 fn faults_of_syntax() {
     assert_fault("$", "expected a graph");
-    assert_fault("$grph g() -> () {}", "expected `graph`, `fn` or `weights`, found `grph`");
+    assert_fault("$grph g() -> () {}", "`fn`, `import`, `weights` or a constant, found `grph`");
     assert_fault("graph g(x: $float[2]) -> (x) {}", "expected an element type");
     assert_fault("graph g(x: f32[$-1]) -> (x) {}", "expected an extent");
     assert_fault("graph g(x: f32[2]) -> (x) {$", "but the file ends");
@@ -96,7 +96,7 @@ fn faults_of_type_name_the_op_and_its_operands() {
 
 #[test]
 fn deep_nesting_is_refused() {
-    for open in ["(", "-", "relu(", "["] {
+    for open in ["(", "-", "relu(", "[", "x[", "x[:", "x ** "] {
         let source = format!("graph g(x: f32[]) -> (y) {{ y = {} }}", open.repeat(100_000));
         assert!(try_parse(&source).unwrap_err().message().contains("nested"), "{open}");
     }
@@ -105,9 +105,18 @@ fn deep_nesting_is_refused() {
 #[test]
 fn a_program_with_any_one_slip_parses_or_points_into_its_text() {
     let source = include_str!("../../../examples/diamond.gsir");
+    assert_slips_are_handled(source);
+    assert_slips_are_handled(
+        "K = 2 fn f(x) -> (y = x ** K % 3) {} graph g(x: f32[K, 2]) -> (x) {
+           for t in 0..K { x[t:t + 1, ::-1] += solve(jacobian(f, x[..., 0]), x @ x[0]) }
+         }",
+    );
+}
+
+fn assert_slips_are_handled(source: &str) {
     for at in 0..source.len() {
         let (before, after) = source.split_at(at);
-        let slips = ["", "0", "-", "é", "9999999999999999999", ")", "["];
+        let slips = ["", "0", "-", "é", "9999999999999999999", ")", ".", "%", "["];
         let edited = slips.map(|slip| format!("{before}{slip}{}", &after[1..]));
         for text in edited.iter().map(String::as_str).chain([before]) {
             if let Err(error) = try_parse(text) {
@@ -115,4 +124,81 @@ fn a_program_with_any_one_slip_parses_or_points_into_its_text() {
             }
         }
     }
+}
+
+#[test]
+fn faults_of_subscripts() {
+    assert_body_fault("y = x[$2]", "expected a position on an axis of 2, found 2");
+    assert_body_fault("y = x[0, $[1, -4]]", "an axis of 3, found -4");
+    assert_body_fault("y = x[0, 0, $:]", "f32[2, 3] has no axis left");
+    assert_body_fault("y = x[..., $...]", "only once");
+    assert_body_fault("y = x[::$0]", "a step cannot be 0");
+    assert_body_fault("y = x[$0.5:]", "a whole number");
+    assert_body_fault("y = x[$x > 0]", "a position is i32 or i64, not bool");
+    assert_body_fault("y = x[n, $n]", "only one subscript may hold many positions");
+    assert_body_fault("y = image[0, :, $n]", "use two subscripts");
+    assert_body_fault("y = x[$n[0]:]", "needs a fixed length");
+    assert_body_fault("y = x[$n[0]:n[1]]", "needs a fixed length");
+    assert_body_fault("i = n[0]  y = x[$i:i - 1]", "must go forward");
+    assert_body_fault("i = n[0]  y = x[$i:i + 3]", "longer than its axis of 2");
+    assert_body_fault("y = x[$n:n + 1]", "expected one integer, found i32[3]");
+    assert_body_fault("y = x  y[0] = $x", "f32[2, 3] cannot fill this part, which is f32[3]");
+    assert_body_fault("y = x  y[:] = $n", "i32[3] cannot fill");
+    assert_body_fault("$y += x", "`y` is not defined");
+    assert_body_fault("y = x  y += x $@ (x)", "write a product as");
+    let chain = format!("graph g(x: f32[]) -> (y = x{}) {{}}", "[...]".repeat(100_000));
+    assert!(try_parse(&chain).unwrap_err().message().contains("nested"));
+}
+
+#[test]
+fn faults_of_counted_loops_and_constants() {
+    assert_body_fault("for t $of 0..2 { x += 1 }", "expected `in`");
+    assert_body_fault("for t in 2 ${ x += 1 }", "expected `..`");
+    assert_body_fault("for t in 0..$1.5 { x += 1 }", "a whole number");
+    assert_body_fault("for t in 0..$x { x += 1 }", "expected one integer, found f32[2, 3]");
+    assert_body_fault("$for t in 0..2 { y = x }", "changes no name");
+    assert_body_fault("for t in 0..2 { x += 1  $t = 0 }", "`t` is defined twice");
+    assert_body_fault("for t in 0..2 { x += 1 }  y = $t", "`t` is not defined");
+    assert_fault("A = B  B = $A + 1  graph g() -> (y = A) {}", "`A` is defined by itself");
+    assert_fault(
+        "K = 1  graph g(x: f32[]) -> (x) { $for _ in 0..2 { K += 1  x += K } }",
+        "the constant `K`",
+    );
+    assert_fault("K = 0.5  graph g($x: f32[K]) -> (x) {}", "a whole number");
+}
+
+#[test]
+fn faults_of_numerical_ops() {
+    for (expression, expected) in [
+        ("$x @ x", "the inner extents 3 and 2 differ"),
+        ("$atan2(x, cast(x, f16))", "the element types f32 and f16 differ"),
+        ("$stack(x, image)", "do not broadcast"),
+        ("$roll(x, 1, 2)", "has no axis 2"),
+        ("$pad_edge(x[:0], before = [1, 0])", "axis 0 has no elements to repeat"),
+        ("$pad_wrap(x, before = [18446744073709551615, 0])", "2^48 elements"),
+        ("$resize(x, [99999999999])", "reads an axis at over"),
+        (r#"resize(x, [2], mode = $"area")"#, r#"one of "nearest", "linear", "cubic""#),
+        (r#"$einsum("ij,ij->k", x, x)"#, "must name the inputs' labels"),
+        ("$nms(x, x, 2)", "it takes boxes [..., N, 4]"),
+        ("$solve(x, x)", "must be square"),
+        ("$solve(image, x)", "the right side must be [..., 5, K]"),
+        ("$cholesky(full(f32[99999, 99999], 1))", "at most 128 rows"),
+        ("$fft(n, n)", "it takes floats"),
+        ("$fft(x, x, [1, -1])", "names axis 1 twice"),
+        ("jacobian($x, x)", "the name of a function"),
+    ] {
+        assert_body_fault(&format!("y = {expression}"), expected);
+    }
+}
+
+#[test]
+fn a_program_that_expands_too_far_is_refused() {
+    for large in ["cholesky(x)", "sum(resize(x, [999999]))"] {
+        let body = format!("x += {large} ").repeat(1000);
+        let error = try_parse(&format!("graph g(x: f32[128, 128]) -> (x) {{ {body} }}"));
+        assert!(error.unwrap_err().message().contains("too large"), "{large}");
+    }
+    let nested = "fn f(x) -> (y = sum(x * x)) {}  fn df(x) -> (y = jacobian(f, x)) {}
+        fn ddf(x) -> (y = $jacobian(df, x)) {}  graph g(x: f32[256]) -> (y = ddf(x)) {}";
+    assert_fault(nested, "this Jacobian comes to over");
 }

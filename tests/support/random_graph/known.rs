@@ -62,5 +62,10 @@ pub fn judge_graph(graph: &Graph, inputs: &[Known]) -> Option<Vec<Known>> {
 /// Whether a float result can jump when an operand moves by one rounding.
 fn has_steps(op: &Op) -> bool {
     use Unary::{Ceil, Floor, Round, Sign};
-    matches!(op, Op::Unary(Floor | Ceil | Round | Sign) | Op::Binary(Binary::Rem))
+    matches!(
+        op,
+        Op::Unary(Floor | Ceil | Round | Sign)
+            | Op::Binary(Binary::Rem)
+            | Op::Composite(Composite::Mod)
+    )
 }

@@ -5,6 +5,7 @@
 
 mod control;
 mod known;
+mod numerics;
 mod outliers;
 mod products;
 mod shrink;
@@ -52,6 +53,8 @@ impl Case {
         let mut rng = Rng::new(seed);
         let (theme, max_elements) = if rng.one_in(30) {
             (rng.pick(&steps::LARGE_THEMES), MAX_LARGE_ELEMENTS)
+        } else if seed % 13 == 12 {
+            (numerics::THEME, MAX_ELEMENTS)
         } else {
             (rng.pick(&steps::THEMES), MAX_ELEMENTS)
         };

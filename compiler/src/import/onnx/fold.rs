@@ -7,7 +7,7 @@ use crate::analysis::{Folder, mark_constants};
 use crate::graphs::reached;
 
 /// The most elements that the importer computes for one tensor.
-pub const MAX_COMPUTED: usize = 1 << 24;
+const MAX_COMPUTED: usize = 1 << 24;
 
 #[derive(Default)]
 pub struct KnownValues {

@@ -36,7 +36,7 @@ impl GraphBuilder {
         self.build(|g| g.positions(shape, axis))
     }
 
-    fn build(&self, add: impl FnOnce(&mut Graph) -> Result<Value, TypeError>) -> Built<'_> {
+    pub fn build(&self, add: impl FnOnce(&mut Graph) -> Result<Value, TypeError>) -> Built<'_> {
         Ok(self.val(add(&mut self.graph.borrow_mut())?))
     }
 }
@@ -228,7 +228,7 @@ impl<'g> Val<'g> {
     }
 
     pub fn matmul(self, other: Val<'g>) -> Built<'g> {
-        self.apply(Op::MatMul, &[other])
+        self.builder.build(|g| g.matmul(self.value, other.value))
     }
 }
 
@@ -240,8 +240,7 @@ impl<'g> Val<'g> {
 
     /// Reshapes a run of axes, and keeps the others.
     pub fn reshape_axes(self, axes: Range<usize>, extents: &[usize]) -> Built<'g> {
-        let shape = self.shape();
-        self.reshape(&[&shape[..axes.start], extents, &shape[axes.end..]].concat())
+        self.builder.build(|g| g.reshape_axes(self.value, axes, extents))
     }
 
     /// Drops axes of extent one.
@@ -281,23 +280,12 @@ impl<'g> Val<'g> {
 
     /// Repeats each element of an axis `count` times.
     pub fn stretch(self, axis: usize, count: usize) -> Built<'g> {
-        self.repeat(axis, axis + 1, count)
+        self.builder.build(|g| g.repeat(self.value, axis, axis + 1, count))
     }
 
     /// Repeats a whole axis `count` times.
     pub fn tile(self, axis: usize, count: usize) -> Built<'g> {
-        self.repeat(axis, axis, count)
-    }
-
-    /// Broadcasts over a new axis at `beside`, and merges that into `axis`.
-    fn repeat(self, axis: usize, beside: usize, count: usize) -> Built<'g> {
-        if count == 1 {
-            return Ok(self);
-        }
-        let mut shape = self.shape();
-        shape.insert(beside, count);
-        let repeated = self.reshape_axes(beside..beside, &[1])?.broadcast(&shape)?;
-        repeated.reshape_axes(axis..axis + 2, &[shape[axis] * shape[axis + 1]])
+        self.builder.build(|g| g.repeat(self.value, axis, axis, count))
     }
 
     pub fn slice(self, axis: usize, start: usize, step: isize, length: usize) -> Built<'g> {
@@ -336,19 +324,9 @@ impl<'g> Val<'g> {
         self.builder.build(|g| g.gather_elements(self.value, indices.value, axis))
     }
 
-    /// Picks the listed positions of an axis.
-    pub fn take(self, axis: usize, positions: Vec<i64>) -> Built<'g> {
-        let gather =
-            |positions| self.gather(axis, self.builder.constant(Tensor::vector(positions)));
-        self.evenly_spaced(axis, &positions).unwrap_or_else(|| gather(positions))
-    }
-
-    /// The listed positions as a slice, if they are one. A slice needs no table and no check.
     pub fn evenly_spaced(self, axis: usize, positions: &[i64]) -> Option<Built<'g>> {
-        let start = *positions.first()?;
-        let step = positions.get(1).map_or(1, |second| second - start);
-        let is_slice = step != 0 && positions.windows(2).all(|pair| pair[1] - pair[0] == step);
-        is_slice.then(|| self.slice(axis, start as usize, step as isize, positions.len()))
+        let slice = self.builder.graph.borrow_mut().evenly_spaced(self.value, axis, positions)?;
+        Some(self.builder.build(|_| slice))
     }
 
     /// The i64 positions along one of this value's axes, shaped to broadcast against it.

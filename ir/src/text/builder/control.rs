@@ -6,41 +6,72 @@
 use std::collections::HashMap;
 use std::mem;
 
+use super::uses::{Uses, defines};
 use super::{Builder, Scope};
 use crate::text::arguments::Arguments;
 use crate::text::error::{Parsed, Span};
 use crate::text::item::{Item, Located};
-use crate::text::syntax::{Explicit, Expr, ExprKind, Step, Variable};
+use crate::text::syntax::{Counted, Explicit, Expr, Loop, Step, Variable};
 use crate::{Bindings, DEFAULT_TRIP_LIMIT, DType, Graph, Op, Value};
 
 impl<'p> Builder<'p, '_> {
     pub(super) fn step(&mut self, step: &'p Step, scope: &mut Scope) -> Parsed<()> {
         match step {
             Step::Statement(statement) => self.statement(statement, scope),
-            Step::While { keyword, condition, limit, body } => {
-                let limit = limit.as_ref().map(|limit| self.evaluate(limit, scope)?.count());
-                let limit = limit.transpose()?.unwrap_or(DEFAULT_TRIP_LIMIT);
-                self.repeat(*keyword, condition, limit, body, scope)
-            }
+            Step::Update(update) => self.update(update, scope),
+            Step::While(repeated) => self.repeat(repeated, DEFAULT_TRIP_LIMIT, scope),
+            Step::For(counted) => self.count(counted, scope),
             Step::If { keyword, condition, sides } => {
                 self.branch(*keyword, condition, sides, scope)
             }
         }
     }
 
+    fn count(&mut self, counted: &'p Counted, scope: &mut Scope) -> Parsed<()> {
+        self.begin(scope, counted.counter.as_ref().map(Variable::text), None);
+        let [start, end] = &counted.bounds;
+        let (start, end) = (self.bound(start, scope)?, self.bound(end, scope)?);
+        let limit = match (&start.item, &end.item) {
+            (Item::Number(_), Item::Number(_)) => {
+                end.integer()?.saturating_sub(start.integer()?).max(1) as usize
+            }
+            _ => DEFAULT_TRIP_LIMIT,
+        };
+        let start = Item::Tensor(self.emitter.tensor(&start, Some(DType::I64))?);
+        let locals = counted.locals();
+        let shadowed =
+            Vec::from_iter(locals.iter().filter_map(|name| scope.items.remove_entry(name)));
+        scope.items.extend(Counted::hidden().into_iter().zip([start, end.item]));
+        self.repeat(&counted.repeated, limit, scope)?;
+        locals.iter().for_each(|name| _ = scope.items.remove(name));
+        scope.items.extend(shadowed);
+        Ok(())
+    }
+
+    /// A whole number, or an i64 scalar.
+    fn bound(&mut self, bound: &'p Expr, scope: &Scope) -> Parsed<Located> {
+        let given = self.evaluate(bound, scope)?;
+        match given.item {
+            Item::Tensor(_) => {
+                Ok(Located { item: Item::Tensor(self.emitter.position(&given)?), ..given })
+            }
+            _ => given.integer().map(|_| given),
+        }
+    }
+
     fn repeat(
         &mut self,
-        span: Span,
-        condition: &'p Expr,
-        limit: usize,
-        body: &'p [Step],
+        repeated: &'p Loop,
+        default_limit: usize,
         scope: &mut Scope,
     ) -> Parsed<()> {
-        let mut uses = Uses::of(body);
-        uses.expr(condition);
+        let (Loop { condition, limit, body, .. }, span) = (repeated, repeated.keyword);
+        let limit = limit.as_ref().map(|limit| self.evaluate(limit, scope)?.count());
+        let limit = limit.transpose()?.unwrap_or(default_limit);
+        let mut uses = Uses::of_loop(repeated);
         self.drop_locals(&mut uses, span, |variable| scope.items.contains_key(variable))?;
         let carried = &uses.assigned;
-        if carried.is_empty() {
+        if carried.iter().all(|variable| Counted::hidden().contains(variable)) {
             return Err(span.fault("this loop changes no name that was defined before it"));
         }
         self.begin(scope, Some(carried[0].text()), None);
@@ -86,18 +117,22 @@ impl<'p> Builder<'p, '_> {
         self.conclude(Op::If { sides }, test, &passed, results, span, scope)
     }
 
-    /// Leaves only the assigned names that outlive the block. A dimension may not be among the
-    /// others, since its new value would be lost with no sign of that.
+    /// Leaves only the assigned names that outlive the block. No dimension or constant may be among
+    /// the others, since its new value would be lost with no sign of that.
     fn drop_locals(
         &self,
         uses: &mut Uses,
         span: Span,
         outlives: impl Fn(&Variable) -> bool,
     ) -> Parsed<()> {
-        let mut locals = uses.assigned.iter().filter(|variable| !outlives(variable));
-        if let Some(dim) = locals.find(|&variable| self.dims.contains_key(variable)) {
+        for local in uses.assigned.iter().filter(|variable| !outlives(variable)) {
+            let kind = match local {
+                _ if self.constants.contains_key(local) => "constant",
+                _ if self.globals.contains_key(local) => "dimension",
+                _ => continue,
+            };
             return Err(
-                span.fault(format!("a block cannot change the dimension {dim}; use another name"))
+                span.fault(format!("a block cannot change the {kind} {local}; use another name"))
             );
         }
         uses.assigned.retain(outlives);
@@ -136,7 +171,10 @@ impl<'p> Builder<'p, '_> {
         outer: &Scope,
         fill: impl FnOnce(&mut Self, &mut Scope) -> Parsed<()>,
     ) -> Parsed<Graph> {
-        let known = uses.read.iter().filter_map(|name| outer.items.get_key_value(name));
+        let known = |name| outer.items.get_key_value(name);
+        let called = uses.called.iter().filter_map(known);
+        let functions = called.filter(|(_, item)| matches!(item, Item::Function(_)));
+        let known = uses.read.iter().filter_map(known).chain(functions);
         let mut items: HashMap<_, _> =
             known.map(|(name, item)| (name.clone(), item.clone())).collect();
         let mut graph = Graph::new(name);
@@ -175,7 +213,7 @@ impl<'p> Builder<'p, '_> {
             let graph = &self.emitter.graph;
             let before = passed.iter().position(|(variable, _)| variable == name);
             let dtype = before.map(|input| graph.dtype(graph.inputs()[input].value));
-            let item = self.look_up(name, span, scope)?.remove(0);
+            let item = self.look_up(name, span, scope)?;
             let value = self.emitter.tensor(&Located { item, span }, dtype)?;
             self.emitter.graph.add_output(name.text(), value);
         }
@@ -194,10 +232,7 @@ impl<'p> Builder<'p, '_> {
         let operands = Vec::from_iter([condition].into_iter().chain(passed.iter().map(|x| x.1)));
         let results = self.emitter.graph.add_node(op, &operands);
         for (variable, value) in names.iter().zip(results.map_err(|e| span.fault(e.reason))?) {
-            if let Variable::Named(name) = variable {
-                self.proposals.add(self.calls.len(), value, scope.qualified(name));
-            }
-            scope.items.insert(variable.clone(), Item::Tensor(value));
+            self.bind(variable, Item::Tensor(value), scope);
         }
         Ok(())
     }
@@ -225,75 +260,5 @@ impl<'p> Builder<'p, '_> {
         };
         given.finish()?;
         self.emitter.apply(op, &operands, span)
-    }
-}
-
-/// The names that a block mentions, each once, in order.
-#[derive(Default)]
-struct Uses {
-    assigned: Vec<Variable>,
-    read: Vec<Variable>,
-}
-
-impl Uses {
-    fn of<'a>(steps: impl IntoIterator<Item = &'a Step>) -> Self {
-        let mut uses = Self::default();
-        steps.into_iter().for_each(|step| uses.step(step));
-        uses
-    }
-
-    fn step(&mut self, step: &Step) {
-        match step {
-            Step::Statement(statement) => {
-                self.expr(&statement.value);
-                for target in &statement.targets {
-                    target.ty.iter().for_each(|ty| self.expr(ty));
-                    target.variable.iter().for_each(|name| note(&mut self.assigned, name));
-                }
-            }
-            Step::While { condition, limit, body, .. } => {
-                limit.iter().chain([condition]).for_each(|expr| self.expr(expr));
-                body.iter().for_each(|step| self.step(step));
-            }
-            Step::If { condition, sides, .. } => {
-                self.expr(condition);
-                sides.iter().flatten().for_each(|step| self.step(step));
-            }
-        }
-    }
-
-    fn expr(&mut self, expr: &Expr) {
-        match &expr.kind {
-            ExprKind::Literal(_) => {}
-            ExprKind::Variable(variable) => note(&mut self.read, variable),
-            ExprKind::List(elements) => elements.iter().for_each(|each| self.expr(each)),
-            ExprKind::Prefix(_, operand) => self.expr(operand),
-            ExprKind::Subscript(base, subscripts) => {
-                subscripts.iter().chain([&**base]).for_each(|each| self.expr(each));
-            }
-            ExprKind::Infix(first, rest) => {
-                self.expr(first);
-                rest.iter().for_each(|(_, each)| self.expr(each));
-            }
-            ExprKind::Call(_, arguments) => arguments.iter().for_each(|(_, each)| self.expr(each)),
-            ExprKind::Explicit(call) => call.arguments.iter().for_each(|(_, each)| self.expr(each)),
-        }
-    }
-}
-
-/// Whether a name is sure to have a value after these steps.
-fn defines(steps: &[Step], name: &Variable) -> bool {
-    steps.iter().any(|step| match step {
-        Step::Statement(statement) => {
-            statement.targets.iter().any(|t| t.variable.as_ref() == Some(name))
-        }
-        Step::While { .. } => false,
-        Step::If { sides, .. } => sides.iter().all(|side| defines(side, name)),
-    })
-}
-
-fn note(names: &mut Vec<Variable>, name: &Variable) {
-    if !names.contains(name) {
-        names.push(name.clone());
     }
 }

@@ -1,6 +1,6 @@
 //! Elementwise ops that are more than one core op.
 
-use graphshot_ir::{Binary, DType, Op, Unary};
+use graphshot_ir::{Binary, Composite, DType, Op, Unary};
 
 use crate::onnx::error::invalid;
 use crate::onnx::site::Site;
@@ -29,17 +29,10 @@ pub fn mean(s: Site) -> Built {
 
 pub fn modulo(s: Site) -> Built {
     let (x, divisor) = (s.input(0)?, s.input(1)?);
-    let remainder = x.binary(Binary::Rem, divisor)?;
-    if s.flag("fmod", false)? || x.dtype() == DType::U8 {
-        return Ok(remainder);
+    match s.flag("fmod", false)? {
+        true => x.binary(Binary::Rem, divisor),
+        false => x.composite(Composite::Mod, &[divisor]),
     }
-    // The result takes the divisor's sign, even where it is zero.
-    let is_negative = divisor.binary(Binary::Lt, 0.0)?;
-    let differs = remainder.binary(Binary::Lt, 0.0)?.binary(Binary::Xor, is_negative)?;
-    let moved = differs.select(remainder.plus(divisor)?, remainder)?;
-    let zero =
-        if x.dtype().is_float() { is_negative.select(x.like(-0.0), 0.0)? } else { remainder };
-    remainder.binary(Binary::Eq, 0.0)?.select(zero, moved)
 }
 
 /// The exponent may have a type of its own.

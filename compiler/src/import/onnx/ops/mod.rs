@@ -2,7 +2,6 @@
 
 mod activation;
 mod attention;
-mod einsum;
 mod elementwise;
 mod index;
 mod loss;
@@ -220,9 +219,9 @@ const ACTIVATIONS: &[(&str, Lower)] = &[
 
 const PRODUCTS: &[(&str, Lower)] = &[
     ("Attention", Many(attention::attention)),
-    ("Einsum", One(einsum::einsum)),
+    ("Einsum", One(product::einsum)),
     ("Gemm", One(product::gemm)),
-    ("MatMul", One(|s| product::matmul(s.input(0)?, s.input(1)?))),
+    ("MatMul", One(|s| s.input(0)?.matmul(s.input(1)?))),
     ("RotaryEmbedding", Float(attention::rotary_embedding)),
 ];
 

@@ -1,17 +1,15 @@
 //! Matrix products.
 
-use super::reduce::to_real;
-use crate::onnx::site::Site;
-use crate::onnx::val::{Built, Val};
+use graphshot_ir::Composite;
 
-/// As in NumPy: a vector is a row on the left, and a column on the right.
-pub fn matmul<'a>(a: Val<'a>, b: Val<'a>) -> Built<'a> {
-    let left = if a.rank() == 1 { a.reshape_axes(0..0, &[1])? } else { a };
-    let right = if b.rank() == 1 { b.reshape_axes(1..1, &[1])? } else { b };
-    let product = left.matmul(right)?;
-    let added = [(a, product.rank() - 2), (b, product.rank() - 1)];
-    let added = added.into_iter().filter(|(operand, _)| operand.rank() == 1);
-    product.squeeze(&added.map(|(_, axis)| axis).collect::<Vec<_>>())
+use super::reduce::to_real;
+use crate::onnx::error::invalid;
+use crate::onnx::site::Site;
+use crate::onnx::val::Built;
+
+pub fn einsum(s: Site) -> Built {
+    let equation = s.text("equation")?.ok_or(invalid!("it needs an equation"))?.into();
+    s.input(0)?.composite(Composite::Einsum { equation }, &s.rest()?)
 }
 
 pub fn gemm(s: Site) -> Built {
@@ -23,7 +21,7 @@ pub fn gemm(s: Site) -> Built {
     if s.flag("transB", false)? {
         b = b.swap_axes(0, 1)?;
     }
-    let (product, alpha, beta) = (matmul(a, b)?, s.float("alpha", 1.0)?, s.float("beta", 1.0)?);
+    let (product, alpha, beta) = (a.matmul(b)?, s.float("alpha", 1.0)?, s.float("beta", 1.0)?);
     let bias = s.optional(2).filter(|_| beta != 0.0);
     if let Some(bias) = bias {
         // Only to check that it fits.

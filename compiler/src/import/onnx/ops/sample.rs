@@ -1,8 +1,8 @@
 //! Interpolation at positions that are known only at run time, and grids of such positions.
 
+use graphshot_ir::resample::cubic_polynomials;
 use graphshot_ir::{Binary, DType, Unary, row_major_strides};
 
-use super::resize::cubic_polynomials;
 use crate::onnx::error::{Lowered, require, unsupported};
 use crate::onnx::site::{Site, sizes};
 use crate::onnx::val::{Built, Val};

@@ -1,11 +1,10 @@
 //! Constants, and ops that rearrange elements in a way that is known at compile time.
 
-use graphshot_ir::{Composite, DType, Op, Tensor, TensorType, broadcast_shapes};
+use graphshot_ir::{Border, Composite, DType, Op, Tensor, TensorType, broadcast_shapes};
 
 use super::Results;
 use crate::onnx::catalog::Held;
 use crate::onnx::error::{Lowered, invalid, require, unsupported};
-use crate::onnx::fold::MAX_COMPUTED;
 use crate::onnx::proto::AttributeKind;
 use crate::onnx::site::{Site, size, sizes};
 use crate::onnx::val::{Built, Val, axes_among};
@@ -177,20 +176,11 @@ pub fn slice(s: Site) -> Built {
     Ok(x)
 }
 
-/// Which element of an axis of the given extent a position outside it repeats.
-type Border = fn(i64, i64) -> i64;
-
 const BORDERS: &[(&str, Option<Border>)] = &[
     ("constant", None),
-    ("edge", Some(|at, extent| at.clamp(0, extent - 1))),
-    ("wrap", Some(i64::rem_euclid)),
-    (
-        "reflect",
-        Some(|at, extent| {
-            let period = (2 * extent - 2).max(1);
-            at.rem_euclid(period).min(period - at.rem_euclid(period))
-        }),
-    ),
+    ("edge", Some(Border::Edge)),
+    ("wrap", Some(Border::Wrap)),
+    ("reflect", Some(Border::Reflect)),
 ];
 
 pub fn pad(s: Site) -> Built {
@@ -200,21 +190,12 @@ pub fn pad(s: Site) -> Built {
     require!(widths.len() == 2 * count, "its pads {widths:?} must be {} numbers", 2 * count);
     let axes = listed_axes(axes, x, count)?;
     let sides: Vec<_> = (0..count).map(|at| (axes[at], [widths[at], widths[count + at]])).collect();
-    let (mut x, before, after) = crop(x, &sides)?;
+    let (x, before, after) = crop(x, &sides)?;
     let Some(border) = s.choice("mode", BORDERS)? else {
         let fill = s.optional(2).unwrap_or(x.like(s.float("value", 0.0)?));
         return x.pad(before, after, fill.reshape(&[])?);
     };
-    for axis in axes.into_iter().filter(|&axis| before[axis] + after[axis] > 0) {
-        let extent = x.shape()[axis];
-        require!(extent > 0, "axis {axis} has no elements to repeat");
-        if before[axis] + extent + after[axis] > MAX_COMPUTED {
-            return Err(unsupported!("in this mode an axis has at most {MAX_COMPUTED} elements"));
-        }
-        let positions = -(before[axis] as i64)..(extent + after[axis]) as i64;
-        x = x.take(axis, positions.map(|at| border(at, extent as i64)).collect())?;
-    }
-    Ok(x)
+    x.composite(Composite::Extend { border, before, after }, &[])
 }
 
 /// Cuts off the negative widths, and returns the others: before and after, for every axis.
