@@ -64,7 +64,7 @@ fn load(path: &Path, options: &Options) -> Model {
         let bound = move |dims: &[&str]| {
             dims.iter().fold(options.clone(), |all, dim| all.dim(dim, &[size]))
         };
-        [&[][..], &["N"], &["T"], &["N", "K"]].map(bound)
+        [&[][..], &["N"], &["T"], &["N", "K"], &["N", "T"]].map(bound)
     };
     let mut models = (1..=16).rev().flat_map(bind).map(|options| Model::load(path, &options));
     models.find_map(Result::ok).unwrap_or_else(|| panic!("{} does not load", path.display()))

@@ -1,6 +1,7 @@
 //! Checks that are made both on the host and on a GPU.
 
 pub mod control;
+pub mod dynamics;
 pub mod programs;
 pub mod solvers;
 pub mod sparse;
@@ -30,6 +31,8 @@ macro_rules! tests {
             control::a_loop_may_advance_a_state,
             control::a_fault_in_a_body_is_reported_only_if_it_runs,
             control::products_and_reductions_run_in_a_body,
+            dynamics::a_controller_swings_up_a_cart_pole,
+            dynamics::kalman_filters_follow_their_vehicles,
             programs::random_numbers_are_the_same_everywhere,
             programs::monte_carlo_stops_at_its_standard_error,
             programs::a_network_exits_early_only_when_confident,
