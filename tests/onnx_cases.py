@@ -18,9 +18,10 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from onnx_own_cases import own_cases
+from onnx_quantized_cases import quantized_cases
 
 # These expect LogSoftmax's tiny results from a graph that spells out log(1 + tiny), which rounds to
 # zero. The standard's own reference evaluator fails them.
@@ -32,6 +33,9 @@ if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):
 NUMERIC = {"bool", "bfloat16", "float16", "float32", "float64"} | {
     f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
 }
+
+# A model's inputs and outputs cannot have these types, which its quantized tensors can.
+QUANTIZED = r"u?int(2|4|16)|float[48]_e[245].*"
 
 REDUCTIONS = ["Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "LogSum", "LogSumExp", "SumSquare"]
 
@@ -100,11 +104,29 @@ def write_tensors(folder: Path, kind: str, arrays: list[np.ndarray]) -> list[dic
     return [{"dtype": array.dtype.name, "shape": array.shape} for array in arrays]
 
 
+def enclose_quantized(
+    graph: GraphProto, inputs: list[np.ndarray], outputs: list[np.ndarray]
+) -> None:
+    """Makes inputs of QUANTIZED types weights, and casts such outputs to types that hold them."""
+    for index in reversed(range(len(inputs))):
+        if re.fullmatch(QUANTIZED, inputs[index].dtype.name):
+            name = graph.input.pop(index).name
+            graph.initializer.append(numpy_helper.from_array(inputs.pop(index), name))
+    for index, (port, array) in enumerate(zip(graph.output, outputs)):
+        if re.fullmatch(QUANTIZED, array.dtype.name):
+            outputs[index] = array.astype(np.int32 if "int" in array.dtype.name else np.float32)
+            wide = helper.np_dtype_to_tensor_dtype(outputs[index].dtype)
+            graph.node.append(helper.make_node("Cast", [port.name], [f"{port.name}_wide"], to=wide))
+            port.name, port.type.tensor_type.elem_type = f"{port.name}_wide", wide
+
+
 def write_case(case: Any, folder: Path) -> dict[str, Any] | None:
     model, graph = case.model, case.model.graph
     if not all(value.type.HasField("tensor_type") for value in [*graph.input, *graph.output]):
         return None
     inputs, outputs = ([to_array(value) for value in values] for values in case.data_sets[0])
+    if {node.op_type for node in graph.node} & {"QuantizeLinear", "DequantizeLinear"}:
+        enclose_quantized(graph, inputs, outputs)
     if any(array.dtype.name not in NUMERIC for array in inputs + outputs):
         return None
     fixed = compile_time_inputs(graph)
@@ -136,7 +158,7 @@ def main() -> None:
         cases = sorted(collect_testcases(None), key=lambda case: case.name)  # type: ignore[arg-type]
     sound = [case for case in cases if not re.fullmatch("|".join(UNSOUND), case.name)]
     standard = [entry for case in sound if (entry := write_case(case, folder / case.name))]
-    own = [write_case(case, folder / case.name) for case in own_cases()]
+    own = [write_case(case, folder / case.name) for case in [*own_cases(), *quantized_cases()]]
     # The index comes last, so that it is never there without its cases.
     (folder / "index.json").write_text(json.dumps(standard + own))
     print(

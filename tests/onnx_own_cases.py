@@ -32,7 +32,7 @@ def line(values):
 
 def case(name, nodes, inputs, outputs, constants=None, opset=17, tolerance=0.0, functions=""):
     """`nodes` is ONNX's text syntax, and the others map names to arrays."""
-    header = f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1]>'
+    header = f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1, "com.microsoft" : 1]>'
     model = parser.parse_model(f"{header} main () => () {{ {nodes} }} {functions}")
     for ports, arrays in ((model.graph.input, inputs), (model.graph.output, outputs)):
         for port, array in arrays.items():

@@ -79,7 +79,7 @@ impl Suite {
     }
 }
 
-/// Whether a case is the standard's, and not from tests/onnx_own_cases.py.
+/// Whether a case is the standard's, and not one of our own.
 pub fn is_standard(name: &str) -> bool {
     name.starts_with("test_")
 }
@@ -90,7 +90,8 @@ pub fn folder() -> PathBuf {
     let folder = given.as_ref().map_or(root.join("target/onnx-cases"), PathBuf::from);
     let modified = |path: PathBuf| path.metadata().and_then(|file| file.modified()).ok();
     let written = modified(folder.join("index.json"));
-    let sources = ["tests/onnx_cases.py", "tests/onnx_own_cases.py"];
+    let sources =
+        ["tests/onnx_cases.py", "tests/onnx_own_cases.py", "tests/onnx_quantized_cases.py"];
     let is_stale = given.is_none() && sources.iter().any(|s| modified(root.join(s)) > written);
     if written.is_none() || is_stale {
         let python = Some(root.join(".venv/bin/python")).filter(|python| python.exists());

@@ -7,6 +7,7 @@ mod printing;
 #[allow(dead_code)]
 #[path = "../../src/import/onnx/proto.rs"]
 mod proto;
+mod quantized;
 mod refusals;
 mod traps;
 
@@ -115,6 +116,22 @@ fn import_bytes(bytes: &[u8], bindings: &Bindings, cuts: &[&str]) -> Result<Grap
 fn run(graph: &Graph, x: &[f32]) -> Vec<f64> {
     let shape = graph.shape(graph.inputs()[0].value);
     interpret::run(graph, &[Tensor::new(shape, x.to_vec()).unwrap()]).unwrap()[0].to_f64()
+}
+
+/// The ops of the topics that start so, each after its domain. Another test keeps the manual's table
+/// in step with the importer.
+fn listed_ops(topic: &str) -> Vec<String> {
+    let table = include_str!("../../../docs/onnx.md").split_once("| Topic | Ops |").unwrap().1;
+    let mut ops = Vec::new();
+    for row in table.lines().skip(2).take_while(|row| !row.is_empty()) {
+        let cells = Vec::from_iter(row.split('|').map(str::trim));
+        let domain = cells[1].split('`').nth(1).map_or(String::new(), |name| format!("{name}."));
+        if cells[1].starts_with(topic) {
+            ops.extend(cells[2].split(", ").map(|op| format!("{domain}{op}")));
+        }
+    }
+    assert!(ops.len() > 5, "the manual has only {ops:?} for {topic:?}");
+    ops
 }
 
 #[track_caller]

@@ -7,8 +7,8 @@ fn detector() -> Model {
         "scores = Relu(x)",
         "found = NonZero(scores)",
         "kept = Neg(found)",
-        "bytes = QuantizeLinear(kept, x)",
-        "y = com.example.Rank(bytes)",
+        "bits = Bernoulli(kept)",
+        "y = com.example.Rank(bits)",
     ];
     Model::new("y", &lines).input("x", F32, &["2"])
 }
@@ -19,11 +19,11 @@ fn every_unsupported_node_is_listed_at_once() {
     let nodes = Vec::from_iter(problems.nodes.iter().map(|p| (&*p.node, &*p.op, p.is_unsupported)));
     let expected = [
         ("make_found", "NonZero", true),
-        ("make_bytes", "QuantizeLinear", true),
+        ("make_bits", "Bernoulli", true),
         ("make_y", "com.example.Rank", true),
     ];
     assert_eq!(nodes, expected);
-    let ways_out = ["`--cut scores`", "Use the float model", "standard ops only"];
+    let ways_out = ["`--cut scores`", "Pass the random numbers in", "standard ops only"];
     assert_says(&problems.to_string(), &ways_out);
 }
 
@@ -31,7 +31,7 @@ fn every_unsupported_node_is_listed_at_once() {
 fn nodes_of_one_op_share_a_line() {
     let mut lines = Vec::new();
     for n in 0..54 {
-        lines.push(format!("q{n} = QuantizeLinear(x, x)"));
+        lines.push(format!("q{n} = Bernoulli(x)"));
         lines.extend([format!("s{n} = Neg(shape)"), format!("r{n} = Reshape(x, s{n})")]);
     }
     let outputs = Vec::from_iter((0..54).map(|n| format!("q{n}, r{n}"))).join(", ");
@@ -39,7 +39,7 @@ fn nodes_of_one_op_share_a_line() {
     let refusal = model.input("x", F32, &["4"]).input("shape", I64, &["2"]).refusal();
     let expected = [
         "cannot import 108 nodes",
-        "54 QuantizeLinear nodes (make_q0, make_q1, make_q2, ...) are not supported: ",
+        "54 Bernoulli nodes (make_q0, make_q1, make_q2, ...) are not supported: ",
         "54 Reshape nodes (make_r0, make_r1, make_r2, ...) are not supported: input s0: it is",
         "--cut s0",
     ];
@@ -114,14 +114,8 @@ fn a_function_that_calls_itself_is_refused() {
 fn no_op_panics_on_operands_that_do_not_fit() {
     let shapes: [&[&str]; 6] =
         [&[], &["0"], &["3"], &["2", "0"], &["1", "2", "3"], &["1", "2", "2", "2"]];
-    // Another test keeps the manual's table of ops in step with the importer.
-    let table = include_str!("../../../docs/onnx.md").split_once("| Topic | Ops |").unwrap().1;
-    let rows = table.lines().skip(2).take_while(|row| !row.is_empty());
-    let ops =
-        Vec::from_iter(rows.flat_map(|row| row.split('|').nth(2).unwrap().trim().split(", ")));
-    assert!(ops.len() > 100 && ops.contains(&"Conv"), "{ops:?}");
     let mut refused = 0;
-    for (op, shape) in ops.into_iter().flat_map(|op| shapes.map(|shape| (op, shape))) {
+    for (op, shape) in listed_ops("").iter().flat_map(|op| shapes.map(|shape| (op, shape))) {
         for operands in ["", "x", "i", "x, x", "x, i", "x, k", "x, x, x", "x, i, x", "x, k, k"] {
             let model = Model::new("y", &[&format!("y = {op}({operands})")]);
             let model = model.input("x", F32, shape).input("i", I64, shape);

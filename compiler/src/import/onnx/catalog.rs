@@ -17,7 +17,14 @@ pub enum Held<'m> {
     Attribute(&'m proto::Attribute),
 }
 
-impl Held<'_> {
+impl<'m> Held<'m> {
+    pub fn tensor(self) -> Option<&'m proto::Tensor> {
+        match self {
+            Self::Initializer(tensor) => Some(tensor),
+            Self::Attribute(attribute) => attribute.tensor.as_ref(),
+        }
+    }
+
     /// Names cannot tell them apart, since each branch and function has its own.
     pub fn address(self) -> usize {
         match self {

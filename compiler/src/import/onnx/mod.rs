@@ -3,6 +3,7 @@
 mod catalog;
 mod error;
 mod fold;
+mod format;
 mod ops;
 mod proto;
 mod regions;

@@ -48,6 +48,12 @@ impl<'a> Site<'a> {
         self.node.outputs.get(index).is_some_and(|name| !name.is_empty())
     }
 
+    /// What `lower` makes of a node with these inputs and this one's attributes.
+    pub fn as_if(self, inputs: &[Val<'a>], lower: fn(Site) -> Built) -> Built<'a> {
+        let inputs = Vec::from_iter(inputs.iter().copied().map(Some));
+        Ok(self.builder.val(lower(Site { inputs: &inputs, ..self })?.value))
+    }
+
     /// Reads an input at compile time.
     fn known<T>(self, index: usize, read: impl FnOnce(Val) -> Lowered<T>) -> Lowered<T> {
         let blame =
@@ -155,7 +161,9 @@ impl<'a> Site<'a> {
 
     pub fn tensor(self, name: &str) -> Lowered<Option<Tensor>> {
         let found = self.attribute(name, AttributeKind::Tensor)?;
-        found.and_then(|found| found.tensor.as_ref()).map(|t| self.weights.read(t)).transpose()
+        let Some(tensor) = found.and_then(|found| found.tensor.as_ref()) else { return Ok(None) };
+        weights::dtype(tensor.dtype.into())?;
+        self.weights.read(tensor).map(Some)
     }
 
     /// The axis of the first input that the attribute `axis` names.

@@ -3,20 +3,26 @@
 use std::{env, fs};
 
 use crate::onnx::OPSETS;
-use crate::onnx::ops::{REFUSED, SUPPORTED};
+use crate::onnx::ops::{REFUSED, SUPPORTED, contrib};
 
 const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/onnx.md");
 const START: &str = "<!-- Generated: UPDATE_DOCS=1 cargo test -p graphshot-compiler manual -->\n";
 const END: &str = "<!-- End of the generated part. -->\n";
 
 fn tables() -> String {
-    let count: usize = SUPPORTED.iter().map(|(_, ops)| ops.len()).sum();
+    let [count, others] = [SUPPORTED, contrib::SUPPORTED]
+        .map(|topics| topics.iter().map(|(_, ops)| ops.len()).sum::<usize>());
     let (first, last) = OPSETS.into_inner();
-    let mut text = format!("graphshot imports these {count} ops, in opsets {first} to {last}.\n\n");
+    let mut text = format!(
+        "graphshot imports {count} standard ops, in opsets {first} to {last}, and {others} of onnxruntime's.\n\n"
+    );
     text += "| Topic | Ops |\n|---|---|\n";
-    for (topic, ops) in SUPPORTED {
-        text +=
-            &format!("| {topic} | {} |\n", Vec::from_iter(ops.iter().map(|op| op.0)).join(", "));
+    let in_contrib = format!(", in `{}`", contrib::DOMAIN);
+    for (topics, domain) in [(SUPPORTED, ""), (contrib::SUPPORTED, &in_contrib)] {
+        for (topic, ops) in topics {
+            let ops = Vec::from_iter(ops.iter().map(|op| op.0)).join(", ");
+            text += &format!("| {topic}{domain} | {ops} |\n");
+        }
     }
     text += "\nIt refuses all others. These have a reason of their own:\n\n";
     text += "| Ops | Why, and what to do |\n|---|---|\n";

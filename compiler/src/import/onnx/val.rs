@@ -1,6 +1,7 @@
 //! Values that know their graph, so that a formula can be written as a chain of calls.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::ops::Range;
 
 use graphshot_ir::{
@@ -9,12 +10,15 @@ use graphshot_ir::{
 
 use super::error::{Lowered, invalid, require};
 use super::fold::KnownValues;
+use super::format::Format;
 
 pub type Built<'g> = Lowered<Val<'g>>;
 
 #[derive(Default)]
 pub struct GraphBuilder {
     pub graph: RefCell<Graph>,
+    /// Of the values that stand for elements of a type that the IR lacks.
+    pub formats: RefCell<HashMap<Value, Format>>,
     folder: RefCell<KnownValues>,
 }
 
@@ -86,6 +90,10 @@ impl<'g> Val<'g> {
 
     pub fn dtype(self) -> DType {
         self.ty().dtype
+    }
+
+    pub fn format(self) -> Option<Format> {
+        self.builder.formats.borrow().get(&self.value).copied()
     }
 
     pub fn shape(self) -> Vec<usize> {

@@ -121,7 +121,7 @@ impl<'m> Walk<'m> {
             }
         }
         let mut output = |name: &'m str| {
-            self.read(scope, name).unwrap_or_else(|refusal| {
+            self.read_output(scope, name).unwrap_or_else(|refusal| {
                 self.report(refusal.at(&format!("{}{name}", scope.prefix), "output"));
                 Slot::Unknown
             })
@@ -148,11 +148,22 @@ impl<'m> Walk<'m> {
             let is_computed = self.builder.graph.borrow().producer(value).is_some();
             if is_computed
                 && !self.builder.val(value).is_constant()
+                && self.builder.val(value).format().is_none()
                 && !self.frontier.contains(name)
             {
                 self.frontier.push(name.clone());
             }
         }
+    }
+
+    fn read_output(&mut self, scope: &mut Scope<'m>, name: &'m str) -> Lowered<Slot<'m>> {
+        let slot = self.read(scope, name)?;
+        if let Slot::Ready(value) = slot
+            && let Some(format) = self.builder.val(value).format()
+        {
+            return Err(format.refusal());
+        }
+        Ok(slot)
     }
 
     /// What a name stands for, which is never `Stored`.
@@ -164,10 +175,8 @@ impl<'m> Walk<'m> {
             Some(&slot) => return Ok(slot),
         };
         let tensor = self.weights.read(stored).map_err(|r| r.within(&format!("weight {name}")))?;
-        let mut graph = self.builder.graph.borrow_mut();
-        graph.set_origin(Origin::default());
-        let value = graph.add(self.weights.constant(tensor, Held::Initializer(stored)), &[])?;
-        drop(graph);
+        self.builder.graph.borrow_mut().set_origin(Origin::default());
+        let value = self.weights.constant(self.builder, tensor, Held::Initializer(stored))?.value;
         self.name(value, name.into());
         scope.slots.insert(name, Slot::Ready(value));
         Ok(Slot::Ready(value))
@@ -192,13 +201,7 @@ impl<'m> Walk<'m> {
         if let Some(function) = function {
             return self.call(scope, function, name, slots?, attributes);
         }
-        if !is_standard(&node.domain) {
-            return Err(unsupported!(
-                "graphshot does not know the domain {}. Export the model with standard ops only",
-                node.domain
-            ));
-        }
-        let (lower, slots) = (ops::find(&node.op)?, slots?);
+        let (lower, slots) = (ops::find(&node.domain, &node.op)?, slots?);
         if slots.iter().any(|slot| matches!(slot, Slot::Unknown)) {
             return Ok(Vec::new());
         }
@@ -210,13 +213,15 @@ impl<'m> Walk<'m> {
         let (builder, weights, opset) = (self.builder, self.weights, scope.opset);
         let site = Site { builder, weights, opset, node, inputs: &inputs, attributes: &attributes };
         builder.graph.borrow_mut().set_origin(Origin::named(name));
+        let passed_on = ops::format_of_results(site)?;
         if let ops::Lower::Nested(kind) = lower {
             return self.control(scope, kind, site, &attributes);
         }
         let results = lower.apply(site)?;
         let extra = (results.len()..node.outputs.len()).find(|&index| site.wants_output(index));
         require!(extra.is_none(), "it has only {} outputs here", results.len());
-        Ok(results.iter().map(|result| Slot::Ready(result.value)).collect())
+        let marked = results.into_iter().map(|x| passed_on.map_or(x, |format| format.mark(x)));
+        Ok(marked.map(|result| Slot::Ready(result.value)).collect())
     }
 
     fn call(

@@ -11,7 +11,9 @@ use graphshot_ir::{Constant, DType, Op, Tensor, TensorType, WeightSource, bf16, 
 
 use super::catalog::{Held, catalog};
 use super::error::{Lowered, invalid, require, unsupported};
+use super::format::Format;
 use super::proto;
+use super::val::{Built, GraphBuilder};
 
 /// Weights with more elements are printed by name.
 const MAX_PRINTED: usize = 8;
@@ -28,6 +30,9 @@ pub fn map(path: &Path) -> io::Result<Bytes> {
 }
 
 pub fn dtype(code: i64) -> Lowered<DType> {
+    if let Some(format) = Format::numbered(code) {
+        return Err(format.refusal());
+    }
     let name = match code {
         1 => return Ok(DType::F32),
         2 => return Ok(DType::U8),
@@ -38,17 +43,22 @@ pub fn dtype(code: i64) -> Lowered<DType> {
         10 => return Ok(DType::F16),
         11 => return Ok(DType::F64),
         16 => return Ok(DType::BF16),
-        4 => "uint16",
-        5 => "int16",
         8 => "string",
         12 => "uint32",
         13 => "uint64",
         14 | 15 => "complex",
-        17.. => "quantized",
+        24 => "float8e8m0",
+        27 | 28 => "float6",
+        29.. => &format!("type {code}"),
         _ => return Err(invalid!("{code} is not an element type")),
     };
     let known = DType::ALL.map(DType::name).join(", ");
     Err(unsupported!("graphshot has no {name} elements; export the model with one of {known}"))
+}
+
+fn shape(tensor: &proto::Tensor) -> Lowered<Vec<usize>> {
+    let shape: Result<_, _> = tensor.dims.iter().map(|&n| usize::try_from(n)).collect();
+    shape.map_err(|_| invalid!("{:?} is not a shape", tensor.dims))
 }
 
 pub struct Weights<'m> {
@@ -68,18 +78,29 @@ impl<'m> Weights<'m> {
         Self { model: path, absolute, names, data_files: RefCell::default() }
     }
 
-    /// The op for a tensor that was read from `held`.
-    pub fn constant(&self, tensor: Tensor, held: Held) -> Op {
+    /// The value of a tensor that was read from `held`.
+    pub fn constant<'g>(&self, builder: &'g GraphBuilder, tensor: Tensor, held: Held) -> Built<'g> {
         let name = self.names.get(&held.address()).filter(|_| tensor.ty().elements() > MAX_PRINTED);
         let source =
             name.map(|name| WeightSource { file: self.absolute.clone(), name: name.clone() });
-        Op::Constant(Constant { tensor, source })
+        let stored = builder.build(|g| g.add(Op::Constant(Constant { tensor, source }), &[]))?;
+        match held.tensor().and_then(|held| Some((held, Format::numbered(held.dtype.into())?))) {
+            Some((held, format)) => format.decode(stored, &shape(held)?),
+            None => Ok(stored),
+        }
     }
 
+    /// Elements of a [`Format`] come as a vector of their bytes.
     pub fn read(&self, tensor: &proto::Tensor) -> Lowered<Tensor> {
-        let shape: Result<Vec<usize>, _> = tensor.dims.iter().map(|&n| n.try_into()).collect();
-        let shape = shape.map_err(|_| invalid!("{:?} is not a shape", tensor.dims))?;
-        let ty = TensorType::new(dtype(tensor.dtype.into())?, shape);
+        let (shape, format) = (shape(tensor)?, Format::numbered(tensor.dtype.into()));
+        let ty = match format {
+            Some(format) => {
+                let bits = shape.iter().try_fold(format.bits, |bits, &n| bits.checked_mul(n));
+                let bits = bits.ok_or(invalid!("{shape:?} has too many elements"))?;
+                TensorType::new(DType::U8, [bits.div_ceil(8)])
+            }
+            None => TensorType::new(dtype(tensor.dtype.into())?, shape),
+        };
         if tensor.is_external {
             let bytes = self.external(tensor, ty.bytes())?;
             return Ok(Tensor::from_bytes(ty, bytes)?);
@@ -96,6 +117,9 @@ impl<'m> Weights<'m> {
             DType::I64 => Tensor::new(shape, tensor.int64s.clone()),
             DType::I32 => Tensor::new(shape, narrow.collect()),
             DType::I8 => Tensor::new(shape, narrow.map(|x| x as i8).collect()),
+            DType::U8 if format.is_some_and(|format| format.bits == 16) => {
+                Tensor::new(shape, narrow.flat_map(|x| (x as u16).to_le_bytes()).collect())
+            }
             DType::U8 => Tensor::new(shape, narrow.map(|x| x as u8).collect()),
             DType::Bool => Tensor::new(shape, narrow.map(|x| x != 0).collect()),
             other => unreachable!("no ONNX type is read as {other}"),

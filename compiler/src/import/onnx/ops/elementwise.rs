@@ -9,7 +9,8 @@ use crate::onnx::val::Built;
 pub fn cast(s: Site) -> Built {
     let (x, to) = (s.input(0)?, s.dtype("to")?.ok_or(invalid!("it needs the attribute to"))?);
     // Even a cast of f32 to f32 means something: `--precision` does not narrow what it reads.
-    if to == DType::F32 { x.apply(Op::Cast(to), &[]) } else { x.cast(to) }
+    // And a value that stands for a narrower format cannot also be the result.
+    if to == DType::F32 || x.format().is_some() { x.apply(Op::Cast(to), &[]) } else { x.cast(to) }
 }
 
 pub fn variadic(s: Site, op: Binary) -> Built {

@@ -2,11 +2,14 @@
 
 mod activation;
 mod attention;
+pub mod contrib;
 mod elementwise;
 mod index;
+mod integer;
 mod loss;
 mod norm;
 mod product;
+mod quantize;
 mod recurrent;
 mod reduce;
 mod resize;
@@ -17,6 +20,8 @@ mod window;
 use graphshot_ir::{Binary as B, Reduction as R, Unary as U};
 
 use super::error::{Lowered, invalid, require, unsupported};
+use super::format::Format;
+use super::proto::is_standard;
 use super::site::Site;
 use super::val::{Built, Val};
 use Lower::{Binary, Float, Many, Nested, One, Unary, Variadic};
@@ -64,13 +69,37 @@ impl Lower {
     }
 }
 
-pub fn find(op: &str) -> Lowered<Lower> {
-    let mut rows = SUPPORTED.iter().flat_map(|(_, rows)| rows.iter());
+pub fn find(domain: &str, op: &str) -> Lowered<Lower> {
+    let topics = match domain {
+        _ if is_standard(domain) => SUPPORTED,
+        contrib::DOMAIN => contrib::SUPPORTED,
+        _ => Err(unsupported!(
+            "graphshot does not know the domain {domain}. Export the model with standard ops only"
+        ))?,
+    };
+    let mut rows = topics.iter().flat_map(|(_, rows)| rows.iter());
     if let Some(&(_, lower)) = rows.find(|(name, _)| *name == op) {
         return Ok(lower);
     }
     let known = REFUSED.iter().find(|(ops, _)| ops.contains(&op)).map(|&(_, reason)| reason);
     Err(unsupported!("{}", known.unwrap_or(NOT_IMPLEMENTED)))
+}
+
+/// Refuses elements of a [`Format`] to an op that would take them for the type that holds them.
+/// An op that only moves them passes their format on.
+pub fn format_of_results(s: Site) -> Lowered<Option<Format>> {
+    let Some(format) = s.inputs.iter().flatten().find_map(|x| x.format()) else { return Ok(None) };
+    match &*s.node.op {
+        "Concat" | "Expand" | "Flatten" | "Gather" | "Identity" | "Reshape" | "Slice" | "Split"
+        | "Squeeze" | "Tile" | "Transpose" | "Unsqueeze" => Ok(s.input(0)?.format()),
+        "Cast"
+        | "DequantizeLinear"
+        | "GatherBlockQuantized"
+        | "QuantizeLinear"
+        | "Shape"
+        | "Size" => Ok(None),
+        _ => Err(format.refusal()),
+    }
 }
 
 const NOT_IMPLEMENTED: &str =
@@ -88,6 +117,7 @@ pub const SUPPORTED: &[(&str, &[(&str, Lower)])] = &[
     ("Shapes and constants", SHAPES),
     ("Indexing", INDEXING),
     ("Control flow", CONTROL),
+    ("Quantization", QUANTIZATION),
 ];
 
 /// Ops that are refused for a reason of their own, which ends with the way out.
@@ -95,19 +125,6 @@ pub const REFUSED: &[(&[&str], &str)] = &[
     (
         &["Compress", "NonMaxSuppression", "NonZero", "Unique"],
         "its result's shape depends on the data. End the model before it with --cut",
-    ),
-    (
-        &[
-            "ConvInteger",
-            "DequantizeLinear",
-            "DequantizePacked",
-            "DynamicQuantizeLinear",
-            "MatMulInteger",
-            "QLinearConv",
-            "QLinearMatMul",
-            "QuantizeLinear",
-        ],
-        "graphshot does not run quantized models. Use the float model, with --precision f16",
     ),
     (
         &[
@@ -129,6 +146,16 @@ const CONTROL: &[(&str, Lower)] = &[
     ("Loop", Nested(Control::Loop)),
     ("RNN", Many(recurrent::rnn)),
     ("Scan", Nested(Control::Scan)),
+];
+
+const QUANTIZATION: &[(&str, Lower)] = &[
+    ("ConvInteger", One(integer::conv_integer)),
+    ("DequantizeLinear", One(quantize::dequantize_linear)),
+    ("DynamicQuantizeLinear", Many(quantize::dynamic_quantize_linear)),
+    ("MatMulInteger", One(integer::matmul_integer)),
+    ("QLinearConv", One(integer::qlinear_conv)),
+    ("QLinearMatMul", One(integer::qlinear_matmul)),
+    ("QuantizeLinear", One(quantize::quantize_linear)),
 ];
 
 const ARITHMETIC: &[(&str, Lower)] = &[

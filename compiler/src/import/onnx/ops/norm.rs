@@ -17,15 +17,15 @@ fn stashed<'a>(s: Site<'a>, x: Val<'a>) -> Built<'a> {
 }
 
 /// `1 / sqrt(mean(x²) + epsilon)`.
-fn inverse_deviation<'a>(s: Site<'a>, x: Val<'a>, axes: &[usize]) -> Built<'a> {
-    x.squared()?.mean(axes)?.plus(epsilon(s)?)?.unary(Unary::Sqrt)?.reciprocal()
+fn inverse_deviation<'a>(x: Val<'a>, axes: &[usize], epsilon: f64) -> Built<'a> {
+    x.squared()?.mean(axes)?.plus(epsilon)?.unary(Unary::Sqrt)?.reciprocal()
 }
 
 /// Gives `x` mean zero and deviation one over `first` and the axes after it.
 fn standardise<'a>(s: Site<'a>, x: Val<'a>, first: usize) -> Built<'a> {
     let axes = Vec::from_iter(first..x.rank());
     let centred = x.minus(x.mean(&axes)?)?;
-    centred.times(inverse_deviation(s, centred, &axes)?)
+    centred.times(inverse_deviation(centred, &axes, epsilon(s)?)?)
 }
 
 /// Applies the node's scale and shift along axis 1.
@@ -52,26 +52,32 @@ pub fn batch(s: Site) -> Built {
     x.reshape(&[shape[0], channels])?.composite(op, &parameters)?.reshape(&shape)
 }
 
+/// The normalised `x`, its mean, and its inverse deviation.
+pub fn layer_with_statistics<'a>(
+    x: Val<'a>,
+    axis: usize,
+    scale: Val<'a>,
+    shift: Option<Val<'a>>,
+    epsilon: f64,
+) -> Results<'a> {
+    // Adding -0.0 changes no float.
+    let shift = shift.unwrap_or_else(|| scale.like(-0.0));
+    let result = x.composite(Composite::LayerNorm { axis, epsilon }, &[scale, shift])?;
+    let axes = Vec::from_iter(axis..x.rank());
+    let mean = x.mean(&axes)?;
+    Ok(vec![result, mean, inverse_deviation(x.minus(mean)?, &axes, epsilon)?])
+}
+
 pub fn layer(s: Site) -> Results {
     let (x, scale, axis) = (s.input(0)?, s.input(1)?, s.axis(-1)?);
-    // Adding -0.0 changes no float.
-    let shift = s.optional(2).unwrap_or_else(|| scale.like(-0.0));
-    let op = Composite::LayerNorm { axis, epsilon: epsilon(s)? };
-    let wide = stashed(s, x)?;
-    let result = wide.composite(op, &[scale, shift])?.cast(x.dtype())?;
-    if !s.wants_output(1) && !s.wants_output(2) {
-        return Ok(vec![result]);
-    }
-    let axes = Vec::from_iter(axis..x.rank());
-    let mean = wide.mean(&axes)?;
-    let inverse = inverse_deviation(s, wide.minus(mean)?, &axes)?;
+    let results = layer_with_statistics(stashed(s, x)?, axis, scale, s.optional(2), epsilon(s)?)?;
     let stash = s.dtype("stash_type")?.unwrap_or(DType::F32);
-    Ok(vec![result, mean.cast(stash)?, inverse.cast(stash)?])
+    results.iter().zip([x.dtype(), stash, stash]).map(|(x, dtype)| x.cast(dtype)).collect()
 }
 
 pub fn root_mean_square(s: Site) -> Built {
     let (x, scale) = (stashed(s, s.input(0)?)?, s.input(1)?);
-    let inverse = inverse_deviation(s, x, &Vec::from_iter(s.axis(-1)?..x.rank()))?;
+    let inverse = inverse_deviation(x, &Vec::from_iter(s.axis(-1)?..x.rank()), epsilon(s)?)?;
     x.times(inverse)?.times(scale.cast(x.dtype())?)?.cast(scale.dtype())
 }
 

@@ -3,6 +3,8 @@
 use graphshot_ir::{Binary, DType, Unary};
 
 use super::Results;
+use super::integer::Factor;
+use super::quantize::Grid;
 use crate::onnx::error::{Lowered, invalid, require, unsupported};
 use crate::onnx::proto::AttributeKind;
 use crate::onnx::regions::Loop;
@@ -15,11 +17,16 @@ const BIAS: usize = 3;
 const LENGTHS: usize = 4;
 const FIRST_STATE: usize = 5;
 const PEEPHOLES: usize = 7;
+/// The scale and the zero point of the weights, and then those of the recurrence.
+const FIRST_GRID: usize = 8;
 
 struct Kind {
     gates: usize,
     states: usize,
     activations: &'static [&'static str],
+    matrix: ReadMatrix,
+    /// The axis of the recurrence that has the extent of a state.
+    hidden_axis: usize,
     /// From the inputs' part of the gates and the states, to the next states.
     step: for<'a> fn(&Cell<'a>, Val<'a>, &[Val<'a>]) -> Results<'a>,
 }
@@ -30,23 +37,70 @@ struct Cell<'a> {
     direction: usize,
     hidden: usize,
     activations: Vec<Unary>,
-    recurrence: Val<'a>,
+    recurrence: Matrix<'a>,
     recurrent_bias: Val<'a>,
 }
 
+/// One direction's weights, with a row for each element of each gate.
+#[derive(Clone, Copy)]
+struct Matrix<'a> {
+    rows: Val<'a>,
+    /// Of each row, if they are quantized.
+    scales: Option<Val<'a>>,
+}
+
+/// Reads the matrix of an input and a direction, which must have this shape.
+type ReadMatrix = for<'a> fn(Site<'a>, usize, usize, [usize; 2]) -> Lowered<Matrix<'a>>;
+
+impl<'a> Matrix<'a> {
+    /// `x` times `count` of the rows.
+    fn project(self, x: Val<'a>, first: usize, count: usize) -> Built<'a> {
+        let columns = self.rows.slice(0, first, 1, count)?.swap_axes(0, 1)?;
+        let Some(scales) = self.scales else { return x.matmul(columns) };
+        Factor::dynamic(x)?
+            .matmul(Factor { steps: columns, scale: scales.slice(0, first, 1, count)? })
+    }
+}
+
+fn float_matrix(s: Site, index: usize, direction: usize, shape: [usize; 2]) -> Lowered<Matrix> {
+    Ok(Matrix { rows: of_direction(s, index, direction, &shape)?, scales: None })
+}
+
+/// The file has these transposed.
+fn quantized_matrix(s: Site, index: usize, direction: usize, shape: [usize; 2]) -> Lowered<Matrix> {
+    let grid = Grid::at(s, FIRST_GRID + 2 * (index - WEIGHTS))?;
+    let grid = grid.map(|all| all.slice(all.axis(0)?, direction, 1, 1))?;
+    let factor = Factor::right(of_direction(s, index, direction, &[shape[1], shape[0]])?, grid)?;
+    let scales = factor.scale.broadcast(&[1, shape[0]])?.squeeze(&[0])?;
+    Ok(Matrix { rows: factor.steps.swap_axes(0, 1)?, scales: Some(scales) })
+}
+
+const RNN: Kind = Kind {
+    gates: 1,
+    states: 1,
+    activations: &["Tanh"],
+    matrix: float_matrix,
+    hidden_axis: 2,
+    step: rnn_step,
+};
+const LSTM: Kind =
+    Kind { gates: 4, states: 2, activations: &["Sigmoid", "Tanh", "Tanh"], step: lstm_step, ..RNN };
+
 pub fn rnn(s: Site) -> Results {
-    layer(s, &Kind { gates: 1, states: 1, activations: &["Tanh"], step: rnn_step })
+    layer(s, &RNN)
 }
 
 pub fn gru(s: Site) -> Results {
-    layer(s, &Kind { gates: 3, states: 1, activations: &["Sigmoid", "Tanh"], step: gru_step })
+    layer(s, &Kind { gates: 3, activations: &["Sigmoid", "Tanh"], step: gru_step, ..RNN })
 }
 
 pub fn lstm(s: Site) -> Results {
-    layer(
-        s,
-        &Kind { gates: 4, states: 2, activations: &["Sigmoid", "Tanh", "Tanh"], step: lstm_step },
-    )
+    layer(s, &LSTM)
+}
+
+/// The inputs are quantized with one range for the whole sequence, and the state anew at each step.
+pub fn quantized_lstm(s: Site) -> Results {
+    layer(s, &Kind { matrix: quantized_matrix, hidden_axis: 1, ..LSTM })
 }
 
 fn rnn_step<'a>(cell: &Cell<'a>, x: Val<'a>, states: &[Val<'a>]) -> Results<'a> {
@@ -93,8 +147,10 @@ impl<'a> Cell<'a> {
 
     /// The state's part of `count` gates.
     fn recur(&self, state: Val<'a>, first: usize, count: usize) -> Built<'a> {
-        let part = |all: Val<'a>| all.slice(0, first * self.hidden, 1, count * self.hidden);
-        state.matmul(part(self.recurrence)?.swap_axes(0, 1)?)?.plus(part(self.recurrent_bias)?)
+        let (first, count) = (first * self.hidden, count * self.hidden);
+        self.recurrence
+            .project(state, first, count)?
+            .plus(self.recurrent_bias.slice(0, first, 1, count)?)
     }
 
     fn activate(&self, which: usize, x: Val<'a>) -> Built<'a> {
@@ -162,7 +218,8 @@ fn layer<'a>(s: Site<'a>, kind: &Kind) -> Results<'a> {
 fn run<'a>(s: Site<'a>, kind: &Kind, direction: usize, backwards: bool) -> Results<'a> {
     s.input(0)?.dims::<3>()?;
     let x = if s.flag("layout", false)? { s.input(0)?.swap_axes(0, 1)? } else { s.input(0)? };
-    let ([length, batch, features], [.., hidden]) = (x.dims()?, s.input(RECURRENCE)?.dims::<3>()?);
+    let [length, batch, features] = x.dims()?;
+    let hidden = s.input(RECURRENCE)?.dims::<3>()?[kind.hidden_axis];
     if length == 0 {
         return Err(unsupported!("its sequence is empty"));
     }
@@ -172,14 +229,14 @@ fn run<'a>(s: Site<'a>, kind: &Kind, direction: usize, backwards: bool) -> Resul
         None => x.like(0.0).broadcast(shape),
     };
     let bias = or_zeros(BIAS, &[2 * width])?;
-    let weights = of_direction(s, WEIGHTS, direction, &[width, features])?.swap_axes(0, 1)?;
-    let projected = x.matmul(weights)?.plus(bias.slice(0, 0, 1, width)?)?;
+    let weights = (kind.matrix)(s, WEIGHTS, direction, [width, features])?;
+    let projected = weights.project(x, 0, width)?.plus(bias.slice(0, 0, 1, width)?)?;
     let cell = Cell {
         s,
         direction,
         hidden,
         activations: activations(s, kind, direction)?,
-        recurrence: of_direction(s, RECURRENCE, direction, &[width, hidden])?,
+        recurrence: (kind.matrix)(s, RECURRENCE, direction, [width, hidden])?,
         recurrent_bias: bias.slice(0, width, 1, width)?,
     };
     let starts = (0..kind.states).map(|state| or_zeros(FIRST_STATE + state, &[batch, hidden]));

@@ -19,8 +19,7 @@ pub fn constant(s: Site) -> Built {
         if let Some(held) = s.attribute(name, kind)?.map(Held::Attribute)
             && let Some(tensor) = held.read(s.weights)?
         {
-            let value = s.builder.graph.borrow_mut().add(s.weights.constant(tensor, held), &[])?;
-            return Ok(s.builder.val(value));
+            return s.weights.constant(s.builder, tensor, held);
         }
     }
     match (s.optional_int("value_int")?, s.optional_float("value_float")?) {

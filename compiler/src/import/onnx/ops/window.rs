@@ -120,6 +120,20 @@ fn with_bias<'a>(s: Site<'a>, x: Val<'a>) -> Built<'a> {
     s.optional(2).map_or(Ok(x), |bias| x.plus(bias.along(1, x)?))
 }
 
+/// Applies `op` with the channels on axis 1, where onnxruntime's ops may have them last.
+pub fn channels_first<'a>(
+    s: Site<'a>,
+    x: Val<'a>,
+    op: impl FnOnce(Val<'a>) -> Built<'a>,
+) -> Built<'a> {
+    if !s.flag("channels_last", false)? {
+        return op(x);
+    }
+    let last = x.shape_from_rank(2)?.len() - 1;
+    let first = x.transpose(&Vec::from_iter([0, last].into_iter().chain(1..last)))?;
+    op(first)?.transpose(&Vec::from_iter([0].into_iter().chain(2..=last).chain([1])))
+}
+
 pub fn conv(s: Site) -> Built {
     let (x, weights) = (s.input(0)?, s.input(1)?);
     let (window, groups) = (Geometry::sliding(s, Some(weights))?.window, size(s.int("group", 1)?)?);

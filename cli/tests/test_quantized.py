@@ -1,0 +1,132 @@
+"""Whole quantized models on the interpreter, against onnxruntime.
+
+A sum that differs in its last bit may flip a rounding, and that flips more in each later layer. So
+each model is also cut at its quantized tensors, and each piece starts from onnxruntime's values.
+"""
+
+import subprocess
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from huggingface_hub import hf_hub_download
+from onnx import helper, numpy_helper
+from onnxruntime import quantization
+from tokenizers import Tokenizer
+from toolchain import BUILT
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
+SENTENCES = ["A cat is sleeping on the sofa.", "The train to the coast left ten minutes late."]
+CNN = """<ir_version: 8, opset_import: ["": 17]>
+g (float[4, 3, 32, 32] x) => (float[4, 10] y) {
+    a = Conv<pads = [1, 1, 1, 1]>(x, stem, stem_bias)  b = Relu(a)
+    c = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(b)
+    d = Conv<pads = [1, 1, 1, 1]>(c, inner)  e = Add(c, d)  f = Relu(e)
+    g = Conv<group = 16, pads = [1, 1, 1, 1]>(f, depthwise)  h = Sigmoid(g)  i = Mul(g, h)
+    j = Concat<axis = 1>(f, i)  k = AveragePool<kernel_shape = [3, 3], strides = [2, 2]>(j)
+    l = GlobalAveragePool(k)  m = Flatten(l)  y = Gemm<transB = 1>(m, head, head_bias)
+}"""
+CNN_WEIGHTS = {
+    "stem": (16, 3, 3, 3),
+    "stem_bias": (16,),
+    "inner": (16, 16, 3, 3),
+    "depthwise": (16, 1, 3, 3),
+    "head": (10, 32),
+    "head_bias": (10,),
+}
+
+
+def theirs(model, inputs):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Without this, its sums of u8 times i8 saturate on some CPUs.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    results = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+    return {port.name: result for port, result in zip(model.graph.output, results)}
+
+
+def ours(model, inputs, folder):
+    onnx.save(model, folder / "model.onnx")
+    np.savez(folder / "inputs.npz", **inputs)
+    command = [BUILT / "graphshot", "run", "model.onnx", "--device=cpu"]
+    command += [f"--shape={name}={'x'.join(map(str, x.shape))}" for name, x in inputs.items()]
+    subprocess.run([*command, "--inputs=inputs.npz", "--outputs=out.npz"], cwd=folder, check=True)
+    return dict(np.load(folder / "out.npz"))
+
+
+def in_pieces(model, inputs):
+    """The model with each computed 8-bit tensor as an output, and read from a new input instead.
+
+    With it come its inputs, and the outputs that onnxruntime gives for the uncut model.
+    """
+    pieces = onnx.ModelProto.FromString(model.SerializeToString())
+    graph, outputs = pieces.graph, [port.name for port in model.graph.output]
+    made = [node.output[0] for node in graph.node if node.op_type.startswith(("Q", "DynamicQ"))]
+    graph.output.extend(map(helper.make_empty_tensor_value_info, made))
+    expected = theirs(pieces, inputs)
+    given = {name: f"given_{index}" for index, name in enumerate(made) if name not in outputs}
+    for node in graph.node:
+        node.input[:] = [given.get(name, name) for name in node.input]
+    for name, new in given.items():
+        dtype = helper.np_dtype_to_tensor_dtype(expected[name].dtype)
+        graph.input.append(helper.make_tensor_value_info(new, dtype, expected[name].shape))
+    return pieces, inputs | {new: expected[name] for name, new in given.items()}, expected
+
+
+def assert_pieces_agree(model, inputs, folder):
+    pieces, inputs, expected = in_pieces(model, inputs)
+    found = ours(pieces, inputs, folder)
+    steps = [abs(np.int32(found[name]) - x) for name, x in expected.items() if x.dtype.kind != "f"]
+    flipped, total = sum(map(np.count_nonzero, steps)), sum(x.size for x in steps)
+    print(f"{flipped} of {total} roundings flipped, in {len(steps)} tensors")
+    assert len(steps) > 8 and max(x.max() for x in steps) <= 1 and flipped <= total / 1000
+    for port in model.graph.output:
+        np.testing.assert_allclose(found[port.name], expected[port.name], rtol=1e-4, atol=1e-4)
+
+
+def test_dynamically_quantized_minilm(tmp_path):
+    model = onnx.load(hf_hub_download(MINILM, "onnx/model_quantized.onnx"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
+    tokenizer.enable_padding(length=16)
+    ids = np.int64([encoded.ids for encoded in tokenizer.encode_batch(SENTENCES)])
+    inputs = {"input_ids": ids, "attention_mask": np.int64(ids > 0), "token_type_ids": 0 * ids}
+    assert_pieces_agree(model, inputs, tmp_path)
+    results = [ours(model, inputs, tmp_path), theirs(model, inputs)]
+    a, b = ((x["last_hidden_state"] * (ids > 0)[..., None]).sum(1) for x in results)
+    cosines = (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
+    print(f"the embeddings' cosines are {cosines}")
+    assert cosines.min() > 0.99
+
+
+class Samples(quantization.CalibrationDataReader):
+    def __init__(self, samples):
+        self.samples = iter(samples)
+
+    def get_next(self):
+        return next(self.samples, None)
+
+
+@pytest.mark.parametrize(("form", "activations"), [("QDQ", "QInt8"), ("QOperator", "QUInt8")])
+def test_statically_quantized_cnn(form, activations, tmp_path):
+    rng, model = np.random.default_rng(0), onnx.parser.parse_model(CNN)
+    for name, shape in CNN_WEIGHTS.items():
+        weight = np.float32(rng.normal(0, np.prod(shape[1:] or 9) ** -0.5, shape))
+        model.graph.initializer.append(numpy_helper.from_array(weight, name))
+    images = rng.normal(size=(3, 4, 3, 32, 32)) + rng.normal(size=(3, 4, 3, 1, 1))
+    samples = [{"x": np.float32(batch)} for batch in images]
+    quantization.quantize_static(
+        model,
+        tmp_path / "quantized.onnx",
+        Samples(samples),
+        quantization.QuantFormat[form],
+        per_channel=True,
+        activation_type=quantization.QuantType[activations],
+    )
+    model, inputs = onnx.load(tmp_path / "quantized.onnx"), samples[0]
+    assert any(node.op_type == "QLinearAdd" for node in model.graph.node) == (form == "QOperator")
+    assert_pieces_agree(model, inputs, tmp_path)
+    step = next(numpy_helper.to_array(x) for x in model.graph.initializer if x.name == "y_scale")
+    steps = np.rint(abs(ours(model, inputs, tmp_path)["y"] - theirs(model, inputs)["y"]) / step)
+    print(f"{np.count_nonzero(steps)} of {steps.size} logits differ")
+    assert steps.max() <= 1
