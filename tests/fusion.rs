@@ -121,8 +121,7 @@ fn any_elementwise_ops_follow_a_convolution_in_its_kernel() {
         let compiled = compile(inputs, "c = layer(x, 24, 1) s = silu(c) y = s * gate", back_end);
         let [conv] = compiled.doing("c.y")[..] else { panic!("{}", compiled.0.listing()) };
         assert!(compiled.doing("s") == [conv] && compiled.doing("y").contains(&conv));
-        let on_tensor_cores = compiled.nodes()[conv].label.starts_with("tensor-core");
-        assert_eq!(on_tensor_cores, back_end.1 == Precision::F16);
+        assert!(compiled.nodes()[conv].label.starts_with("tensor-core"));
     }
 }
 
@@ -258,10 +257,11 @@ fn a_kernel_knows_the_work_that_it_cannot_avoid() {
         let effort = compiled.nodes()[0].effort;
         (effort.flops, effort.bytes, effort.arithmetic)
     };
-    let [plain, hopper] = BACK_ENDS;
+    let ([split, hopper], plain) = (BACK_ENDS, ("sm_89", Precision::F32));
     let (x, body) = ("x: f32[128, 64]", "y = relu(dense(x, 32, 1))");
     let (flops, ports) = (128 * 32 * (2 * 64 + 1), 4 * 128 * (64 + 32));
     assert_eq!(effort(x, body, plain), (flops, ports + 4 * 64 * 32, Arithmetic::F32));
+    assert_eq!(effort(x, body, split), (flops, ports + 4 * 64 * 32, Arithmetic::Tf32));
     assert_eq!(effort(x, body, hopper), (flops, ports + 2 * 64 * 32, Arithmetic::Half));
 
     let (flops, bytes) = (2 * 28 * 28 * 8 * 64 * 9, 4 * (28 * 28 * (64 + 8) + 8 * 64 * 9));

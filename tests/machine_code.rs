@@ -9,7 +9,7 @@ use graphshot_compiler::Source;
 use graphshot_compiler::nvrtc::{Job, inspect_kernel};
 use graphshot_ir::{Bindings, text};
 use rayon::prelude::*;
-use support::attention::attention;
+use support::attention::{self, attention};
 use support::layers::chain;
 use support::products::{
     convolution, large_product, matrix_product, residual_blocks, unstrided_convolution,
@@ -79,7 +79,15 @@ fn matrix_products_use_tensor_cores_and_compile_cleanly() {
 
 #[test]
 fn attention_is_fused_and_compiles_cleanly() {
-    check(attention, &PRECISIONS[..2], "tensor_core_attention");
+    let seeds = TARGETS.into_iter().flat_map(|(arch, count)| (0..count).map(move |x| (arch, x)));
+    let of_attention = |(arch, seed): (&str, u64)| {
+        let case = attention::case(seed, attention(&mut Rng::new(seed)), arch.parse().unwrap());
+        let mut kernels = kernels(&case.source, case.precision, arch, false);
+        kernels.retain(|kernel| kernel.entry.contains("attention"));
+        assert!(!kernels.is_empty(), "{}", case.source);
+        kernels
+    };
+    assert_clean(seeds.flat_map(of_attention).collect());
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod support;
 
 use graphshot::{Model, Options, Precision, Tensor, f16};
 use graphshot_ir::{Bindings, Graph, interpret, text};
+use graphshot_runtime::format::Arithmetic;
 use support::host::run_on_host;
 
 const WEIGHTS: &str = "fn weights(rows, columns, seed) -> (w) { w = random(f32[rows, columns], seed = seed, scale = 0.125) }";
@@ -237,14 +238,14 @@ fn keep_f32_takes_patterns_and_refuses_one_that_fits_nothing() {
            out = matmul(relu(layer2), weights(64, 64, 3))
          }",
     );
-    let on_tensor_cores = |pattern| {
+    let in_16_bits = |pattern| {
         let program = Model::from_graph(graph.clone(), &in_f16().keep_f32(pattern))?.generate()?;
         let nodes = program.variants[0].graph.nodes.iter();
-        Ok(nodes.filter(|node| node.label.starts_with("tensor-core")).count())
+        Ok(nodes.filter(|node| node.effort.arithmetic == Arithmetic::Half).count())
     };
-    let counts = ["layer1", "layer?", "*"].map(|pattern| on_tensor_cores(pattern).unwrap());
+    let counts = ["layer1", "layer?", "*"].map(|pattern| in_16_bits(pattern).unwrap());
     assert_eq!(counts, [2, 1, 0]);
-    let refusal: graphshot::CompileError = on_tensor_cores("z*").unwrap_err();
+    let refusal: graphshot::CompileError = in_16_bits("z*").unwrap_err();
     assert_eq!(refusal.to_string(), "--keep-f32 z*: the model has no such node");
 }
 

@@ -66,7 +66,7 @@ fn a_layer_is_seven_kernels_and_repeated_layers_compile_once() {
 #[test]
 fn memory_is_linear_in_the_length() {
     let arena = |tokens| generate(&decoder(tokens), &in_f16("sm_90a")).variants[0].arena_bytes;
-    assert_eq!(arena(8192), 2 * arena(4096));
+    assert_eq!(arena(65_536), 2 * arena(32_768));
 }
 
 #[test]

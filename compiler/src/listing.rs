@@ -157,12 +157,14 @@ fn weight(graph: &Graph, names: &[String], parameter: &Parameter) -> Option<Stri
     let Parameter::Constant { recipe, .. } = parameter else { return None };
     let right = |&product: &Value| graph.producer(product).map(|node| node.operands[1]);
     let (packing, dtype, roots): (_, _, Vec<_>) = match recipe {
-        Recipe::Plain { value, dtype, .. } => ("dense", dtype, vec![*value]),
-        Recipe::Lines { products, dtype } => {
-            ("as swizzled lines", dtype, products.iter().filter_map(|x| right(&x.0)).collect())
-        }
+        Recipe::Plain { value, dtype, .. } => ("dense", *dtype, vec![*value]),
+        Recipe::Lines { products, multiplier } => (
+            "as swizzled lines",
+            multiplier.dtype(),
+            products.iter().filter_map(|x| right(&x.0)).collect(),
+        ),
         Recipe::Fragments { product, dtype, .. } => {
-            ("as mma fragments", dtype, vec![right(product)?])
+            ("as mma fragments", *dtype, vec![right(product)?])
         }
         Recipe::Table(_) | Recipe::Fault(_) => return None,
     };

@@ -26,6 +26,9 @@ pub struct Machine {
     pub block_shared_bytes: usize,
     /// Warpgroup products and the tensor memory accelerator (TMA).
     pub has_wgmma: bool,
+    /// Whether its tensor cores are far quicker in TF32 and f64 than plain arithmetic is. On the cards
+    /// for desktops and devices they are not.
+    pub has_wide_tensor_cores: bool,
     /// Programmatic dependent launch (PDL): a kernel may start before the one that it follows ends.
     pub overlaps_kernels: bool,
     /// Whether its code runs on this architecture alone, and so needs no PTX for later ones.
@@ -47,6 +50,7 @@ impl Machine {
             shared_bytes: 228 << 10,
             block_shared_bytes: if has_wgmma { largest } else { 99 << 10 },
             has_wgmma,
+            has_wide_tensor_cores: matches!(arch.0.capability, (8..=10, 0)),
             overlaps_kernels,
             is_specific: arch.0.specific,
         }
@@ -59,6 +63,7 @@ impl Machine {
             Arithmetic::Half => half,
             Arithmetic::Tf32 => half / 2.0,
             Arithmetic::F32 => 256.0,
+            Arithmetic::F64 if self.has_wgmma => 256.0,
             Arithmetic::F64 => 128.0,
         };
         let cycles = effort.flops as f64 / (flops_a_cycle * self.multiprocessors as f64);

@@ -24,7 +24,8 @@ fn first_names<'a>(code: &'a str, root: &str) -> Vec<&'a str> {
         Some(list) => list[..list.find(';').unwrap()].split(',').collect(),
         None => vec![rest],
     });
-    names.map(|name| name.trim_start().split(|c| !is_word(c)).next().unwrap()).collect()
+    let names = names.map(|name| name.trim_start().split(|c| !is_word(c)).next().unwrap());
+    names.filter(|name| !name.is_empty()).collect()
 }
 
 #[test]

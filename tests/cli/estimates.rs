@@ -5,20 +5,17 @@ use serde_json::Value;
 use crate::desk::{Desk, assert_says};
 
 const VERSION1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/version1/loop.shot");
-/// In f32 one block sums the product's whole depth.
-const DEEP: &str = "graph g(a: f32[64, K], b: f32[K, 64], x: f32[N]) -> (gram, y) {
-  gram = matmul(a, b)
+/// One block goes through each whole window.
+const POOL: &str = "graph g(a: f32[1, 1, K, K], x: f32[N]) -> (peaks, y) {
+  peaks = max_pool(a, size = K / 2, strides = K / 2)
   y = exp(x)
 }";
-const POOL: &str = "graph g(x: f32[1, 1, 2048, 2048]) -> (peaks) {
-  peaks = max_pool(x, size = 1024, strides = 1024)
-}";
-const LOOP: &str = "graph g(a: f32[64, 8192], b: f32[8192, 64], x: f32[1000000000]) -> (s, y) {
+const LOOP: &str = "graph g(a: f32[1, 1, 1024, 1024], x: f32[1000000000]) -> (s, y) {
   y = exp(x)
-  s = slice(a, [64, 64], starts = [0, 0])
+  s = full(f32[1, 1, 2, 2], 1)
   while reduce_max(s) < 9 {
-    gram = matmul(a * reduce_max(s), b)
-    s = s + gram
+    peaks = max_pool(a * reduce_max(s), size = 512, strides = 512)
+    s = s + peaks
   }
 }";
 
@@ -42,50 +39,50 @@ fn number(value: &Value) -> f64 {
 #[test]
 fn compile_names_a_cliff_once_and_the_plan_keeps_its_figures() {
     let desk = Desk::new();
-    desk.write("g.gsir", DEEP);
-    let said = desk.run(0, "compile g.gsir --dim K=65536 --dim N=8 --arch sm_90a,sm_80");
+    desk.write("g.gsir", POOL);
+    let said = desk.run(0, "compile g.gsir --dim K=2048 --dim N=8 --arch sm_90a,sm_80");
     assert_eq!(said.err.lines().count(), 1, "{}", said.err);
 
     let plan: Value = desk.run(0, "inspect g.shot --json").out.parse().unwrap();
-    let (gram, y) = (node(&plan["nodes"], "gram"), node(&plan["nodes"], "y"));
-    assert_eq!(gram["flops"], 2 * 64 * 64 * 65536);
-    assert_eq!(gram["bytes"], 4 * (2 * 64 * 65536 + 64 * 64));
-    let [time, roofline] = ["estimate_us", "roofline_us"].map(|key| number(&gram[key]));
+    let (peaks, y) = (node(&plan["nodes"], "peaks"), node(&plan["nodes"], "y"));
+    assert_eq!(peaks["flops"], 2048 * 2048);
+    assert_eq!(peaks["bytes"], 4 * (2048 * 2048 + 4));
+    let [time, roofline] = ["estimate_us", "roofline_us"].map(|key| number(&peaks[key]));
     assert!((number(&plan["estimate_us"]) - time - number(&y["estimate_us"])).abs() < 1e-6);
     let figures = [format!("take {time:.0} µs"), format!("roofline of {roofline:.1} µs")];
-    assert_says(&said.err, &["note: gram: ", &figures[0], &figures[1], "100% of a replay"]);
+    assert_says(
+        &said.err,
+        &["note: peaks: its kernel `max_pool`", &figures[0], &figures[1], "100% of a replay"],
+    );
     let text = desk.run(0, "inspect g.shot").out;
-    assert_says(&text, &["estimate µs", "536.87", "33.571", &format!("{time:.1}")]);
+    assert_says(&text, &["estimate µs", "4.19", "16.777", &format!("{time:.1}")]);
 }
 
 #[test]
 fn a_kernel_is_no_cliff_if_it_is_short_or_near_its_roofline_or_a_small_share() {
-    assert_eq!(inspect(DEEP, "--dim K=512 --dim N=8").1, "");
-    assert_says(&inspect(DEEP, "--dim K=4096 --dim N=8").1, &["gram: "]);
-    assert_eq!(inspect(DEEP, "--dim K=4096 --dim N=1000000000").1, "");
+    assert_eq!(inspect(POOL, "--dim K=64 --dim N=8").1, "");
+    assert_says(&inspect(POOL, "--dim K=1024 --dim N=8").1, &["peaks: "]);
+    assert_eq!(inspect(POOL, "--dim K=1024 --dim N=1000000000").1, "");
 }
 
 #[test]
-fn a_pool_with_a_huge_window_is_a_cliff() {
-    assert_says(&inspect(POOL, "").1, &["note: peaks: its kernel `max_pool`"]);
-}
-
-#[test]
-fn a_kernel_with_no_cost_model_takes_as_long_as_its_loop() {
-    let [short, long] = [4096, 8 * 4096].map(|depth| {
-        let (plan, _) = inspect(DEEP, &format!("--dim K={depth} --dim N=8"));
-        number(&node(&plan["nodes"], "gram")["estimate_us"])
+fn a_kernel_with_no_cost_model_takes_as_long_as_its_instructions() {
+    let [short, long] = [8192, 8 * 8192].map(|lines| {
+        let sort = "graph g(x: f32[N, 1024]) -> (order = argsort(x)) {}";
+        number(&inspect(sort, &format!("--dim N={lines}")).0["nodes"][0]["estimate_us"])
     });
-    assert!((7.5..8.5).contains(&(long / short)), "{short} and {long}");
+    assert!((7.0..8.5).contains(&(long / short)), "{short} and {long}");
 }
 
 #[test]
 fn a_chosen_kernel_takes_its_candidate_s_time_and_a_launch() {
     let desk = Desk::new();
     desk.write("g.gsir", POOL);
-    let listing = desk.run(0, "compile g.gsir --arch sm_90a --emit kernels").out;
+    let listing =
+        desk.run(0, "compile g.gsir --dim K=64 --dim N=8 --arch sm_90a --emit kernels").out;
     let chosen = listing.split("estimate ").nth(1).unwrap().split(' ').next().unwrap();
-    let time = number(&inspect(POOL, "--arch sm_90a").0["nodes"][0]["estimate_us"]);
+    let time =
+        number(&inspect(POOL, "--dim K=64 --dim N=8 --arch sm_90a").0["nodes"][0]["estimate_us"]);
     assert!((time - 0.75 - chosen.parse::<f64>().unwrap()).abs() < 0.01, "{time} and {chosen}");
 }
 
@@ -93,12 +90,12 @@ fn a_chosen_kernel_takes_its_candidate_s_time_and_a_launch() {
 fn a_kernel_in_a_loop_is_set_against_that_loop() {
     let (plan, notices) = inspect(LOOP, "");
     assert_eq!(notices.lines().count(), 1, "{notices}");
-    assert_says(&notices, &["gram", "% of its loop"]);
+    assert_says(&notices, &["peaks", "% of its loop"]);
     let repeat = plan["nodes"].as_array().unwrap().iter().find(|node| node["label"] == "while");
     let repeat = repeat.unwrap();
     assert!(plan["estimate_us"].is_null() && repeat["estimate_us"].is_null());
-    let gram = node(&repeat["bodies"][0], "s");
-    assert!(number(&gram["estimate_us"]) > 20.0 * number(&gram["roofline_us"]));
+    let peaks = node(&repeat["bodies"][0], "s");
+    assert!(number(&peaks["estimate_us"]) > 20.0 * number(&peaks["roofline_us"]));
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn each_is_refused_by_its_name() {
         (graph(&format!("y = x{}", "\n+ 1".repeat(300_000))), "524288 ops"),
         (doubling("a + 1", "b", 17), "over 131072 ops"),
         (doubling("softmax(softmax(a))", "b", 14), "over 131072 ops"),
-        (doubling("cumsum(cumsum(cumsum(a, 0), 0), 0)", "b", 14), "over 32768 kernels"),
+        (doubling("argsort(argsort(argsort(a)))", "b", 14), "over 32768 kernels"),
     ];
     for (source, phrase) in cases {
         assert_says(&generate(2, &source).err, &[phrase]);

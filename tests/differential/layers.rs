@@ -13,12 +13,12 @@ fn case(seed: u64, source: String, roundings: f64) -> Case {
     Case::rounded(seed, source, "sm_80".parse().unwrap(), roundings)
 }
 
-fn labels(program: &Program) -> Vec<&str> {
+pub fn labels(program: &Program) -> Vec<&str> {
     program.variants[0].graph.nodes.iter().map(|node| &*node.label).collect()
 }
 
 /// Each case takes its kernels' candidates of another rank. Returns the programs.
-fn check_all(cases: &[Case]) -> Vec<Program> {
+pub fn check_all(cases: &[Case]) -> Vec<Program> {
     let generate = |(seed, case): (usize, &Case)| {
         let options = case.options().tuning(case.model().tuning_by_rank(seed % RANKS).unwrap());
         Model::from_graph(case.graph(), &options).unwrap().generate().unwrap()

@@ -13,6 +13,7 @@ mod outliers;
 mod planted;
 mod random;
 mod state;
+mod tiles;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

@@ -14,7 +14,7 @@ fn sweep_on_host(usual: Range<u64>, tensor_cores: bool) {
     let options = Options::new().targets(&["sm_80".parse().unwrap()]).tensor_cores(tensor_cores);
     sweep(usual, &options, &|calls| {
         let programs: Vec<_> = calls.par_iter().map(|call| call.0.generate().unwrap()).collect();
-        let uses_them = programs.iter().any(|program| program.cuda().contains("mma"));
+        let uses_them = programs.iter().any(|program| program.listing().contains("tensor-core"));
         assert!(calls.len() < 20 || uses_them == tensor_cores);
         let calls = Vec::from_iter(programs.iter().zip(calls.iter().map(|call| call.1)));
         run_all_on_host(&calls).into_iter().map(|found| found.map_err(|e| e.to_string())).collect()

@@ -1,21 +1,22 @@
 //! A seeded sweep of fused attention.
 
-use graphshot::Arch;
+use graphshot::{Arch, Plan};
+use rayon::prelude::*;
 
-use crate::exact::{check_all, ends_with, native_arch, portable_arch};
-use crate::support::attention::attention;
-use crate::support::exact::Case;
+use crate::exact::{check_all, check_all_compiled, native_arch, portable_arch};
+use crate::support::attention::{attention, case};
 use crate::support::rng::Rng;
 
 const CASES: u64 = 80;
 
 fn sweep(arch: Arch) {
-    // Only the weights are rounded. They add up to one, and no value exceeds two.
-    let case = |seed: u64| {
-        let case = Case::rounded(seed, attention(&mut Rng::new(seed)), arch, 2.0);
-        Case { tolerance: case.tolerance + 1e-5, ..case }
-    };
-    check_all(&Vec::from_iter((0..CASES).map(case)), ends_with("tensor-core attention"));
+    let cases = (0..CASES).map(|seed| case(seed, attention(&mut Rng::new(seed)), arch));
+    check_all(&Vec::from_iter(cases), is_fused);
+}
+
+fn is_fused(plan: &Plan) -> Result<(), String> {
+    let label = &plan.variants()[0].graph.nodes.last().unwrap().label;
+    label.ends_with(" attention").then_some(()).ok_or(format!("the last kernel is {label}"))
 }
 
 #[test]
@@ -28,4 +29,18 @@ fn attention_on_this_gpu() {
 #[ignore = "needs a GPU"]
 fn attention_on_the_portable_path() {
     sweep(portable_arch());
+}
+
+/// Only Hopper has the pipeline, and the cost model chooses it only for long sequences.
+#[test]
+#[ignore = "needs a GPU"]
+fn attention_in_a_pipeline() {
+    let cases =
+        (CASES..2 * CASES).map(|seed| case(seed, attention(&mut Rng::new(seed)), native_arch()));
+    let cases = Vec::from_iter(cases).into_par_iter();
+    let cases: Vec<_> = cases.filter(|case| case.model_tuned_to("pipeline").is_some()).collect();
+    assert!(native_arch().to_string() != "sm_90a" || cases.len() > 10);
+    check_all_compiled(&cases, |case| {
+        case.model_tuned_to("pipeline").unwrap().compile().map_err(|error| error.to_string())
+    });
 }

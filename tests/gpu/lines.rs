@@ -35,3 +35,9 @@ fn sorts_scans_and_scatters_are_exact() {
 fn reductions_in_steps_and_over_pairs_are_right() {
     check_all(&lines::reductions(), check_but_for_rounding);
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn boxes_cover_their_results() {
+    check_all(&lines::boxes(), check_exactly);
+}

@@ -2,15 +2,16 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use graphshot::{Arch, Precision};
+use graphshot::{Arch, Device, Engine, Model, Precision, Tensor};
 
 use crate::exact::{check_all, check_all_compiled, ends_with, native_arch, portable_arch};
 use crate::support::exact::Case;
 use crate::support::products::{
-    convolution, kernels_in_place, large_product, matrix_product, residual_blocks,
-    unstrided_convolution,
+    bare_convolution, convolution, in_f64, in_halves, kernels_in_place, large_product,
+    matrix_product, residual_blocks, unstrided_convolution,
 };
 use crate::support::rng::Rng;
+use crate::support::single::{assert_keeps_the_ends_of_the_range, error_at};
 
 const CASES: u64 = 40;
 const ON_TENSOR_CORES: [Precision; 3] = [Precision::F16, Precision::BF16, Precision::TF32];
@@ -41,16 +42,53 @@ fn matrix_products_on_tensor_cores() {
     check_all(&cases(matrix_product, &ON_TENSOR_CORES, native_arch()), ends_with("tensor-core"));
 }
 
-#[test]
-#[ignore = "needs a GPU"]
-fn convolutions_in_f32() {
-    check_all(&cases(convolution, &[Precision::F32], native_arch()), ends_with("tiled"));
+/// The GPU runs the last's plain kernels through their PTX.
+fn arches_for_wide_types() -> [Arch; 3] {
+    [native_arch(), portable_arch(), "sm_86".parse().unwrap()]
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn matrix_products_in_f32() {
-    check_all(&cases(matrix_product, &[Precision::F32], native_arch()), ends_with("tiled"));
+fn products_in_f32_and_f64() {
+    type Program = fn(&mut Rng) -> String;
+    let programs: [(Program, usize); 4] = [
+        (convolution, 30),
+        (matrix_product, 30),
+        (large_product, 6),
+        (|rng| in_f64(matrix_product(rng)), 12),
+    ];
+    let mut all = Vec::new();
+    for (place, arch) in arches_for_wide_types().into_iter().enumerate() {
+        for (program, count) in programs {
+            let count = if place == 0 { count } else { count / 3 };
+            all.extend(cases(program, &[Precision::F32], arch).into_iter().take(count));
+        }
+    }
+    check_all(&all, |_| Ok(()));
+}
+
+/// The bounds are twice the errors of cuBLAS in plain f32.
+#[test]
+#[ignore = "needs a GPU"]
+fn products_in_f32_keep_its_bits_and_its_range() {
+    let run = |model: &Model, inputs: &[Tensor]| {
+        let engine = Engine::new(&model.compile().unwrap(), Device::new(0).unwrap()).unwrap();
+        engine.session().unwrap().call(inputs).unwrap()
+    };
+    for arch in arches_for_wide_types() {
+        assert!(error_at([256, 512, 256], arch, &run) < 7e-7);
+        assert_keeps_the_ends_of_the_range(arch, &run);
+    }
+    assert!(error_at([256, 16_384, 256], native_arch(), &run) < 1e-6);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gates_and_rotations() {
+    let sizes: [fn(&mut Rng) -> String; 2] = [|rng| in_halves(rng, 77), |rng| in_halves(rng, 9000)];
+    let precisions = [Precision::F16, Precision::F32, Precision::TF32];
+    let all = sizes.map(|program| cases(program, &precisions, native_arch()).into_iter().take(15));
+    check_all(&Vec::from_iter(all.into_iter().flatten()), ends_with("tensor-core"));
 }
 
 #[test]
@@ -72,6 +110,14 @@ fn large_products() {
         &cases(large_product, &ON_TENSOR_CORES, native_arch())[..24],
         ends_with("tensor-core"),
     );
+}
+
+/// The assembler can move a conversion of such sums above the wait for them.
+#[test]
+#[ignore = "needs a GPU"]
+fn sums_that_are_stored_as_they_are() {
+    let all = cases(bare_convolution, &[Precision::F32], native_arch());
+    check_all(&all[..3], ends_with("tensor-core"));
 }
 
 /// Only Hopper's kernels have a halo. Elsewhere these are ordinary convolutions.

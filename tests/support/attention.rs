@@ -1,18 +1,39 @@
 //! Seeded attention of odd shapes, with each kind of mask.
 
+use graphshot::{Arch, Precision};
+
+use super::exact::Case;
 use super::products::weights;
 use super::rng::Rng;
 
 /// On whole numbers from -2 to 2 the scores are exact, and the results are from -2 to 2.
 pub fn attention(rng: &mut Rng) -> String {
-    let (batch, groups, shared) =
-        (rng.pick(&[1, 1, 2]), rng.pick(&[1, 2, 3]), rng.pick(&[1, 1, 2]));
-    let (queries, keys) = match rng.below(8) {
-        0 => (1, rng.pick(&[9, 129, 500])),
-        1 => (rng.pick(&[1500, 2048]), rng.pick(&[700, 1024])),
-        _ => (rng.pick(&[7, 50, 128, 197, 300]), rng.pick(&[13, 64, 128, 197, 600])),
+    let lengths = match rng.below(8) {
+        0 => [1, rng.pick(&[9, 129, 500])],
+        1 | 2 => [rng.pick(&[900, 1024]), rng.pick(&[700, 1024])],
+        3 => [rng.pick(&[20, 130]), rng.pick(&[2048, 3001, 4500])],
+        _ => [rng.pick(&[7, 50, 128, 197, 300]), rng.pick(&[13, 64, 128, 197, 600])],
     };
-    let head = rng.pick(&[20, 32, 64, 64, 80, 128]);
+    let heads = [rng.pick(&[1, 1, 2]), rng.pick(&[1, 2, 3]), rng.pick(&[1, 1, 2])];
+    let head = rng.pick(&[20, 32, 40, 64, 64, 80, 128, 128, 160, 256]);
+    of_sizes(rng, heads, lengths, head)
+}
+
+/// Small enough for the host, and yet with keys to skip and to split.
+pub fn small_attention(rng: &mut Rng) -> String {
+    let lengths = [rng.pick(&[7, 40]), rng.pick(&[13, 70, 400, 400, 400, 2100])];
+    let head = if lengths[1] < 100 { rng.pick(&[20, 136, 256]) } else { rng.pick(&[8, 20]) };
+    let heads = [rng.pick(&[1, 2]), 1, rng.pick(&[1, 2])];
+    of_sizes(rng, heads, lengths, head)
+}
+
+/// So many heads of queries are `shared` by each of the `groups` of keys.
+fn of_sizes(
+    rng: &mut Rng,
+    [batch, groups, shared]: [usize; 3],
+    [queries, keys]: [usize; 2],
+    head: usize,
+) -> String {
     let (heads, width) = (groups * shared, rng.pick(&[head, head, head, 24, 64]));
     let mut inputs = Vec::new();
     // An input, or a projection whose heads are side by side. Neither exceeds 2.
@@ -36,12 +57,17 @@ pub fn attention(rng: &mut Rng) -> String {
 
     let fill = rng.pick(&["-inf", "-3.4028235e38", "-10000"]);
     let causal = format!("reshape(iota({queries}), [{queries}, 1]) + 3 >= iota({keys})");
-    let masked = match rng.below(5) {
+    let behind = format!("reshape(iota({queries}), [{queries}, 1]) + {} - iota({keys})", keys / 2);
+    let length = "cast(sum(padding + 2, 3), i64) / 5";
+    let masked = match rng.below(8) {
         0 => "scores".into(),
         1 => format!("scores + select(padding > -2, 0, {fill})"),
         2 => format!("select({causal}, scores, {fill})"),
         // Some rows are fully masked.
         3 => format!("select((padding > -1) & (rows > -2), scores, {fill})"),
+        4 => format!("scores + select(({behind} >= 0) & ({behind} < 150), 0, {fill})"),
+        5 => format!("select(iota({keys}) > {length}, {fill}, tanh(scores * 0.125) * 8)"),
+        6 => format!("select({causal}, scores + padding, {fill}) + select(rows > -2, 0, -1024)"),
         _ => "scores + padding * rows".into(),
     };
     let guarded = rng.pick(&["p", "select(p != p, 0, p)"]);
@@ -52,4 +78,15 @@ pub fn attention(rng: &mut Rng) -> String {
          y = transpose(matmul({guarded}, {v}), [0, 2, 1, 3])\n}}",
         inputs.join(", ")
     )
+}
+
+/// A case in each precision in turn. Only the weights are rounded. They add up to one, and no value
+/// exceeds two.
+pub fn case(seed: u64, source: String, arch: Arch) -> Case {
+    let case = Case::rounded(seed, source, arch, 2.0);
+    match seed % 7 {
+        0 => Case { precision: Precision::F32, tolerance: 1e-4, ..case },
+        1 => Case { precision: Precision::TF32, tolerance: 2.0 * 0.5f64.powi(11) + 1e-5, ..case },
+        _ => Case { tolerance: case.tolerance + 1e-5, ..case },
+    }
 }

@@ -1,4 +1,4 @@
-//! Sorts, scans, scatters and reductions whose lines cross threads, warps and blocks.
+//! Sorts, scans, scatters, reductions, filters and transpositions whose lines cross threads, warps and blocks.
 
 use graphshot::Precision;
 use graphshot_ir::{Bindings, DType, Tensor, interpret, text};
@@ -25,6 +25,22 @@ fn case(inputs: &str, outputs: &str, body: &str, fill: Fill) -> Case {
 
 fn small(rng: &mut Rng) -> f64 {
     rng.below(5) as f64 - 2.0
+}
+
+/// Filters along rows that no strip divides, and transpositions in patches of several threads.
+pub fn boxes() -> Vec<Case> {
+    let programs = [
+        ("x: f16[1, 5, 101, 203], w: f16[5, 1, 3, 3]", "conv(x, w, groups = 5, pads = 1) + x"),
+        ("x: f32[2, 3, 90, 151], w: f32[3, 3, 3, 3]", "conv(x, w, strides = [1, 2], pads = 1)"),
+        ("x: f32[1, 2, 30001], w: f32[6, 1, 5]", "conv(x, w, groups = 2, dilations = 2)"),
+        ("x: f32[1, 4, 131, 301]", "max_pool(x, 3, pads = 1)"),
+        ("x: f32[256, 520]", "transpose(x)"),
+        ("x: f16[3, 96, 1002]", "transpose(x, [0, 2, 1])"),
+        ("x: f32[2, 64, 45, 44]", "cast(transpose(x, [0, 2, 3, 1]), f16)"),
+        ("x: u8[48, 4096]", "transpose(x)"),
+    ];
+    let each = |(inputs, y)| case(inputs, "y", &format!("y = {y}"), &|_, _, rng| small(rng));
+    programs.map(each).into()
 }
 
 /// Keys with ties, edges, and for 64 bits differences in both halves.
@@ -94,7 +110,8 @@ pub fn scans() -> Vec<Case> {
 
 /// A third of the updates go to one place.
 pub fn scatters() -> Vec<Case> {
-    let shapes: [(&str, &[usize], &[usize], &[usize], usize); 7] = [
+    type Shape = &'static [usize];
+    let shapes: [(&str, Shape, Shape, Shape, usize); 7] = [
         ("f32", &[700], &[5000], &[5000], 0),
         ("f16", &[90, 8], &[1100, 1], &[1100, 8], 0),
         ("f64", &[40, 3], &[300, 2], &[300, 2], 0),

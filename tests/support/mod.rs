@@ -13,5 +13,6 @@ pub mod oracle;
 pub mod products;
 pub mod random_graph;
 pub mod rng;
+pub mod single;
 pub mod sixteen_bits;
 pub mod version1;

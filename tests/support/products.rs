@@ -10,7 +10,8 @@ pub fn weights(shape: &[usize], seed: usize) -> String {
     format!("clip(round(random(f32{shape:?}, seed = {seed})), -1, 1)")
 }
 
-/// A convolution of an input, of a stored activation, or of one that its loader computes.
+/// A convolution of an input, of a stored activation, or of one that its loader computes. Its
+/// weights may be an input too.
 pub fn convolution(rng: &mut Rng) -> String {
     let (rank, batch) = (rng.pick(&[1, 2, 2, 2, 2, 3]), rng.pick(&[1, 1, 2, 3]));
     let groups = rng.pick(&[1, 1, 1, 1, 2, 3]);
@@ -44,10 +45,16 @@ pub fn convolution(rng: &mut Rng) -> String {
     } else {
         String::new()
     };
+    let (port, first) = match rng.one_in(5) {
+        true => (
+            format!(", w: f32{:?}", [&[filters, depth], &size[..]].concat()),
+            "clip(w, -1, 1)".into(),
+        ),
+        false => (String::new(), filter(3)),
+    };
     format!(
-        "graph case(x: f32{:?}) -> (y) {{\n  a = {left}\n  y = relu(conv(a, {}, {window}){second} + {})\n}}",
+        "graph case(x: f32{:?}{port}) -> (y) {{\n  a = {left}\n  y = relu(conv(a, {first}, {window}){second} + {})\n}}",
         [&[batch, inputs], &image[..]].concat(),
-        filter(3),
         per_channel(filters, 4),
     )
 }
@@ -159,4 +166,58 @@ pub fn residual_blocks(rng: &mut Rng, pixels: usize) -> String {
 
 pub fn kernels_in_place(variant: &Variant) -> usize {
     variant.graph.nodes.iter().filter(|node| node.reads.contains(&node.writes[0])).count()
+}
+
+/// A gated layer or a rotary embedding, in one of its spellings, on so many rows. It is one kernel.
+pub fn in_halves(rng: &mut Rng, rows: usize) -> String {
+    let (depth, heads, half) = (rng.pick(&[64, 72]), rng.within(3..=4), rng.pick(&[4, 20, 32]));
+    let (width, all) = (heads * half, 2 * heads * half);
+    let dense = |columns: usize, seed: usize| {
+        format!("(x @ {} + {})", weights(&[depth, columns], seed), weights(&[columns], seed + 1))
+    };
+    let by_head =
+        format!("transpose(reshape({}, [{rows}, {heads}, 2 * {half}]), [1, 0, 2])", dense(all, 1));
+    let table =
+        |name: &str, columns: usize, seed| format!("{name} = {}", weights(&[rows, columns], seed));
+    let (outputs, body) = match rng.below(5) {
+        0 => ("y", format!("y = relu({}) * {}", dense(2 * width, 1), dense(2 * width, 3))),
+        1 => ("y", format!("h = {}\ny = h[:, :{width}] * abs(h[:, {width}:])", dense(all, 1))),
+        2 => ("y", format!("h = {}\ny = max(h[:, 0::2], h[:, 1::2])", dense(all, 1))),
+        3 => (
+            "y",
+            format!(
+                "h = {by_head}\n{}\n{}\na = h[:, :, :{half}]\nb = h[:, :, {half}:]\n\
+             y = concat(a * c - b * s, b * c + a * s, axis = 2)",
+                table("c", half, 5),
+                table("s", half, 6),
+            ),
+        ),
+        _ => (
+            "q, k, v",
+            format!(
+                "h = {by_head}\n{}\n{}\nq = turned(h[2:], c, s)\nk = turned(h[:1], c, s)\nv = h[1:2]",
+                table("c", 2 * half, 5),
+                table("s", 2 * half, 6),
+            ),
+        ),
+    };
+    format!(
+        "fn turned(h, c, s) -> (y) {{\n  \
+         y = h * c + concat(-h[:, :, {half}:], h[:, :, :{half}], axis = 2) * s\n}}\n\
+         graph case(x: f32[{rows}, {depth}]) -> ({outputs}) {{\n{body}\n}}"
+    )
+}
+
+/// A convolution in f16 whose sums are stored one by one as they are, the moment that they are done.
+pub fn bare_convolution(rng: &mut Rng) -> String {
+    let (channels, side) = (rng.pick(&[37, 64]), rng.within(250..=260));
+    format!(
+        "graph case(x: f16[1, {channels}, {side}, {side}], w: f16[64, {channels}, 3, 3]) -> (y) {{\n  \
+         y = conv(x, w, strides = 2, pads = 1)\n}}"
+    )
+}
+
+/// The same program in f64.
+pub fn in_f64(source: String) -> String {
+    source.replace("f32", "f64")
 }

@@ -10,7 +10,7 @@ use super::Product;
 use super::readers::Readers;
 
 /// The widest head whose sums fit in registers.
-const MAX_HEAD: usize = 128;
+const MAX_HEAD: usize = 256;
 /// A few queries on a longer cache keep more of the GPU busy as separate kernels.
 const MAX_KEYS_FOR_FEW_QUERIES: usize = 512;
 const MAX_CHAIN: usize = 32;
@@ -35,6 +35,32 @@ pub struct Attention {
 }
 
 impl Attention {
+    /// The last ops of the chain, as far back as they only mask the scores, with a mask that is the same
+    /// for several heads. A bias for each head is no mask: to read it all would cost too much.
+    pub fn masking(&self, graph: &Graph) -> &[Value] {
+        let matrices = |value: Value| graph.shape(value).iter().rev().skip(2).product::<usize>();
+        let is_shared =
+            |x: &Value| !self.inner.contains(x) && matrices(*x) < matrices(self.scores).max(2);
+        let masks = |place: &usize| {
+            let node = graph.producer(self.chain[*place]).expect("the chain is computed");
+            let before = place.checked_sub(1).map_or(self.scores, |before| self.chain[before]);
+            let side = node.operands.iter().position(|&x| x == before);
+            node.operands.iter().filter(|x| is_shared(x)).count() == node.operands.len() - 1
+                && match node.op {
+                    Op::Binary(Binary::Add) => true,
+                    Op::Select => side > Some(0),
+                    Op::Cast(dtype) => dtype.is_float() && graph.dtype(before).is_float(),
+                    Op::Reshape { ref shape } => {
+                        graph.shape(before).ends_with(&shape[shape.len().saturating_sub(2)..])
+                            && shape.len() >= 2
+                    }
+                    _ => false,
+                }
+        };
+        let count = (0..self.chain.len()).rev().take_while(masks).count();
+        &self.chain[self.chain.len() - count..]
+    }
+
     /// What the chain reads besides the scores: masks and biases.
     pub fn side_operands<'a>(&'a self, graph: &'a Graph) -> impl Iterator<Item = Value> + 'a {
         let nodes = self.chain.iter().filter_map(|&value| graph.producer(value));

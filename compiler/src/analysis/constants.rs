@@ -111,14 +111,17 @@ impl Facts {
 }
 
 impl Constants {
-    /// With the facts of each constant that a kernel reads.
-    pub fn new(graph: &Graph) -> Result<Self, Error> {
+    /// With the facts of each constant that a kernel reads: as an operand, or as one of the `others`.
+    pub fn new<'g>(
+        graph: &'g Graph,
+        others: impl Iterator<Item = &'g Value>,
+    ) -> Result<Self, Error> {
         let (mut constants, mut folder) =
             (Self { folded: foldable_values(graph), facts: HashMap::new() }, Folder::default());
         let varying =
             graph.nodes().iter().filter(|node| !constants.folded[node.results[0].index()]);
         let outputs = graph.outputs().iter().map(|port| &port.value);
-        for &value in varying.flat_map(|node| &node.operands).chain(outputs) {
+        for &value in varying.flat_map(|node| &node.operands).chain(outputs).chain(others) {
             if constants.folded[value.index()] && !constants.facts.contains_key(&value) {
                 constants.facts.insert(value, Facts::of(&folder.evaluate(graph, value)?));
             }

@@ -81,10 +81,14 @@ impl<'g> Product<'g> {
     /// Whether tiles would be mostly empty, so that each result is better summed by itself.
     pub fn is_thin(&self) -> bool {
         let is_grouped = self.window.is_some() && self.batch > 1;
+        let is_narrow = self.window.is_some()
+            && self.columns.max(self.channels) <= 8
+            && self.columns * self.depth() <= 256;
         !self.graph.dtype(self.result).is_float()
             || self.has_few_rows()
             || self.has_few_columns()
             || (is_grouped && self.columns < 16)
+            || is_narrow
             || (self.rows * self.columns).saturating_mul(self.depth()) < Self::TINY
     }
 
@@ -95,6 +99,11 @@ impl<'g> Product<'g> {
     /// Whether it is a few matrix-vector products, with the vectors on the right.
     pub fn has_few_columns(&self) -> bool {
         self.window.is_none() && self.columns <= Self::FEW_ROWS
+    }
+
+    /// Whether several tiles read each part of the right operand.
+    pub fn reuses_right(&self) -> bool {
+        !self.is_thin() && self.rows > 128
     }
 
     /// Whether it is a convolution like those on images, whose channels fill no vector.

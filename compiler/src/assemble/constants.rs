@@ -73,14 +73,18 @@ impl<'p> Packer<'p> {
                     pool.add(bytemuck::cast_slice(&bits))
                 }
             }
-            Recipe::Lines { products, dtype } => {
+            Recipe::Lines { products, multiplier } => {
                 let order =
                     |x: &Product| products.iter().find(|y| y.0 == x.result).expect("it is one").1;
                 let all = products.iter().map(|&(result, _)| product(result)).collect();
-                let depth = Depth::new(all, LINE_BYTES / dtype.size(), order);
+                let depth = Depth::new(all, LINE_BYTES / multiplier.dtype().size(), order);
                 let weights =
                     depth.segments.iter().map(|x| folder.evaluate(graph, x.product.right));
-                pool.add(&lines::pack(&depth, &weights.collect::<Result<Vec<_>, _>>()?, *dtype))
+                pool.add(&lines::pack(
+                    &depth,
+                    &weights.collect::<Result<Vec<_>, _>>()?,
+                    *multiplier,
+                ))
             }
             &Recipe::Fragments { product: result, filter, is_paired, groups, dtype } => {
                 let layer = product(result);

@@ -8,11 +8,12 @@ use rayon::prelude::*;
 
 use crate::analysis::DepthOrder;
 use crate::element::{CHUNK_BYTES, COLUMN_GROUP, Depth, LINE_BYTES, Segment};
+use crate::fuse::Multiplier;
 use crate::index::{Index, maps};
 use crate::precision::narrow_bits;
 
 /// `weights` has each segment's.
-pub fn pack(depth: &Depth, weights: &[Tensor], dtype: DType) -> Vec<u8> {
+pub fn pack(depth: &Depth, weights: &[Tensor], multiplier: Multiplier) -> Vec<u8> {
     let product = &depth.segments[0].product;
     let step_bytes = product.columns.next_multiple_of(COLUMN_GROUP) * LINE_BYTES;
     let mut packed = vec![0; product.batch * depth.steps() * step_bytes];
@@ -22,9 +23,10 @@ pub fn pack(depth: &Depth, weights: &[Tensor], dtype: DType) -> Vec<u8> {
             let part = &mut packed[segment.first_step * step_bytes..][..segment.steps * step_bytes];
             let steps = part.par_chunks_mut(step_bytes).zip(places.terms.par_chunks(depth.step));
             steps.for_each(|(lines, terms)| match weights.dtype() {
-                DType::F16 => places.fill(lines, terms, weights.storage::<f16>(), dtype),
-                DType::BF16 => places.fill(lines, terms, weights.storage::<bf16>(), dtype),
-                _ => places.fill(lines, terms, weights.storage::<f32>(), dtype),
+                DType::F16 => places.fill(lines, terms, weights.storage::<f16>(), multiplier),
+                DType::BF16 => places.fill(lines, terms, weights.storage::<bf16>(), multiplier),
+                DType::F64 => places.fill(lines, terms, weights.storage::<f64>(), multiplier),
+                _ => places.fill(lines, terms, weights.storage::<f32>(), multiplier),
             });
         }
     }
@@ -75,20 +77,29 @@ impl Places {
         }
     }
 
-    fn fill<T: Element>(&self, lines: &mut [u8], terms: &[Option<isize>], from: &[T], to: DType) {
-        let size = to.size();
+    fn fill<T: Element>(
+        &self,
+        lines: &mut [u8],
+        terms: &[Option<isize>],
+        from: &[T],
+        to: Multiplier,
+    ) {
+        let size = to.dtype().size();
         for column in 0..self.columns {
             let (line, start) =
                 (line_of_column(column), self.first + column as isize * self.column_stride);
             for (position, term) in terms.iter().enumerate() {
                 let Some(term) = term else { continue };
-                let number = from[(start + term) as usize].to_f64() as f32;
+                let number = from[(start + term) as usize].to_f64();
                 let at = line * LINE_BYTES + ((position * size) ^ (line % 8 * CHUNK_BYTES));
+                let (place, single) = (&mut lines[at..at + size], number as f32);
                 match to {
-                    DType::F32 => {
-                        lines[at..at + 4].copy_from_slice(&nearest_tf32(number).to_le_bytes())
+                    Multiplier::Narrow(dtype) => {
+                        place.copy_from_slice(&narrow_bits(single, dtype).to_le_bytes())
                     }
-                    _ => lines[at..at + 2].copy_from_slice(&narrow_bits(number, to).to_le_bytes()),
+                    Multiplier::Tf32 => place.copy_from_slice(&nearest_tf32(single).to_le_bytes()),
+                    _ if to.dtype() == DType::F32 => place.copy_from_slice(&single.to_le_bytes()),
+                    _ => place.copy_from_slice(&number.to_le_bytes()),
                 }
             }
         }

@@ -75,7 +75,8 @@ impl<'c> Evaluator<'c> {
     pub fn stored(&mut self, write: &Write, mask: &Condition) -> Stored {
         let point = self.member_point(write.value);
         let scalar = self.element(write.value, &point);
-        self.stored_at(write, &point, scalar, mask)
+        let extent = &self.group.member(write.value).expect("the value is a member").extent;
+        self.stored_at(write, &point, scalar, &extent.at(&self.here).and(mask))
     }
 
     pub fn stored_at(

@@ -281,6 +281,33 @@ impl Dag {
         }
     }
 
+    /// Whether the scalar comes from a conversion to 16 bits, with no arithmetic between that and one
+    /// of the kernel's variables.
+    pub fn only_rounds_a_variable(&self, scalar: Scalar) -> bool {
+        let is_bare = |mut x: Scalar| loop {
+            match *self.expr(x) {
+                Expr::Unary(Unary::Relu | Unary::Neg | Unary::Abs, inner) => x = inner,
+                Expr::Binary(Binary::Max | Binary::Min, inner, _) => x = inner,
+                ref expr => break matches!(expr, Expr::Named(_)),
+            }
+        };
+        self.reached(&[scalar], |_| false).into_iter().any(|each| match *self.expr(each) {
+            Expr::Convert(x) | Expr::Narrow { x, .. } => self.dtype(each).size() == 2 && is_bare(x),
+            _ => false,
+        })
+    }
+
+    /// `x` and `c` of `x * c`, for a literal in f32.
+    pub fn as_multiple(&self, scalar: Scalar) -> Option<(Scalar, f32)> {
+        let Expr::Binary(Binary::Mul, a, b) = *self.expr(scalar) else { return None };
+        [(a, b), (b, a)].into_iter().find_map(|(x, factor)| match *self.expr(factor) {
+            Expr::Literal(bits) if self.dtype(factor) == DType::F32 => {
+                Some((x, f32::from_bits(bits as u32)))
+            }
+            _ => None,
+        })
+    }
+
     fn unwidened(&self, scalar: Scalar) -> Scalar {
         match *self.expr(scalar) {
             Expr::Convert(raw) if self.dtype(raw) != self.dtype(raw).arithmetic() => raw,

@@ -75,19 +75,27 @@ impl Corner {
         (product.result_point(&self.batch, &row, &column), is_inside)
     }
 
-    /// The epilogue of a result in the tile, whose sum the kernel holds under the name `sum`.
+    /// The epilogue of a result in the tile, whose sum the kernel holds at this place of an array. If
+    /// the column is even, the next sum must be of the next column.
     pub fn stored(
         &self,
         eval: &mut Evaluator,
         writes: &[Write],
         [row, column]: [&Index; 2],
-        sum: String,
+        (array, place): (&str, usize),
         mask: &Condition,
     ) -> Vec<Stored> {
         let (point, is_inside) = self.result(&eval.cx.products()[0], row, column);
         let (root, mask) = (eval.group.root(), is_inside.and(mask));
-        let sum = eval.dag.named(sum, eval.graph.dtype(root).arithmetic());
-        eval.enter(&point, &[(root, sum)]);
+        let anchors = match eval.group.halves {
+            Some(_) if !column.is_multiple_of(2) => return Vec::new(),
+            Some(halves) => halves.to_vec(),
+            None => vec![root],
+        };
+        let dtype = eval.graph.dtype(root).arithmetic();
+        let sums = (place..).map(|place| eval.dag.named(format!("{array}[{place}]"), dtype));
+        let anchors = Vec::from_iter(anchors.into_iter().zip(sums));
+        eval.enter(&point, &anchors);
         writes.iter().map(|write| eval.stored(write, &mask)).collect()
     }
 }

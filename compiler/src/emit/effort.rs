@@ -7,7 +7,7 @@ use graphshot_runtime::format::{Arithmetic, Effort};
 
 use crate::analysis::terms_of;
 use crate::element::{Context, View};
-use crate::fuse::Anchor;
+use crate::fuse::{Anchor, Multiplier};
 
 /// Of a kernel of these groups. Each but the first finds the one before's result on the chip. One of
 /// several launches is charged for its own reads and writes, but for all the operations.
@@ -104,14 +104,21 @@ fn loaded_bytes(cx: Context, value: Value, count: usize) -> usize {
 fn arithmetic(cx: Context) -> Arithmetic {
     let mut computed = cx.group().computes.iter().map(|&value| cx.graph.dtype(value));
     match cx.products().first() {
-        Some(product) if !product.is_thin() && cx.suits_tensor_cores(product) => {
-            match cx.factor_type(product) {
-                DType::F32 => Arithmetic::Tf32,
-                _ => Arithmetic::Half,
-            }
+        Some(product) if !product.is_thin() => of_multiplier(cx.multiplier(product)),
+        _ if matches!(cx.group().anchor, Anchor::Attention(_)) => {
+            of_multiplier(Multiplier::on_tensor_cores(cx.piece, cx.group().root()))
         }
-        _ if matches!(cx.group().anchor, Anchor::Attention(_)) => Arithmetic::Half,
         _ if computed.any(|dtype| dtype == DType::F64) => Arithmetic::F64,
         _ => Arithmetic::F32,
+    }
+}
+
+/// Three products in TF32 can beat the peak of plain f32, so they are set against that of TF32.
+fn of_multiplier(multiplier: Multiplier) -> Arithmetic {
+    match multiplier {
+        Multiplier::Narrow(_) => Arithmetic::Half,
+        Multiplier::Tf32 | Multiplier::TripleTf32 => Arithmetic::Tf32,
+        Multiplier::Double | Multiplier::Plain(DType::F64) => Arithmetic::F64,
+        Multiplier::Plain(_) => Arithmetic::F32,
     }
 }

@@ -15,6 +15,7 @@ use crate::select::hopper::tma::Copied;
 
 const BARRIER: &str = include_str!("cuda/barrier.cuh");
 const PIPELINE: &str = include_str!("cuda/hopper.cuh");
+const TRIPLE: &str = include_str!("cuda/hopper_triple.cuh");
 
 /// One instruction multiplies this much of a line.
 const SLICE_BYTES: usize = 32;
@@ -35,7 +36,8 @@ pub fn emit(cx: Context, design: &Design, writes: &[Write]) -> Kernel {
     if !design.computed.is_empty() {
         design.print_loaders(&mut out, &chunks);
     }
-    design.print_consumers(&mut out, &stored, &early, writes.len());
+    let results_at_once = RESULTS_AT_ONCE / if cx.group().halves.is_some() { 2 } else { 1 };
+    design.print_consumers(&mut out, &stored, &early, results_at_once * writes.len());
 
     out.code.definitions = design.support();
     Kernel::new(&[cx], "tensor-core", design.launch, out)
@@ -60,7 +62,7 @@ impl Design<'_> {
             side,
             depth: &self.depth,
             corner: &self.corner,
-            dtype: self.dtype,
+            multiplier: self.multiplier,
             lines: if side == Side::Left { self.tile.rows } else { self.tile.columns },
             thread: Index::named(LOADER, LOADERS),
         };
@@ -77,7 +79,13 @@ impl Design<'_> {
         // A warp has eight rows of a group of columns at a time, and a thread eight columns.
         let mut store = |eighth: Index, group: Index, lane: &Index, nth: Index, sum, mask| {
             let (row, run) = lane.div_rem(4);
-            let (row, column) = (eighth * 8usize + row, group * COLUMN_GROUP + run * 8usize + &nth);
+            // TMA does not shuffle the columns, so then a thread has two of each eight.
+            let (pair, second) = nth.div_rem(2);
+            let within = match self.right {
+                Some(_) => pair * 8usize + run * 2usize + second,
+                None => run * 8usize + &nth,
+            };
+            let (row, column) = (eighth * 8usize + row, group * COLUMN_GROUP + within);
             let (corner, row, mask) = match &self.halo {
                 Some(halo) => {
                     let (row, is_result) = halo.row(&(self.corner.row.clone() + row));
@@ -90,7 +98,7 @@ impl Design<'_> {
         if split == 1 {
             let (warp, lane) = thread.div_rem(32);
             for (lower, nth) in (0..columns / 2).map(|sum| (sum / 8 % 2, sum / 16 * 8 + sum % 8)) {
-                let sum = format!("sums[{}]", nth / 2 * 4 + 2 * lower + nth % 2);
+                let sum = ("sums", nth / 2 * 4 + 2 * lower + nth % 2);
                 let eighth = warp.clone() * 2usize + lower;
                 store(eighth, (nth / 8).into(), &lane, (nth % 8).into(), sum, Condition::ALWAYS);
             }
@@ -112,7 +120,7 @@ impl Design<'_> {
             let (eighth, group) = warp.div_rem(groups);
             let eighth = self.rank.clone() * (rows / split / 8) + eighth;
             let nth = half * 4usize + total % 4;
-            store(eighth, group, &lane, nth, format!("totals[{total}]"), mask);
+            store(eighth, group, &lane, nth, ("totals", total), mask);
         }
         stored
     }
@@ -128,11 +136,19 @@ impl Design<'_> {
             out.line("if (pipeline.warp_start > CONSUMERS + LOADERS) return;");
         }
         let copied = self.copied.as_deref().unwrap_or_default();
-        let map = |copied: &Copied| {
-            out.signature.tensor_map(&copied.view, copied.recipe(self.tile.lines, halo))
+        let mut map = |copied: &Copied, lines: usize| {
+            let recipe = copied.recipe(lines, halo);
+            let recipe = if self.tile.is_triple { Copied::unrounded(recipe) } else { recipe };
+            let map = out.signature.tensor_map(&copied.view, recipe);
+            out.line(format!("prefetch_map({map});"));
+            map
         };
-        let maps: Vec<_> = copied.iter().map(map).collect();
-        maps.iter().for_each(|map| out.line(format!("prefetch_map({map});")));
+        let maps = Vec::from_iter(copied.iter().map(|copied| map(copied, self.tile.lines)));
+        let right_map = self.right.as_ref().map(|right| {
+            let lines = if right.is_across { self.depth.step } else { self.tile.columns };
+            map(right, lines / (1 + usize::from(self.tile.paired)))
+        });
+        let in_map_units = |position: Index| position * (1 + usize::from(self.tile.is_triple));
 
         self.open_tiles(out);
         out.open("const auto fill = [&](int i, bool is_early)");
@@ -141,7 +157,8 @@ impl Design<'_> {
         for ((copied, map), segment) in copied.iter().zip(&maps).zip(&self.depth.segments) {
             let local_step = step.clone() - segment.first_step;
             let position = local_step.clamped(segment.steps) * self.depth.step;
-            let coordinates = copied.coordinates(segment, &self.corner, &position, halo);
+            let mut coordinates = copied.coordinates(segment, &self.corner, &position, halo);
+            coordinates[0] = in_map_units(coordinates[0].clone());
             let coordinates = Vec::from_iter(coordinates.iter().map(|at| out.pinned(at)));
             copies.push((
                 Condition::within(&local_step, segment.steps),
@@ -149,11 +166,20 @@ impl Design<'_> {
             ));
         }
         let left_bytes = if copied.is_empty() { "0" } else { "LEFT_BYTES" };
-        if !self.computed.contains(&Side::Right) {
+        if let Some(map) = right_map {
+            let Corner { batch, column, .. } = &self.corner;
+            let at =
+                [&in_map_units(step * self.depth.step), column, batch].map(|at| out.pinned(at));
+            out.line(format!("pipeline.full(i).arrive_and_expect({left_bytes} + RIGHT_BYTES);"));
+            copies.push((
+                Condition::ALWAYS,
+                format!("pipeline.copy_right(i, {map}, {});", at.join(", ")),
+            ));
+        } else if !self.computed.contains(&Side::Right) {
             let (from, bytes) =
                 weights_of_tile(&self.depth, &self.corner, self.tile.columns, &step);
             let (from, bytes) = (out.index(&from), out.index(&bytes));
-            let weights = packed_weights(out, &self.depth, self.dtype);
+            let weights = packed_weights(out, &self.depth, self.multiplier);
             out.line(format!("pipeline.start(i, {left_bytes}, {weights} + ({from}), {bytes});"));
         } else {
             out.line(format!("pipeline.full(i).arrive_and_expect({left_bytes});"));
@@ -198,7 +224,7 @@ impl Design<'_> {
         out.close("");
     }
 
-    fn print_consumers(&self, out: &mut Printer, stored: &[Stored], early: &[Atom], writes: usize) {
+    fn print_consumers(&self, out: &mut Printer, stored: &[Stored], early: &[Atom], batch: usize) {
         let roots = |stored: &[Stored]| Vec::from_iter(stored.iter().map(|stored| stored.scalar));
         let is_persistent = self.tile.persistent.is_some();
         let registers = self.spare_registers.min(if is_persistent { 64 } else { 32 });
@@ -217,13 +243,16 @@ impl Design<'_> {
         self.open_tiles(out);
         out.prefetch(&roots(stored), Phase::AfterWait, registers);
         out.line("float sums[SUMS] = {};");
-        out.line("pipeline.multiply(sums);");
+        let consumer = if self.tile.is_triple { "TripleConsumer{pipeline}" } else { "pipeline" };
+        out.line(format!("{consumer}.multiply(sums);"));
         if self.tile.split > 1 {
             out.line("float totals[TOTALS];");
             out.line("pipeline.exchange(routes, sums, totals);");
+        } else if stored.iter().any(|stored| out.dag.only_rounds_a_variable(stored.scalar)) {
+            out.line("settle(sums);");
         }
         // A load cannot move above a store, so each batch of results starts the next one's loads.
-        let batches: Vec<_> = stored.chunks(RESULTS_AT_ONCE * writes).collect();
+        let batches: Vec<_> = stored.chunks(batch).collect();
         for (place, batch) in batches.iter().enumerate() {
             let ahead = roots(&batches[place..batches.len().min(place + 2)].concat());
             for phase in [Phase::AfterWait, Phase::Start] {
@@ -258,22 +287,27 @@ impl Design<'_> {
             Some(_) => segment.product.channels,
             None => segment.product.padded_depth(segment.order),
         });
-        let filled = filled.max().unwrap_or(0).min(self.depth.step) * self.dtype.size();
+        let filled =
+            filled.max().unwrap_or(0).min(self.depth.step) * self.multiplier.dtype().size();
         let slices = filled.div_ceil(SLICE_BYTES);
         let Tile { taps, lines, .. } = self.tile;
         let (left_stages, width) =
             (self.tile.left_stages(), self.depth.segments[0].product.filter_width());
         let apart = |back| self.halo.iter().flat_map(|halo| halo.tap_lines.iter().rev()).nth(back);
         let [across, down] = [0, 1].map(|back| apart(back).unwrap_or(&0));
+        let (is_triple, is_across) =
+            (self.tile.is_triple, self.right.as_ref().is_some_and(|x| x.is_across));
         format!(
             "constexpr int ROWS = {rows}, COLUMNS = {columns}, SPLIT = {split}, STAGES = {stages};\n\
              constexpr int STEPS = {steps}, SLICES = {slices}, LOADERS = {loaders}, STALLED = {STALLED};\n\
              constexpr bool PERSISTENT = {persistent}, PAIRED = {paired}, STATIONARY = {stationary};\n\
+             constexpr bool IS_TRIPLE = {is_triple}, ACROSS = {is_across};\n\
              constexpr int TAPS = {taps}, LEFT_LINES = {lines}, LEFT_STAGES = {left_stages};\n\
              constexpr int TAPS_ACROSS = {width}, LINES_ACROSS = {across}, LINES_DOWN = {down};\n\n\
-             {}\n{}{BARRIER}\n{PIPELINE}",
-            for_warps(self.dtype),
-            for_warpgroups(self.dtype, columns)
+             {}\n{}{BARRIER}\n{PIPELINE}{}",
+            for_warps(self.multiplier),
+            for_warpgroups(self.multiplier.dtype(), columns, is_across),
+            if is_triple { TRIPLE } else { "" },
         )
     }
 }

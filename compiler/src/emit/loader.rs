@@ -7,6 +7,7 @@ use crate::element::{
     CHUNK_BYTES, COLUMN_GROUP, Corner, Depth, Evaluator, Expr, LINE_BYTES, Scalar, Side,
     lies_along_depth,
 };
+use crate::fuse::Multiplier;
 use crate::index::{Condition, Index};
 
 const CHUNKS: usize = LINE_BYTES / CHUNK_BYTES;
@@ -16,7 +17,7 @@ pub struct Loader<'a> {
     pub side: Side,
     pub depth: &'a Depth<'a>,
     pub corner: &'a Corner,
-    pub dtype: DType,
+    pub multiplier: Multiplier,
     /// The rows or the columns of the tile.
     pub lines: usize,
     /// Which of the loading threads this is.
@@ -50,10 +51,10 @@ impl Loader<'_> {
                 let factor =
                     self.depth.factor(eval, self.side, self.corner, &line, &(start.clone() + lane));
                 // wgmma would truncate. The other path rounds as it multiplies.
-                if self.dtype == DType::F32 && eval.cx.machine.has_wgmma {
+                if self.multiplier == Multiplier::Tf32 && eval.cx.machine.has_wgmma {
                     return eval.dag.add(Expr::Call("to_tf32", factor), DType::F32);
                 }
-                eval.narrow(factor, &operands, self.dtype)
+                eval.narrow(factor, &operands, self.multiplier.dtype())
             };
             let lanes = (0..width).map(lane).collect();
             Chunk { side: self.side, line, place: place.clone(), lanes }
@@ -80,15 +81,23 @@ impl Chunk {
 }
 
 /// Fills chunks of shared memory, each given by its address, when it is needed, and its elements.
-/// Chunks that lie in global memory as they are go by asynchronous copies.
+/// Chunks that lie in global memory as they are go by asynchronous copies, and so do scattered
+/// elements of four bytes or more.
 pub fn print_fills(out: &mut Printer, chunks: &[(String, Condition, &[Scalar])]) {
     let mut computed = Vec::new();
     for chunk @ (address, guard, lanes) in chunks {
-        match out.as_one_load(lanes) {
-            Some((from, mask)) => {
-                out.line_if(guard, format!("copy_chunk({address}, {from}, {mask});"))
+        let size = CHUNK_BYTES / lanes.len();
+        if let Some((from, mask)) = out.as_one_load(lanes) {
+            out.line_if(guard, format!("copy_chunk({address}, {from}, {mask});"));
+        } else if size >= 4 && lanes.iter().all(|&lane| matches!(out.dag.expr(lane), Expr::Load(_)))
+        {
+            for (place, &lane) in lanes.iter().enumerate() {
+                let (from, mask) = out.as_one_load(&[lane]).expect("it is a load");
+                let to = format!("{address} + {}", place * size);
+                out.line_if(guard, format!("copy_element({to}, {from}, {mask});"));
             }
-            None => computed.push(chunk),
+        } else {
+            computed.push(chunk);
         }
     }
     out.define_runs(&Vec::from_iter(computed.iter().map(|chunk| chunk.2.to_vec())));
@@ -100,9 +109,9 @@ pub fn print_fills(out: &mut Printer, chunks: &[(String, Condition, &[Scalar])])
 }
 
 /// The parameter that has the products' constant right operands, packed as lines.
-pub fn packed_weights(out: &mut Printer, depth: &Depth, dtype: DType) -> String {
+pub fn packed_weights(out: &mut Printer, depth: &Depth, multiplier: Multiplier) -> String {
     let products = depth.segments.iter().map(|segment| (segment.product.result, segment.order));
-    out.signature.packed(Recipe::Lines { products: products.collect(), dtype })
+    out.signature.packed(Recipe::Lines { products: products.collect(), multiplier })
 }
 
 /// The offset and the length in bytes of a tile's weights for one step.

@@ -20,7 +20,6 @@ mod patch;
 mod print;
 mod scatter;
 mod signature;
-mod simt;
 mod sort;
 mod sparse;
 pub mod steering;
@@ -73,8 +72,9 @@ fn emit_kernel(placed: &Placed, spec: &KernelSpec, scratch: Scratch) -> Vec<Kern
         Kind::Direct(walk) => direct::emit(cx, walk, writes),
         Kind::Hopper(design) => in_place(hopper::emit(cx, design, writes)),
         Kind::Ampere(design) => in_place(ampere::emit(cx, design, writes)),
-        Kind::Simt => in_place(simt::emit(cx, writes)),
-        Kind::Attention(problem, shape) => attention::emit(cx, *problem, *shape, writes),
+        Kind::Attention(problem, shape) => {
+            return attention::emit(cx, *problem, *shape, writes, scratch);
+        }
         Kind::Patch(choice) => patch::emit(cx, groups, *choice, writes),
         Kind::Sparse(tables) => return sparse::emit(cx, tables, writes, scratch),
         Kind::Sort(design) => return sort::emit(cx, design, writes, scratch),

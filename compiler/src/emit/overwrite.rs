@@ -27,7 +27,7 @@ pub fn by_product(cx: Context, writes: &[Write]) -> Vec<(Buffer, Buffer)> {
     let (mut probe, at) = (Evaluator::new(cx), maps::axis_variables(&sides));
     let corner = Corner { batch: at[0].clone(), row: at[1].clone(), column: at[2].clone() };
     let stored =
-        corner.stored(&mut probe, writes, [&Index::ZERO; 2], "sum".into(), &Condition::ALWAYS);
+        corner.stored(&mut probe, writes, [&Index::ZERO; 2], ("sums", 0), &Condition::ALWAYS);
     let mut found =
         pairs(&probe.dag, &Vec::from_iter(stored.iter().map(|each| each.scalar)), &stored);
 

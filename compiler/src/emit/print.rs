@@ -9,7 +9,7 @@ use super::operators::type_name;
 use super::tally::Tally;
 use super::vectors::{Access, runs};
 use super::{Code, Signature, WAIT, operators};
-use crate::element::{Dag, Evaluator, Expr, Load, Phase, Scalar, Stored};
+use crate::element::{Dag, Evaluator, Expr, Fault, Load, Phase, Scalar, Stored};
 use crate::index::{Atom, AtomKind, Condition, Index, Variable};
 
 #[derive(Default)]
@@ -31,7 +31,7 @@ struct Unchecked {
 const MAX_UNCHECKED: usize = 16;
 
 pub struct Printer<'d> {
-    dag: &'d Dag,
+    pub dag: &'d Dag,
     pub signature: Signature,
     pub code: Code,
     pub tally: Tally,
@@ -182,7 +182,7 @@ impl<'d> Printer<'d> {
         let runs = self.load_runs(&missing);
         let run_of: HashMap<_, _> =
             runs.iter().flat_map(|run| run.iter().map(move |&lane| (lane, run))).collect();
-        for scalar in missing {
+        for &scalar in &missing {
             match run_of.get(&scalar) {
                 _ if self.known(scalar).is_some() => {}
                 Some(run) => self.define_loads(run),
@@ -191,6 +191,24 @@ impl<'d> Printer<'d> {
                     self.scope().scalars.insert(scalar, name);
                 }
             }
+        }
+        self.report_bad_indices(&missing);
+    }
+
+    /// The reports come after all the loads, since no load can move above a store.
+    fn report_bad_indices(&mut self, scalars: &[Scalar]) {
+        let mut tests: Vec<(&Fault, Vec<String>)> = Vec::new();
+        for &scalar in scalars {
+            let Expr::Checked { index, extent, fault } = self.dag.expr(scalar) else { continue };
+            let test = format!("is_bad_index({}, {extent})", self.name(*index));
+            match tests.iter_mut().find(|known| known.0 == fault) {
+                Some(known) => known.1.push(test),
+                None => tests.push((fault, vec![test])),
+            }
+        }
+        for (fault, tests) in tests {
+            let (status, code) = (self.signature.status(), self.signature.fault(fault));
+            self.line(format!("if ({}) *{status} = *{code};", tests.join(" | ")));
         }
     }
 
@@ -240,10 +258,8 @@ impl<'d> Printer<'d> {
                 format!("{} ? {} : {}", self.name(c), self.name(a), self.name(b))
             }
             Expr::Call(function, x) => format!("{function}({})", self.name(x)),
-            Expr::Checked { index, extent, ref fault } => {
-                let (index, status) = (self.name(index), self.signature.status());
-                let fault = self.signature.fault(fault);
-                format!("checked_index({index}, {extent}, {status}, {fault})")
+            Expr::Checked { index, extent, .. } => {
+                format!("wrapped_index({}, {extent})", self.name(index))
             }
             Expr::Load(_) => unreachable!("loads are defined in runs"),
         };

@@ -127,7 +127,12 @@ impl Scatter<'_> {
         }
         out.store(&stored);
         let kind = if below.is_some() { "carries of" } else { "" };
-        let kernel = Kernel::new(&[self.cx], kind, walk.launch(), out);
+        let kernel = Kernel::new(
+            &[self.cx],
+            kind,
+            walk.launch().with_registers(if below.is_some() { 255 } else { 128 }),
+            out,
+        );
         Kernel {
             effort: effort::of_copy(shape.iter().product::<usize>() * self.total_type().size()),
             ..kernel

@@ -10,6 +10,7 @@ use graphshot_runtime::format::TensorMap;
 use super::operators::type_name;
 use crate::analysis::DepthOrder;
 use crate::element::{Buffer, Fault, Source, View};
+use crate::fuse::Multiplier;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Parameter {
@@ -40,7 +41,7 @@ pub enum Recipe {
     /// The weights of these products, as swizzled lines of shared memory.
     Lines {
         products: Vec<(Value, DepthOrder)>,
-        dtype: DType,
+        multiplier: Multiplier,
     },
     /// The weights of a convolution in a chain, as the threads of `mma.sync` hold them. `filter` has
     /// its rows, the taps in a row and the chunks in a tap, and a warp takes so many `groups` at once.

@@ -103,7 +103,7 @@ impl Sort<'_> {
             let stored = alike.iter().flat_map(|(_, stored)| stored.clone());
             store_if(&mut out, &alike[0].0, &Vec::from_iter(stored));
         }
-        self.kernel(if runs.is_some() { "tiles of" } else { "" }, walk, out)
+        Kernel::new(&[self.cx], if runs.is_some() { "tiles of" } else { "" }, walk.launch(), out)
     }
 
     /// Moves each entry to its rank in `merged`, or in the last pass computes its epilogue.
@@ -139,7 +139,8 @@ impl Sort<'_> {
             out.store(&epilogue);
         }
         out.close("");
-        self.kernel("merge of", walk, out)
+        let launch = walk.launch().with_registers(if ways > 6 { 128 } else { 64 });
+        Kernel::new(&[self.cx], "merge of", launch, out)
     }
 
     /// The point of a line at this position.
@@ -190,10 +191,6 @@ impl Sort<'_> {
             self.design.position_bits
         );
         out
-    }
-
-    fn kernel(&self, kind: &str, walk: &Walk, out: Printer) -> Kernel {
-        Kernel::new(&[self.cx], kind, walk.launch(), out)
     }
 }
 

@@ -8,6 +8,8 @@ pub const LOAD: usize = 1;
 pub const NEGLIGIBLE: usize = 6;
 /// What each element costs more when it reaches a tile through registers.
 pub const THROUGH_REGISTERS: usize = 3;
+/// The same in 3xTF32 on Hopper, where the whole product then takes the slower `mma.sync`.
+pub const WITHOUT_WGMMA: usize = 48;
 /// A read that has no neighbours.
 pub const SCATTERED: usize = 32;
 

@@ -2,8 +2,7 @@
 
 use graphshot_ir::{DType, Graph, Node, Op};
 
-use super::{Anchor, Fused, Group};
-use crate::Precision;
+use super::{Anchor, Fused, Group, Multiplier};
 use crate::analysis::{Constants, Product, instructions};
 use crate::machine::Machine;
 use crate::optimize::Piece;
@@ -63,13 +62,16 @@ impl<'c> GroupRef<'c> {
         self.precisions.factor_type(self.graph, product.result)
     }
 
-    /// Whether tensor cores take the product's types. For them, F32 stands for TF32.
-    pub fn suits_tensor_cores(&self, product: &Product) -> bool {
-        let is_taken = match self.factor_type(product) {
-            DType::F32 => self.precisions.of_product(product.result) == Precision::TF32,
-            dtype => matches!(dtype, DType::F16 | DType::BF16),
-        };
-        is_taken && self.piece.options.tensor_cores
+    pub fn multiplier(&self, product: &Product) -> Multiplier {
+        Multiplier::of(self.piece, product)
+    }
+
+    /// Whether the group's right operands are constants, which are packed as they lie in shared memory.
+    pub fn packs_weights(&self) -> bool {
+        self.products().iter().all(|product| {
+            self.constants.contains(product.right)
+                && self.factor_type(product) == self.multiplier(product).dtype()
+        })
     }
 
     /// About how many instructions the ops around the anchor take for each element.

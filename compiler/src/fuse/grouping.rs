@@ -4,28 +4,24 @@
 
 mod body;
 mod concat;
+mod epilogue;
 mod floating;
+mod product;
 mod reduction;
 mod sort;
 mod sparse;
 
 use std::collections::{HashMap, HashSet};
 
-use graphshot_ir::{Binary, Graph, Node, Op, Value};
+use graphshot_ir::{Graph, Node, Op, Value};
 
-use super::{Anchor, Group, Member, cost};
-use crate::analysis::{Attention, Constants, Product, Readers};
-use crate::index::{Index, maps};
+use super::{Anchor, Group, Member};
+use crate::analysis::{Constants, Readers};
+use crate::index::maps;
 use crate::optimize::Piece;
 
 /// It bounds the size of a kernel.
 const MAX_MEMBERS: usize = 512;
-/// It bounds the divisions in a member's position, which each later member builds on.
-const MAX_INDEX_DEPTH: usize = 8;
-/// A sum of so many products is not merged with another.
-const ENOUGH_SEGMENTS: usize = 4;
-/// About how many columns of a product share one load of its left operand, or rows of its right.
-const TILE_SIDE: usize = 128;
 
 pub struct Grouping<'g> {
     piece: &'g Piece<'g>,
@@ -114,7 +110,7 @@ impl Grouping<'_> {
             Op::Scatter { .. } => _ = self.open(Anchor::Scatter, value),
             Op::Concat { .. } if self.suits_writing_in_place(node) => self.place_concat(node),
             _ if !self.enabled => self.materialize(value, "fusion is off"),
-            _ if self.share_sums(node) || self.join(node) => {}
+            _ if self.share_sums(node) || self.join_half(node) || self.join(node) => {}
             _ => self.float(node),
         }
     }
@@ -146,6 +142,7 @@ impl Grouping<'_> {
             anchor,
             domain: domain.to_vec(),
             members: Vec::new(),
+            halves: None,
             stores: Vec::new(),
             reads: Vec::new(),
             computes: Vec::new(),
@@ -157,7 +154,7 @@ impl Grouping<'_> {
     fn adopt(&mut self, group: usize, value: Value) {
         let point = maps::axis_variables(self.graph.shape(value));
         let per_term = matches!(self.groups[group].anchor, Anchor::Reduce { .. });
-        self.add_member(group, Member { value, point, per_term, joined: false });
+        self.add_member(group, Member::new(value, point, per_term));
     }
 
     fn add_member(&mut self, group: usize, member: Member) {
@@ -204,112 +201,5 @@ impl Grouping<'_> {
     fn has_room(&self, group: usize) -> bool {
         let Group { anchor, members, .. } = &self.groups[group];
         self.enabled && *anchor != Anchor::Scatter && members.len() < MAX_MEMBERS
-    }
-
-    fn place_attention(&mut self, attention: Attention, value: Value) {
-        let blocks_of_queries =
-            self.graph.shape(value).iter().rev().nth(1).map_or(1, |rows| rows.div_ceil(TILE_SIDE));
-        for operand in [attention.keys, attention.values] {
-            self.read(operand, self.elements(operand).saturating_mul(blocks_of_queries), 0);
-        }
-        self.open(Anchor::Attention(attention), value);
-    }
-
-    fn place_product(&mut self, value: Value) {
-        let product = Product::of(self.graph, value).expect("the op is a product");
-        let terms = product.batch.saturating_mul(product.depth());
-        let shared_by = if product.is_thin() { 8 } else { TILE_SIDE };
-        // Only an operand that could be copied if it were stored loses anything by floating.
-        let could_be_copied = !product.is_thin() && !product.has_few_channels();
-        let extra_cost = if could_be_copied { cost::THROUGH_REGISTERS } else { 0 };
-        let reads = |side: usize, other: usize| {
-            terms.saturating_mul(side).saturating_mul(other.div_ceil(shared_by))
-        };
-        self.read(product.left, reads(product.rows, product.columns), extra_cost);
-        self.read(product.right, reads(product.columns, product.rows), extra_cost);
-        self.open(Anchor::Product { segments: vec![value] }, value);
-    }
-
-    /// Makes the sum of two products one product, with both their depths.
-    fn share_sums(&mut self, node: &Node) -> bool {
-        let (Op::Binary(Binary::Add), &[a, b]) = (&node.op, &node.operands[..]) else {
-            return false;
-        };
-        let alone = |value: Value| {
-            let group = self.owners[value.index()]?;
-            let Anchor::Product { segments } = &self.groups[group].anchor else { return None };
-            let is_alone = self.readers.count(value) == 1 && self.groups[group].root() == value;
-            let first = Product::of(self.graph, segments[0])?;
-            (is_alone && segments.len() < ENOUGH_SEGMENTS).then(|| (group, first, segments.clone()))
-        };
-        let (Some(a), Some(b)) = (alone(a), alone(b)) else { return false };
-        let precision = |product: &Product| self.piece.precisions.of_product(product.result);
-        if !a.1.can_share_sums_with(&b.1) || precision(&a.1) != precision(&b.1) {
-            return false;
-        }
-        let (earlier, later) = (a.0.min(b.0), a.0.max(b.0));
-        node.operands.iter().for_each(|operand| self.owners[operand.index()] = None);
-        self.groups[earlier].members.clear();
-        self.groups[later].members.clear();
-        self.groups[later].anchor = Anchor::Product { segments: [a.2, b.2].concat() };
-        self.adopt(later, node.results[0]);
-        true
-    }
-
-    /// Makes an op part of the epilogue of the latest group that it depends on, if it can be.
-    fn join(&mut self, node: &Node) -> bool {
-        let Some(group) = self.latest_of(&node.operands).filter(|&group| self.has_room(group))
-        else {
-            return false;
-        };
-        let reduces = matches!(self.groups[group].anchor, Anchor::Reduce { .. } | Anchor::Sparse);
-        if (!reduces && self.is_left_to_reduction(node))
-            || self.piece.pairs.contains(&node.results[0])
-            || self.would_check_padding(node, group)
-        {
-            return false;
-        }
-        let Some(member) = self.member_for(node, group) else { return false };
-        self.add_member(group, member);
-        true
-    }
-
-    fn member_for(&self, node: &Node, group: usize) -> Option<Member> {
-        let (graph, value) = (self.graph, node.results[0]);
-        let (shape, domain) = (graph.shape(value), &self.groups[group].domain);
-        let inside = node.operands.iter().filter(|x| self.latest[x.index()] == Some(group));
-        let inside: Vec<_> =
-            inside.map(|&x| self.groups[group].member(x)).collect::<Option<_>>()?;
-        let first = inside[0];
-        let (point, per_term): (Vec<Index>, _) = match &node.op {
-            Op::Reshape { .. } => {
-                (maps::reshape(&first.point, graph.shape(first.value), shape), first.per_term)
-            }
-            Op::Transpose { order } => {
-                (order.iter().map(|&axis| first.point[axis].clone()).collect(), first.per_term)
-            }
-            Op::Gather { .. } if self.gathers_by_rank(node, group) => {
-                (maps::reshape(&first.point, graph.shape(first.value), shape), false)
-            }
-            op if op.is_elementwise() || matches!(op, Op::Broadcast { .. }) => {
-                let full = inside.iter().find(|x| self.elements(x.value) == self.elements(value));
-                let (point, per_term) = match full {
-                    Some(x) => (maps::reshape(&x.point, graph.shape(x.value), shape), x.per_term),
-                    None if self.elements(value) == domain.iter().product::<usize>() => {
-                        (maps::reshape(&maps::axis_variables(domain), domain, shape), true)
-                    }
-                    None => return None,
-                };
-                let in_step =
-                    |x: &&Member| maps::broadcast(&point, graph.shape(x.value)) == x.point;
-                if !inside.iter().all(in_step) {
-                    return None;
-                }
-                (point, per_term || inside.iter().any(|x| x.per_term))
-            }
-            _ => return None,
-        };
-        let is_shallow = point.iter().all(|index| index.depth() <= MAX_INDEX_DEPTH);
-        is_shallow.then_some(Member { value, point, per_term, joined: true })
     }
 }

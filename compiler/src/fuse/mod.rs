@@ -8,6 +8,7 @@ mod concat;
 mod cost;
 mod group;
 mod grouping;
+mod multiplier;
 pub mod patch;
 mod rounding;
 mod stores;
@@ -19,9 +20,10 @@ use graphshot_ir::Value;
 use crate::Error;
 use crate::analysis::Attention;
 use crate::graphs::limits;
-use crate::index::Index;
+use crate::index::{Condition, Index};
 use crate::optimize::Piece;
 pub use group::GroupRef;
+pub use multiplier::Multiplier;
 pub use rounding::rounded;
 
 pub struct Fused<'p> {
@@ -44,6 +46,9 @@ pub struct Group {
     pub domain: Vec<usize>,
     /// In order. The first is the anchor's result, but for what a reduction reads.
     pub members: Vec<Member>,
+    /// The even and the odd columns of a product, if its epilogue starts from those. It then runs once
+    /// for each pair of columns.
+    pub halves: Option<[Value; 2]>,
     pub stores: Vec<Store>,
     /// What the kernel loads, and the constants that it uses.
     pub reads: Vec<Value>,
@@ -81,6 +86,8 @@ pub struct Member {
     pub value: Value,
     /// Its element at each point of the domain, in terms of the domain's axes.
     pub point: Vec<Index>,
+    /// Where in the domain it has an element. Only a slice leaves some of the domain out.
+    pub extent: Condition,
     /// Whether it varies along a reduction's axes.
     pub per_term: bool,
     /// Whether it reads other members, each at that member's own point.
@@ -140,6 +147,13 @@ impl Fused<'_> {
         self.piece.graph.producer(value).is_none()
             || self.concats.contains_key(&value)
             || self.owners[value.index()].is_some_and(|owner| owner < group)
+    }
+}
+
+impl Member {
+    /// One that reads no other member, and has an element everywhere.
+    fn new(value: Value, point: Vec<Index>, per_term: bool) -> Self {
+        Self { value, point, extent: Condition::ALWAYS, per_term, joined: false }
     }
 }
 

@@ -75,7 +75,9 @@ fn narrowed_factors(fusion: &Fused) -> HashSet<(Value, Value)> {
                     }
                 }
             }
-            Anchor::Attention(attention) => {
+            Anchor::Attention(attention)
+                if precisions.of_product(group.root()) != Precision::F32 =>
+            {
                 let rounded =
                     [attention.queries, attention.keys, attention.powers, attention.values];
                 let results = attention.inner.iter().copied().chain([group.root()]);

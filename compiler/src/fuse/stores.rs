@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use graphshot_ir::{Graph, Value};
+use graphshot_ir::Value;
 
 use super::grouping::Grouping;
-use super::{Anchor, Destination, Fused, Group, Store, concat};
+use super::{Anchor, Destination, Fused, Group, Multiplier, Store, concat};
 use crate::analysis::Product;
 use crate::optimize::{Piece, is_update};
 
@@ -55,7 +55,7 @@ pub fn decide<'p>(piece: &'p Piece, grouping: Grouping) -> Fused<'p> {
                 fusion.groups[owner].stores.push(Store { value, destination: Destination::Arena });
             }
         }
-        for (value, order) in wishes(graph, &fusion.groups[group]) {
+        for (value, order) in wishes(piece, &fusion.groups[group]) {
             let host = fusion.concats.get(&value).map_or(value, |placement| placement.host);
             fusion.wishes.insert(host, order);
         }
@@ -68,6 +68,9 @@ fn trace(fusion: &mut Fused, group: usize) {
     let Piece { graph, constants, .. } = fusion.piece;
     let (mut reads, mut computes) = (BTreeSet::new(), BTreeSet::new());
     let mut pending: Vec<_> = fusion.groups[group].stores.iter().map(|store| store.value).collect();
+    if matches!(fusion.groups[group].anchor, Anchor::Attention(_)) && !pending.is_empty() {
+        pending.extend(fusion.piece.visible_keys.get(&fusion.groups[group].root()));
+    }
     while let Some(value) = pending.pop() {
         if constants.contains(value) || fusion.is_loaded(value, group) {
             reads.insert(value);
@@ -79,12 +82,25 @@ fn trace(fusion: &mut Fused, group: usize) {
     fusion.groups[group].computes = Vec::from_iter(computes);
 }
 
-fn wishes(graph: &Graph, group: &Group) -> Vec<(Value, Vec<usize>)> {
+fn wishes(piece: &Piece, group: &Group) -> Vec<(Value, Vec<usize>)> {
     let Anchor::Product { segments } = &group.anchor else { return Vec::new() };
-    let products = segments.iter().filter_map(|&segment| Product::of(graph, segment));
-    let wish = |product: Product| {
-        let order = product.axis_order(graph.shape(product.left).len());
-        (!product.has_few_channels()).then_some((product.left, order))
-    };
-    products.filter_map(wish).collect()
+    let (graph, mut wishes) = (&piece.graph, Vec::new());
+    for product in segments.iter().filter_map(|&segment| Product::of(graph, segment)) {
+        let rank = graph.shape(product.right).len();
+        let is_wide =
+            matches!(Multiplier::of(piece, &product), Multiplier::Tf32 | Multiplier::TripleTf32);
+        match product.window {
+            _ if !product.reuses_right() => {}
+            Some(_) => wishes.push((product.right, product.axis_order(rank))),
+            // wgmma takes a right operand of four bytes only with its depth last.
+            None if is_wide && piece.machine.has_wgmma => {
+                wishes.push((product.right, (0..rank - 2).chain([rank - 1, rank - 2]).collect()));
+            }
+            None => {}
+        }
+        if !product.has_few_channels() {
+            wishes.push((product.left, product.axis_order(graph.shape(product.left).len())));
+        }
+    }
+    wishes
 }

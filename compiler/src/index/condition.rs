@@ -37,6 +37,11 @@ impl Condition {
         self
     }
 
+    /// Puts `point[i]` in place of each `Variable::Axis(i)`.
+    pub fn at(&self, point: &[Index]) -> Self {
+        self.0.iter().fold(Self::ALWAYS, |all, index| all.and(&Self::not_negative(index.at(point))))
+    }
+
     /// Whether it holds, if that is the same everywhere.
     pub fn as_constant(&self) -> Option<bool> {
         if self.0.iter().any(|index| index.as_constant().is_some()) {

@@ -67,7 +67,18 @@ impl Placed<'_> {
         let fixed = |order| following((order, 0));
         match (&group.anchor, cx.reduction()) {
             _ if groups.len() > 1 => fixed(maps::channels_last(rank)),
-            (Anchor::Product { .. }, _) => fixed(cx.products()[0].axis_order(rank)),
+            (Anchor::Product { .. }, _) => {
+                let product = cx.products()[0];
+                let is_wished = |store: &Store| self.fused.wishes.contains_key(&store.value);
+                // With no tile to hold them, the pixels that a filter reads many times set the order.
+                let planar = Vec::from_iter(0..rank);
+                let is_planar = product.window.is_some()
+                    && product.is_thin()
+                    && product.rows > group.domain[0]
+                    && (product.channels == 1 || !group.stores.iter().any(is_wished))
+                    && source_order(cx, &[product.left], cx.graph.shape(product.left)).0 == planar;
+                fixed(if is_planar { planar } else { product.axis_order(rank) })
+            }
             (Anchor::Sparse | Anchor::Sort { .. } | Anchor::Scatter | Anchor::Attention(_), _) => {
                 fixed((0..rank).collect())
             }

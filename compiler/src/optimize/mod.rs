@@ -3,8 +3,11 @@
 //! [`optimize`] does what holds on any GPU. [`prepare`] then cuts its result into pieces of straight
 //! code, and readies each for one machine. Straight code is simply a graph of one piece.
 
+mod cut;
 mod flow;
+mod halves;
 pub mod lower;
+mod masks;
 mod regions;
 pub mod rewrite;
 mod siblings;
@@ -13,7 +16,7 @@ mod steps;
 mod stretches;
 mod updates;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use graphshot_ir::{Graph, Op, Value};
 
@@ -45,6 +48,8 @@ pub struct Piece<'o> {
     pub precisions: Precisions,
     /// The [pairs](find_pairs), which kernels compute again wherever they need them.
     pub pairs: HashSet<Value>,
+    /// By the result of an attention: the keys that its mask leaves to each query.
+    pub visible_keys: HashMap<Value, Value>,
     /// The values that a bad index may have changed, if a wrong write could outlast the failed run.
     pub suspects: HashSet<Value>,
     pub options: &'o Options,
@@ -92,14 +97,28 @@ impl<'o> Piece<'o> {
         machine: Machine,
     ) -> Result<Self, Error> {
         graph = steps::add_needed_steps(&updates::expose_updates(graph));
+        let mut visible_keys = HashMap::new();
         if options.optimize {
-            graph = steps::add_helpful_steps(&siblings::merge(graph), level, options, &machine);
+            graph = halves::interleave(siblings::merge(graph));
+            graph = steps::add_helpful_steps(&graph, level, options, &machine);
+            (graph, visible_keys) = masks::add_visible_keys(graph);
         }
-        let constants = Constants::new(&graph)?;
+        let constants = Constants::new(&graph, visible_keys.values())?;
         let precisions = Precisions::new(&graph, &constants, options);
         let pairs = find_pairs(&graph);
         let (number, suspects) = Default::default();
-        Ok(Self { number, graph, level, constants, precisions, pairs, suspects, options, machine })
+        Ok(Self {
+            number,
+            graph,
+            level,
+            constants,
+            precisions,
+            pairs,
+            visible_keys,
+            suspects,
+            options,
+            machine,
+        })
     }
 
     /// Whether its kernels are paid for on every trip of a loop, and may be merged for that.

@@ -1,10 +1,11 @@
-//! Makes one product of those that multiply the same activations by weights, as Q, K and V do.
+//! Makes one product of those that multiply the same activations by weights, as Q, K and V do, or
+//! the two sides of a gate.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use graphshot_ir::{Binary, Graph, Op, Origin, TypeError, Value};
 
-use crate::analysis::{Readers, foldable_values};
+use crate::analysis::{Product, Readers, foldable_values};
 use crate::graphs::{Copier, Sink, prune};
 
 /// A product of an activation and a matrix of weights, with its bias if it has one.
@@ -25,9 +26,11 @@ pub fn merge(graph: Graph) -> Graph {
     prune(&merged).with_roles_of(&graph)
 }
 
-/// By the activation. A product with more of an epilogue than a bias is better left with it.
-fn families(graph: &Graph, is_constant: &[bool]) -> BTreeMap<Value, Vec<Sibling>> {
+/// By their first product. One with more of an epilogue than a bias is better left with it, unless
+/// that epilogue has a gate.
+fn families(graph: &Graph, is_constant: &[bool]) -> HashMap<Value, Vec<Sibling>> {
     let (readers, mut families) = (Readers::new(graph), BTreeMap::<_, Vec<_>>::new());
+    let gates = gates(graph, is_constant);
     for node in graph.nodes().iter().filter(|node| node.op == Op::MatMul) {
         let (product, left, weights) = (node.results[0], node.operands[0], node.operands[1]);
         let &[_, columns] = graph.shape(weights) else { continue };
@@ -39,17 +42,54 @@ fn families(graph: &Graph, is_constant: &[bool]) -> BTreeMap<Value, Vec<Sibling>
         let bias = biased.and_then(|node| node.operands.iter().copied().find(is_bias));
         let result = bias.and(biased).map_or(product, |node| node.results[0]);
         let is_weights = is_constant[weights.index()] && !is_constant[left.index()];
-        if is_weights && columns.is_multiple_of(8) && readers.all(result, |x| x.op.is_view()) {
-            families.entry(left).or_default().push(Sibling { product, weights, bias, result });
+        let gate = gates.get(&product);
+        let is_only_viewed = readers.all(result, |x| x.op.is_view());
+        if is_weights && columns.is_multiple_of(8) && (is_only_viewed || gate.is_some()) {
+            families.entry((left, gate)).or_default().push(Sibling {
+                product,
+                weights,
+                bias,
+                result,
+            });
         }
     }
-    families.retain(|_, siblings| siblings.len() > 1);
-    families
+    let families = families.into_values().filter(|siblings| siblings.len() > 1);
+    families.map(|siblings| (siblings[0].product, siblings)).collect()
+}
+
+/// For each of two like products that meet in an elementwise op: that op's result.
+fn gates(graph: &Graph, is_constant: &[bool]) -> HashMap<Value, Value> {
+    // For a value that is an elementwise function of one product and of constants: that product.
+    let (mut sources, mut gates) = (HashMap::<Value, Product>::new(), HashMap::new());
+    for node in graph.nodes() {
+        let varying = node.operands.iter().filter(|x| !is_constant[x.index()]);
+        let from: Option<Vec<_>> = varying.map(|x| sources.get(x).copied()).collect();
+        let result = node.results[0];
+        match from.as_deref().filter(|_| node.op.is_elementwise()) {
+            _ if node.op == Op::MatMul => {
+                sources.extend(
+                    Product::of(graph, result).filter(|x| !x.is_thin()).map(|x| (result, x)),
+                );
+            }
+            Some(all @ [first, ..]) if all.iter().all(|x| x.result == first.result) => {
+                sources.insert(result, *first);
+            }
+            Some([a, b])
+                if (a.left, a.columns) == (b.left, b.columns)
+                    && !gates.contains_key(&a.result)
+                    && !gates.contains_key(&b.result) =>
+            {
+                gates.extend([(a.result, result), (b.result, result)]);
+            }
+            _ => {}
+        }
+    }
+    gates
 }
 
 fn rebuild(
     old: &Graph,
-    families: &BTreeMap<Value, Vec<Sibling>>,
+    families: &HashMap<Value, Vec<Sibling>>,
     is_constant: &[bool],
 ) -> Result<Graph, TypeError> {
     let mut sink = Sink::new(old.name());
@@ -59,8 +99,7 @@ fn rebuild(
         old.nodes().iter().partition(|node| is_constant[node.results[0].index()]);
     for node in constants.into_iter().chain(others) {
         let value = node.results[0];
-        let family = node.operands.first().and_then(|left| families.get(left));
-        if let Some(siblings) = family.filter(|siblings| siblings[0].product == value) {
+        if let Some(siblings) = families.get(&value) {
             add_family(old, &mut sink, &mut copier, node.operands[0], siblings)?;
         }
         copier.images(&mut sink, &[value]);

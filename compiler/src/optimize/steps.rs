@@ -2,7 +2,6 @@
 //! name for.
 
 mod centred;
-mod cut;
 mod deep;
 mod pairs;
 mod reduce;
@@ -14,6 +13,7 @@ use std::collections::{HashMap, HashSet};
 
 use graphshot_ir::{DType, Graph, Op, TypeError, Value};
 
+use super::cut;
 use super::stretches::Level;
 use crate::analysis::{Product, Readers, find_attentions, find_pairs, foldable_values};
 use crate::machine::Machine;
@@ -61,10 +61,14 @@ pub fn add_helpful_steps(old: &Graph, level: Level, options: &Options, machine: 
     graphs::translate(old, |new, node, operands| {
         images.extend(node.operands.iter().copied().zip(operands.iter().copied()));
         let (result, mut operands) = (node.results[0], operands.to_vec());
-        for operand in &mut operands {
+        for (side, operand) in operands.iter_mut().enumerate() {
             let converts = match node.op {
                 Op::Conv { .. } => true,
-                Op::MatMul => narrows && new.dtype(*operand) == DType::F32,
+                Op::MatMul => {
+                    let transposes =
+                        side == 1 && machine.has_wgmma && !in_attention.contains(&result);
+                    (narrows || transposes) && new.dtype(*operand) == DType::F32
+                }
                 _ => false,
             };
             if converts && new.producer(*operand).is_none() {

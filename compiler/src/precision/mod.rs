@@ -30,7 +30,7 @@ pub struct Precisions {
     is_coarse: Vec<bool>,
     /// The results of the products that stay as they are declared.
     wide_products: HashSet<Value>,
-    /// By its result: the attention that is narrow enough to be one kernel.
+    /// By its result: the attention that is one kernel.
     pub attentions: HashMap<Value, Attention>,
     /// By value: whether a larger operand makes it larger. See [`Range`].
     passes_size: Vec<bool>,
@@ -55,15 +55,15 @@ impl Precisions {
             products.iter().filter(is_wide).map(|x| x.result).collect();
 
         let may_fuse = |attention: &Attention, result: Value| {
-            let is_narrow = |product: &Value| match graph.dtype(*product) {
-                DType::F32 => chosen.narrow().is_some() && !wide_products.contains(product),
-                dtype => matches!(dtype, DType::F16 | DType::BF16),
-            };
+            let is_wide = |product: Value| wide_products.contains(&product);
+            let is_kept = attention.inner.iter().chain([&result]).any(|value| kept[value.index()]);
+            let dtype = graph.dtype(result);
             options.optimize
                 && options.tensor_cores
-                && [attention.scores, result].iter().all(is_narrow)
-                && graph.dtype(attention.scores) == graph.dtype(result)
-                && !attention.inner.iter().chain([&result]).any(|value| kept[value.index()])
+                && dtype.arithmetic() == DType::F32
+                && graph.dtype(attention.scores) == dtype
+                && is_wide(attention.scores) == is_wide(result)
+                && (is_wide(result) || !is_kept)
         };
         let attentions = find_attentions(graph, &constants.folded, &readers, may_fuse);
         // Products that share a kernel with others gain from tensor cores at any size.
@@ -76,7 +76,10 @@ impl Precisions {
         let mut storage = Vec::from_iter(graph.values().map(|value| graph.dtype(value)));
         if let Some(narrow) = chosen.narrow() {
             let narrowed = products.into_iter().filter(|x| !wide_products.contains(&x.result));
-            let (is_factor, follows) = around_products(graph, narrowed, &fused);
+            let (mut is_factor, follows) = around_products(graph, narrowed, &fused);
+            let narrowed =
+                attentions.values().filter(|found| !wide_products.contains(&found.scores));
+            narrowed.for_each(|found| is_factor[found.keys.index()] = true);
             let pinned = pinned(graph, constants, exact, &kept, &wide_products);
             for at in (0..storage.len()).filter(|&at| !pinned[at]) {
                 let pays = is_factor[at] || (follows[at] && ranges[at].suits_16_bits());

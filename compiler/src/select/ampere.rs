@@ -1,12 +1,12 @@
-//! The design of a product on any GPU since Ampere: a multistage GEMM on `mma.sync` and `cp.async`.
+//! The design of a product on any GPU since Ampere: a multistage GEMM on `cp.async`, which
+//! multiplies by `mma.sync` or with no tensor cores.
 
 use std::fmt;
-
-use graphshot_ir::DType;
 
 use super::choice::Chooser;
 use crate::analysis::Product;
 use crate::element::{COLUMN_GROUP, Context, Corner, Depth, LINE_BYTES, loaded_order};
+use crate::fuse::Multiplier;
 use crate::machine::Machine;
 
 /// For each height of a tile, its greatest width.
@@ -16,10 +16,13 @@ const PIPELINES: &[(usize, usize)] =
     &[(1, 3), (1, 4), (1, 6), (2, 3), (2, 4), (3, 3), (3, 4), (4, 3)];
 
 pub struct Design<'c> {
-    pub dtype: DType,
+    pub multiplier: Multiplier,
     pub depth: Depth<'c>,
     pub tile: Tile,
     pub is_backwards: bool,
+    /// Whether half the warps copy after they multiply. That delays the copies, which only a long
+    /// product in large tiles can afford.
+    pub staggers: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -33,11 +36,13 @@ pub struct Tile {
 
 impl<'c> Design<'c> {
     pub fn choose(cx: Context<'c>, is_backwards: bool, chooser: &mut Chooser) -> Self {
-        let (product, dtype) = (cx.products()[0], cx.factor_type(&cx.products()[0]));
+        let (product, multiplier) = (cx.products()[0], cx.multiplier(&cx.products()[0]));
+        let dtype = multiplier.dtype();
         let depth =
             Depth::new(cx.products(), LINE_BYTES / dtype.size(), |x| loaded_order(x, dtype));
         let tile = Tile::choose(cx, &product, depth.steps(), chooser);
-        Self { dtype, depth, tile, is_backwards }
+        let staggers = tile.rows >= 64 && depth.steps() >= 32;
+        Self { multiplier, depth, tile, is_backwards, staggers }
     }
 }
 
@@ -53,9 +58,15 @@ impl Tile {
                 Self { rows, columns, stages, at_once }
             })
         });
-        let tiles = tiles.filter(|tile| tile.shared_bytes() <= cx.machine.block_shared_bytes);
-        chooser.choose(format!("{} {product} steps {steps}", cx.label()), tiles, |tile| {
-            tile.microseconds(product, steps, cx.machine)
+        let multiplier = cx.multiplier(product);
+        let tiles = tiles.filter(|tile| {
+            tile.shared_bytes(multiplier) <= cx.machine.block_shared_bytes
+                && (multiplier != Multiplier::Double
+                    || (tile.depth_warps() == 2 && tile.at_once <= 2))
+        });
+        let exact = if multiplier.rounds() { "" } else { ", exact" };
+        chooser.choose(format!("{} {product} steps {steps}{exact}", cx.label()), tiles, |tile| {
+            tile.microseconds(product, steps, multiplier, cx.machine)
         })
     }
 
@@ -68,13 +79,19 @@ impl Tile {
     }
 
     /// The warps' partial sums take the stages' place.
-    pub fn shared_bytes(&self) -> usize {
-        (self.stages * self.stage_bytes())
-            .max(self.depth_warps() * self.rows * (self.columns + 4) * 4)
+    pub fn shared_bytes(&self, multiplier: Multiplier) -> usize {
+        let sums = self.depth_warps() * self.rows * (self.columns + 4);
+        (self.stages * self.stage_bytes()).max(sums * multiplier.dtype().arithmetic().size())
     }
 
     /// The time of the busiest multiprocessor.
-    fn microseconds(&self, product: &Product, steps: usize, machine: &Machine) -> f64 {
+    fn microseconds(
+        &self,
+        product: &Product,
+        steps: usize,
+        multiplier: Multiplier,
+        machine: &Machine,
+    ) -> f64 {
         const A100_SHARED_BYTES: usize = 164 << 10;
         const BYTES_A_MICROSECOND: f64 = 70e3;
         const LOAD_LATENCY: f64 = 0.6;
@@ -82,13 +99,24 @@ impl Tile {
         const STORING_A_RESULT: f64 = 1e-4;
         let blocks =
             Corner::count(product, [self.rows, self.columns]).div_ceil(machine.multiprocessors);
-        let rounds = blocks.div_ceil((A100_SHARED_BYTES / self.shared_bytes()).min(3));
+        let rounds =
+            blocks.div_ceil((A100_SHARED_BYTES / self.shared_bytes(multiplier)).clamp(1, 3));
         let loading = (blocks * steps * self.stage_bytes()) as f64 / BYTES_A_MICROSECOND;
         let waiting =
             (rounds * steps) as f64 * (LOAD_LATENCY / (self.stages - self.at_once) as f64);
         let storing = (blocks * self.rows * self.columns) as f64 * STORING_A_RESULT;
         let round = LOAD_LATENCY + steps.div_ceil(self.at_once) as f64 * BETWEEN_BARRIERS;
-        loading.max(waiting) + storing + rounds as f64 * round
+        // A larger tile loads fewer operands from shared memory for each of its products.
+        let results = (self.rows + 16) * (self.columns + 16);
+        let cycles_a_result = match multiplier {
+            Multiplier::Narrow(_) | Multiplier::Tf32 => 0.0,
+            Multiplier::Double => 0.1,
+            Multiplier::TripleTf32 => 0.15,
+            Multiplier::Plain(_) => 0.22,
+        };
+        let multiplying =
+            (blocks * steps * results) as f64 * cycles_a_result / machine.cycles_a_microsecond;
+        loading.max(waiting).max(multiplying) + storing + rounds as f64 * round
     }
 }
 

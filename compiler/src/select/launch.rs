@@ -27,6 +27,12 @@ impl Launch {
         Self { blocks, threads, cluster: 1, shared_bytes: 0, resident: 0 }
     }
 
+    /// Lets each thread have so many registers. Left to itself the assembler saves them, and may then
+    /// have each load wait for the one before.
+    pub fn with_registers(self, registers: usize) -> Self {
+        Self { resident: (65_536 / (registers * self.threads)).max(1), ..self }
+    }
+
     /// The time of the busiest multiprocessor. A thread's instructions take a while even alone, and
     /// more when warps share its scheduler.
     pub fn microseconds(&self, work: ThreadWork, machine: &Machine) -> f64 {

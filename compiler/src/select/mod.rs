@@ -41,10 +41,8 @@ pub enum Kind<'p> {
     Direct(Walk),
     /// A GEMM or an implicit-GEMM convolution on `wgmma` and TMA, with split-K or persistent blocks.
     Hopper(Box<hopper::Design<'p>>),
-    /// The same on `mma.sync` and `cp.async`, for every other GPU.
+    /// A multistage GEMM on `cp.async`, with `mma.sync` or no tensor cores, for all else.
     Ampere(ampere::Design<'p>),
-    /// A GEMM with no tensor cores, in f32 or f64.
-    Simt,
     /// Flash attention: an online softmax between two GEMMs.
     Attention(attention::Problem, attention::Shape),
     /// Several layers, fused through shared memory, a patch of the image at a time.
@@ -73,7 +71,6 @@ impl Kind<'_> {
             Self::Direct(_) => "direct",
             Self::Hopper(_) => "hopper",
             Self::Ampere(_) => "ampere",
-            Self::Simt => "simt",
             Self::Attention(..) => "attention",
             Self::Patch(_) => "patch",
             Self::Sparse(_) => "sparse",
@@ -106,10 +103,8 @@ fn choose<'p>(
     chooser: &mut Chooser,
 ) -> Kind<'p> {
     let cx = placed.context(kernel.groups[0]);
-    let large_product =
-        cx.products().pop().filter(|product| !product.is_thin() && kernel.groups.len() == 1);
-    let on_tensor_cores = large_product.is_some_and(|product| cx.suits_tensor_cores(&product));
-    let is_backwards = on_tensor_cores && sweeps.should_go_backwards(cx);
+    let is_in_tiles = kernel.groups.len() == 1 && cx.products().iter().any(|x| !x.is_thin());
+    let is_backwards = is_in_tiles && sweeps.should_go_backwards(cx);
     sweeps.note(placed, kernel, is_backwards);
     match &cx.group().anchor {
         _ if kernel.groups.len() > 1 => {
@@ -117,11 +112,10 @@ fn choose<'p>(
             let designs = Design::all(&layers);
             Kind::Patch(chooser.choose(patch::problem(&layers), designs, Design::estimate).choice)
         }
-        _ if on_tensor_cores && cx.machine.has_wgmma => {
-            Kind::Hopper(hopper::Design::choose(cx, is_backwards, chooser).into())
-        }
-        _ if on_tensor_cores => Kind::Ampere(ampere::Design::choose(cx, is_backwards, chooser)),
-        _ if large_product.is_some() => Kind::Simt,
+        _ if is_in_tiles => match hopper::Design::choose(cx, is_backwards, chooser) {
+            Some(design) => Kind::Hopper(design.into()),
+            None => Kind::Ampere(ampere::Design::choose(cx, is_backwards, chooser)),
+        },
         Anchor::Attention(found) => {
             let problem = attention::Problem::of(cx, found);
             Kind::Attention(problem, problem.choose(cx, chooser))

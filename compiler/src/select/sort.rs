@@ -14,6 +14,8 @@ const LONGEST_IN_A_BLOCK: usize = 2048;
 const TILE: usize = 1024;
 /// So short a line stays in one thread.
 const LONGEST_IN_A_THREAD: usize = 16;
+/// So many threads keep a multiprocessor busy. Beyond that, each takes more entries.
+const BUSY_THREADS: usize = 512;
 const MAX_BATCHES: usize = 16;
 const MAX_WAYS: usize = 16;
 
@@ -58,17 +60,13 @@ pub struct Merge {
 impl Tiles {
     fn choose(cx: Context, axis: usize, length: usize, kept: usize) -> Self {
         let lines = cx.group().domain.iter().product::<usize>() / kept;
-        let elements_a_thread = lines * length / (knob("FILL", 512) * cx.machine.multiprocessors);
-        let sorted = if length <= LONGEST_IN_A_BLOCK {
-            length.next_power_of_two()
-        } else {
-            knob("TILE", TILE)
-        };
+        let elements_a_thread = lines * length / (BUSY_THREADS * cx.machine.multiprocessors);
+        let sorted = if length <= LONGEST_IN_A_BLOCK { length.next_power_of_two() } else { TILE };
         let width = kept.next_power_of_two().max(4).min(sorted);
         let run = match width {
             ..=LONGEST_IN_A_THREAD => width,
             _ if elements_a_thread >= 16 => 8,
-            _ => knob("RUN", 4),
+            _ => 4,
         };
         let group = width / run;
         let most_batches =
@@ -98,10 +96,6 @@ impl Runs {
     }
 }
 
-fn knob(name: &str, usual: usize) -> usize {
-    std::env::var(name).map_or(usual, |x| x.parse().unwrap())
-}
-
 impl Design {
     pub fn of(cx: Context, order: Value) -> Self {
         let node = cx.graph.producer(order).expect("an anchor is no input");
@@ -121,7 +115,7 @@ impl Design {
 
         let tiles = Tiles::choose(cx, axis, length, kept);
         let runs = Runs { length: 1, total: length }.joined(tiles.span(), kept);
-        let plans = (2..=knob("WAYS", MAX_WAYS)).map(|ways| merges(cx, axis, runs, ways));
+        let plans = (2..=MAX_WAYS).map(|ways| merges(cx, axis, runs, ways));
         let time = |merges: &Vec<Merge>| merges.iter().map(|x| x.microseconds(cx)).sum::<f64>();
         let merges = plans.min_by(|a, b| time(a).total_cmp(&time(b))).expect("there are plans");
         let (has_indices, position_bits) = (indexed_extent.is_some(), bits_for(length));

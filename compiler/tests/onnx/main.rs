@@ -1,5 +1,6 @@
 //! What the standard's node tests leave out: the container, the refusals, and the text form.
 
+mod attention;
 mod container;
 mod greedy;
 mod printing;

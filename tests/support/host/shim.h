@@ -24,7 +24,7 @@ unsigned lane();
 void spread_matrices(unsigned* words, bool transposed);
 void multiply_eight(const char* type, float* sums, const unsigned* left, unsigned near, unsigned far);
 // `cp.async` of four words.
-void start_copy(void* to, const unsigned* words);
+void start_copy(void* to, const unsigned* words, unsigned bytes);
 void commit_copies();
 void await_copies(unsigned pending_groups);
 void wait_for_earlier_kernels();

@@ -22,7 +22,7 @@ enum class State { Done, Ready, AtBarrier, AtShuffle };
 
 struct Copy {
   void* to;
-  unsigned words[4], group;
+  unsigned words[4], bytes, group;
 };
 
 struct Fiber {
@@ -145,9 +145,9 @@ bool threads::has_waited() { return running->waited; }
 
 void wait_for_earlier_kernels() { running->waited = true; }
 
-void start_copy(void* to, const unsigned* words) {
-  running->copies.push_back({to, {words[0], words[1], words[2], words[3]}, running->committed_groups});
-  memset(to, 0xff, sizeof(Copy::words));
+void start_copy(void* to, const unsigned* words, unsigned bytes) {
+  running->copies.push_back({to, {words[0], words[1], words[2], words[3]}, bytes, running->committed_groups});
+  memset(to, 0xff, bytes);
 }
 
 void commit_copies() { running->committed_groups++; }
@@ -156,7 +156,7 @@ void await_copies(unsigned pending_groups) {
   auto& copies = running->copies;
   auto copy = copies.begin();
   for (; copy != copies.end() && copy->group + pending_groups < running->committed_groups; copy++) {
-    memcpy(copy->to, copy->words, sizeof copy->words);
+    memcpy(copy->to, copy->words, copy->bytes);
   }
   copies.erase(copies.begin(), copy);
 }

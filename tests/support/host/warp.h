@@ -19,7 +19,11 @@ inline float to_tf32(float x) {
 
 inline void copy_chunk(unsigned to, const void* from, bool wanted = true) {
   const Words<4> bits = wanted ? *static_cast<const Words<4>*>(from) : Words<4>{};
-  shim::start_copy(&chunk_at(to), bits.word);
+  shim::start_copy(&chunk_at(to), bits.word, CHUNK_BYTES);
+}
+template <class T> void copy_element(unsigned to, const T* from, bool wanted) {
+  const Vector<T, CHUNK_BYTES / sizeof(T)> element = {{wanted ? *from : T{}}};
+  shim::start_copy(dynamic_shared + to, element.bits.word, sizeof(T));
 }
 inline void commit_copies() { shim::commit_copies(); }
 template <int PENDING> void await_copies() { shim::await_copies(PENDING); }
@@ -37,4 +41,15 @@ inline Words<4> load_transposed(unsigned chunk) {
 
 inline void multiply_eight(float* sums, Words<4> left, unsigned near, unsigned far) {
   shim::multiply_eight(FACTOR, sums, left.word, near, far);
+}
+inline void multiply_eight(double* sums, const double* upper, const double* lower, const double* column) {
+  for (int term = 0; term < 8; term++) {
+    const int lane = shim::lane(), holder = term % 4, word = term / 4;
+    const auto of_row = [&](const double* row) { return __shfl_sync(~0u, row[word], lane / 4 * 4 + holder); };
+    const double rows[] = {of_row(upper), of_row(lower)};
+    for (int next = 0; next < 2; next++) {
+      const double factor = __shfl_sync(~0u, column[word], (lane % 4 * 2 + next) * 4 + holder);
+      for (int row = 0; row < 2; row++) sums[2 * row + next] += rows[row] * factor;
+    }
+  }
 }

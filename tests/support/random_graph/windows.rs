@@ -21,7 +21,7 @@ pub fn image(g: &mut Generator) -> (DType, Vec<usize>) {
 
 pub fn large_image(g: &mut Generator) -> (DType, Vec<usize>) {
     let (channels, side) =
-        g.rng.pick(&[(32, 56), (96, 28), (20, 75), (384, 14), (960, 7), (6, 130)]);
+        g.rng.pick(&[(32, 56), (96, 28), (20, 75), (3, 101), (384, 14), (960, 7), (6, 130)]);
     (g.float_dtype(), vec![g.rng.within(1..=2), channels, side, side + g.rng.pick(&[0, 0, 2])])
 }
 

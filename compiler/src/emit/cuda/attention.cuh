@@ -1,152 +1,143 @@
 // Attention for ROWS queries of one head, over STEPS blocks of KEYS keys, with a running softmax.
-// Each warp has 16 queries, and KEY_WARPS warps share the keys of each step.
+// Each warp has 16 queries, and KEY_WARPS warps share the keys of each step. SPLITS blocks share the
+// steps. The kernel's text goes on to define `Attention`, which multiplies.
 //
-// A row of queries, keys or values takes one line for each 64 of its elements.
+// A row of queries, keys or values takes as many lines as its bytes fill.
 
-constexpr int ROW_WARPS = ROWS / 16, THREADS = 32 * ROW_WARPS * KEY_WARPS;
-constexpr int OWN_KEYS = KEYS / KEY_WARPS, STAGES = STEPS > 1 ? 2 : 1;
-constexpr int HEAD_BYTES = (HEAD + 63) / 64 * LINE_BYTES, VALUE_BYTES = (WIDTH + 63) / 64 * LINE_BYTES;
-// wgmma sums whole lines of values.
-constexpr int SUMS = USES_WGMMA ? VALUE_BYTES / 4 : WIDTH / 2;
-constexpr int RUNS = ROWS * WIDTH / 4, TOTALS = (RUNS + THREADS - 1) / THREADS * 4;
+constexpr int ROW_WARPS = ROWS / 16, THREADS = 32 * ROW_WARPS * KEY_WARPS, OWN_KEYS = KEYS / KEY_WARPS;
+constexpr int HEAD_BYTES = (HEAD * ELEMENT_BYTES + LINE_BYTES - 1) / LINE_BYTES * LINE_BYTES;
+constexpr int VALUE_BYTES = (WIDTH * ELEMENT_BYTES + LINE_BYTES - 1) / LINE_BYTES * LINE_BYTES;
+constexpr int RUNS = ROWS * WIDTH / 4, RUNS_OF_A_THREAD = (RUNS + THREADS - 1) / THREADS;
 
-__device__ inline float minus_infinity() { return __uint_as_float(0xff800000u); }
+// The steps that a block takes. Those from `plain_first` to `plain_end` need no mask.
+struct Steps {
+  int first = 0, end = STEPS, plain_first = 0, plain_end = ALL_KEYS / KEYS;
 
-// The peak to subtract. Until a row has a key that is not masked, all its weights are zero.
-__device__ inline float finite_peak(float peak) { return peak == minus_infinity() ? 0.0f : peak; }
+  // From the keys that each lane's queries see: the least and the greatest first one, the greatest end,
+  // and the least end of those that the mask leaves as they are.
+  __device__ void skip_hidden(int first_key, int latest_first, int end_key, int plain_end_key) {
+#pragma unroll
+    for (int lanes = 1; lanes < 32; lanes *= 2) {
+      first_key = minimum(first_key, __shfl_xor_sync(~0u, first_key, lanes));
+      latest_first = maximum(latest_first, __shfl_xor_sync(~0u, latest_first, lanes));
+      end_key = maximum(end_key, __shfl_xor_sync(~0u, end_key, lanes));
+      plain_end_key = minimum(plain_end_key, __shfl_xor_sync(~0u, plain_end_key, lanes));
+    }
+    // The assembler overlaps wgmmas only where it sees a whole warp agree.
+    first = __shfl_sync(~0u, first_key, 0) / KEYS;
+    end = (__shfl_sync(~0u, end_key, 0) + KEYS - 1) / KEYS;
+    plain_first = (__shfl_sync(~0u, latest_first, 0) + KEYS - 1) / KEYS;
+    plain_end = __shfl_sync(~0u, plain_end_key, 0) / KEYS;
+  }
+
+  // It may leave a block no step.
+  __device__ void take_split(int split) {
+    const int all = end - first;
+    end = first + all * (split + 1) / SPLITS;
+    first += all * split / SPLITS;
+  }
+
+  __device__ bool is_plain(int step) const { return step >= plain_first && step < plain_end; }
+};
+
+// Takes a block through its steps, with all its threads copying the next step's operands.
+// `make_logits(step)` works on the scores, and returns a factor that they still lack.
+template <class Attention, class Fill, class MakeLogits>
+__device__ inline void attend(Attention& attention, Steps steps, Fill fill, MakeLogits make_logits) {
+#pragma unroll 1
+  for (int step = steps.first; step < steps.end; step++) {
+    attention.await_operands();
+    fill(step + 1);
+    attention.score(step);
+    attention.soften(make_logits(step));
+    attention.rescale();
+    attention.mix(step);
+  }
+  // With no step, the queries would still be on their way to where the partial sums go.
+  if (SPLITS > 1) attention.await_operands();
+}
 
 // A thread's scores and sums are in fours: two columns of its upper row, then of the row 8 below.
-struct Attention {
+template <int SUMS> struct Softmax {
   char* memory;
   int first_row, first_key;
-  float scores[OWN_KEYS / 2];
+  float scores[OWN_KEYS / 2] = {};
   float sums[SUMS] = {};
   float peak[2] = {minus_infinity(), minus_infinity()};
-  float total[2] = {};
+  float total[2] = {}, decay[2];
 
-  __device__ Attention() {
+  __device__ Softmax() {
     memory = dynamic_shared + (-shared_address(dynamic_shared) & 1023);
     first_row = threadIdx.x / 32 % ROW_WARPS * 16;
     first_key = threadIdx.x / 32 / ROW_WARPS * OWN_KEYS;
   }
 
-  // Where the lines start that hold elements `64 * part` and on.
+  // Where the lines start that hold a row's bytes from `LINE_BYTES * part` on.
   __device__ unsigned queries(int part) const {
     return shared_address(memory) + part * ROWS * LINE_BYTES;
   }
   __device__ unsigned keys(int step, int part) const {
-    const int stage = ROWS * HEAD_BYTES + step % STAGES * KEYS * (HEAD_BYTES + VALUE_BYTES);
+    const int stage = ROWS * HEAD_BYTES + unsigned(step) % STAGES * KEYS * (HEAD_BYTES + VALUE_BYTES);
     return queries(0) + stage + part * KEYS * LINE_BYTES;
   }
   __device__ unsigned values(int step, int part) const {
     return keys(step, part) + KEYS * HEAD_BYTES;
   }
 
-  // Waits for this step's operands. Every warp has then finished with the last step's.
-  __device__ void await_operands() const {
-    commit_copies();
-    await_copies<0>();
-#if USES_WGMMA
-    publish_stores();
-#endif
-    __syncthreads();
-  }
-
-  __device__ void score(int step) {
-#pragma unroll
-    for (int i = 0; i < OWN_KEYS / 2; i++) scores[i] = 0.0f;
-#if USES_WGMMA
-    pin(scores);
-    start_products();
-#pragma unroll
-    for (int slice = 0; slice < HEAD / 16; slice++) {
-      const u64 own = describe(queries(slice / 4) + first_row / 64 * 64 * LINE_BYTES);
-      wgmma(scores, own + slice % 4 * 2, describe(keys(step, slice / 4)) + slice % 4 * 2);
-    }
-    commit_products();
-    await_products<0>();
-    pin(scores);
-#else
-#pragma unroll
-    for (int slice = 0; slice < HEAD / 16; slice++) {
-      const Words<4> own = load_left(queries(slice / 4), first_row, slice % 4);
-#pragma unroll
-      for (int key = 0; key < OWN_KEYS; key += 16) {
-        const Words<4> theirs = load_right(keys(step, slice / 4), first_key + key, slice % 4);
-        multiply_slice(scores + key / 2, own, theirs);
-      }
-    }
-#endif
-  }
-
-  // Turns the scores into weights, and scales what came before to their peak.
-  __device__ void soften() {
+  // Turns the scores into weights. The logits are `factor` times the scores.
+  __device__ void soften(float factor) {
+    float shift[2];
 #pragma unroll
     for (int lower = 0; lower < 2; lower++) {
       // A NaN is dropped here, and comes back through its own weight.
-      float highest = peak[lower];
+      float left = scores[2 * lower], right = scores[2 * lower + 1];
 #pragma unroll
-      for (int i = 2 * lower; i < OWN_KEYS / 2; i += 4) {
-        highest = fmaxf(highest, fmaxf(scores[i], scores[i + 1]));
+      for (int i = 2 * lower + 4; i < OWN_KEYS / 2; i += 4) {
+        left = fmaxf(left, scores[i]);
+        right = fmaxf(right, scores[i + 1]);
       }
-      highest = fmaxf(highest, __shfl_xor_sync(~0u, highest, 1));
-      highest = fmaxf(highest, __shfl_xor_sync(~0u, highest, 2));
-      const float shift = finite_peak(highest), decay = rough_exp(peak[lower] - shift);
-      peak[lower] = highest;
-      total[lower] *= decay;
-#pragma unroll
-      for (int i = 0; i < OWN_KEYS / 4; i++) {
-        float& own = scores[i / 2 * 4 + 2 * lower + i % 2];
-        own = rough_exp(own - shift);
-        total[lower] += own;
-      }
-#pragma unroll
-      for (int i = 0; i < SUMS / 2 && STEPS > 1; i++) sums[i / 2 * 4 + 2 * lower + i % 2] *= decay;
+      shift[lower] = fmaxf(peak[lower], fmaxf(left, right) * factor);
     }
+#pragma unroll
+    for (int i = 0; i < 4; i++) shift[i % 2] = fmaxf(shift[i % 2], __shfl_xor_sync(~0u, shift[i % 2], 1 + i / 2));
+#pragma unroll
+    for (int lower = 0; lower < 2; lower++) {
+      decay[lower] = rough_exp(peak[lower] - finite_peak(shift[lower]));
+      peak[lower] = shift[lower];
+      shift[lower] = finite_peak(shift[lower]);
+      total[lower] *= decay[lower];
+    }
+
+    // One instruction can scale and shift a score, but it takes the shift rounded. Weights in 16 bits
+    // cannot show that, as long as the shift is small.
+    constexpr float SMALL = 256.0f;
+    if (!FUSES_SHIFT || fmaxf(fabsf(shift[0]), fabsf(shift[1])) > SMALL) {
+#pragma unroll
+      for (int i = 0; i < OWN_KEYS / 2; i++) scores[i] = __fmul_rn(scores[i], factor) - shift[i / 2 % 2];
+      factor = 1.0f;
+      shift[0] = shift[1] = -0.0f;
+    }
+    float added[4] = {};
+#pragma unroll
+    for (int i = 0; i < OWN_KEYS / 2; i++) {
+      scores[i] = rough_exp2(fmaf(scores[i], factor * LOG2_E, shift[i / 2 % 2] * -LOG2_E));
+      added[i % 4] = i < 4 ? scores[i] : added[i % 4] + scores[i];
+    }
+    total[0] += added[0] + added[1];
+    total[1] += added[2] + added[3];
   }
 
-  __device__ void mix(int step) {
-    soften();
-    Words<4> weights[OWN_KEYS / 16];
+  // Scales the sums so far to the latest peak.
+  __device__ void rescale() {
 #pragma unroll
-    for (int i = 0; i < OWN_KEYS / 4; i++) {
-      weights[i / 4].word[i % 4] = TO_PAIR(scores[2 * i], scores[2 * i + 1]);
-    }
-#if USES_WGMMA
-    pin(sums);
-#pragma unroll
-    for (int i = 0; i < OWN_KEYS / 4; i++) asm volatile("" : "+r"(weights[i / 4].word[i % 4]));
-    start_products();
-#pragma unroll
-    for (int key = 0; key < KEYS; key += 16) {
-#pragma unroll
-      for (int part = 0; part < SUMS / 32; part++) {
-        const u64 lines = describe(values(step, part) + key * LINE_BYTES);
-        wgmma_transposed(sums + 32 * part, weights[key / 16].word, lines);
-      }
-    }
-    commit_products();
-    await_products<0>();
-    pin(sums);
-#else
-    const int lane = threadIdx.x % 32;
-#pragma unroll
-    for (int key = 0; key < OWN_KEYS; key += 16) {
-#pragma unroll
-      for (int slice = 0; slice < WIDTH / 16; slice++) {
-        const unsigned chunk = chunk_offset(first_key + key + lane % 16, slice % 4 * 2 + lane / 16);
-        const Words<4> theirs = load_transposed(values(step, slice / 4) + chunk);
-        multiply_slice(sums + 8 * slice, weights[key / 16], theirs);
-      }
-    }
-#endif
+    for (int i = 0; i < WIDTH / 2 && STEPS > 1; i++) sums[i] *= decay[i / 2 % 2];
   }
 
   // A warp's share of a row. The extra columns spread its stores over the banks.
   struct alignas(16) Partial { float sums[WIDTH], peak, total, unused[6]; };
 
   // Merges the warps' shares in a fixed order. A thread gets every THREADS-th run of four columns.
-  __device__ void finish(float (&totals)[TOTALS]) {
+  __device__ void finish(Run (&runs)[RUNS_OF_A_THREAD]) {
     const auto partials = reinterpret_cast<Partial (*)[ROWS]>(memory);
     const int thread = threadIdx.x;
     __syncthreads();
@@ -164,24 +155,21 @@ struct Attention {
     }
     __syncthreads();
 #pragma unroll
-    for (int own = 0; own < TOTALS / 4; own++) {
+    for (int own = 0; own < RUNS_OF_A_THREAD; own++) {
       const int first = minimum(own * THREADS + thread, RUNS - 1) * 4, row = first / WIDTH;
-      float highest = minus_infinity(), all = 0.0f, mixed[4] = {};
+      Run& run = runs[own];
 #pragma unroll
-      for (int from = 0; from < KEY_WARPS; from++) highest = fmaxf(highest, partials[from][row].peak);
+      for (int from = 0; from < KEY_WARPS; from++) run.peak = fmaxf(run.peak, partials[from][row].peak);
 #pragma unroll
       for (int from = 0; from < KEY_WARPS; from++) {
         const Partial& theirs = partials[from][row];
-        const float share = KEY_WARPS == 1 ? 1.0f : rough_exp(theirs.peak - finite_peak(highest));
         const auto part = load<4>(theirs.sums + first % WIDTH);
-        all += share * theirs.total;
-#pragma unroll
-        for (int i = 0; i < 4; i++) mixed[i] += share * part.lane[i];
+        if (KEY_WARPS > 1) {
+          run.add(part.lane, theirs.peak, theirs.total);
+        } else {
+          run = {{part.lane[0], part.lane[1], part.lane[2], part.lane[3]}, theirs.peak, theirs.total};
+        }
       }
-      // A fully masked row comes to 0 / 0, as its softmax does.
-      const bool is_zeroed = ZEROES_UNDEFINED_ROWS && !(all > 0.0f);
-#pragma unroll
-      for (int i = 0; i < 4; i++) totals[4 * own + i] = is_zeroed ? 0.0f : mixed[i] * reciprocal(all);
     }
   }
 };

@@ -83,6 +83,14 @@ __device__ inline void copy_lines(unsigned to, Barrier full, const TensorMap& ma
                : "memory");
 }
 
+__device__ inline void copy_lines_to_pair(unsigned to, Barrier full, const TensorMap& map, int depth,
+                                          int line, int batch) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               ".multicast::cluster [%0], [%1, {%3, %4, %5}], [%2], %6;"
+               :: "r"(to), "l"(&map), "r"(full.address), "r"(depth), "r"(line), "r"(batch), "h"(short(0b11))
+               : "memory");
+}
+
 // One tap of a filter, at (x, y) and at the window positions that follow it.
 __device__ inline void copy_pixels(unsigned to, Barrier full, const TensorMap& map, int channel,
                                    int x, int y, int image, short tap_x, short tap_y) {

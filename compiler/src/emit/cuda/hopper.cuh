@@ -3,7 +3,7 @@
 // takes tile after tile, and loads the next while it stores the last. PAIRED blocks take tiles of the
 // same columns, and each copies half their weights to both. A STATIONARY block stays on the same
 // columns, and keeps all their weights. The steps of so many TAPS read one copy of the left operand,
-// each from its own first line.
+// each from its own first line. The lines of the right operand may lie ACROSS the depth.
 //
 // A block's threads are, in order: the consumers, which multiply and run the epilogue; LOADERS,
 // which compute the operands that cannot be copied; and a warp that starts the copies.
@@ -18,6 +18,8 @@ constexpr int OWN_ROWS = ROWS / SPLIT, OWN_RUNS = OWN_ROWS * COLUMNS / 8;
 constexpr bool WHOLE_RUNS = OWN_RUNS >= CONSUMERS;
 constexpr int TOTALS = WHOLE_RUNS ? (OWN_RUNS + CONSUMERS - 1) / CONSUMERS * 8
                                   : (2 * OWN_RUNS + CONSUMERS - 1) / CONSUMERS * 4;
+// In 3xTF32, the low parts of two steps follow the stages.
+constexpr int LOW_BYTES = IS_TRIPLE ? LEFT_BYTES + RIGHT_BYTES : 0;
 constexpr int PARTIAL_BYTES = SPLIT > 1 ? ROWS * COLUMNS * 4 : 0;
 
 // Unlike `wait_for_earlier_kernels`, it leaves it to the consumers to let the next kernel start.
@@ -57,7 +59,8 @@ struct Pipeline {
   __device__ unsigned rights() const { return memory + LEFT_STAGES * LEFT_BYTES; }
   __device__ unsigned left(int i) const { return memory + left_stage(i) * LEFT_BYTES; }
   __device__ unsigned right(int i) const { return rights() + right_stage(i) * RIGHT_BYTES; }
-  __device__ unsigned partials() const { return rights() + RIGHT_STAGES * RIGHT_BYTES; }
+  __device__ unsigned lows(int i) const { return rights() + RIGHT_STAGES * RIGHT_BYTES + i % 2 * LOW_BYTES; }
+  __device__ unsigned partials() const { return lows(0) + 2 * LOW_BYTES; }
   __device__ Barrier barrier(int i) const { return {partials() + PARTIAL_BYTES + 8 * i}; }
   __device__ Barrier full(int i) const { return barrier(stage(i)); }
   __device__ Barrier empty(int i) const { return barrier(STAGES + stage(i)); }
@@ -120,6 +123,19 @@ struct Pipeline {
     if (!PAIRED) copy_bytes(right(i), full(i), weights, bytes);
   }
 
+  // Gets an activation as the right operand of the step `i`. Each block of a pair copies half the lines.
+  __device__ void copy_right(int i, const TensorMap& map, int depth, int column, int batch) const {
+    constexpr int LINES = ACROSS ? 64 : COLUMNS;
+    const int first = PAIRED ? blockIdx.x % 2 * (LINES / 2) : 0;
+#pragma unroll
+    for (int part = 0; part < COLUMNS; part += LINES) {
+      const unsigned to = right(i) + (part + first) * LINE_BYTES;
+      const int along = ACROSS ? column + part : depth, line = (ACROSS ? depth : column) + first;
+      if (PAIRED) copy_lines_to_pair(to, full(i), map, along, line, batch);
+      if (!PAIRED) copy_lines(to, full(i), map, along, line, batch);
+    }
+  }
+
   // `fill(i, is_early)` starts the copies of this block's step `i`. The first stages have a lane
   // each, which works out its coordinates and gets its weights while earlier kernels still run.
   template <class Fill> __device__ void copy(Fill fill) const {
@@ -148,10 +164,11 @@ struct Pipeline {
   __device__ void multiply_step(float (&sums)[SUMS], int i, unsigned left, unsigned right) const {
     full(i).await(round(i), status);
     start_products();
-    // A slice is 32 bytes of each line, which is two units.
+    // A slice is 32 bytes of each line, which is two units, or else 16 lines across the depth.
 #pragma unroll
     for (int slice = 0; slice < SLICES; slice++) {
-      wgmma(sums, describe_units(left + 2 * slice), describe_units(right + 2 * slice));
+      const u64 columns = ACROSS ? describe_units(right + 128 * slice, 64) : describe_units(right + 2 * slice);
+      wgmma(sums, describe_units(left + 2 * slice), columns);
     }
     commit_products();
     if (REFILLS) {
@@ -160,9 +177,11 @@ struct Pipeline {
     }
   }
 
+  // Where this warpgroup's rows start in the left operand.
+  __device__ unsigned first_row() const { return ROWS == 64 ? 0 : unsigned(warp_start) / 128 * 64 * LINE_BYTES; }
+
   __device__ void multiply(float (&sums)[SUMS]) const {
-    const unsigned own_lines = ROWS == 64 ? 0 : unsigned(warp_start) / 128 * 64 * LINE_BYTES;
-    const unsigned first_left = in_units(memory + own_lines), first_right = in_units(rights());
+    const unsigned first_left = in_units(memory + first_row()), first_right = in_units(rights());
     pin(sums);
 #pragma unroll 1
     for (int first = 0; first < steps; first += TAPS) {

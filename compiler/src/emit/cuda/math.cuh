@@ -110,10 +110,8 @@ template <class T, class Float> __device__ inline T saturate_to(Float x) {
   return x != x ? T(0) : x >= Float(GREATEST) ? GREATEST : x <= Float(LEAST) ? LEAST : T(x);
 }
 
-// A trap would end the host's CUDA context, so a bad index is reported, and reads element zero.
-__device__ inline i64 checked_index(i64 index, i64 extent, unsigned* status, const unsigned* fault) {
-  if (index < 0) index += extent;
-  if (u64(index) < u64(extent)) return index;
-  *status = *fault;
-  return 0;
+// A trap would end the host's CUDA context, so a bad index reads element zero, and is reported.
+__device__ inline bool is_bad_index(i64 index, i64 extent) { return u64(index) + extent >= u64(2 * extent); }
+__device__ inline i64 wrapped_index(i64 index, i64 extent) {
+  return is_bad_index(index, extent) ? 0 : index < 0 ? index + extent : index;
 }

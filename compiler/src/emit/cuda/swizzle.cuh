@@ -7,6 +7,13 @@ __device__ inline unsigned chunk_offset(int line, int chunk) {
   return line * LINE_BYTES + (chunk ^ (line % 8)) * CHUNK_BYTES;
 }
 
+template <class T> __device__ inline T* in_shared(unsigned address) {
+  return reinterpret_cast<T*>(dynamic_shared + (address - shared_address(dynamic_shared)));
+}
+template <class T> __device__ inline auto load_chunk(unsigned lines, int line, int chunk) {
+  return load<CHUNK_BYTES / sizeof(T)>(in_shared<T>(lines + chunk_offset(line, chunk)));
+}
+
 // A thread's sums are for two lines in each eight. Each 32 columns are shuffled among their lines,
 // so that those sums are of eight neighbouring columns.
 __device__ inline int line_of_column(int column) {

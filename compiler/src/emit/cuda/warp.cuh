@@ -27,6 +27,10 @@ __device__ inline void copy_chunk(unsigned to, const void* from, bool wanted = t
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                :: "r"(to), "l"(from), "r"(wanted ? CHUNK_BYTES : 0) : "memory");
 }
+template <class T> __device__ inline void copy_element(unsigned to, const T* from, bool wanted) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
+               :: "r"(to), "l"(from), "n"(sizeof(T)), "r"(wanted ? int(sizeof(T)) : 0) : "memory");
+}
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int PENDING> __device__ inline void await_copies() {
   asm volatile("cp.async.wait_group %0;" :: "n"(PENDING) : "memory");
@@ -55,4 +59,23 @@ __device__ inline void multiply_eight(float* sums, Words<4> left, unsigned near,
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
       : "r"(left.word[0]), "r"(left.word[1]), "r"(left.word[2]), "r"(left.word[3]), "r"(near),
         "r"(far));
+}
+
+// The same in f64, for eight terms. A thread has two of them: of its upper row, of its lower row, and
+// of a column.
+__device__ inline void multiply_eight(double* sums, const double* upper, const double* lower,
+                                      const double* column) {
+#if __CUDA_ARCH__ >= 900
+  asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
+      : "d"(upper[0]), "d"(lower[0]), "d"(upper[1]), "d"(lower[1]), "d"(column[0]), "d"(column[1]));
+#else
+#pragma unroll
+  for (int i = 0; i < 4; i++) {
+    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+        : "+d"(sums[i % 2 * 2]), "+d"(sums[i % 2 * 2 + 1])
+        : "d"((i % 2 ? lower : upper)[i / 2]), "d"(column[i / 2]));
+  }
+#endif
 }

@@ -10,6 +10,7 @@ use super::loader::print_fills;
 use super::print::Printer;
 use super::signature::Recipe;
 use crate::element::{Context, ITEM, Phase, THREAD, Write};
+use crate::fuse::Multiplier;
 use crate::fuse::patch::{Choice, Design, Layer, Step, Work, WorkItem};
 use crate::index::{Condition, Index};
 use crate::machine::WARP;
@@ -48,7 +49,7 @@ pub fn emit(cx: Context, groups: &[usize], choice: Choice, writes: &[Write]) -> 
 
     out.code.definitions = format!(
         "constexpr int THREADS = {threads};\n\n{}\n{SUPPORT}",
-        instructions::for_warps(layers[0].dtype)
+        instructions::for_warps(Multiplier::Narrow(layers[0].dtype))
     );
     let launch = Launch {
         shared_bytes: design.requested_bytes(),

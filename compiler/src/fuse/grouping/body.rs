@@ -43,7 +43,7 @@ impl Grouping<'_> {
             1 => vec![Index::ZERO; shape.len()],
             _ => maps::reshape(&maps::axis_variables(domain), domain, shape),
         };
-        self.add_member(group, Member { value, point, per_term: elements > 1, joined: false });
+        self.add_member(group, Member::new(value, point, elements > 1));
         true
     }
 

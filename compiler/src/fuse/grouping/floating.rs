@@ -28,6 +28,11 @@ impl Grouping<'_> {
         }
     }
 
+    /// Whether storing it could take memory quadratic in what it is computed from.
+    pub(super) fn is_never_stored(&self, value: Value) -> bool {
+        self.masks.contains(&value) || self.piece.pairs.contains(&value)
+    }
+
     /// What one element of a floating value takes, as far as the limit.
     fn cone(&self, value: Value) -> Cone {
         // A value that is reached through different index maps is computed once for each.
@@ -63,7 +68,7 @@ impl Grouping<'_> {
         if cone.cost + cone.ops > cost::MAX_CONE {
             self.materialize(value, "it is too long a computation for a loader");
         }
-        if !self.in_body && !self.masks.contains(&value) && !self.piece.pairs.contains(&value) {
+        if !self.in_body && !self.is_never_stored(value) {
             self.read(value, elements.saturating_mul(self.readers.count(value)), 0);
         }
     }

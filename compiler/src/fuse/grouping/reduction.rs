@@ -32,13 +32,13 @@ impl Grouping<'_> {
         };
         // What only moves elements stays afloat, since its other readers can do that as well.
         let computes = self.graph.producer(operand).is_some_and(|node| node.op.is_elementwise());
-        if self.is_floating(operand) && computes && !self.piece.pairs.contains(&operand) {
+        if self.is_floating(operand) && computes && !self.is_never_stored(operand) {
             self.adopt(group, operand);
         }
         let joined = self.owners[operand.index()] == Some(group);
         let point = maps::axis_variables(self.graph.shape(value));
         let per_term = matches!(node.op, Op::Scan { .. });
-        self.add_member(group, Member { value, point, per_term, joined });
+        self.add_member(group, Member { joined, ..Member::new(value, point, per_term) });
     }
 
     /// Whether the group's shared memory has room for one more reduction or scan.
@@ -57,13 +57,5 @@ impl Grouping<'_> {
         let readers = |node: &Node| self.readers.of(node.results[0]).iter().copied();
         let is_reduced = |node: &Node| readers(node).any(|x| matches!(x.op, Op::Reduce { .. }));
         prepares(node) && (is_reduced(node) || readers(node).any(|x| prepares(x) && is_reduced(x)))
-    }
-
-    /// Whether the node checks indices, and the group has a scan. Its threads go on past the end of
-    /// a line, with totals that belong to no element.
-    pub(super) fn would_check_padding(&self, node: &Node, group: usize) -> bool {
-        let mut nodes =
-            self.groups[group].members.iter().filter_map(|x| self.graph.producer(x.value));
-        node.op.checks_indices() && nodes.any(|node| matches!(node.op, Op::Scan { .. }))
     }
 }

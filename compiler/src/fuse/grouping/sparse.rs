@@ -34,7 +34,7 @@ impl Grouping<'_> {
         if fits {
             let block = point[0].div_rem(RowShare::of(&group.domain, &self.piece.machine).rows).0;
             point.splice(..1, [block, Index::ZERO]);
-            self.add_member(index, Member { value, point, per_term: false, joined: true });
+            self.add_member(index, Member { joined: true, ..Member::new(value, point, false) });
         }
         fits
     }

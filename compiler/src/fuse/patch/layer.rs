@@ -53,7 +53,7 @@ impl<'c> Layer<'c> {
                     _ => return None,
                 };
                 let is_taken =
-                    cx.constants.contains(product.right) && cx.suits_tensor_cores(&product);
+                    cx.constants.contains(product.right) && cx.multiplier(&product).rounds();
                 (is_taken.then_some(work)?, product.filter(), window.clone())
             }
             (Op::Pool { kind, size, window }, Anchor::Pool) => {

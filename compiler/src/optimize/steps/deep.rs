@@ -2,9 +2,9 @@
 
 use graphshot_ir::{Binary, DType, Graph, Op, Reduction, TensorType, TypeError, Value};
 
-use super::cut::Cut;
 use super::reduce::Splitter;
 use crate::analysis::Product;
+use crate::optimize::cut::Cut;
 
 const LEAST_DEPTH: usize = 1 << 12;
 const LEAST_FOR_A_PIECE: usize = 1 << 8;

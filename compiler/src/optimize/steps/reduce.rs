@@ -3,9 +3,9 @@
 use graphshot_ir::{Graph, Reduction, TensorType, TypeError, Value};
 
 use super::Built;
-use super::cut::{Cut, LINES_SIDE_BY_SIDE};
 use crate::machine::Machine;
 use crate::optimize::Level;
+use crate::optimize::cut::{Cut, LINES_SIDE_BY_SIDE};
 
 /// The most terms that a block is given, so that its threads can keep them in registers.
 const MOST_FOR_A_PIECE: usize = 1 << 13;

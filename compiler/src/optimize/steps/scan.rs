@@ -3,7 +3,7 @@
 use graphshot_ir::{Graph, Op, Reduction, TensorType, Value};
 
 use super::Built;
-use super::cut::{Cut, LINES_SIDE_BY_SIDE};
+use crate::optimize::cut::{Cut, LINES_SIDE_BY_SIDE};
 
 /// The most terms that a block scans, over all its lines.
 const MOST_FOR_A_BLOCK: usize = 1 << 13;

@@ -3,7 +3,7 @@
 //! The sort is stable, so the last update still wins. Indices that are broadcast, as over the channels
 //! of a graph's edges, are sorted without their repeats, and once for all the scatters that use them.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 
 use graphshot_ir::{Binary, DType, Graph, Op, TypeError, Value};
 
@@ -19,7 +19,6 @@ pub struct Sorter {
     known: HashMap<(Value, usize, usize), Sorted>,
 }
 
-#[derive(Clone)]
 struct Sorted {
     indices: Value,
     /// The axes that the indices vary along, with the scatter's last, and then the others.
@@ -41,11 +40,11 @@ impl Sorter {
         if g.shape(updates)[axis] == 1 {
             return Ok([indices, updates]);
         }
-        let key = (indices, axis, extent);
-        if !self.known.contains_key(&key) {
-            self.known.insert(key, Sorted::new(g, indices, axis, extent)?);
-        }
-        let Sorted { indices, order, varying, sources } = &self.known[&key];
+        let Sorted { indices, order, varying, sources } =
+            match self.known.entry((indices, axis, extent)) {
+                Entry::Occupied(known) => &*known.into_mut(),
+                Entry::Vacant(new) => new.insert(Sorted::new(g, indices, axis, extent)?),
+            };
         let moved = g.transpose(updates, order)?;
         let shape = g.shape(moved).to_vec();
         let rows = g.reshape(moved, &[g.shape(*sources), &shape[*varying..]].concat())?;

@@ -89,9 +89,25 @@ fn for_map(cx: Context, traversal: &Traversal) -> Vec<Candidate> {
         (Some(written), Some(read))
             if written != read && domain[written].is_multiple_of(space.most_lanes()) =>
         {
-            let mut extents = vec![1; domain.len()];
+            let (mut extents, order) = (vec![1; domain.len()], &traversal.read_order);
+            // Half a sector would cost the cache as much as a whole one.
+            extents[written] = gcd(domain[written], (SECTOR_BYTES / space.bytes).min(MAX_LANES));
+            let mut plain = each(Share::Box { extents: extents.clone(), order: order.clone() });
+            // Each of its stores goes to a line of its own.
+            plain.fetched *= 4;
             extents[written] = space.most_lanes();
-            vec![each(Share::Box { extents, order: traversal.read_order.clone() })]
+            let lanes = powers_of_two(gcd(domain[read], (VECTOR_BYTES / read_bytes).min(4)));
+            let rows = powers_of_two(gcd(domain[written] / extents[written], 8)).skip(1);
+            let patches = lanes.flat_map(|lanes| rows.clone().map(move |rows| (lanes, rows)));
+            let patch = |(lanes, abreast): (usize, usize)| {
+                let (mut extents, order) = (extents.clone(), order.clone());
+                extents[read] = lanes;
+                let mut patch = each(Share::Patch { extents, order, axis: written, abreast });
+                let loaded = WARP / abreast * lanes * read_bytes;
+                patch.fetched *= (8 / abreast + 128usize.div_ceil(loaded)).div_ceil(2);
+                patch
+            };
+            patches.map(patch).chain([plain]).collect()
         }
         _ => {
             let count = domain.iter().product();
@@ -205,9 +221,14 @@ impl Space {
         if terms > MAX_UNROLLED / 2 {
             return self.across_results(terms);
         }
-        let strips = (1..=8).filter(|&strip| self.results[last].is_multiple_of(strip));
+        let width = self.results[last];
+        // A long row is worth strips that do not divide it.
+        let strips = (1..=8).filter(|&strip| {
+            width.is_multiple_of(strip) || (strip == 4 && width > 32 && width % 2 == 1)
+        });
         let has_channels_last = fastest(&self.order, &self.results) == Some(1);
         let lanes = self.lanes_within(if has_channels_last { self.results[1] } else { 1 });
+        let lanes = lanes.chain((2..=MAX_LANES).find(|&group| group == filter.columns));
         let boxes = lanes.flat_map(|lanes| strips.clone().map(move |strip| (lanes, strip)));
         let each = |(lanes, strip): (usize, usize)| {
             let mut extents = vec![1; self.results.len()];

@@ -29,8 +29,11 @@ pub enum Share {
     Lanes(usize),
     /// So many that lie far apart, where no vectors divide the results. Their loads still overlap.
     Spread(usize),
-    /// A box of these extents. Neighbouring threads take the boxes along these axes.
+    /// A box of these extents. Neighbouring threads take the boxes along these axes. Where boxes do not
+    /// divide an axis, the last one overlaps the one before, and stores only what is left.
     Box { extents: Vec<usize>, order: Vec<usize> },
+    /// The same, but so many threads go `abreast` along the stored axis first, as a transposition's do.
+    Patch { extents: Vec<usize>, order: Vec<usize>, axis: usize, abreast: usize },
 }
 
 /// A thread's place in the walk.
@@ -74,13 +77,16 @@ impl Walk {
     pub fn lanes(&self) -> usize {
         match &self.share {
             Share::Lanes(lanes) | Share::Spread(lanes) => *lanes,
-            Share::Box { extents, .. } => extents.iter().product(),
+            Share::Box { extents, .. } | Share::Patch { extents, .. } => extents.iter().product(),
         }
     }
 
     /// The number of shares.
     pub fn items(&self) -> usize {
-        self.results.iter().product::<usize>().div_ceil(self.lanes())
+        match &self.share {
+            Share::Box { extents, .. } => self.grid(extents).into_iter().product(),
+            _ => self.results.iter().product::<usize>().div_ceil(self.lanes()),
+        }
     }
 
     pub fn blocks(&self) -> usize {
@@ -115,17 +121,48 @@ impl Walk {
                 is_inside.iter_mut().enumerate().map(point).collect()
             }
             Share::Box { extents, order } => {
-                let grid: Vec<_> =
-                    self.results.iter().zip(extents).map(|(all, side)| all / side).collect();
-                let corner = maps::unravel_in(&item, &grid, order);
-                let point = |within: usize| {
-                    let offset = maps::unravel_in(&within.into(), extents, &self.order);
-                    (0..grid.len()).map(|a| corner[a].clone() * extents[a] + &offset[a]).collect()
-                };
-                (0..extents.iter().product()).map(point).collect()
+                let (own, mut corner) = (self.corner(&item, extents, order), Vec::new());
+                let axes = 0..extents.len();
+                corner
+                    .extend(axes.clone().map(|a| own[a].clamped(self.results[a] - extents[a] + 1)));
+                let points = self.in_box(extents, corner);
+                for (point, is_inside) in points.iter().zip(&mut is_inside) {
+                    for axis in
+                        axes.clone().filter(|&a| !self.results[a].is_multiple_of(extents[a]))
+                    {
+                        let overlap = own[axis].clone() - &point[axis];
+                        *is_inside = Condition::below(&overlap, 1).and(is_inside);
+                    }
+                }
+                points
+            }
+            &Share::Patch { ref extents, ref order, axis, abreast } => {
+                let (mut whole, (patch, place)) = (extents.clone(), item.div_rem(abreast));
+                whole[axis] *= abreast;
+                let mut corner = self.corner(&patch, &whole, order);
+                corner[axis] = corner[axis].clone() + place * extents[axis];
+                self.in_box(extents, corner)
             }
         };
         Place { points, is_inside, part }
+    }
+
+    fn grid(&self, extents: &[usize]) -> Vec<usize> {
+        self.results.iter().zip(extents).map(|(all, &side)| all.div_ceil(side)).collect()
+    }
+
+    /// The first point of a box, among boxes of these extents that are counted along `order`.
+    fn corner(&self, number: &Index, extents: &[usize], order: &[usize]) -> Vec<Index> {
+        let boxes = maps::unravel_in(number, &self.grid(extents), order);
+        boxes.into_iter().zip(extents).map(|(boxes, &side)| boxes * side).collect()
+    }
+
+    fn in_box(&self, extents: &[usize], corner: Vec<Index>) -> Vec<Vec<Index>> {
+        let point = |within: usize| {
+            let offset = maps::unravel_in(&within.into(), extents, &self.order);
+            corner.iter().zip(&offset).map(|(first, offset)| first.clone() + offset).collect()
+        };
+        (0..extents.iter().product()).map(point).collect()
     }
 }
 
@@ -136,6 +173,9 @@ impl fmt::Display for Walk {
                 write!(f, "lanes {lanes}, parts {}, run {}", self.parts, self.run)
             }
             Share::Spread(lanes) => write!(f, "spread {lanes}"),
+            Share::Patch { extents, abreast, .. } => {
+                write!(f, "box {extents:?}, {abreast} abreast")
+            }
             Share::Box { extents, .. } if self.parts == 1 => write!(f, "box {extents:?}"),
             Share::Box { extents, .. } => {
                 write!(f, "box {extents:?}, parts {}, run {}", self.parts, self.run)

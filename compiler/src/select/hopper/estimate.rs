@@ -16,7 +16,7 @@ impl Problem<'_> {
     fn resident(&self, tile: &Tile) -> usize {
         const REGISTERS: usize = 1 << 16;
         // Left to itself the assembler takes about so many, for the sums and the early loads.
-        let by_registers = REGISTERS / (self.threads(tile) * (tile.columns + 8));
+        let by_registers = REGISTERS / (self.threads(tile) * (tile.sums() + tile.columns / 2 + 8));
         let most = if self.is_computed() { 1 } else { 3 };
         tile.persistent.unwrap_or(by_registers.min(tile.room(self.machine)).clamp(1, most))
     }
@@ -34,8 +34,13 @@ impl Problem<'_> {
         let together = if tile.paired { self.resident(tile) } else { 1 };
         let tiles = (shares.div_ceil(busy * together) * together) as f64;
         let resident = (self.resident(tile) as f64).min(tiles);
-        // Weights come in one piece, and cost less than gathered lines.
-        let fetched = (tile.lines_a_step() + columns * 2 / 3 / uses_of_weights) * LINE_BYTES;
+        // Weights come in one piece, and cost less than gathered lines. An activation costs more.
+        let right = if self.is_packed || self.computed[1].is_some() {
+            columns * 2 / 3
+        } else {
+            columns * 4 / 3
+        };
+        let fetched = (tile.lines_a_step() + right / uses_of_weights) * LINE_BYTES;
         let fullness = shares as f64 / (tiles * self.machine.multiprocessors as f64);
         // A step takes as long as the slowest of: the tensor cores, the L2 cache, the way from there
         // to one multiprocessor, the latency of a copy, the barriers, and the loaders.
@@ -45,11 +50,13 @@ impl Problem<'_> {
             ("streaming.staged_byte", tile.stage_bytes() as f64, 1.0 / 95e3),
             ("streaming.copy_latency", 1.0 / (resident * tile.stages as f64), 0.9),
             ("streaming.barrier", 1.0 / resident, 0.17),
+            ("streaming.triple_line", tile.triple_lines() as f64, 5.5e-4),
             ("streaming.loader_instruction", self.loading(tile) as f64, 7e-6),
         ];
         let slowest = limits.into_iter().max_by(|a, b| (a.1 * a.2).total_cmp(&(b.1 * b.2)));
         let step = [
             slowest.expect("there are limits"),
+            ("streaming.triple_barrier", f64::from(tile.is_triple) / resident, 0.15),
             ("streaming.paired_step", tile.paired.into(), 0.02),
             ("streaming.stationary_saving", -f64::from(tile.is_stationary()), 0.01),
         ];
@@ -99,6 +106,7 @@ impl Problem<'_> {
             ("hopper.l2_byte", all_blocks * steps * tile.stage_bytes(), 3.1e-8),
             ("hopper.awaited_byte", blocks * lines * LINE_BYTES, 1.2e-6),
             ("hopper.multiplied_result", blocks * steps * rows * columns, 2.3e-6),
+            ("hopper.triple_line", blocks * steps * tile.triple_lines(), 4.5e-4),
             ("hopper.block", blocks, 0.18),
             ("hopper.round", rounds, 0.69),
             match tile.has_halo() {

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use super::halo::{Halo, MAX_LINES};
 use crate::analysis::Product;
-use crate::element::{COLUMN_GROUP, Context, Corner, LINE_BYTES};
+use crate::element::{Context, Corner, LINE_BYTES};
 use crate::machine::Machine;
 use crate::select::choice::Chooser;
 
@@ -37,6 +37,8 @@ pub struct Tile {
     /// The lines of such a copy, and the most copies that a block's steps can read.
     pub lines: usize,
     copies: usize,
+    /// Whether it multiplies in 3xTF32, which takes three sums for a result and room for the low parts.
+    pub is_triple: bool,
 }
 
 pub struct Problem<'a> {
@@ -50,11 +52,17 @@ pub struct Problem<'a> {
     pub epilogue: usize,
     /// If the taps can share their copies.
     pub halo: Option<Halo>,
+    pub is_triple: bool,
+    /// Whether the right operands are packed weights.
+    pub is_packed: bool,
+    /// A tile's width is a multiple of this.
+    pub column_group: usize,
 }
 
 impl Tile {
-    fn new(rows: usize, columns: usize) -> Self {
+    fn new(rows: usize, columns: usize, is_triple: bool) -> Self {
         Self {
+            is_triple,
             rows,
             columns,
             split: 1,
@@ -68,7 +76,8 @@ impl Tile {
     pub fn shared_bytes(&self, machine: &Machine) -> usize {
         let partials = if self.split > 1 { self.rows * self.columns * 4 } else { 0 };
         let right_stages = if self.is_stationary() { self.kept_steps } else { self.stages };
-        let lines = self.left_stages() * self.lines + right_stages * self.columns;
+        let lows = if self.is_triple { 2 * (self.rows + self.columns) } else { 0 };
+        let lines = self.left_stages() * self.lines + right_stages * self.columns + lows;
         // The first KiB allows for alignment, and the 16 and the 8 are for barriers.
         let used = KIB + lines * LINE_BYTES + partials + self.stages * 16 + 8;
         used.max(if self.alone { machine.shared_bytes / 2 } else { 0 })
@@ -81,7 +90,12 @@ impl Tile {
 
     /// Whether the consumers take registers from the copying warp, which is then one of four.
     pub fn borrows_registers(&self) -> bool {
-        self.rows > 128 || (self.rows > 64 && self.columns > 128)
+        self.rows > 128 || (self.rows > 64 && self.sums() > if self.is_triple { 96 } else { 64 })
+    }
+
+    /// The registers that hold a thread's sums.
+    pub fn sums(&self) -> usize {
+        self.columns / 2 * if self.is_triple { 3 } else { 1 }
     }
 
     pub fn is_stationary(&self) -> bool {
@@ -100,6 +114,13 @@ impl Tile {
     /// The lines of the left operand that are copied for a step, on average.
     pub fn lines_a_step(&self) -> usize {
         self.lines / self.taps
+    }
+
+    /// The lines that pass through shared memory in a step of 3xTF32, which is what bounds it: each
+    /// is copied, read and written as two parts, and then each warpgroup reads three pairs of parts.
+    pub fn triple_lines(&self) -> usize {
+        let lines = 4 * (self.rows + self.columns) + self.rows / 64 * 3 * (64 + self.columns);
+        if self.is_triple { lines } else { 0 }
     }
 
     pub fn stage_bytes(&self) -> usize {
@@ -139,7 +160,7 @@ impl<'a> Problem<'a> {
     /// The registers that a multiplying thread has left for early loads, or `None` if it would spill.
     /// With 168 registers and 128 columns, 64 hold sums and 48 all else, which leaves 56.
     pub fn spare_registers(&self, tile: &Tile) -> Option<usize> {
-        const LEAST: usize = 48;
+        let least = if tile.is_triple { 40 } else { 48 };
         let warps_a_scheduler =
             (self.threads(tile) / 32 * tile.persistent.unwrap_or(1)).div_ceil(4);
         // The copying warps keep 40.
@@ -147,7 +168,7 @@ impl<'a> Problem<'a> {
             true => ((512 - 40) / (tile.rows / 64) / 8 * 8).min(232),
             false => 512 / warps_a_scheduler / 8 * 8,
         };
-        all.min(255).checked_sub(tile.columns / 2 + LEAST)
+        all.min(255).checked_sub(tile.sums() + least)
     }
 
     pub fn is_computed(&self) -> bool {
@@ -178,7 +199,9 @@ impl<'a> Problem<'a> {
             [false, true] => ", right computed",
             [true, true] => ", both computed",
         };
-        let problem = format!("{} {} steps {}{computed}", cx.label(), self.product, self.steps);
+        let exact = if self.is_triple { ", exact" } else { "" };
+        let problem =
+            format!("{} {} steps {}{computed}{exact}", cx.label(), self.product, self.steps);
         if self.is_large() {
             let tiles = self.one_off_tiles().filter(|tile| tile.split == 1);
             let tiles = tiles.chain(self.persistent_tiles());
@@ -195,19 +218,27 @@ impl<'a> Problem<'a> {
 
     /// The rows and columns of the tiles that suit the product.
     fn sides(&self) -> impl Iterator<Item = (usize, usize)> {
-        let widths =
-            |rows| (COLUMN_GROUP..=256).step_by(COLUMN_GROUP).map(move |side| (rows, side));
+        let widths = |rows| {
+            (self.column_group..=256).step_by(self.column_group).map(move |side| (rows, side))
+        };
         let sides = [64, 128, 192].into_iter().flat_map(widths);
         sides.filter(|&(rows, columns)| {
             // The loaders take their share of the registers, and need more for each line.
             let widest = match self.computed {
+                [None, None] if self.is_triple => {
+                    if rows > 128 {
+                        0
+                    } else {
+                        128
+                    }
+                }
                 [None, None] => 256,
                 [Some(_), None] if rows == 64 => 128,
                 _ if rows > 128 => 0,
                 _ => 64,
             };
             self.product.rows + 64 > rows
-                && columns <= widest.min(self.product.columns.next_multiple_of(COLUMN_GROUP))
+                && columns <= widest.min(self.product.columns.next_multiple_of(self.column_group))
         })
     }
 
@@ -237,8 +268,11 @@ impl<'a> Problem<'a> {
         let splits = [1, 2, 4, 8].into_iter().filter(|&split| split <= self.steps);
         let sides = self.sides().filter(|side| side.0.max(side.1) <= 128);
         let shapes = sides.flat_map(move |side| splits.clone().map(move |split| (side, split)));
-        let tiles =
-            shapes.map(|((rows, columns), split)| Tile { split, ..Tile::new(rows, columns) });
+        let tiles = shapes.map(|((rows, columns), split)| Tile {
+            split,
+            ..Tile::new(rows, columns, self.is_triple)
+        });
+        let tiles = tiles.filter(|tile| !tile.borrows_registers());
         tiles.flat_map(|tile| self.with_halo(tile)).flat_map(move |tile| {
             let steps = self.steps.div_ceil(tile.split);
             let most = if tile.has_halo() { MAX_STAGES_WITH_HALO } else { MAX_STAGES };
@@ -257,7 +291,7 @@ impl<'a> Problem<'a> {
                 persistent: Some(each),
                 paired,
                 kept_steps,
-                ..Tile::new(rows, columns)
+                ..Tile::new(rows, columns, self.is_triple)
             })
         });
         let tiles = tiles.flat_map(|tile| self.with_halo(tile)).filter_map(|tile| {
@@ -266,7 +300,8 @@ impl<'a> Problem<'a> {
         });
         tiles.filter(|tile| {
             let may_pair = !self.is_computed() && self.steps > 2 && tile.columns >= 128;
-            let may_keep = self.computed[1].is_none()
+            let may_keep = self.is_packed
+                && !self.is_triple
                 && self.product.batch == 1
                 && self.across(tile) <= self.machine.multiprocessors / 4;
             // With room to spare, blocks crowd on some multiprocessors and leave others idle.

@@ -1,4 +1,4 @@
-//! Finds the left operands that the tensor memory accelerator can copy, and writes those copies.
+//! Finds the operands that the tensor memory accelerator can copy, and writes those copies.
 
 use graphshot_ir::DType;
 use graphshot_runtime::format::{Address, Space, TensorMap, TensorMapMode};
@@ -6,7 +6,8 @@ use graphshot_runtime::format::{Address, Space, TensorMap, TensorMapMode};
 use super::halo::Halo;
 use crate::analysis::Product;
 use crate::element::{
-    CHUNK_BYTES, Context, Corner, Evaluator, LINE_BYTES, Scalar, Segment, Source, View,
+    CHUNK_BYTES, COLUMN_GROUP, Context, Corner, Evaluator, LINE_BYTES, Scalar, Segment, Source,
+    View,
 };
 use crate::index::{Condition, Index, maps};
 
@@ -18,11 +19,44 @@ pub struct Copied {
     strides: Vec<usize>,
     /// Only for im2col, in (x, y) order: the window's lower and upper corners, and its strides.
     window: Option<[Vec<i32>; 3]>,
+    /// Whether its lines lie across the depth, as a right operand in 16 bits may.
+    pub is_across: bool,
 }
 
 impl Copied {
-    pub fn find(cx: Context, product: &Product, dtype: DType) -> Option<Self> {
+    pub fn left(cx: Context, product: &Product, dtype: DType) -> Option<Self> {
         Self::as_lines(cx, product, dtype).or_else(|| Self::as_pixels(cx, product, dtype))
+    }
+
+    /// The right operand of a matrix product.
+    pub fn right(cx: Context, product: &Product, dtype: DType) -> Option<Self> {
+        let laid = |is_across: bool| {
+            let mut extents = [product.channels, product.columns, product.batch];
+            extents.swap(0, is_across.into());
+            let (mut probe, mut at) = (Evaluator::new(cx), maps::axis_variables(&extents));
+            at.swap(0, is_across.into());
+            let result = product.result_point(&at[2], &Index::ZERO, &at[1]);
+            let factor =
+                probe.right_factor(product, &result, &product.term(product.dense_order(), &at[0]));
+            Some(Self { is_across, ..Self::strided(&probe, factor, &extents, dtype)? })
+        };
+        let across = || laid(true).filter(|_| dtype.size() == 2);
+        product.window.is_none().then(|| laid(false).or_else(across))?
+    }
+
+    /// Of a right operand: the columns that its copies come in.
+    pub fn column_group(&self) -> usize {
+        if self.is_across { LINE_BYTES / self.view.dtype.size() } else { COLUMN_GROUP }
+    }
+
+    /// A map of f32 rounds to TF32. This one copies the same bytes as pairs of f16, which stay as they are.
+    pub fn unrounded(mut map: TensorMap) -> TensorMap {
+        match &mut map.mode {
+            TensorMapMode::Tiled { tile } => tile[0] *= 2,
+            TensorMapMode::Im2col { channels, .. } => *channels *= 2,
+        }
+        map.extents[0] *= 2;
+        TensorMap { dtype: DType::F16, ..map }
     }
 
     /// Matrices, and the convolutions that are products of them.
@@ -82,9 +116,9 @@ impl Copied {
         let fits = load.mask == Condition::ALWAYS
             && factors[0] == 1
             && is_aligned(load.at.constant())
-            && extents.iter().all(|&extent| extent <= i32::MAX as usize);
+            && extents.iter().all(|&extent| extent <= i32::MAX as usize / 2);
         let (view, offset, extents) = (view.clone(), load.at.constant() as usize, extents.to_vec());
-        fits.then_some(Self { view, offset, extents, strides, window: None })
+        fits.then_some(Self { view, offset, extents, strides, window: None, is_across: false })
     }
 
     /// `halo` has the copies run over the padded images, and not over the window's positions.

@@ -42,7 +42,7 @@ pub fn attention(s: Site) -> Results {
     // Both factors take a share of the scale, which keeps a product of 16-bit floats in range.
     let scale = s.optional_float("scale")?.unwrap_or(1.0 / (depth as f64).sqrt());
     let share = scale.abs().sqrt();
-    let shared_keys = keys.scaled(share)?.stretch(1, heads / key_heads)?.swap_axes(2, 3)?;
+    let shared_keys = keys.stretch(1, heads / key_heads)?.swap_axes(2, 3)?.scaled(share)?;
     let product = queries.scaled(share.copysign(scale))?.matmul(shared_keys)?.widen()?;
     let capped = match s.float("softcap", 0.0)? {
         cap if cap > 0.0 => product.over(cap)?.unary(Unary::Tanh)?.times(cap)?,
@@ -53,12 +53,16 @@ pub fn attention(s: Site) -> Results {
     require!(biased.shape() == product.shape(), "the mask must broadcast to {}", product.ty());
     let wants_f64 = s.dtype("softmax_precision")? == Some(DType::F64);
     let mut weights = softmax(if wants_f64 { biased.cast(DType::F64)? } else { biased }, 3)?;
-    if let Some(bias) = bias {
-        // A query with no key to attend to gives zeros.
+    let mut mixed = weights.cast(values.dtype())?.matmul(values.stretch(1, heads / key_heads)?)?;
+    // A query with no key to attend to gives zeros. That is settled after the product, which can then be
+    // fused. Causality alone leaves each query its first key.
+    let may_hide_all =
+        s.optional(3).or(s.optional(6)).is_some() || s.int("left_window_size", -1)? >= 0;
+    if let Some(bias) = bias.filter(|_| may_hide_all) {
         let best = bias.reduce(Reduction::Max, &[bias.rank() - 1])?;
-        weights = best.binary(Binary::Ne, f64::NEG_INFINITY)?.select(weights, 0.0)?;
+        let has_key = best.binary(Binary::Ne, f64::NEG_INFINITY)?;
+        (weights, mixed) = (has_key.select(weights, 0.0)?, has_key.select(mixed, 0.0)?);
     }
-    let mixed = weights.cast(values.dtype())?.matmul(values.stretch(1, heads / key_heads)?)?;
 
     let stages = [product, capped, biased, weights];
     let shown = stages.get(size(s.int("qk_matmul_output_mode", 0)?)?);

@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 
-use graphshot_ir::{Graph, Op, Value};
+use graphshot_ir::{Graph, Op, TypeError, Value};
 
-use super::Built;
 use crate::index::gcd;
 
 /// Unless its terms are neighbours in memory, a block needs so many lines that are.
@@ -35,7 +34,7 @@ impl Cut {
     }
 
     /// `x` has as many elements as the shape. Where the last piece overhangs, it holds `fill`.
-    pub fn apply(&self, g: &mut Graph, x: Value, fill: f64) -> Built {
+    pub fn apply(&self, g: &mut Graph, x: Value, fill: f64) -> Result<Value, TypeError> {
         let Self { ref shape, axis, pieces, length } = *self;
         let mut whole = g.reshape(x, shape)?;
         if self.overhang() > 0 {
@@ -48,7 +47,7 @@ impl Cut {
     }
 
     /// The way back from [`apply`](Self::apply).
-    pub fn undo(&self, g: &mut Graph, x: Value) -> Built {
+    pub fn undo(&self, g: &mut Graph, x: Value) -> Result<Value, TypeError> {
         let mut padded = self.shape.clone();
         padded[self.axis] += self.overhang();
         let whole = g.reshape(x, &padded)?;

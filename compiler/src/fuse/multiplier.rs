@@ -1,0 +1,60 @@
+//! What multiplies the operands of a product in tiles.
+
+use graphshot_ir::{DType, Value};
+
+use crate::Precision;
+use crate::analysis::Product;
+use crate::optimize::Piece;
+
+/// In a shallower product of f32, the roundings of the tensor cores would show beside plain sums'.
+const LEAST_TRIPLE_DEPTH: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Multiplier {
+    /// Tensor cores, on f16 or bf16.
+    Narrow(DType),
+    Tf32,
+    /// 3xTF32: tensor cores at f32's accuracy. Each operand is a high and a low part in TF32.
+    TripleTf32,
+    /// The tensor cores for f64.
+    Double,
+    /// No tensor cores: a SIMT GEMM in f32 or f64.
+    Plain(DType),
+}
+
+impl Multiplier {
+    pub fn of(piece: &Piece, product: &Product) -> Self {
+        let (machine, result) = (&piece.machine, product.result);
+        let plain = Self::Plain(piece.graph.dtype(result).arithmetic());
+        match Self::on_tensor_cores(piece, result) {
+            _ if !piece.options.tensor_cores => plain,
+            Self::TripleTf32 if product.depth() < LEAST_TRIPLE_DEPTH => plain,
+            Self::TripleTf32 | Self::Double if !machine.has_wide_tensor_cores => plain,
+            multiplier => multiplier,
+        }
+    }
+
+    /// For the product with this result, where tensor cores must be used.
+    pub fn on_tensor_cores(Piece { graph, precisions, .. }: &Piece, result: Value) -> Self {
+        match precisions.factor_type(graph, result) {
+            DType::F32 if precisions.of_product(result) == Precision::TF32 => Self::Tf32,
+            DType::F32 => Self::TripleTf32,
+            DType::F64 => Self::Double,
+            dtype => Self::Narrow(dtype),
+        }
+    }
+
+    /// The type of the operands in shared memory.
+    pub fn dtype(self) -> DType {
+        match self {
+            Self::Narrow(dtype) | Self::Plain(dtype) => dtype,
+            Self::Tf32 | Self::TripleTf32 => DType::F32,
+            Self::Double => DType::F64,
+        }
+    }
+
+    /// Whether it rounds the operands to fewer bits than f32 has.
+    pub fn rounds(self) -> bool {
+        matches!(self, Self::Narrow(_) | Self::Tf32)
+    }
+}

@@ -1,0 +1,159 @@
+//! Finds the keys that a mask leaves to each query, so that attention can skip the others.
+//!
+//! The mask is simply evaluated, by ordinary ops, so its spelling does not matter. A constant mask is
+//! folded like any constant. For one that depends on an input, a small kernel serves all the layers.
+
+use std::collections::HashMap;
+
+use graphshot_ir::{Binary, DType, Graph, Op, Reduction, TensorType, TypeError, Value};
+
+use super::cut::Cut;
+use crate::analysis::{Attention, Readers, find_attentions, foldable_values};
+use crate::graphs::translate;
+
+/// With fewer keys there are too few blocks of them to skip.
+const LEAST_KEYS: usize = 384;
+const LEAST_BLOCK: usize = 64;
+/// Each query has a result for each block, and those must not grow with the square of the length.
+const MOST_BLOCKS: usize = 64;
+/// A key is hidden if the mask puts it so far below its query's best. No score makes up for that. In
+/// f16, the usual mask is that type's least number.
+const GAP: f64 = 1e8;
+const GAP_IN_F16: f64 = 6e4;
+
+/// An op that masks, with `None` for its operand that is the scores.
+type Step = (Op, Vec<Option<Value>>);
+
+/// Adds three i32 for each query, in whole blocks: where its visible keys start, where they end, and how
+/// far from that start the mask leaves the scores as they are. Returns them by the result of their attention.
+pub fn add_visible_keys(old: Graph) -> (Graph, HashMap<Value, Value>) {
+    let mut attentions =
+        find_attentions(&old, &foldable_values(&old), &Readers::new(&old), |_, _| true);
+    attentions.retain(|_, attention| is_worth_skipping(&old, attention));
+    if attentions.is_empty() {
+        return (old, HashMap::new());
+    }
+    let (mut visible, mut known) = (HashMap::new(), Vec::<(Vec<Step>, Vec<usize>, Value)>::new());
+    let mut images = HashMap::new();
+    let new = translate(&old, |new, node, operands| {
+        images.extend(node.operands.iter().copied().zip(operands.iter().copied()));
+        let Some(attention) = attentions.get(&node.results[0]) else {
+            return new.add_node(node.op.clone(), operands);
+        };
+        let nodes = Vec::from_iter(attention.masking(&old).iter().filter_map(|&x| old.producer(x)));
+        let side = |x: &Value| (!attention.inner.contains(x)).then(|| images[x]);
+        let steps = Vec::from_iter(
+            nodes.iter().map(|x| (x.op.clone(), x.operands.iter().map(side).collect())),
+        );
+        let scores = nodes[0].operands.iter().find(|x| attention.inner.contains(x));
+        let shape = old.shape(*scores.expect("a mask reads the scores")).to_vec();
+        let keys = match known.iter().find(|known| (&known.0, &known.1) == (&steps, &shape)) {
+            Some(known) => known.2,
+            None => visible_keys(new, &steps, &shape)?,
+        };
+        known.push((steps, shape, keys));
+        let result = new.add(Op::MatMul, operands)?;
+        visible.insert(result, keys);
+        Ok(vec![result])
+    });
+    (new, visible)
+}
+
+fn is_worth_skipping(graph: &Graph, attention: &Attention) -> bool {
+    let keys = *graph.shape(attention.scores).last().expect("a product has axes");
+    let nodes = attention.masking(graph).iter().filter_map(|&value| graph.producer(value));
+    let mut masks = nodes.flat_map(|node| &node.operands).filter(|x| !attention.inner.contains(x));
+    (LEAST_KEYS..i32::MAX as usize / 2).contains(&keys)
+        && graph.ty(attention.scores).rank() < TensorType::MAX_RANK - 1
+        && masks.any(|&x| graph.shape(x).last() == Some(&keys))
+}
+
+/// What the steps make of a score of zero, and whether they leave any score as it is.
+fn mask(g: &mut Graph, steps: &[Step], shape: &[usize]) -> Result<[Value; 2], TypeError> {
+    let (mut bias, mut is_plain, mut shape) =
+        (g.scalar(DType::F32, 0.0), g.scalar(DType::Bool, 1.0), shape.to_vec());
+    for (op, operands) in steps {
+        let plain_here = match (op, &operands[..]) {
+            (Op::Select, &[Some(condition), if_true, if_false]) => {
+                let [a, b] =
+                    [if_true, if_false].map(|x| x.map_or(Ok(bias), |x| g.cast(x, DType::F32)));
+                bias = g.select(condition, a?, b?)?;
+                g.binary_scalar(Binary::Eq, condition, if_true.is_none().into())?
+            }
+            (Op::Binary(_), &[Some(added), None] | &[None, Some(added)]) => {
+                let added = g.cast(added, DType::F32)?;
+                bias = g.binary(Binary::Add, bias, added)?;
+                g.binary_scalar(Binary::Eq, added, 0.0)?
+            }
+            (Op::Reshape { shape: next }, _) => {
+                [bias, is_plain] =
+                    [regrouped(g, bias, &shape, next)?, regrouped(g, is_plain, &shape, next)?];
+                shape = next.clone();
+                continue;
+            }
+            _ => continue,
+        };
+        is_plain = g.binary(Binary::And, is_plain, plain_here)?;
+    }
+    Ok([bias, is_plain])
+}
+
+/// A mask for scores of the shape `from`, once their leading axes are those of `to`.
+fn regrouped(g: &mut Graph, mask: Value, from: &[usize], to: &[usize]) -> Result<Value, TypeError> {
+    let shape = [&[1, 1], g.shape(mask)].concat();
+    let matrix = &shape[shape.len() - 2..];
+    if g.ty(mask).elements() == matrix.iter().product::<usize>() {
+        return g.reshape(mask, matrix);
+    }
+    let each = g.broadcast(mask, &[&from[..from.len() - 2], matrix].concat())?;
+    g.reshape(each, &[&to[..to.len() - 2], matrix].concat())
+}
+
+fn visible_keys(g: &mut Graph, steps: &[Step], scores: &[usize]) -> Result<Value, TypeError> {
+    let [bias, is_plain] = mask(g, steps, scores)?;
+    let (keys, last) = (scores[scores.len() - 1], g.ty(bias).rank() - 1);
+    // These two are the only passes over the whole mask.
+    let bias = of_blocks(g, Reduction::Max, bias)?;
+    let is_plain = of_blocks(g, Reduction::Min, is_plain)?;
+
+    let mut operands = steps.iter().flat_map(|step| step.1.iter().flatten());
+    let gap = if operands.any(|&x| g.dtype(x) == DType::F16) { GAP_IN_F16 } else { GAP };
+    // If the mask hides every key, or has a NaN, no key is below the best.
+    let best = g.reduce(Reduction::Max, bias, &[last])?;
+    let floor = g.binary_scalar(Binary::Sub, best, gap)?;
+    let is_hidden = g.binary(Binary::Lt, bias, floor)?;
+
+    let shape = g.shape(bias).to_vec();
+    let block = g.positions(&shape, last)?;
+    let block = g.cast(block, DType::I32)?;
+    let start = g.binary_scalar(Binary::Mul, block, block_length(keys) as f64)?;
+    let end = g.binary_scalar(Binary::Add, start, block_length(keys) as f64)?;
+    let end = g.binary_scalar(Binary::Min, end, keys as f64)?;
+    let extreme = |g: &mut Graph, kind, is_left_out, positions| {
+        let none = g.scalar(DType::I32, if kind == Reduction::Min { keys as f64 } else { 0.0 });
+        let candidates = g.select(is_left_out, none, positions)?;
+        g.reduce(kind, candidates, &[last])
+    };
+    let first = extreme(g, Reduction::Min, is_hidden, start)?;
+    let end = extreme(g, Reduction::Max, is_hidden, end)?;
+    let is_before = g.binary(Binary::Lt, start, first)?;
+    let is_passed = g.binary(Binary::Or, is_before, is_plain)?;
+    let plain_end = extreme(g, Reduction::Min, is_passed, start)?;
+    g.add(Op::Concat { axis: last }, &[first, end, plain_end])
+}
+
+/// Keys are skipped in blocks of so many.
+fn block_length(keys: usize) -> usize {
+    keys.div_ceil(MOST_BLOCKS).next_power_of_two().max(LEAST_BLOCK)
+}
+
+/// Reduces each block of the last axis.
+fn of_blocks(g: &mut Graph, kind: Reduction, x: Value) -> Result<Value, TypeError> {
+    let mut shape = g.shape(x).to_vec();
+    let (axis, length) = (shape.len() - 1, block_length(shape[shape.len() - 1]));
+    let (pieces, fill) = (shape[axis].div_ceil(length), kind.identity(g.dtype(x)));
+    let blocks = Cut { shape: shape.clone(), axis, pieces, length }.apply(g, x, fill)?;
+    let reduced = g.reduce(kind, blocks, &[axis + 1])?;
+    shape[axis] = pieces;
+    g.reshape(reduced, &shape)
+}
