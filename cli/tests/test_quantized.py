@@ -40,8 +40,6 @@ CNN_WEIGHTS = {
 def theirs(model, inputs):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    # Without this, its sums of u8 times i8 saturate on some CPUs.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     results = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
     return {port.name: result for port, result in zip(model.graph.output, results)}
 
@@ -121,6 +119,8 @@ def test_statically_quantized_cnn(form, activations, tmp_path):
         Samples(samples),
         quantization.QuantFormat[form],
         per_channel=True,
+        # On a CPU with no VNNI, onnxruntime's sums of u8 times a full i8 saturate.
+        reduce_range=activations == "QUInt8",
         activation_type=quantization.QuantType[activations],
     )
     model, inputs = onnx.load(tmp_path / "quantized.onnx"), samples[0]

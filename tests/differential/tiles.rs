@@ -7,7 +7,9 @@ use crate::layers::{check_all, labels};
 use crate::support::attention::{self, small_attention};
 use crate::support::exact::Case;
 use crate::support::host::run_on_host;
-use crate::support::products::{in_f64, in_halves, weights};
+use crate::support::products::{
+    in_f64, in_halves, kernels_in_place, of_a_scalar, sliced_gate, weights,
+};
 use crate::support::rng::Rng;
 use crate::support::single::{assert_keeps_the_ends_of_the_range, error_at};
 
@@ -72,4 +74,48 @@ fn attention_is_right_in_each_precision_where_keys_are_skipped_and_split() {
     assert_eq!(having("attention.finish("), programs.len());
     let [skipping, split] = ["steps.skip_hidden(", "steps.take_split("].map(having);
     assert!(skipping > 4 && split > 2, "{skipping} skip keys, and {split} are split");
+}
+
+#[test]
+fn slices_of_a_gate_leave_their_residual_as_it_is() {
+    let case = exact(sliced_gate(), Precision::F16, ARCHES[0]);
+    assert_eq!(kernels_in_place(&check_all(&[case])[0].variants[0]), 0);
+}
+
+#[test]
+fn no_asynchronous_copy_reads_a_scalar_input() {
+    for program in check_all(&of_a_scalar().map(|source| exact(source, Precision::F32, ARCHES[0])))
+    {
+        let text = &program.sources[0].text;
+        let scalar = text.split_once("_value;").unwrap().0.rsplit('&').next().unwrap();
+        assert!(
+            !text.lines().any(|line| line.contains("copy_") && line.contains(scalar)),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn keys_are_skipped_rightly_under_masks_of_any_rank() {
+    let masked = [
+        "select(m[0, 0] > -3, q @ k, m[0])",
+        "reshape(q @ k + reshape(select(m > 0, 0, -inf), [1, 2, 1, 1, 400]), [2, 3, 9, 400])",
+        // The first head is left with only the keys that the shared mask would hide.
+        "select(iota(400) >= reshape(200 - iota(6) * 40, [2, 3, 1, 1]), q @ k, -inf) \
+         + select(iota(400) < 128, 0, -1e12)",
+    ];
+    let case = |scores| Case {
+        tolerance: 1e-4,
+        ..exact(
+            format!(
+                "graph case(q: f32[2, 3, 9, 8], k: f32[2, 3, 8, 400], v: f32[2, 3, 400, 8], \
+                 m: f32[2, 400]) -> (y = softmax({scores}) @ v) {{}}"
+            ),
+            Precision::F32,
+            ARCHES[0],
+        )
+    };
+    for program in check_all(&masked.map(case)) {
+        assert!(program.sources.iter().any(|source| source.text.contains("steps.skip_hidden(")));
+    }
 }

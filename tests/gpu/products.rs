@@ -8,7 +8,7 @@ use crate::exact::{check_all, check_all_compiled, ends_with, native_arch, portab
 use crate::support::exact::Case;
 use crate::support::products::{
     bare_convolution, convolution, in_f64, in_halves, kernels_in_place, large_product,
-    matrix_product, residual_blocks, unstrided_convolution,
+    matrix_product, of_a_scalar, residual_blocks, sliced_gate, unstrided_convolution,
 };
 use crate::support::rng::Rng;
 use crate::support::single::{assert_keeps_the_ends_of_the_range, error_at};
@@ -89,6 +89,22 @@ fn gates_and_rotations() {
     let precisions = [Precision::F16, Precision::F32, Precision::TF32];
     let all = sizes.map(|program| cases(program, &precisions, native_arch()).into_iter().take(15));
     check_all(&Vec::from_iter(all.into_iter().flatten()), ends_with("tensor-core"));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn products_of_scalar_inputs_and_slices_of_gates() {
+    let sources = of_a_scalar().into_iter().chain([sliced_gate()]);
+    let on_each_arch = |source: String| {
+        arches_for_wide_types().map(|arch| Case {
+            source: source.clone(),
+            precision: Precision::F32,
+            arch,
+            across_layers: false,
+            tolerance: 0.0,
+        })
+    };
+    check_all(&Vec::from_iter(sources.flat_map(on_each_arch)), |_| Ok(()));
 }
 
 #[test]

@@ -221,3 +221,26 @@ pub fn bare_convolution(rng: &mut Rng) -> String {
 pub fn in_f64(source: String) -> String {
     source.replace("f32", "f64")
 }
+
+/// Products with an operand that is a scalar input, which lies among a kernel's parameters.
+pub fn of_a_scalar() -> [String; 2] {
+    let product =
+        "graph case(x: f32[70, 64], scalar s: f32[]) -> (y = x @ broadcast(s, [64, 48])) {}";
+    [product.into(), in_f64(product.into())]
+}
+
+/// A gate whose two slices read one residual, and so must not replace it.
+pub fn sliced_gate() -> String {
+    format!(
+        "graph case(x: f32[130, 32]) -> (y) {{
+           r = clip(relu(x) @ {}, -3, 3)
+           h = clip(x @ {}, -3, 3)
+           g = reshape(h[:, :128] * abs(h[:, 128:]), [130, 2, 64])
+           y = (g[:, 0] + r) @ {} + (g[:, 1] * r) @ {}
+         }}",
+        weights(&[32, 64], 1),
+        weights(&[32, 256], 2),
+        weights(&[64, 16], 3),
+        weights(&[64, 16], 4),
+    )
+}

@@ -89,8 +89,7 @@ pub fn print_fills(out: &mut Printer, chunks: &[(String, Condition, &[Scalar])])
         let size = CHUNK_BYTES / lanes.len();
         if let Some((from, mask)) = out.as_one_load(lanes) {
             out.line_if(guard, format!("copy_chunk({address}, {from}, {mask});"));
-        } else if size >= 4 && lanes.iter().all(|&lane| matches!(out.dag.expr(lane), Expr::Load(_)))
-        {
+        } else if size >= 4 && lanes.iter().all(|&lane| out.global_load(lane).is_some()) {
             for (place, &lane) in lanes.iter().enumerate() {
                 let (from, mask) = out.as_one_load(&[lane]).expect("it is a load");
                 let to = format!("{address} + {}", place * size);

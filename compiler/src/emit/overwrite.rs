@@ -21,6 +21,10 @@ pub fn pairs(dag: &Dag, roots: &[Scalar], stored: &[Stored]) -> Vec<(Buffer, Buf
 
 /// The [`pairs`] of a product, from any one result and any one term.
 pub fn by_product(cx: Context, writes: &[Write]) -> Vec<(Buffer, Buffer)> {
+    // Two slices of the results may read an operand at one index, and yet belong to different blocks.
+    if cx.group().members.iter().any(|member| member.extent != Condition::ALWAYS) {
+        return Vec::new();
+    }
     let (product, depth) =
         (cx.products()[0], Depth::new(cx.products(), 1, |product| product.dense_order()));
     let sides = [product.batch, product.rows, product.columns];

@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use graphshot_ir::DType;
+use graphshot_ir::{DType, Graph};
 
 use super::operators::type_name;
 use super::tally::Tally;
 use super::vectors::{Access, runs};
 use super::{Code, Signature, WAIT, operators};
-use crate::element::{Dag, Evaluator, Expr, Fault, Load, Phase, Scalar, Stored};
+use crate::element::{
+    Buffer, Dag, Evaluator, Expr, Fault, Load, Phase, Scalar, Source, Stored, View,
+};
 use crate::index::{Atom, AtomKind, Condition, Index, Variable};
 
 #[derive(Default)]
@@ -35,6 +37,7 @@ pub struct Printer<'d> {
     pub signature: Signature,
     pub code: Code,
     pub tally: Tally,
+    graph: &'d Graph,
     scopes: Vec<Scope>,
     names: usize,
     unchecked: Vec<Unchecked>,
@@ -48,6 +51,7 @@ impl<'d> Printer<'d> {
             signature,
             code: Code::default(),
             tally: Tally::default(),
+            graph: eval.graph,
             scopes,
             names: 0,
             unchecked: Vec::new(),
@@ -336,9 +340,20 @@ impl<'d> Printer<'d> {
         condition.indices().iter().map(&mut test).collect::<Vec<_>>().join(" && ")
     }
 
-    /// The pointer and the mask of the one load that reads just these scalars, if there is one.
+    /// The load from global memory that a scalar is. A scalar input lies among the parameters instead.
+    pub fn global_load(&self, scalar: Scalar) -> Option<&'d Load> {
+        let Expr::Load(load) = self.dag.expr(scalar) else { return None };
+        match self.dag.sources[load.source] {
+            Source::Stored(View { buffer: Buffer::Input(x), .. }) if self.graph.is_scalar(x) => {
+                None
+            }
+            _ => Some(load),
+        }
+    }
+
+    /// The pointer and the mask of the one global load that reads just these scalars, if there is one.
     pub fn as_one_load(&mut self, lanes: &[Scalar]) -> Option<(String, String)> {
-        let Expr::Load(load) = self.dag.expr(lanes[0]) else { return None };
+        let load = self.global_load(lanes[0])?;
         let is_distinct = lanes.iter().skip(1).all(|&lane| lane != lanes[0]);
         (is_distinct && self.load_runs(lanes) == [lanes]).then(|| {
             let pointer = self.signature.read(&self.dag.sources[load.source]);

@@ -24,6 +24,14 @@ const GAP_IN_F16: f64 = 6e4;
 /// An op that masks, with `None` for its operand that is the scores.
 type Step = (Op, Vec<Option<Value>>);
 
+#[derive(PartialEq)]
+struct Mask {
+    steps: Vec<Step>,
+    /// The shape of the scores before the first step.
+    scores: Vec<usize>,
+    gap: f64,
+}
+
 /// Adds three i32 for each query, in whole blocks: where its visible keys start, where they end, and how
 /// far from that start the mask leaves the scores as they are. Returns them by the result of their attention.
 pub fn add_visible_keys(old: Graph) -> (Graph, HashMap<Value, Value>) {
@@ -33,7 +41,7 @@ pub fn add_visible_keys(old: Graph) -> (Graph, HashMap<Value, Value>) {
     if attentions.is_empty() {
         return (old, HashMap::new());
     }
-    let (mut visible, mut known) = (HashMap::new(), Vec::<(Vec<Step>, Vec<usize>, Value)>::new());
+    let (mut visible, mut known) = (HashMap::new(), Vec::<(Mask, Value)>::new());
     let mut images = HashMap::new();
     let new = translate(&old, |new, node, operands| {
         images.extend(node.operands.iter().copied().zip(operands.iter().copied()));
@@ -46,12 +54,13 @@ pub fn add_visible_keys(old: Graph) -> (Graph, HashMap<Value, Value>) {
             nodes.iter().map(|x| (x.op.clone(), x.operands.iter().map(side).collect())),
         );
         let scores = nodes[0].operands.iter().find(|x| attention.inner.contains(x));
-        let shape = old.shape(*scores.expect("a mask reads the scores")).to_vec();
-        let keys = match known.iter().find(|known| (&known.0, &known.1) == (&steps, &shape)) {
-            Some(known) => known.2,
-            None => visible_keys(new, &steps, &shape)?,
+        let scores = old.shape(*scores.expect("a mask reads the scores")).to_vec();
+        let mask = Mask { steps, scores, gap: gap(&old, attention) };
+        let keys = match known.iter().find(|known| known.0 == mask) {
+            Some(known) => known.1,
+            None => visible_keys(new, &mask)?,
         };
-        known.push((steps, shape, keys));
+        known.push((mask, keys));
         let result = new.add(Op::MatMul, operands)?;
         visible.insert(result, keys);
         Ok(vec![result])
@@ -68,11 +77,30 @@ fn is_worth_skipping(graph: &Graph, attention: &Attention) -> bool {
         && masks.any(|&x| graph.shape(x).last() == Some(&keys))
 }
 
-/// What the steps make of a score of zero, and whether they leave any score as it is.
-fn mask(g: &mut Graph, steps: &[Step], shape: &[usize]) -> Result<[Value; 2], TypeError> {
-    let (mut bias, mut is_plain, mut shape) =
-        (g.scalar(DType::F32, 0.0), g.scalar(DType::Bool, 1.0), shape.to_vec());
-    for (op, operands) in steps {
+/// How far below its query's best the mask must put a key to hide it.
+fn gap(graph: &Graph, attention: &Attention) -> f64 {
+    let (earlier, masking) =
+        attention.chain.split_at(attention.chain.len() - attention.masking(graph).len());
+    let reads = |chain: &[Value], test: fn(&TensorType) -> bool| {
+        let nodes = chain.iter().filter_map(|&value| graph.producer(value));
+        let mut operands = nodes.flat_map(|node| &node.operands);
+        operands.any(|x| !attention.inner.contains(x) && test(graph.ty(*x)))
+    };
+    if reads(earlier, |ty| ty.elements() > 1) {
+        // A mask for each head may hide all the keys that this one leaves, so only -inf is sure to hide.
+        f32::MAX.into()
+    } else if reads(masking, |ty| ty.dtype == DType::F16) {
+        GAP_IN_F16
+    } else {
+        GAP
+    }
+}
+
+/// What the mask makes of a score of zero, and whether it leaves any score as it is.
+fn evaluate(g: &mut Graph, mask: &Mask) -> Result<[Value; 2], TypeError> {
+    let (mut bias, always) = (g.scalar(DType::F32, 0.0), g.scalar(DType::Bool, 1.0));
+    let (mut is_plain, mut shape) = (g.reshape(always, &[1])?, mask.scores.clone());
+    for (op, operands) in &mask.steps {
         let plain_here = match (op, &operands[..]) {
             (Op::Select, &[Some(condition), if_true, if_false]) => {
                 let [a, b] =
@@ -94,6 +122,8 @@ fn mask(g: &mut Graph, steps: &[Step], shape: &[usize]) -> Result<[Value; 2], Ty
             _ => continue,
         };
         is_plain = g.binary(Binary::And, is_plain, plain_here)?;
+        // A mask of a higher rank gives the scores its leading axes.
+        shape.splice(..0, vec![1; g.ty(bias).rank().saturating_sub(shape.len())]);
     }
     Ok([bias, is_plain])
 }
@@ -109,18 +139,16 @@ fn regrouped(g: &mut Graph, mask: Value, from: &[usize], to: &[usize]) -> Result
     g.reshape(each, &[&to[..to.len() - 2], matrix].concat())
 }
 
-fn visible_keys(g: &mut Graph, steps: &[Step], scores: &[usize]) -> Result<Value, TypeError> {
-    let [bias, is_plain] = mask(g, steps, scores)?;
-    let (keys, last) = (scores[scores.len() - 1], g.ty(bias).rank() - 1);
+fn visible_keys(g: &mut Graph, mask: &Mask) -> Result<Value, TypeError> {
+    let [bias, is_plain] = evaluate(g, mask)?;
+    let (keys, last) = (mask.scores[mask.scores.len() - 1], g.ty(bias).rank() - 1);
     // These two are the only passes over the whole mask.
     let bias = of_blocks(g, Reduction::Max, bias)?;
     let is_plain = of_blocks(g, Reduction::Min, is_plain)?;
 
-    let mut operands = steps.iter().flat_map(|step| step.1.iter().flatten());
-    let gap = if operands.any(|&x| g.dtype(x) == DType::F16) { GAP_IN_F16 } else { GAP };
     // If the mask hides every key, or has a NaN, no key is below the best.
     let best = g.reduce(Reduction::Max, bias, &[last])?;
-    let floor = g.binary_scalar(Binary::Sub, best, gap)?;
+    let floor = g.binary_scalar(Binary::Sub, best, mask.gap)?;
     let is_hidden = g.binary(Binary::Lt, bias, floor)?;
 
     let shape = g.shape(bias).to_vec();
