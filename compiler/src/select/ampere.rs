@@ -60,9 +60,13 @@ impl Tile {
         });
         let multiplier = cx.multiplier(product);
         let tiles = tiles.filter(|tile| {
-            tile.shared_bytes(multiplier) <= cx.machine.block_shared_bytes
-                && (multiplier != Multiplier::Double
-                    || (tile.depth_warps() == 2 && tile.at_once <= 2))
+            let suits = match multiplier {
+                Multiplier::Double => tile.depth_warps() == 2 && tile.at_once <= 2,
+                // Such a step is long, and each copy of it takes a third of a second to compile.
+                Multiplier::TripleTf32 => tile.at_once == 1,
+                _ => true,
+            };
+            suits && tile.shared_bytes(multiplier) <= cx.machine.block_shared_bytes
         });
         let exact = if multiplier.rounds() { "" } else { ", exact" };
         chooser.choose(format!("{} {product} steps {steps}{exact}", cx.label()), tiles, |tile| {

@@ -6,16 +6,13 @@ struct TripleConsumer {
   const Pipeline& pipeline;
   float of_highs[SUMS] = {}, corrections[SUMS] = {};
 
-  // The thread's chunks of the step `i`, in one of so many shares.
-  template <int SHARES> __device__ void take_apart(int i, int share) const {
-#pragma unroll
-    for (int round = share; round < ROUNDS; round += SHARES) {
-      const unsigned offset = round * ROUND_BYTES + threadIdx.x * CHUNK_BYTES;
-      const unsigned chunk = (round < LEFT_ROUNDS ? pipeline.left(i) : pipeline.right(i) - LEFT_BYTES) + offset;
-      const Parts parts = into_parts(*in_shared<Words<4>>(chunk));
-      *in_shared<Words<4>>(chunk) = parts.high;
-      *in_shared<Words<4>>(pipeline.lows(i) + offset) = parts.low;
-    }
+  // Of the step `i`, the thread's chunk in one round.
+  __device__ void take_apart(int i, int round) const {
+    const unsigned offset = round * ROUND_BYTES + threadIdx.x * CHUNK_BYTES;
+    const unsigned chunk = (round < LEFT_ROUNDS ? pipeline.left(i) : pipeline.right(i) - LEFT_BYTES) + offset;
+    const Parts parts = into_parts(*in_shared<Words<4>>(chunk));
+    *in_shared<Words<4>>(chunk) = parts.high;
+    *in_shared<Words<4>>(pipeline.lows(i) + offset) = parts.low;
   }
 
   // After it, the tensor cores see all the parts, and have finished with the step before.
@@ -24,8 +21,9 @@ struct TripleConsumer {
     asm volatile("bar.sync 1, %0;" :: "n"(CONSUMERS) : "memory");
   }
 
-  template <bool HAS_NEXT> __device__ void multiply_step(float (&sums)[SUMS], int i) {
-    if (HAS_NEXT) pipeline.full(i + 1).await(pipeline.round(i + 1), pipeline.status);
+  __device__ void multiply_step(float (&sums)[SUMS], int i) {
+    const bool has_next = i + 1 < pipeline.steps;
+    if (has_next) pipeline.full(i + 1).await(pipeline.round(i + 1), pipeline.status);
     const u64 left = describe(pipeline.left(i) + pipeline.first_row()), right = describe(pipeline.right(i));
     const u64 low_left = describe(pipeline.lows(i) + pipeline.first_row());
     const u64 low_right = describe(pipeline.lows(i) + LEFT_BYTES);
@@ -39,7 +37,9 @@ struct TripleConsumer {
       wgmma(corrections, low_left + 2 * slice, right + 2 * slice);
       wgmma(corrections, left + 2 * slice, low_right + 2 * slice);
       if (slice == SLICES - 1) commit_products();
-      if (HAS_NEXT) take_apart<SLICES>(i + 1, slice);
+      if (!has_next) continue;
+#pragma unroll
+      for (int round = slice; round < ROUNDS; round += SLICES) take_apart(i + 1, round);
     }
     await_products<0>();
     pin(of_highs);
@@ -48,16 +48,17 @@ struct TripleConsumer {
     // The tensor cores truncate as they add, so they add up no more than a step of the high parts.
 #pragma unroll
     for (int sum = 0; sum < SUMS; sum++) sums[sum] += of_highs[sum];
-    if (HAS_NEXT || PERSISTENT) meet();
+    if (has_next || PERSISTENT) meet();
   }
 
   __device__ void multiply(float (&sums)[SUMS]) {
     pipeline.full(0).await(pipeline.round(0), pipeline.status);
-    take_apart<1>(0, 0);
+    // Unrolled any further, these two loops take a third longer to compile.
+#pragma unroll 2
+    for (int round = 0; round < ROUNDS; round++) take_apart(0, round);
     meet();
 #pragma unroll 1
-    for (int i = 0; i + 1 < pipeline.steps; i++) multiply_step<true>(sums, i);
-    multiply_step<false>(sums, pipeline.steps - 1);
+    for (int i = 0; i < pipeline.steps; i++) multiply_step(sums, i);
 #pragma unroll
     for (int sum = 0; sum < SUMS; sum++) sums[sum] = corrected(sums[sum], corrections[sum]);
   }
