@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use graphshot::{Engine, Error};
 use graphshot_runtime::Stopwatch;
-use graphshot_runtime::format::{Node, Work};
+use graphshot_runtime::format::{Node, NodeGraph, Work};
 use serde_json::{Value, json};
 
 use crate::budget::replays_within;
@@ -48,7 +48,7 @@ pub fn main(flags: TimingFlags) -> Outcome {
     let nodes = &variant.graph.nodes;
 
     let deadline = flags.deadline();
-    let measure = |stopwatch: &mut Stopwatch| time_prefixes(stopwatch, nodes.len(), deadline);
+    let measure = |stopwatch: &mut Stopwatch| time_prefixes(stopwatch, &variant.graph, deadline);
     let prefixes = during("measuring", || session.with_stopwatch(measure))?;
     let total = prefixes.last().copied().unwrap_or(0.0);
     let before = [0.0].into_iter().chain(prefixes.iter().copied());
@@ -84,12 +84,13 @@ pub fn main(flags: TimingFlags) -> Outcome {
 /// For each node, the microseconds that a replay of the graph up to and including it takes.
 ///
 /// Events between the kernels would instead stop them from overlapping, and so time another graph
-/// than the one that runs.
+/// than the one that runs. Where no graph can end, a node gets the figure of the one before it.
 fn time_prefixes(
     stopwatch: &mut Stopwatch,
-    nodes: usize,
+    graph: &NodeGraph,
     deadline: Deadline,
 ) -> Result<Vec<f64>, Error> {
+    let nodes = graph.nodes.len();
     // A prefix takes half a replay, on average.
     let average = timing::warm_up(stopwatch, deadline)? / 2;
     // The rest of the time is for building the graphs. If that takes more, there are fewer rounds.
@@ -101,7 +102,9 @@ fn time_prefixes(
         stopwatch.restore_state()?;
         let mut replay = Duration::ZERO;
         for (last, samples) in times.iter_mut().enumerate() {
-            replay = stopwatch.prefix(last + 1, replays, replay < LONG_REPLAY)? / replays;
+            if graph.can_end_after(last + 1) {
+                replay = stopwatch.prefix(last + 1, replays, replay < LONG_REPLAY)? / replays;
+            }
             samples.push(microseconds(replay));
         }
     }

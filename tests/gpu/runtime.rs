@@ -233,4 +233,6 @@ fn the_command_runs_verifies_and_times() {
     diamond(0, &format!("compile -o {plan}"));
     let table = command(0, &format!("profile {plan} --seconds 0.05"));
     assert!(table.contains("left") && table.contains("the roofline is"), "{table}");
+    let table = command(0, "profile examples/early_exit.gsir --seconds 0.05");
+    assert!(table.contains("a replay takes"), "{table}");
 }

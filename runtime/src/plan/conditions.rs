@@ -14,6 +14,15 @@ pub fn check(graph: &NodeGraph) -> Result<(), String> {
     }
 }
 
+impl NodeGraph {
+    /// Whether its first `count` nodes make a graph. The driver refuses one in which a kernel sets the
+    /// condition of a loop or a branch that is left out.
+    pub fn can_end_after(&self, count: usize) -> bool {
+        let (kept, rest) = self.nodes.split_at(count);
+        kept.iter().flat_map(sets).all(|set| rest.iter().all(|x| x.work.condition() != Some(set)))
+    }
+}
+
 /// `own` is the condition of the loop whose body the nodes are.
 fn check_within(nodes: &[Node], own: Option<usize>) -> Result<(), String> {
     let mut ancestry = Ancestry::default();
