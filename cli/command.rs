@@ -9,7 +9,7 @@ use crate::print::write_notice;
 use crate::progress;
 use crate::timing::TimingFlags;
 use crate::verbs::{
-    bench, compile, completions, doctor, inspect, profile, report, run, setup, verify,
+    bench, compile, completions, doctor, generate, inspect, profile, report, run, setup, verify,
 };
 
 /// Compiles a tensor program with fixed shapes into one CUDA graph of generated kernels.
@@ -26,6 +26,8 @@ enum Verb {
     Compile(compile::Arguments),
     /// Run a model or a plan once
     Run(run::Arguments),
+    /// Stream a language model's answer to a prompt
+    Generate(generate::Arguments),
     /// Compare a compiled model's results with the interpreter's, or with a file
     Verify(verify::Arguments),
     /// Time preparation, the first call, replays and transfers
@@ -58,6 +60,7 @@ pub fn command(words: impl IntoIterator<Item = OsString>) -> u8 {
     let outcome = match verb {
         Verb::Compile(arguments) => compile::main(arguments),
         Verb::Run(arguments) => run::main(arguments),
+        Verb::Generate(arguments) => generate::main(arguments),
         Verb::Verify(arguments) => verify::main(arguments),
         Verb::Bench(arguments) => bench::main(arguments),
         Verb::Profile(arguments) => profile::main(arguments),

@@ -23,12 +23,14 @@ extern crate self as graphshot;
 
 mod budget;
 mod calibration;
+mod chat;
 mod command;
 mod compare;
 mod device;
 mod estimate;
 mod failure;
 mod inputs;
+mod interpreter;
 mod paths;
 mod print;
 mod progress;
@@ -40,12 +42,16 @@ mod timing;
 mod tuning;
 mod verbs;
 
-#[doc(hidden)]
-pub use command::command;
 pub use graphshot_compiler::{
     Arch, Calibration, Error as CompileError, Model, Options, Precision, Tuning,
 };
 pub use graphshot_runtime::{
-    DType, Device, DeviceTensor, Element, Engine, Error, ErrorKind, Event, Pipeline, Plan, Session,
-    SessionOptions, Tensor, TensorError, TensorType, bf16, f16,
+    DType, Device, DeviceTensor, Element, Engine, Error, ErrorKind, Event, Pipeline, Plan,
+    Sampling, Session, SessionOptions, Stop, Tensor, TensorError, TensorType, Tokens, bf16, f16,
+};
+#[doc(hidden)]
+pub use {
+    chat::{Chat, Pieces, Wishes},
+    command::command,
+    interpreter::Interpreter,
 };

@@ -46,13 +46,22 @@ fn printable_lines(text: &str) -> String {
     Vec::from_iter(text.split('\n').map(printable)).join("\n")
 }
 
-/// A reader that has left, as `head` does, is no failure.
 pub fn write_result(text: &str) -> Outcome {
-    match writeln!(io::stdout(), "{}", text.trim_end_matches('\n')) {
+    write_now(&format!("{}\n", text.trim_end_matches('\n'))).map(drop)
+}
+
+/// Prints a part of a running text, with its tabs and lines, and says whether anything still reads it.
+pub fn piece(text: &str) -> Outcome<bool> {
+    write_now(&Vec::from_iter(text.split('\t').map(printable_lines)).join("\t"))
+}
+
+/// A reader that has left, as `head` does, is no failure.
+fn write_now(text: &str) -> Outcome<bool> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::Machine(format!("cannot write to standard output: {error}")))
         }
-        _ => Ok(()),
+        written => Ok(written.is_ok()),
     }
 }
 

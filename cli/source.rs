@@ -25,6 +25,9 @@ pub struct ModelFlags {
     /// f32, tf32, f16 or bf16 [default: the model's own types]
     #[arg(long)]
     pub precision: Option<Precision>,
+    /// For a language model's folder: the most tokens of a prompt and its answer [default: 2048]
+    #[arg(long, value_name = "TOKENS")]
+    context: Option<usize>,
     /// GPU architectures, as in sm_90a,sm_80 [default: the GPU present, else a stated list]
     #[arg(long = "arch", value_name = "ARCH", value_delimiter = ',')]
     pub targets: Vec<Arch>,
@@ -113,6 +116,7 @@ impl ModelFlags {
             options = options.tuning(Tuning::load(file)?);
         }
         options = self.derivative.iter().fold(options, |o, input| o.derivative(input));
+        options = self.context.into_iter().fold(options, Options::context);
         if let Some(precision) = self.precision {
             options = options.precision(precision);
         }
@@ -139,6 +143,7 @@ impl ModelFlags {
             ("--dim", !self.dims.is_empty()),
             ("--shape", !self.shapes.is_empty()),
             ("--precision", self.precision.is_some()),
+            ("--context", self.context.is_some()),
             ("--arch", !self.targets.is_empty()),
             ("--cut", !self.cuts.is_empty()),
             ("--state", !self.states.is_empty()),

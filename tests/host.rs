@@ -49,6 +49,7 @@ extern "C" __global__ void __launch_bounds__(64) k(const float* x, float* y, uns
         graph: NodeGraph { nodes: vec![node] },
     };
     Program {
+        attachments: Default::default(),
         variants: vec![variant],
         sources: vec![Source { arch: "sm_80".parse().unwrap(), entry: "k".into(), text }],
         constants: vec![],

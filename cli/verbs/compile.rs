@@ -22,7 +22,7 @@ use crate::tuning;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// An .onnx or .gsir file
+    /// An .onnx or .gsir file, or a language model's folder
     model: PathBuf,
     /// Where to write the plan [default: the model's name with .shot, in this folder]
     #[arg(short, long, value_name = "OUT.shot")]

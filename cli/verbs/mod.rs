@@ -4,6 +4,7 @@ pub mod bench;
 pub mod compile;
 pub mod completions;
 pub mod doctor;
+pub mod generate;
 pub mod inspect;
 pub mod profile;
 pub mod report;

@@ -49,7 +49,7 @@ pub fn main(
     profile.iter().try_for_each(|profile| profile.check(&program.variants[0]))?;
     let subject = report::Subject {
         title: &file_name.to_string_lossy(),
-        precision: flags.precision,
+        precision: model.precision(),
         model: &model,
         program: &program,
         profile: profile.as_ref(),

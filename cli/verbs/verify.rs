@@ -77,6 +77,7 @@ pub fn main(arguments: Arguments) -> Outcome {
     let mut model =
         load_model(&path, &flags.options(device.arch())?.keep_values(separate_buffers))?;
     let inputs = inputs.for_model(&model)?;
+    flags.precision = model.precision();
     if let Some(found) = flags.calibration.apply(&mut model)? {
         flags.kept_in_f32.extend(found.keep_f32);
     }

@@ -4,10 +4,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use graphshot_ir::Graph;
+use graphshot_runtime::format::Attachments;
 use graphshot_runtime::{Device, Plan};
 
 use crate::assemble::Program;
-use crate::import::Input;
+use crate::import::{Imported, Input};
 use crate::listing::{Listing, Stage};
 use crate::optimize::widen_statistics;
 use crate::pipeline::Compiled;
@@ -19,10 +20,11 @@ pub struct Model {
     options: Box<Options>,
     written: Vec<Graph>,
     optimized: Vec<Graph>,
+    attachments: Attachments,
 }
 
 impl Model {
-    /// Reads a `.gsir` program or an ONNX file.
+    /// Reads a `.gsir` program, an ONNX file, or the Hugging Face folder of a language model.
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
         Self::new(Input::File(path.as_ref()), options)
     }
@@ -36,9 +38,10 @@ impl Model {
         if options.targets.is_empty() {
             return Err(Error::input("no architecture to compile for was given"));
         }
-        let [written, optimized] = pipeline::load(input, options)?;
-        options.tuning.iter().try_for_each(|tuning| tuning.check_options(options))?;
-        Ok(Self { options: Box::new(options.clone()), written, optimized })
+        let (Imported { family: written, options, attachments }, optimized) =
+            pipeline::load(input, options)?;
+        options.tuning.iter().try_for_each(|tuning| tuning.check_options(&options))?;
+        Ok(Self { options: Box::new(options), written, optimized, attachments })
     }
 
     /// Generates the kernels and compiles them. It needs NVRTC, and no GPU.
@@ -64,6 +67,15 @@ impl Model {
         &self.optimized
     }
 
+    pub fn attachments(&self) -> &Attachments {
+        &self.attachments
+    }
+
+    /// The precision, if the caller or the model's folder chose one.
+    pub fn precision(&self) -> Option<Precision> {
+        self.options.has_precision.then_some(self.options.precision)
+    }
+
     /// A member as it is written, but for its statistics in f32: what its results are held against.
     pub fn reference(&self, member: usize) -> Graph {
         widen_statistics(&self.written[member])
@@ -84,7 +96,7 @@ impl Model {
     /// Also what a user should know of it, such as the entries of a tuning file that did not apply.
     pub fn generate_with_notices(&self) -> Result<(Program, Vec<String>), Error> {
         let Compiled { program, notices, .. } = self.run_pipeline(&mut Listing::default())?;
-        Ok((program, notices))
+        Ok((Program { attachments: self.attachments.clone(), ..program }, notices))
     }
 
     /// The text of a stage.
@@ -124,6 +136,11 @@ impl Model {
     /// The same graphs. The options may differ only in what they keep in f32, and in their checks.
     pub(crate) fn with_options(&self, options: Options) -> Self {
         let (written, optimized) = (self.written.clone(), self.optimized.clone());
-        Self { options: Box::new(options), written, optimized }
+        Self {
+            options: Box::new(options),
+            written,
+            optimized,
+            attachments: self.attachments.clone(),
+        }
     }
 }

@@ -3,7 +3,7 @@
 use graphshot_ir::Graph;
 
 use crate::assemble::{Assembler, Packer, Program};
-use crate::import::Input;
+use crate::import::{Imported, Input};
 use crate::listing::Listing;
 use crate::machine::Machine;
 use crate::optimize::{Level, Piece, map_pieces};
@@ -22,11 +22,11 @@ pub struct Compiled {
 }
 
 /// The members of a family as they are written, and optimized.
-pub fn load(input: Input, options: &Options) -> Result<[Vec<Graph>; 2], Error> {
+pub fn load(input: Input, options: &Options) -> Result<(Imported, Vec<Graph>), Error> {
     let written = import::import(input, options)?;
-    let optimized = written.iter().map(|graph| optimize::optimize(graph, options));
+    let optimized = written.family.iter().map(|graph| optimize::optimize(graph, &written.options));
     let optimized = optimized.collect::<Result<_, _>>()?;
-    Ok([written, optimized])
+    Ok((written, optimized))
 }
 
 /// A variant for each target, member and selection. `listing` is shown each stage's result.

@@ -32,6 +32,7 @@ mod device_tensor;
 mod engine;
 mod error;
 mod event;
+mod generation;
 #[allow(unsafe_code)]
 mod interop;
 mod pipeline;
@@ -43,13 +44,20 @@ pub use device_tensor::DeviceTensor;
 pub use engine::Engine;
 pub use error::{Error, ErrorKind};
 pub use event::Event;
+pub use generation::{Sampling, Stop};
 pub use graphshot_ir::{DType, Element, Tensor, TensorError, TensorType, bf16, f16};
 pub use pipeline::Pipeline;
 pub use plan::Plan;
-pub use session::{Session, SessionOptions};
+pub use session::{Session, SessionOptions, Tokens};
 
 #[doc(hidden)]
-pub use {cuda::Properties, graphshot_ir::write_atomically, plan::format, session::Stopwatch};
+pub use {
+    cuda::Properties,
+    generation::{Decoder, Generation},
+    graphshot_ir::write_atomically,
+    plan::format,
+    session::Stopwatch,
+};
 
 const _: () = {
     const fn shared<T: Send + Sync>() {}

@@ -6,6 +6,7 @@ mod plan;
 mod pointers;
 mod session;
 mod status;
+mod tokens;
 
 pub use plan::*;
 pub use session::*;

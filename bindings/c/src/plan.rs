@@ -103,7 +103,11 @@ pub unsafe extern "C" fn graphshot_plan_from_memory(
     // SAFETY: the header's contract.
     unsafe {
         create(plan, "plan", || {
-            Plan::new(runtime::Plan::from_bytes(pointers::bytes(data, bytes, "data")?)?)
+            Plan::new(runtime::Plan::from_bytes(pointers::elements(
+                data.cast::<u8>(),
+                bytes,
+                "data",
+            )?)?)
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The caller's pointers. Each must be null, which is refused, or valid for its type.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_char};
 use std::ptr;
 
 use crate::status::{Failure, Outcome, Status, bad_call, guard};
@@ -19,12 +19,16 @@ pub unsafe fn text<'a>(pointer: *const c_char, parameter: &str) -> Outcome<&'a C
     unsafe { object(pointer, parameter).map(|_| CStr::from_ptr(pointer)) }
 }
 
-pub unsafe fn bytes<'a>(pointer: *const c_void, size: usize, parameter: &str) -> Outcome<&'a [u8]> {
-    match size {
+pub unsafe fn elements<'a, T>(
+    pointer: *const T,
+    count: usize,
+    parameter: &str,
+) -> Outcome<&'a [T]> {
+    match count {
         0 => Ok(&[]),
         _ if pointer.is_null() => Err(null(parameter)),
         // SAFETY: the module's contract.
-        _ => Ok(unsafe { std::slice::from_raw_parts(pointer.cast(), size) }),
+        _ => Ok(unsafe { std::slice::from_raw_parts(pointer, count) }),
     }
 }
 

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_void};
 use std::sync::Mutex;
 
 use graphshot_ir::with_element;
-use graphshot_runtime::{self as runtime, Device, DeviceTensor, Tensor, TensorType};
+use graphshot_runtime::{self as runtime, Device, DeviceTensor, Generation, Tensor, TensorType};
 
 use crate::plan::{Plan, member_of};
 use crate::pointers::{self, create, free, object, text, write_all};
@@ -23,11 +23,12 @@ pub struct Engine {
 /// One caller's memory and graph. Threads that share one take turns.
 pub struct Session(Mutex<State>);
 
-struct State {
-    inner: runtime::Session,
+pub(crate) struct State {
+    pub inner: runtime::Session,
     plan: runtime::Plan,
     /// Binding the same tensor again needs no update of the graph, and no more bookkeeping.
     bound: HashMap<u64, DeviceTensor>,
+    pub generation: Option<Generation>,
 }
 
 #[derive(Clone, Copy)]
@@ -66,13 +67,30 @@ impl State {
     }
 }
 
-unsafe fn with_state(session: *mut Session, call: impl FnOnce(&mut State) -> Outcome) -> Status {
+pub(crate) unsafe fn with_locked(
+    session: *mut Session,
+    call: impl FnOnce(&mut State) -> Outcome,
+) -> Status {
     guard(|| {
         // SAFETY: the header's contract.
         let state = unsafe { object(session, "session") }?.0.lock();
         let broken = |_| Failure(Status::Internal, "an earlier call broke this session".into());
         call(&mut *state.map_err(broken)?)
     })
+}
+
+/// For a call that may change what a text under way depends on, and so ends it.
+pub(crate) unsafe fn with_state(
+    session: *mut Session,
+    call: impl FnOnce(&mut State) -> Outcome,
+) -> Status {
+    // SAFETY: the header's contract.
+    unsafe {
+        with_locked(session, |state| {
+            state.generation = None;
+            call(state)
+        })
+    }
 }
 
 unsafe fn with_port(
@@ -118,7 +136,7 @@ pub unsafe extern "C" fn graphshot_session_new(
         create(session, "session", || {
             let Engine { inner, plan } = object(engine, "engine")?;
             let (inner, plan) = (inner.session()?, plan.clone());
-            Ok(Session(Mutex::new(State { inner, plan, bound: HashMap::new() })))
+            Ok(Session(Mutex::new(State { inner, plan, bound: HashMap::new(), generation: None })))
         })
     }
 }
@@ -185,7 +203,10 @@ pub unsafe extern "C" fn graphshot_session_set_input(
         with_port(session, name, |state, name| {
             let ty = state.port_type(Side::Input, member, name)?;
             check_size(name, ty.bytes(), bytes)?;
-            let tensor = Tensor::from_bytes(ty, pointers::bytes(host_data, bytes, "host_data")?);
+            let tensor = Tensor::from_bytes(
+                ty,
+                pointers::elements(host_data.cast::<u8>(), bytes, "host_data")?,
+            );
             Ok(state.inner.set_tensor(name, &tensor.expect("the size was checked"))?)
         })
     }

@@ -28,6 +28,7 @@ def compile(
     dims: Mapping[str, int | Sequence[int]] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     precision: Precision | None = None,
+    context: int | None = None,
     device: str = "auto",
     arch: str | Sequence[str] = (),
     cut: str | Sequence[str] = (),
@@ -43,7 +44,7 @@ def compile(
     small_arena: bool = False,
     optimize: bool = True,
 ) -> Session:
-    """Compiles an `.onnx` or `.gsir` file.
+    """Compiles an `.onnx` or `.gsir` file, or a language model's folder.
 
     `dims` fixes symbolic dimensions, and several sizes for one make a family of shapes. `shapes`
     fixes whole inputs. `device` is `cuda:N`, `cpu` for the interpreter, or `auto`: the first GPU,
@@ -69,6 +70,7 @@ def compile(
         "dims": {name: _sizes(name, sizes) for name, sizes in (dims or {}).items()},
         "shapes": {name: _sizes(name, shape) for name, shape in (shapes or {}).items()},
         "precision": precision,
+        "context": None if context is None else _sizes("context", [context])[0],
         "targets": targets,
         "cuts": _names(cut),
         "states": list((states or {}).items()),

@@ -5,12 +5,14 @@ from typing import Any, Self, TypeAlias, final
 __all__ = [
     "VERSION",
     "BadInputError",
+    "Chat",
     "DeviceArray",
     "Error",
     "MachineError",
     "Model",
     "Plan",
     "Runner",
+    "Text",
     "command",
     "gpu_arch",
     "prefer_packages_in",
@@ -67,6 +69,19 @@ class Runner:
     def run(
         self, member: int, operands: Sequence[object], stream: int | None, may_return_early: bool
     ) -> None: ...
+
+@final
+class Chat:
+    def __new__(cls, source: Model | Plan) -> Self: ...
+    def generate(
+        self, runner: Runner, prompt: str, raw: bool, choices: dict[str, object]
+    ) -> Text: ...
+
+@final
+class Text:
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> str: ...
+    def has_filled_context(self) -> bool: ...
 
 def command(words: list[str]) -> int: ...
 def gpu_arch(ordinal: int) -> str: ...

@@ -1,7 +1,9 @@
 """A compiled model, ready to run."""
 
+import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from os import PathLike
 from typing import Any, NoReturn, Protocol
 
@@ -121,6 +123,32 @@ class Session:
             results = self._call(input_feed)
         return [results[self._outputs[name]] for name in output_names] if output_names else results
 
+    def generate(
+        self,
+        prompt: str,
+        *,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int = 0,
+        raw: bool = False,
+    ) -> Iterator[str]:
+        """A language model's answer, piece by piece. The options are the command's flags.
+
+        Any later call that changes the session's state ends this text.
+        """
+        counts = {"max_tokens": max_tokens, "top_k": top_k, "seed": seed}
+        for name, count in counts.items():
+            if count is not None and not 0 <= count < 2**64:
+                raise BadInputError(f"`{name}` must be a whole number from zero, not {count!r}")
+        choices: dict[str, object] = {**counts, "temperature": temperature, "top_p": top_p}
+        return _warning_when_full(self._chat.generate(self._runner, prompt, raw, choices))
+
+    @cached_property
+    def _chat(self) -> _native.Chat:
+        return _native.Chat(self._source)
+
     def wait(self) -> None:
         """Waits for the calls that returned at once, and raises if a value overflowed in one."""
         self._runner.wait()
@@ -184,6 +212,12 @@ class Session:
     def __repr__(self) -> str:
         inputs, outputs = map(_listed, self._family[0])
         return f"<graphshot.Session ({inputs}) -> ({outputs}) on {self.device}>"
+
+
+def _warning_when_full(text: _native.Text) -> Iterator[str]:
+    yield from text
+    if text.has_filled_context():
+        warnings.warn("the context is full; `context=` makes a longer one", stacklevel=2)
 
 
 def _listed(ports: list[Port]) -> str:

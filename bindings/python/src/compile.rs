@@ -26,6 +26,7 @@ struct Choices {
     dims: Sizes,
     shapes: Sizes,
     precision: Option<String>,
+    context: Option<usize>,
     targets: Vec<String>,
     cuts: Vec<String>,
     states: Vec<(String, String)>,
@@ -54,6 +55,7 @@ impl Choices {
         options = self.derivative.iter().fold(options, |o, input| o.derivative(input));
         options =
             self.files.iter().fold(options, |o, (name, path)| o.substitute_file(name, path.into()));
+        options = self.context.into_iter().fold(options, Options::context);
         if let Some(file) = &self.tuning {
             options = options.tuning(Tuning::load(file)?);
         }

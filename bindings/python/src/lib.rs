@@ -8,6 +8,7 @@ mod error;
 mod foreign;
 mod runner;
 mod sampler;
+mod text;
 
 #[pyo3::pymodule]
 mod _native {
@@ -26,6 +27,8 @@ mod _native {
     use crate::runner::Runner;
     #[pymodule_export]
     use crate::sampler::sampler_plan;
+    #[pymodule_export]
+    use crate::text::{SharedChat, Text};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

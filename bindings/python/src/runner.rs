@@ -1,9 +1,13 @@
 //! Running one member of a shape family, on a GPU or on the interpreter.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use graphshot::{Device, DeviceTensor, Engine, Session, Tensor, TensorType};
-use graphshot_ir::{Graph, Port, interpret, with_element};
+use graphshot::{
+    Device, DeviceTensor, Engine, Error, ErrorKind, Interpreter, Session, Tensor, TensorType,
+};
+use graphshot_ir::{Graph, Port, with_element};
+use graphshot_runtime::Decoder;
 use graphshot_runtime::format::PORT_ALIGNMENT;
 use pyo3::prelude::*;
 
@@ -30,11 +34,13 @@ pub struct Runner {
     family: Vec<Member>,
     states: Ports,
     backend: Backend,
+    /// Counts the calls that change the state, each of which ends a text under way.
+    turns: AtomicU64,
 }
 
 /// Its lock is only taken with the GIL released.
 enum Backend {
-    Interpreter { graphs: Vec<Graph>, states: Mutex<Vec<Tensor>> },
+    Interpreter(Mutex<Interpreter>),
     Gpu { device: Device, ordinal: usize, turn: Box<Mutex<OnGpu>> },
 }
 
@@ -50,7 +56,8 @@ struct OnGpu {
 impl Runner {
     #[staticmethod]
     fn interpreter(py: Python<'_>, model: &Model) -> PyResult<Self> {
-        let graphs = py.detach(|| model.0.rounded()).map_err(from_compiler)?;
+        let interpreter = py.detach(|| Interpreter::new(&model.0)).map_err(from_compiler)?;
+        let graphs = &interpreter.graphs;
         let typed = |graph: &Graph, ports: &[Port]| -> Ports {
             ports.iter().map(|port| (port.name.clone(), graph.ty(port.value).clone())).collect()
         };
@@ -61,11 +68,8 @@ impl Runner {
         };
         let (family, first) = (graphs.iter().map(member).collect(), &graphs[0]);
         let states = typed(first, &first.inputs()[first.plain_inputs().len()..]);
-        let zeros = states.iter().map(|(_, ty)| {
-            with_element!(ty.dtype, T => Tensor::scalar(T::default())).broadcast(&ty.shape)
-        });
-        let backend = Backend::Interpreter { states: Mutex::new(zeros.collect()), graphs };
-        Ok(Self { family, states, backend })
+        let backend = Backend::Interpreter(Mutex::new(interpreter));
+        Ok(Self { family, states, backend, turns: AtomicU64::new(0) })
     }
 
     #[staticmethod]
@@ -86,7 +90,7 @@ impl Runner {
         let (name, ty) = &self.states[index];
         let place = HostBytes::new(place, ty).map_err(bad_input)?;
         let state = py.detach(|| match &self.backend {
-            Backend::Interpreter { states, .. } => Ok(lock(states)[index].clone()),
+            Backend::Interpreter(own) => Ok(lock(own).states[index].clone()),
             Backend::Gpu { turn, .. } => lock(turn).session.state(name),
         });
         place.fill(&state.map_err(from_runtime)?.to_bytes());
@@ -96,9 +100,10 @@ impl Runner {
     fn set_state(&self, py: Python<'_>, index: usize, value: &Bound<'_, PyAny>) -> PyResult<()> {
         let (name, ty) = &self.states[index];
         let value = owned(&HostBytes::new(value, ty).map_err(bad_input)?.as_tensor(ty));
+        self.take_turn();
         py.detach(|| match &self.backend {
-            Backend::Interpreter { states, .. } => {
-                lock(states)[index] = value;
+            Backend::Interpreter(own) => {
+                lock(own).states[index] = value;
                 Ok(())
             }
             Backend::Gpu { turn, .. } => lock(turn).session.set_state(name, &value),
@@ -146,15 +151,16 @@ impl Runner {
         assert_eq!(operands.len(), own.inputs.len() + own.outputs.len());
         let ordinal = match self.backend {
             Backend::Gpu { ordinal, .. } => Some(ordinal),
-            Backend::Interpreter { .. } => None,
+            Backend::Interpreter(_) => None,
         };
         let checked = own.ports().zip(&operands).map(|((name, ty), object)| {
             Operand::new(object, ty, ordinal).map_err(|why| bad_input(format!("`{name}` {why}")))
         });
         let checked: Vec<_> = checked.collect::<PyResult<_>>()?;
+        self.take_turn();
         py.detach(|| match &self.backend {
-            Backend::Interpreter { graphs, states } => {
-                on_interpreter(&graphs[member], own, &checked, &mut lock(states))
+            Backend::Interpreter(interpreter) => {
+                on_interpreter(&mut lock(interpreter), member, own, &checked)
             }
             Backend::Gpu { turn, .. } => {
                 let mut gpu = lock(turn);
@@ -166,7 +172,29 @@ impl Runner {
 }
 
 impl Runner {
-    fn load(plan: &graphshot::Plan, ordinal: usize) -> Result<Self, graphshot::Error> {
+    pub fn take_turn(&self) -> u64 {
+        self.turns.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    /// Has `work` go on with a text, unless the turn in which that began is over.
+    pub fn decode<T>(
+        &self,
+        turn: u64,
+        work: impl FnOnce(&mut dyn Decoder) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let checked = |decoder: &mut dyn Decoder| match self.turns.load(Ordering::Relaxed) == turn {
+            true => work(decoder),
+            false => {
+                Err(Error::new(ErrorKind::BadCall, "a later call on the session ended this text"))
+            }
+        };
+        match &self.backend {
+            Backend::Interpreter(own) => checked(&mut *lock(own)),
+            Backend::Gpu { turn, .. } => checked(&mut lock(turn).session),
+        }
+    }
+
+    fn load(plan: &graphshot::Plan, ordinal: usize) -> Result<Self, Error> {
         let device = Device::new(ordinal)?;
         let engine = Engine::new(plan, device.clone())?;
         let variants = plan.variants().iter().filter(|variant| variant.target == engine.target());
@@ -180,7 +208,7 @@ impl Runner {
         let gpu = OnGpu { session: engine.session()?, lately_lent, unawaited: 0 };
         let backend = Backend::Gpu { device, ordinal, turn: Box::new(Mutex::new(gpu)) };
         let states = plan.states().map(|(name, ty)| (name.into(), ty.clone())).collect();
-        Ok(Self { family: family.collect(), states, backend })
+        Ok(Self { family: family.collect(), states, backend, turns: AtomicU64::new(0) })
     }
 }
 
@@ -204,10 +232,10 @@ fn owned(tensor: &Tensor) -> Tensor {
 }
 
 fn on_interpreter(
-    graph: &Graph,
+    interpreter: &mut Interpreter,
+    number: usize,
     member: &Member,
     operands: &[Operand],
-    states: &mut Vec<Tensor>,
 ) -> PyResult<()> {
     let on_host = operands.iter().map(|operand| match operand {
         Operand::Host(bytes) => Ok(bytes),
@@ -216,9 +244,8 @@ fn on_interpreter(
     let on_host: Vec<_> = on_host.collect::<PyResult<_>>()?;
     let (inputs, outputs) = on_host.split_at(member.inputs.len());
     let inputs = inputs.iter().zip(&member.inputs).map(|(bytes, (_, ty))| bytes.as_tensor(ty));
-    let inputs = Vec::from_iter(inputs.chain(states.iter().cloned()));
-    let results = interpret::run(graph, &inputs).map_err(from_interpreter)?;
-    *states = results[outputs.len()..].iter().map(owned).collect();
+    let results = interpreter.run(number, inputs.collect()).map_err(from_interpreter)?;
+    interpreter.states.iter_mut().for_each(|state| *state = owned(state));
     outputs.iter().zip(results).for_each(|(place, result)| place.fill(&result.to_bytes()));
     Ok(())
 }
@@ -228,7 +255,7 @@ fn recall<'a>(
     device: &Device,
     address: u64,
     ty: &TensorType,
-) -> Result<&'a DeviceTensor, graphshot::Error> {
+) -> Result<&'a DeviceTensor, Error> {
     match lately.iter().position(|tensor| tensor.address() == address && tensor.ty() == ty) {
         Some(place) => lately[..=place].rotate_right(1),
         None => {
@@ -240,7 +267,7 @@ fn recall<'a>(
 }
 
 impl OnGpu {
-    fn wait(&mut self) -> Result<(), graphshot::Error> {
+    fn wait(&mut self) -> Result<(), Error> {
         self.unawaited = 0;
         self.session.wait()
     }
@@ -277,7 +304,7 @@ impl OnGpu {
         operands: &[Operand],
         stream: Option<usize>,
         may_return_early: bool,
-    ) -> Result<(), graphshot::Error> {
+    ) -> Result<(), Error> {
         match stream {
             Some(stream) => foreign::launch_on(&mut self.session, stream)?,
             None => self.session.launch()?,

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use graphshot_ir::{Graph, Port, Tensor, TensorType, interpret};
 use graphshot_runtime::Plan;
-use graphshot_runtime::format::{self, Variant};
+use graphshot_runtime::format::{self, Attachments, Variant};
 
 use crate::element::{Buffer, STALLED_MESSAGE, View, Write};
 use crate::layout::Placed;
@@ -32,6 +32,7 @@ pub struct Program {
     pub constants: Vec<u8>,
     /// For each variant, the named values that it keeps in the arena, in the order of their kernels.
     pub stored: Vec<Vec<StoredValue>>,
+    pub attachments: Attachments,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -75,7 +76,8 @@ impl Program {
             keep_ptx: !Machine::of(source.arch).is_specific,
         });
         let modules = nvrtc::compile_all(&Vec::from_iter(jobs))?;
-        Plan::assemble(self.variants, modules, self.constants).map_err(Error::input)
+        let plan = Plan::assemble(self.variants, modules, self.constants).map_err(Error::input)?;
+        Ok(plan.with_attachments(self.attachments))
     }
 }
 
@@ -129,7 +131,13 @@ impl Assembler {
         let mut modules = Vec::from_iter(modules);
         modules.sort_by_key(|module| module.1);
         let sources = modules.into_iter().map(|module| module.0).collect();
-        Program { variants, sources, constants: pool.bytes, stored }
+        Program {
+            variants,
+            sources,
+            constants: pool.bytes,
+            stored,
+            attachments: Attachments::new(),
+        }
     }
 }
 

@@ -1,29 +1,56 @@
 //! Import: from a file to the graph as written, one for each member of a family of shapes.
 
+mod checkpoint;
 pub mod onnx;
 
 use std::path::Path;
 
 use graphshot_ir::{Bindings, Graph, Value, reading, text};
+use graphshot_runtime::format::Attachments;
 
 use crate::graphs::limits;
 use crate::precision::check_kept_names;
 use crate::{Error, Options};
+use checkpoint::Checkpoint;
 
 pub enum Input<'a> {
-    /// A `.gsir` program or an ONNX file.
+    /// A `.gsir` program, an ONNX file, or a language model's folder.
     File(&'a Path),
     Graph(Box<Graph>),
 }
 
-pub fn import(input: Input, options: &Options) -> Result<Vec<Graph>, Error> {
-    let mut family = match input {
+pub struct Imported {
+    pub family: Vec<Graph>,
+    /// The caller's, with what the model itself settles.
+    pub options: Options,
+    pub attachments: Attachments,
+}
+
+pub fn import(input: Input, options: &Options) -> Result<Imported, Error> {
+    let (mut options, mut attachments) = (options.clone(), Attachments::new());
+    let family = match input {
+        Input::File(path) if path.is_dir() => {
+            let checkpoint = Checkpoint::open(path)?;
+            options = checkpoint.settle(&options)?;
+            let read = |bindings| cut(checkpoint.graph(&bindings, &options)?, &options.cuts);
+            let family = options.family()?.into_iter().map(read).collect::<Result<_, _>>()?;
+            attachments = checkpoint.attachments;
+            family
+        }
+        Input::File(_) if options.context.is_some() => {
+            return Err(Error::input("--context is for a language model's folder"));
+        }
         Input::File(path) => {
             let read = |bindings: Bindings| read(path, &bindings, &options.cuts);
             options.family()?.into_iter().map(read).collect::<Result<_, _>>()?
         }
         Input::Graph(graph) => vec![cut(*graph, &options.cuts)?],
     };
+    Ok(Imported { family: complete(family, &options)?, options, attachments })
+}
+
+/// Checks the members, and adds what the options ask of their ports.
+fn complete(mut family: Vec<Graph>, options: &Options) -> Result<Vec<Graph>, Error> {
     family.iter().try_for_each(limits::check_ops)?;
     family.iter().try_for_each(Graph::verify).map_err(Error::input)?;
     if let Some(input) = &options.derivative {

@@ -63,6 +63,9 @@ pub struct Options {
     pub(crate) shapes: BTreeMap<String, Vec<usize>>,
     pub(crate) files: BTreeMap<String, PathBuf>,
     pub(crate) precision: Precision,
+    /// Whether the caller chose the precision.
+    pub(crate) has_precision: bool,
+    pub(crate) context: Option<usize>,
     pub(crate) targets: Vec<Arch>,
     pub(crate) optimize: bool,
     pub(crate) cuts: Vec<String>,
@@ -93,6 +96,8 @@ impl Options {
             shapes: BTreeMap::new(),
             files: BTreeMap::new(),
             precision: Precision::default(),
+            has_precision: false,
+            context: None,
             targets: Arch::DEFAULTS.to_vec(),
             optimize: true,
             cuts: Vec::new(),
@@ -123,7 +128,13 @@ impl Options {
     }
 
     pub fn precision(mut self, precision: Precision) -> Self {
-        self.precision = precision;
+        (self.precision, self.has_precision) = (precision, true);
+        self
+    }
+
+    /// For a language model's folder: the most tokens of a prompt and its continuation together.
+    pub fn context(mut self, tokens: usize) -> Self {
+        self.context = Some(tokens);
         self
     }
 

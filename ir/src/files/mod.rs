@@ -3,6 +3,7 @@
 pub(crate) mod npy;
 mod npz;
 mod safetensors;
+mod shards;
 
 use std::fs::{self, File};
 use std::io;
@@ -45,10 +46,13 @@ impl Format {
 
 /// The tensors of a file, in its order. The one tensor of an `.npy` is named after the file.
 ///
+/// A `.safetensors.index.json` file gives the tensors of all the shards that it names.
+///
 /// A `.safetensors` file is mapped into memory, and must not be changed in place while its tensors live.
 pub fn read(path: &Path) -> Result<Vec<(String, Tensor)>, FileError> {
-    read_as(Format::of(path)?, path)
-        .map_err(|error| FileError::Read { path: path.into(), reason: error.to_string() })
+    let is_index = path.to_string_lossy().ends_with(shards::INDEX_ENDING);
+    let tensors = if is_index { shards::read(path) } else { read_as(Format::of(path)?, path) };
+    tensors.map_err(|error| FileError::Read { path: path.into(), reason: error.to_string() })
 }
 
 /// Replaces the file, or on failure leaves it as it was.

@@ -1,6 +1,7 @@
 //! The `.shot` file, which docs/plan-format.md describes.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -27,6 +28,8 @@ struct Header<'a> {
     variants: Cow<'a, [Variant]>,
     modules: Vec<ModuleEntry>,
     constants: Range<usize>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    attachments: BTreeMap<String, Range<usize>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,8 +50,12 @@ pub fn encode(contents: &Contents) -> Vec<Cow<'_, [u8]>> {
         cubin: payload.push(&module.cubin),
         ptx: module.ptx.as_ref().map(|ptx| payload.push(ptx.as_bytes())),
     });
-    let header =
-        Header { variants: Cow::from(&contents.variants), modules: modules.collect(), constants };
+    let (variants, modules) = (Cow::from(&contents.variants), modules.collect());
+    let attachments = contents
+        .attachments
+        .iter()
+        .map(|(name, text)| (name.clone(), payload.push(text.as_bytes())));
+    let header = Header { variants, modules, constants, attachments: attachments.collect() };
     let header = serde_json::to_vec(&header).expect("a header holds nothing that JSON cannot");
 
     let mut head = [&(header.len() as u64).to_le_bytes(), header.as_slice()].concat();
@@ -137,9 +144,11 @@ fn parse(file: Bytes) -> Result<Contents, String> {
             ptx: module.ptx.map(text).transpose()?,
         })
     });
+    let attachments = header.attachments.into_iter().map(|(name, range)| Ok((name, text(range)?)));
     Ok(Contents {
         variants: header.variants.into_owned(),
         modules: modules.collect::<Result<_, String>>()?,
         constants: section(&payload, header.constants)?,
+        attachments: attachments.collect::<Result<_, String>>()?,
     })
 }

@@ -1,11 +1,19 @@
 //! What a plan holds. The compiler fills these in; they are no part of the stable API.
 
+use std::collections::BTreeMap;
+
 use graphshot_ir::{DType, TensorType};
 use serde::{Deserialize, Serialize};
 
 pub use super::ancestry::Ancestry;
 pub use super::target::Target;
 pub use super::validate::{Invalid, validate};
+
+/// Text files by name, such as a tokenizer. No replay depends on them.
+pub type Attachments = BTreeMap<String, String>;
+
+/// How many of its latest tokens a language model gives with each replay.
+pub const RECENT_TOKENS: usize = 8;
 
 /// Compiled code with one entry point.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -19,7 +19,7 @@ use bytes::Bytes;
 use graphshot_ir::TensorType;
 
 use crate::{Error, ErrorKind, write_atomically};
-use format::{Module, Variant};
+use format::{Attachments, Module, Variant};
 pub use races::accesses;
 
 /// A compiled model: kernels, weights, and the graphs that run them. Cloning it is cheap.
@@ -28,10 +28,12 @@ pub use races::accesses;
 #[derive(Clone)]
 pub struct Plan(Arc<Contents>);
 
+#[derive(Clone)]
 struct Contents {
     variants: Vec<Variant>,
     modules: Vec<Module>,
     constants: Bytes,
+    attachments: Attachments,
 }
 
 impl Plan {
@@ -102,8 +104,18 @@ impl Plan {
         modules: Vec<Module>,
         constants: Vec<u8>,
     ) -> Result<Self, Error> {
-        let contents = Contents { variants, modules, constants: constants.into() };
+        let (constants, attachments) = (constants.into(), Attachments::new());
+        let contents = Contents { variants, modules, constants, attachments };
         Self::validated(contents, "this is a bug in graphshot's compiler")
+    }
+
+    pub fn with_attachments(mut self, attachments: Attachments) -> Self {
+        Arc::make_mut(&mut self.0).attachments = attachments;
+        self
+    }
+
+    pub fn attachments(&self) -> &Attachments {
+        &self.0.attachments
     }
 
     /// Never empty. All have the same inputs and outputs, but for their shapes.

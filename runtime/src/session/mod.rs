@@ -9,6 +9,7 @@ mod outline;
 mod ports;
 mod replay;
 mod state;
+mod tokens;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -21,6 +22,7 @@ pub use hooks::Stopwatch;
 use memory::Memory;
 pub use options::SessionOptions;
 use replay::Replay;
+pub use tokens::Tokens;
 
 /// One caller's inputs, outputs, arena and graph. It can move between threads.
 ///
