@@ -5,6 +5,7 @@ mod support;
 
 mod aliasing;
 mod bodies;
+mod decoder;
 mod edges;
 mod examples;
 mod layers;

@@ -2,6 +2,7 @@
 
 mod attention;
 mod conformance;
+mod decoder;
 mod endurance;
 mod exact;
 mod layers;
