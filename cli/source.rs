@@ -34,7 +34,7 @@ pub struct ModelFlags {
     /// End the model at this tensor; repeat it for several outputs
     #[arg(long = "cut", value_name = "TENSOR")]
     cuts: Vec<String>,
-    /// Keep an input on the GPU as state, which each replay replaces with that output
+    /// Keep an input on the GPU as state, which each replay replaces with that output; 'past*=present*' pairs many
     #[arg(long = "state", value_name = "INPUT=OUTPUT", value_parser = parse_state)]
     states: Vec<(String, String)>,
     /// Pass an input of one element to the kernels by value

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 pub mod onnx;
+mod states;
 
 use std::path::Path;
 
@@ -97,7 +98,9 @@ fn declare_roles(family: &mut [Graph], options: &Options) -> Result<(), Error> {
     for graph in &mut *family {
         for (input, output) in &options.states {
             let flagged = |why| Error::input(format!("--state {input}={output}: {why}"));
-            graph.make_state(input, output).map_err(flagged)?;
+            for (input, output) in states::pairs(graph, input, output).map_err(flagged)? {
+                graph.make_state(&input, &output).map_err(flagged)?;
+            }
         }
         for input in &options.scalars {
             let flagged = |why| Error::input(format!("--scalar {input}: {why}"));

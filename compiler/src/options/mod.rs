@@ -156,6 +156,8 @@ impl Options {
     }
 
     /// Keeps an input on the GPU as state, which each replay replaces with that output.
+    ///
+    /// With a `*` in each name, as in `("past*", "present*")`, it pairs all that fit.
     pub fn state(mut self, input: &str, output: &str) -> Self {
         self.states.push((input.into(), output.into()));
         self
