@@ -4,10 +4,10 @@ mod support;
 
 use graphshot_compiler::onnx::{self, ImportError};
 use graphshot_compiler::{Model, Options};
-use graphshot_ir::{Bindings, Graph, interpret, text};
+use graphshot_ir::{Bindings, Graph, Tensor, interpret, text};
 use rayon::prelude::*;
 
-use support::host::run_all_on_host;
+use support::host::{run_all_on_host, run_on_host};
 use support::onnx_cases::{Case, SUITE, folder, is_standard};
 
 fn assert_interpreted(prepare: fn(&Graph) -> Graph) {
@@ -61,6 +61,32 @@ fn the_cases_pass_as_generated_kernels() {
         program.and_then(|_| results.next().unwrap().map_err(|error| error.to_string()))
     });
     SUITE.assert_all_pass(outputs.collect());
+}
+
+#[test]
+fn a_token_outside_its_cache_fails_the_run() {
+    let options = Options::new().targets(&["sm_80".parse().unwrap()]).tensor_cores(false);
+    // Each has caches of 12 tokens. The first writes one token to each, and the second three.
+    for name in ["grouped_packed", "grouped_capped"] {
+        let case = SUITE.imported.iter().find(|case| case.name == name).unwrap();
+        let model = Model::from_graph(case.graph.clone(), &options.clone().state("past_*s", "*s"));
+        let model = model.unwrap();
+        let (graph, program) = (&model.graphs()[0], model.generate().unwrap());
+        for (last, fits) in [(11, true), (12, false), (i32::MAX, false), (-2, false)] {
+            let inputs = Vec::from_iter(graph.inputs().iter().map(|port| {
+                let at = case.graph.inputs().iter().position(|old| old.name == port.name);
+                let given = &case.inputs[at.unwrap()];
+                match &*port.name {
+                    "last" => Tensor::vector(vec![last; given.ty().elements()]),
+                    _ => given.clone(),
+                }
+            }));
+            assert_eq!(interpret::run(graph, &inputs).is_ok(), fits, "{name} at {last}");
+            let fault = run_on_host(&program, &inputs).err().map(|error| error.to_string());
+            let is_reported = fault.map(|fault| fault.contains("out of range"));
+            assert_eq!(is_reported, (!fits).then_some(true), "{name} at {last}");
+        }
+    }
 }
 
 /// They are valid, so a refusal must own up to what graphshot lacks, and not blame the file.

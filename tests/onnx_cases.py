@@ -20,6 +20,7 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
+from onnx_decoder_cases import decoder_cases
 from onnx_own_cases import own_cases
 from onnx_quantized_cases import quantized_cases
 
@@ -158,7 +159,8 @@ def main() -> None:
         cases = sorted(collect_testcases(None), key=lambda case: case.name)  # type: ignore[arg-type]
     sound = [case for case in cases if not re.fullmatch("|".join(UNSOUND), case.name)]
     standard = [entry for case in sound if (entry := write_case(case, folder / case.name))]
-    own = [write_case(case, folder / case.name) for case in [*own_cases(), *quantized_cases()]]
+    ours = [*own_cases(), *quantized_cases(), *decoder_cases()]
+    own = [write_case(case, folder / case.name) for case in ours]
     # The index comes last, so that it is never there without its cases.
     (folder / "index.json").write_text(json.dumps(standard + own))
     print(

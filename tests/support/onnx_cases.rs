@@ -91,7 +91,7 @@ pub fn folder() -> PathBuf {
     let modified = |path: PathBuf| path.metadata().and_then(|file| file.modified()).ok();
     let written = modified(folder.join("index.json"));
     let sources =
-        ["tests/onnx_cases.py", "tests/onnx_own_cases.py", "tests/onnx_quantized_cases.py"];
+        ["", "_own", "_quantized", "_decoder"].map(|kind| format!("tests/onnx{kind}_cases.py"));
     let is_stale = given.is_none() && sources.iter().any(|s| modified(root.join(s)) > written);
     if written.is_none() || is_stale {
         let python = Some(root.join(".venv/bin/python")).filter(|python| python.exists());

@@ -49,9 +49,10 @@ def compile(
     `dims` fixes symbolic dimensions, and several sizes for one make a family of shapes. `shapes`
     fixes whole inputs. `device` is `cuda:N`, `cpu` for the interpreter, or `auto`: the first GPU,
     or else the interpreter, with a warning. `arch` defaults to that GPU's. `states` pairs inputs
-    with the outputs that replace them. `matrices` has SciPy sparse matrices, by the names of
-    the files that they stand in for. `calibrate` is a file of sample inputs, a dictionary of arrays
-    by input name, or a list of those. The rest are the command's flags of the same names.
+    with the outputs that replace them, by name or as in `{"past*": "present*"}`. `matrices` has
+    SciPy sparse matrices, by the names of the files that they stand in for. `calibrate` is a file
+    of sample inputs, a dictionary of arrays by input name, or a list of those. The rest are the
+    command's flags of the same names.
     """
     if calibrate is None and calibrate_tolerance is not None:
         raise BadInputError("`calibrate_tolerance` needs samples, in `calibrate`")

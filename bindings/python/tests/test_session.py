@@ -201,6 +201,13 @@ def test_state_lasts_from_one_run_to_the_next(write, device):
         session.set_state("total", [[1, 2]])
 
 
+def test_a_pattern_pairs_states(write, device):
+    path = write("graph g(in_a: f32[], in_b: f32[], x: f32[]) -> (out_b = x, out_a = -x, y = x) {}")
+    session = graphshot.compile(path, states={"in*": "out*"}, device=device)
+    session.run(None, {"x": 2})
+    assert [session.get_state(name).item() for name in ("in_a", "in_b")] == [-2, 2]
+
+
 def test_threads_share_a_session(session):
     def call(number):
         return session.run(["total"], {"x": np.full((1 + number % 2, 2), number)})[0].item()

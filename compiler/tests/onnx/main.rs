@@ -2,6 +2,7 @@
 
 mod attention;
 mod container;
+mod decoder;
 mod greedy;
 mod printing;
 // The tests write their models with the schema that the importer reads them with.
@@ -10,6 +11,7 @@ mod printing;
 mod proto;
 mod quantized;
 mod refusals;
+mod states;
 mod traps;
 
 use std::fs;
@@ -22,6 +24,7 @@ use prost::Message;
 use proto::{Attribute, AttributeKind, Node};
 
 const F32: i32 = 1;
+const I32: i32 = 6;
 const I64: i32 = 7;
 
 /// A model that is written a line at a time.
@@ -57,6 +60,13 @@ fn ints(name: &str, values: &[i64]) -> proto::Tensor {
 
 fn attribute(name: &str, kind: AttributeKind) -> Attribute {
     Attribute { name: name.into(), kind: kind as i32, ..Attribute::default() }
+}
+
+/// Sets attributes of the first node.
+fn with_ints(model: Model, attributes: &[(&str, i64)]) -> Model {
+    attributes.iter().fold(model, |model, &(name, int)| {
+        model.attribute(0, Attribute { int, ..attribute(name, AttributeKind::Int) })
+    })
 }
 
 impl Model {

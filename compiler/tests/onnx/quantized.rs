@@ -6,7 +6,6 @@ use super::*;
 
 const U8: i32 = 2;
 const INT16: i32 = 5;
-const I32: i32 = 6;
 const INT4: i32 = 22;
 
 fn stored(dtype: i32, dims: &[i64], int32s: &[i32]) -> proto::Tensor {
@@ -16,12 +15,6 @@ fn stored(dtype: i32, dims: &[i64], int32s: &[i32]) -> proto::Tensor {
 
 fn dequantized(weight: proto::Tensor) -> Model {
     Model::new("y", &["y = DequantizeLinear(w, x)"]).input("x", F32, &[]).weight(weight)
-}
-
-fn with_ints(model: Model, attributes: &[(&str, i64)]) -> Model {
-    attributes.iter().fold(model, |model, &(name, int)| {
-        model.attribute(0, Attribute { int, ..attribute(name, AttributeKind::Int) })
-    })
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use graphshot_ir::{DType, Tensor, TensorType};
 
-use super::error::{Lowered, Refusal, invalid, require};
+use super::error::{Lowered, Refusal, invalid, require, unsupported};
 use super::proto::{self, Attribute, AttributeKind};
 use super::val::{Built, GraphBuilder, Val};
 use super::weights::{self, Weights};
@@ -170,4 +170,35 @@ impl<'a> Site<'a> {
     pub fn axis(self, default: i64) -> Lowered<usize> {
         self.input(0)?.axis(self.int("axis", default)?)
     }
+}
+
+/// Refusing the forms of an op that graphshot lacks.
+impl Site<'_> {
+    pub fn refuse_inputs(self, named: &[(usize, &str)]) -> Lowered<()> {
+        let given = named.iter().find(|(index, _)| self.optional(*index).is_some());
+        given.map_or(Ok(()), |(_, name)| Err(lacks(&format!("the input {name}"))))
+    }
+
+    /// Each of these attributes must be absent, or have that value.
+    pub fn refuse_unless(self, defaults: &[(&str, i64)]) -> Lowered<()> {
+        defaults.iter().try_for_each(|&(name, default)| match self.int(name, default)? {
+            given if given == default => Ok(()),
+            given => Err(lacks(&format!("{name} = {given}"))),
+        })
+    }
+
+    /// onnxruntime adds inputs and attributes to its ops, with no new version to tell of it.
+    /// `attributes` has the known names, with spaces between.
+    pub fn refuse_unknown(self, inputs: usize, attributes: &str) -> Lowered<()> {
+        if let Some(index) = (inputs..self.inputs.len()).find(|&at| self.optional(at).is_some()) {
+            return Err(lacks(&format!("the unknown input {index}, {}", self.node.inputs[index])));
+        }
+        let is_known = |name: &str| attributes.split(' ').any(|known| known == name);
+        let unknown = self.attributes.iter().find(|(name, _)| !is_known(name));
+        unknown.map_or(Ok(()), |(name, _)| Err(lacks(&format!("the unknown attribute {name}"))))
+    }
+}
+
+fn lacks(feature: &str) -> Refusal {
+    unsupported!("it has {feature}. Export the model with standard ops")
 }

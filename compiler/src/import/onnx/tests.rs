@@ -10,15 +10,20 @@ const START: &str = "<!-- Generated: UPDATE_DOCS=1 cargo test -p graphshot-compi
 const END: &str = "<!-- End of the generated part. -->\n";
 
 fn tables() -> String {
-    let [count, others] = [SUPPORTED, contrib::SUPPORTED]
+    let [count, prefixed, plain] = [SUPPORTED, contrib::SUPPORTED, contrib::IN_STANDARD_DOMAIN]
         .map(|topics| topics.iter().map(|(_, ops)| ops.len()).sum::<usize>());
+    let others = prefixed + plain;
     let (first, last) = OPSETS.into_inner();
     let mut text = format!(
         "graphshot imports {count} standard ops, in opsets {first} to {last}, and {others} of onnxruntime's.\n\n"
     );
     text += "| Topic | Ops |\n|---|---|\n";
     let in_contrib = format!(", in `{}`", contrib::DOMAIN);
-    for (topics, domain) in [(SUPPORTED, ""), (contrib::SUPPORTED, &in_contrib)] {
+    for (topics, domain) in [
+        (SUPPORTED, ""),
+        (contrib::SUPPORTED, &in_contrib),
+        (contrib::IN_STANDARD_DOMAIN, ", in the standard's domain"),
+    ] {
         for (topic, ops) in topics {
             let ops = Vec::from_iter(ops.iter().map(|op| op.0)).join(", ");
             text += &format!("| {topic}{domain} | {ops} |\n");

@@ -10,14 +10,17 @@ use crate::onnx::val::{Built, Val};
 
 /// From `[batch, tokens, hidden]` to `[batch, heads, tokens, size]`, unless it is that already.
 fn split_heads<'a>(s: Site<'a>, x: Val<'a>, attribute: &str) -> Built<'a> {
-    let Ok([_, _, hidden]) = x.dims() else { return x.dims::<4>().map(|_| x) };
-    let heads = s.count(attribute)?;
-    require!(hidden.is_multiple_of(heads), "{heads} heads do not divide {}", x.ty());
+    if x.rank() == 3 { into_heads(x, s.count(attribute)?) } else { x.dims::<4>().map(|_| x) }
+}
+
+pub fn into_heads(x: Val, heads: usize) -> Built {
+    let [_, _, hidden] = x.dims()?;
+    require!(heads > 0 && hidden.is_multiple_of(heads), "{heads} heads do not divide {}", x.ty());
     x.reshape_axes(2..3, &[heads, hidden / heads])?.swap_axes(1, 2)
 }
 
 /// Undoes `split_heads` of a value with the rank of `original`.
-fn merge_heads<'a>(x: Val<'a>, original: Val) -> Built<'a> {
+pub fn merge_heads<'a>(x: Val<'a>, original: Val) -> Built<'a> {
     let [batch, heads, tokens, size] = x.dims()?;
     if original.rank() == 4 {
         Ok(x)
@@ -33,27 +36,14 @@ pub fn attention(s: Site) -> Results {
         s.optional(past).map_or(Ok(new), |past| past.concat(2, &[new]))
     };
     let (keys, values) = (with_past(1, 4)?, with_past(2, 5)?);
-    let ([_, heads, _, depth], [_, key_heads, _, _]) = (queries.dims()?, keys.dims()?);
-    require!(
-        key_heads > 0 && heads.is_multiple_of(key_heads),
-        "{key_heads} heads of keys do not divide {heads} heads of queries"
-    );
-
-    // Both factors take a share of the scale, which keeps a product of 16-bit floats in range.
-    let scale = s.optional_float("scale")?.unwrap_or(1.0 / (depth as f64).sqrt());
-    let share = scale.abs().sqrt();
-    let shared_keys = keys.stretch(1, heads / key_heads)?.swap_axes(2, 3)?.scaled(share)?;
-    let product = queries.scaled(share.copysign(scale))?.matmul(shared_keys)?.widen()?;
-    let capped = match s.float("softcap", 0.0)? {
-        cap if cap > 0.0 => product.over(cap)?.unary(Unary::Tanh)?.times(cap)?,
-        _ => product,
-    };
+    let product = scores(queries, keys, s.optional_float("scale")?)?;
+    let capped = capped(s, product)?;
     let bias = bias(s, product)?;
     let biased = bias.map_or(Ok(capped), |bias| capped.plus(bias))?;
     require!(biased.shape() == product.shape(), "the mask must broadcast to {}", product.ty());
     let wants_f64 = s.dtype("softmax_precision")? == Some(DType::F64);
     let mut weights = softmax(if wants_f64 { biased.cast(DType::F64)? } else { biased }, 3)?;
-    let mut mixed = weights.cast(values.dtype())?.matmul(values.stretch(1, heads / key_heads)?)?;
+    let mut mixed = mix(weights, values)?;
     // A query with no key to attend to gives zeros. That is settled after the product, which can then be
     // fused. Causality alone leaves each query its first key.
     let may_hide_all =
@@ -69,6 +59,36 @@ pub fn attention(s: Site) -> Results {
     let shown = shown.ok_or(invalid!("its qk_matmul_output_mode must be 0 to 3"))?;
     let dtype = queries.dtype();
     Ok(vec![merge_heads(mixed, s.input(0)?)?.cast(dtype)?, keys, values, shown.cast(dtype)?])
+}
+
+/// Repeats each head of keys or values for the heads of `queries` that share it.
+fn shared<'a>(x: Val<'a>, queries: Val) -> Built<'a> {
+    let ([_, heads, _, _], [_, key_heads, _, _]) = (queries.dims()?, x.dims()?);
+    require!(
+        key_heads > 0 && heads.is_multiple_of(key_heads),
+        "{key_heads} heads of keys do not divide {heads} heads of queries"
+    );
+    x.stretch(1, heads / key_heads)
+}
+
+/// The scaled product, in f32 at least.
+pub fn scores<'a>(queries: Val<'a>, keys: Val<'a>, scale: Option<f64>) -> Built<'a> {
+    // Both factors take a share of the scale, which keeps a product of 16-bit floats in range.
+    let scale = scale.unwrap_or(1.0 / (queries.dims::<4>()?[3] as f64).sqrt());
+    let share = scale.abs().sqrt();
+    let keys = shared(keys, queries)?.swap_axes(2, 3)?.scaled(share)?;
+    queries.scaled(share.copysign(scale))?.matmul(keys)?.widen()
+}
+
+pub fn capped<'a>(s: Site<'a>, scores: Val<'a>) -> Built<'a> {
+    match s.float("softcap", 0.0)? {
+        cap if cap > 0.0 => scores.over(cap)?.unary(Unary::Tanh)?.times(cap),
+        _ => Ok(scores),
+    }
+}
+
+pub fn mix<'a>(weights: Val<'a>, values: Val<'a>) -> Built<'a> {
+    weights.cast(values.dtype())?.matmul(shared(values, weights)?)
 }
 
 /// What is added to the scores: the mask, and -inf wherever a query may not look.
@@ -116,20 +136,29 @@ fn visibility<'a>(s: Site<'a>, scores: Val<'a>) -> Results<'a> {
 
 pub fn rotary_embedding<'a>(s: Site<'a>, input: Val<'a>) -> Built<'a> {
     let x = split_heads(s, input, "num_heads")?;
-    let [_, _, _, depth] = x.dims()?;
-    let rotated = match size(s.int("rotary_embedding_dim", 0)?)? {
-        0 => depth,
-        rotated => rotated,
-    };
-    require!(rotated <= depth && rotated.is_multiple_of(2), "it cannot pair {rotated} of {depth}");
-    let half = rotated / 2;
+    let rotated = rotated_width(s, x)?;
     let table = |index| {
         let table = s.input(index)?;
         let rows = s.optional(3).map_or(Ok(table), |positions| table.gather(0, positions))?;
-        let [batch, tokens, _] = rows.dims()?;
-        rows.reshape(&[batch, 1, tokens, half])?.widen()
+        require!(2 * rows.dims::<3>()?[2] == rotated, "{} cannot rotate {rotated}", table.ty());
+        Ok(rows)
     };
-    let (cos, sin, interleaved) = (table(1)?, table(2)?, s.flag("interleaved", false)?);
+    merge_heads(rotate(x, [table(1)?, table(2)?], s.flag("interleaved", false)?)?, input)
+}
+
+pub fn rotated_width(s: Site, x: Val) -> Lowered<usize> {
+    let (depth, given) = (x.dims::<4>()?[3], size(s.int("rotary_embedding_dim", 0)?)?);
+    Ok(if given == 0 { depth } else { given })
+}
+
+/// Turns the first pairs of each head by the angles whose cosines and sines are given, as
+/// `[batch, tokens, pairs]`.
+pub fn rotate<'a>(x: Val<'a>, [cos, sin]: [Val<'a>; 2], interleaved: bool) -> Built<'a> {
+    let ([_, _, _, depth], [batch, tokens, half]) = (x.dims()?, cos.dims()?);
+    let rotated = 2 * half;
+    require!(rotated <= depth, "it cannot pair {rotated} of {depth}");
+    let for_heads = |table: Val<'a>| table.reshape(&[batch, 1, tokens, half])?.widen();
+    let (cos, sin) = (for_heads(cos)?, for_heads(sin)?);
     let (second, step) = if interleaved { (1, 2) } else { (half, 1) };
     let (a, b) = (x.slice(3, 0, step, half)?, x.slice(3, second, step, half)?);
     let real = a.times(cos)?.minus(b.times(sin)?)?;
@@ -143,5 +172,6 @@ pub fn rotary_embedding<'a>(s: Site<'a>, input: Val<'a>) -> Built<'a> {
     if rotated < depth {
         result = result.concat(3, &[x.slice(3, rotated, 1, depth - rotated)?])?;
     }
-    merge_heads(result, input)
+    require!(result.shape() == x.shape(), "its angles {} do not fit {}", cos.ty(), x.ty());
+    Ok(result)
 }

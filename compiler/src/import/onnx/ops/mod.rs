@@ -70,14 +70,14 @@ impl Lower {
 }
 
 pub fn find(domain: &str, op: &str) -> Lowered<Lower> {
-    let topics = match domain {
-        _ if is_standard(domain) => SUPPORTED,
-        contrib::DOMAIN => contrib::SUPPORTED,
+    let tables: &[_] = match domain {
+        _ if is_standard(domain) => &[SUPPORTED, contrib::IN_STANDARD_DOMAIN],
+        contrib::DOMAIN => &[contrib::SUPPORTED],
         _ => Err(unsupported!(
             "graphshot does not know the domain {domain}. Export the model with standard ops only"
         ))?,
     };
-    let mut rows = topics.iter().flat_map(|(_, rows)| rows.iter());
+    let mut rows = tables.iter().copied().flatten().flat_map(|(_, rows)| rows.iter());
     if let Some(&(_, lower)) = rows.find(|(name, _)| *name == op) {
         return Ok(lower);
     }
@@ -276,7 +276,7 @@ const NORMS: &[(&str, Lower)] = &[
     ("LayerNormalization", Many(norm::layer)),
     ("LpNormalization", Float(norm::lp)),
     ("MeanVarianceNormalization", Float(norm::mean_variance)),
-    ("RMSNormalization", One(norm::root_mean_square)),
+    ("RMSNormalization", Many(norm::root_mean_square)),
 ];
 
 const REDUCTIONS: &[(&str, Lower)] = &[

@@ -75,10 +75,27 @@ pub fn layer(s: Site) -> Results {
     results.iter().zip([x.dtype(), stash, stash]).map(|(x, dtype)| x.cast(dtype)).collect()
 }
 
-pub fn root_mean_square(s: Site) -> Built {
+/// The normalised `x`, and the inverse of its root mean square.
+pub fn root_mean_square_with_inverse<'a>(
+    x: Val<'a>,
+    axis: usize,
+    scale: Val<'a>,
+    epsilon: f64,
+) -> Lowered<[Val<'a>; 2]> {
+    let inverse = inverse_deviation(x, &Vec::from_iter(axis..x.rank()), epsilon)?;
+    let result = x.times(inverse)?.times(scale.cast(x.dtype())?)?;
+    require!(result.shape() == x.shape(), "its scale {} must broadcast to {}", scale.ty(), x.ty());
+    Ok([result, inverse])
+}
+
+/// Only onnxruntime's SimplifiedLayerNormalization has the second result.
+pub fn root_mean_square(s: Site) -> Results {
     let (x, scale) = (stashed(s, s.input(0)?)?, s.input(1)?);
-    let inverse = inverse_deviation(x, &Vec::from_iter(s.axis(-1)?..x.rank()), epsilon(s)?)?;
-    x.times(inverse)?.times(scale.cast(x.dtype())?)?.cast(scale.dtype())
+    let [result, inverse] = root_mean_square_with_inverse(x, s.axis(-1)?, scale, epsilon(s)?)?;
+    Ok(vec![
+        result.cast(scale.dtype())?,
+        inverse.cast(s.dtype("stash_type")?.unwrap_or(DType::F32))?,
+    ])
 }
 
 pub fn instance<'a>(s: Site<'a>, x: Val<'a>) -> Built<'a> {

@@ -1,10 +1,11 @@
-//! Self-attention with its projections, as onnxruntime fuses BERT's and GPT-2's.
+//! Attention as onnxruntime fuses BERT's and GPT-2's, with its projections or after them.
 
 use graphshot_ir::{Binary, DType};
 
-use crate::onnx::error::{invalid, require, unsupported};
+use crate::onnx::error::{Lowered, invalid, require, unsupported};
 use crate::onnx::ops::Results;
 use crate::onnx::ops::activation::softmax;
+use crate::onnx::ops::attention::{into_heads, mix, scores};
 use crate::onnx::ops::integer::{Factor, with_bias};
 use crate::onnx::ops::quantize::Grid;
 use crate::onnx::site::{Site, sizes};
@@ -27,20 +28,15 @@ fn attend<'a>(
     projected: Val<'a>,
     [mask, past, score_bias]: [Option<Val<'a>>; 3],
 ) -> Results<'a> {
-    if s.flag("do_rotary", false)? || s.flag("past_present_share_buffer", false)? {
-        return Err(unsupported!(
-            "it has do_rotary or past_present_share_buffer. Export the model with standard ops"
-        ));
-    }
+    s.refuse_unless(&[("do_rotary", 0), ("past_present_share_buffer", 0)])?;
     let projected = with_bias(projected, s.optional(2))?;
-    let ([batch, tokens, width], heads) = (projected.dims()?, s.count("num_heads")?);
+    let ([_, _, width], heads) = (projected.dims()?, s.count("num_heads")?);
     let widths =
         s.ints("qkv_hidden_sizes")?.map_or(Ok(vec![width / 3; 3]), |given| sizes(&given))?;
     let fits = widths.len() == 3 && widths.iter().sum::<usize>() == width;
     require!(fits, "{} is not queries, keys and values of the widths {widths:?}", projected.ty());
     let part = |at: usize| {
-        let part = projected.slice(2, widths[..at].iter().sum(), 1, widths[at])?;
-        part.reshape(&[batch, tokens, heads, widths[at] / heads])?.swap_axes(1, 2)
+        into_heads(projected.slice(2, widths[..at].iter().sum(), 1, widths[at])?, heads)
     };
     let with_past = |at: usize| match past {
         Some(past) => {
@@ -50,28 +46,87 @@ fn attend<'a>(
         None => part(at),
     };
     let (keys, values) = (with_past(1)?, with_past(2)?);
-
-    let scale = s.optional_float("scale")?.filter(|&scale| scale != 0.0);
-    let scale = scale.unwrap_or(1.0 / ((widths[0] / heads) as f64).sqrt());
-    let mut scores = part(0)?.scaled(scale)?.matmul(keys.swap_axes(2, 3)?)?.widen()?;
-    scores = with_bias(scores, score_bias.map(Val::widen).transpose()?)?;
-    if let Some(mask) = mask {
-        let penalty = s.float("mask_filter_value", -10_000.0)?;
-        scores =
-            with_bias(scores, Some(visible(mask, scores)?.select(scores.like(0.0), penalty)?))?;
-    }
-    if s.flag("unidirectional", false)? {
-        let latest = scores.positions(2)?.plus((keys.shape()[2] - tokens) as f64)?;
-        scores =
-            scores.positions(3)?.binary(Binary::Le, latest)?.select(scores, f64::NEG_INFINITY)?;
-    }
-    let mixed = softmax(scores, 3)?.cast(values.dtype())?.matmul(values)?;
-    let mut results = vec![mixed.swap_axes(1, 2)?.reshape(&[batch, tokens, widths[2]])?];
+    let mut results = vec![masked_attention(s, [part(0)?, keys, values], mask, score_bias)?];
     if s.wants_output(1) {
         results
             .push(keys.reshape_axes(0..0, &[1])?.concat(0, &[values.reshape_axes(0..0, &[1])?])?);
     }
     Ok(results)
+}
+
+pub fn multi_head(s: Site) -> Results {
+    s.refuse_inputs(&[(8, "past_sequence_length"), (9, "cache_indirection")])?;
+    s.refuse_unknown(10, "mask_filter_value num_heads scale unidirectional")?;
+    if s.wants_output(3) {
+        return Err(unsupported!("it has the output qk. Export the model without it"));
+    }
+    let [queries, keys, values] = multi_head_operands(s)?;
+    if s.flag("unidirectional", false)? && queries.shape()[2] != keys.shape()[2] {
+        return Err(unsupported!(
+            "it is unidirectional, but has not one new key for each query. Export the model with a mask"
+        ));
+    }
+    let with_past = |new, past| s.optional(past).map_or(Ok(new), |past| past.concat(2, &[new]));
+    let (keys, values) = (with_past(keys, 6)?, with_past(values, 7)?);
+    Ok(vec![
+        masked_attention(s, [queries, keys, values], s.optional(4), s.optional(5))?,
+        keys,
+        values,
+    ])
+}
+
+/// The queries, keys and values with their bias, each as `[batch, heads, tokens, size]`.
+fn multi_head_operands(s: Site<'_>) -> Lowered<[Val<'_>; 3]> {
+    let heads = s.count("num_heads")?;
+    let unpacked = |input, at| {
+        let packed = s.input(input)?;
+        let [batch, tokens, _, parts, depth] = packed.dims()?;
+        require!(parts == 3 - input, "{} must pack {} tensors", packed.ty(), 3 - input);
+        packed.slice(3, at, 1, 1)?.reshape(&[batch, tokens, heads * depth])
+    };
+    let mut parts = match (s.optional(1), s.optional(2)) {
+        (None, None) => [unpacked(0, 0)?, unpacked(0, 1)?, unpacked(0, 2)?],
+        (_, None) => [s.input(0)?, unpacked(1, 0)?, unpacked(1, 1)?],
+        _ => [s.input(0)?, s.input(1)?, s.input(2)?],
+    };
+    let mut start = 0;
+    for part in &mut parts {
+        // Keys and values that are in heads already come from an earlier call, and have their bias.
+        if part.rank() != 4 {
+            let [_, _, width] = part.dims()?;
+            let bias = s
+                .optional(3)
+                .map(|bias| bias.reshape(&[bias.elements()])?.slice(0, start, 1, width));
+            *part = into_heads(with_bias(*part, bias.transpose()?)?, heads)?;
+            start += width;
+        }
+    }
+    Ok(parts)
+}
+
+/// The operands are in heads, and the result has its heads side by side.
+fn masked_attention<'a>(
+    s: Site<'a>,
+    [queries, keys, values]: [Val<'a>; 3],
+    mask: Option<Val<'a>>,
+    score_bias: Option<Val<'a>>,
+) -> Built<'a> {
+    let scale = s.optional_float("scale")?.filter(|&scale| scale != 0.0);
+    let mut scores =
+        with_bias(scores(queries, keys, scale)?, score_bias.map(Val::widen).transpose()?)?;
+    if let Some(mask) = mask {
+        let penalty = s.float("mask_filter_value", -10_000.0)?;
+        scores =
+            with_bias(scores, Some(visible(mask, scores)?.select(scores.like(0.0), penalty)?))?;
+    }
+    let [batch, heads, tokens, length] = scores.dims()?;
+    if s.flag("unidirectional", false)? {
+        let latest = scores.positions(2)?.plus(length as f64 - tokens as f64)?;
+        scores =
+            scores.positions(3)?.binary(Binary::Le, latest)?.select(scores, f64::NEG_INFINITY)?;
+    }
+    let mixed = mix(softmax(scores, 3)?, values)?;
+    mixed.swap_axes(1, 2)?.reshape(&[batch, tokens, heads * mixed.shape()[3]])
 }
 
 /// Which keys the mask leaves, shaped to broadcast against the scores.
@@ -84,6 +139,9 @@ fn visible<'a>(mask: Val<'a>, scores: Val<'a>) -> Built<'a> {
         [count] if count == 2 * batch => key
             .binary(Binary::Lt, bound(0)?)?
             .binary(Binary::And, key.binary(Binary::Ge, bound(batch)?)?),
+        [count] if count == 3 * batch + 2 => Err(unsupported!(
+            "its mask has the starts of packed sequences. Export the model with a mask of two axes"
+        )),
         [_, _] => mask.reshape_axes(1..1, &[1, 1])?.binary(Binary::Gt, 0.0),
         [_, _, _] => mask.reshape_axes(1..1, &[1])?.binary(Binary::Gt, 0.0),
         [_, _, _, _] => Err(unsupported!("its mask has four axes. Export the model with fewer")),

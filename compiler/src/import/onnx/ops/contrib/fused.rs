@@ -39,11 +39,26 @@ fn normalise<'a>(s: Site<'a>, x: Val<'a>, scale: Val<'a>, shift: Option<Val<'a>>
     norm::layer_with_statistics(x, x.axis(-1)?, scale, shift, s.float("epsilon", EPSILON)?)
 }
 
+/// The sum of the first two inputs and the bias, in f32 at least.
+fn skip_sum(s: Site, bias: usize) -> Built {
+    let bias = s.optional(bias).map(Val::widen).transpose()?;
+    with_bias(s.input(0)?.widen()?.plus(s.input(1)?.widen()?)?, bias)
+}
+
 pub fn skip_layer_norm(s: Site) -> Results {
-    let (x, bias) = (s.input(0)?, s.optional(4).map(Val::widen).transpose()?);
-    let sum = with_bias(x.widen()?.plus(s.input(1)?.widen()?)?, bias)?;
+    let (x, sum) = (s.input(0)?, skip_sum(s, 4)?);
     let normal = normalise(s, sum, s.input(2)?, s.optional(3))?;
     Ok(vec![normal[0].cast(x.dtype())?, normal[1], normal[2], sum.cast(x.dtype())?])
+}
+
+pub fn skip_root_mean_square(s: Site) -> Results {
+    s.refuse_unknown(4, "epsilon")?;
+    let (dtype, sum, epsilon) =
+        (s.input(0)?.dtype(), skip_sum(s, 3)?, s.float("epsilon", EPSILON)?);
+    let [normal, inverse] =
+        norm::root_mean_square_with_inverse(sum, sum.axis(-1)?, s.input(2)?, epsilon)?;
+    let no_mean = inverse.like(0.0).broadcast(&inverse.shape())?;
+    Ok(vec![normal.cast(dtype)?, no_mean, inverse, sum.cast(dtype)?])
 }
 
 pub fn embed_layer_norm(s: Site) -> Results {

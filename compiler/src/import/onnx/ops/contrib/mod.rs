@@ -3,12 +3,14 @@
 mod attention;
 mod blocks;
 mod fused;
+mod grouped;
 mod qlinear;
+mod rotary;
 
 use graphshot_ir::{Binary, Unary};
 
 use super::Lower::{self, Float, Many, One};
-use super::{activation, integer, quantize, recurrent, reduce};
+use super::{activation, integer, norm, quantize, recurrent, reduce};
 use crate::onnx::val::Val;
 
 pub const DOMAIN: &str = "com.microsoft";
@@ -16,6 +18,10 @@ pub const DOMAIN: &str = "com.microsoft";
 /// Ops by topic.
 pub const SUPPORTED: &[(&str, &[(&str, Lower)])] =
     &[("Quantization", QUANTIZATION), ("Fusions", FUSIONS)];
+
+/// onnxruntime writes these as if they were the standard's.
+pub const IN_STANDARD_DOMAIN: &[(&str, &[(&str, Lower)])] =
+    &[("Fusions", &[("SimplifiedLayerNormalization", Many(norm::root_mean_square))])];
 
 const QUANTIZATION: &[(&str, Lower)] = &[
     ("DequantizeLinear", One(quantize::dequantize_linear)),
@@ -51,6 +57,10 @@ const FUSIONS: &[(&str, Lower)] = &[
     ("FastGelu", Float(|s, x| fused::biased_gelu(s, x, true))),
     ("FusedMatMul", One(fused::matmul)),
     ("Gelu", One(|s| activation::gelu(s, s.input(0)?))),
+    ("GroupQueryAttention", Many(grouped::attention)),
+    ("MultiHeadAttention", Many(attention::multi_head)),
     ("QuickGelu", Float(fused::quick_gelu)),
+    ("RotaryEmbedding", Float(rotary::embedding)),
     ("SkipLayerNormalization", Many(fused::skip_layer_norm)),
+    ("SkipSimplifiedLayerNormalization", Many(fused::skip_root_mean_square)),
 ];
