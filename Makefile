@@ -8,7 +8,7 @@ GRAPHSHOT = cargo run --quiet --profile $(PROFILE) --
 VENV := .venv/installed
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo classify sentences install-c test test-rust test-c test-python packaging lint
+.PHONY: demo classify sentences chat install-c test test-rust test-c test-python packaging lint
 .PHONY: gpu-suite gpu-test workspace nvrtc browser
 
 # Compiles an example for Hopper, and runs it on the GPU, or else on the interpreter.
@@ -25,6 +25,11 @@ sentences: export FIRST ?= A cat is sleeping on the sofa.
 sentences: export SECOND ?= The kitten naps on a couch.
 sentences: nvrtc
 	cargo run --profile $(PROFILE) --example sentences -- -- "$$FIRST" "$$SECOND"
+
+# Fetches SmolLM2, and has it answer QUESTION.
+chat: export QUESTION ?= What is the capital of France?
+chat: nvrtc
+	cargo run --profile $(PROFILE) --example chat -- -- "$$QUESTION"
 
 # Puts the C library, its header, and its pkg-config and CMake files under PREFIX.
 install-c:

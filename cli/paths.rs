@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 use graphshot::Plan;
 use graphshot_ir::{Graph, Op};
@@ -23,6 +23,18 @@ fn starts_with(path: &Path, mark: &[u8]) -> bool {
     path.is_file()
         && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
         && start == mark
+}
+
+/// A file in the working folder that is named after a model. All of a folder's name counts, as in
+/// `Llama-3.2-1B`.
+pub fn named_after(model: &Path, extension: &str) -> PathBuf {
+    let whole = path::absolute(model).unwrap_or(model.into());
+    let name = Path::new(whole.file_name().unwrap_or("model".as_ref()));
+    if model.is_dir() {
+        name.with_added_extension(extension)
+    } else {
+        name.with_extension(extension)
+    }
 }
 
 /// Refuses to write a file with this extension and first bytes in the place of another kind.

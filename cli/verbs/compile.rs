@@ -1,7 +1,7 @@
 //! `graphshot compile`
 
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use graphshot::{Arch, Model, Plan};
@@ -14,7 +14,7 @@ use crate::calibration::calibration_json;
 use crate::device::arch_of;
 use crate::failure::Outcome;
 use crate::inputs::{describe, plan_signature};
-use crate::paths::{check_kind, check_not_among, weight_files};
+use crate::paths::{check_kind, check_not_among, named_after, weight_files};
 use crate::print::{self, bytes, counted, listed, notice};
 use crate::source::{ModelFlags, compile, generate, kernel_count, load_model, ops};
 use crate::timing::parse_seconds;
@@ -85,8 +85,7 @@ pub fn main(arguments: Arguments) -> Outcome {
         return print_stage(&model, stage);
     }
 
-    let here = || Path::new(path.file_name().unwrap_or_default()).with_extension("shot");
-    let output = output.unwrap_or_else(here);
+    let output = output.unwrap_or_else(|| named_after(&path, "shot"));
     check_not_among(&output, weight_files(&model.graphs()[0]).chain([&path]))?;
     check_kind(&output, "shot", Plan::MAGIC)?;
     if tune {

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::device::arch_of;
 use crate::failure::{Failure, Outcome};
-use crate::paths::{check_kind, check_not_among, weight_files};
+use crate::paths::{check_kind, check_not_among, named_after, weight_files};
 use crate::print::{self, bytes, counted};
 use crate::report::{self, Profile};
 use crate::source::generate;
@@ -40,7 +40,7 @@ pub fn main(
     let mut model = load_model(&path, &flags.options(None)?.targets(&[target]))?;
 
     let file_name = Path::new(path.file_name().unwrap_or_default());
-    let output = output.unwrap_or_else(|| file_name.with_extension("html"));
+    let output = output.unwrap_or_else(|| named_after(&path, "html"));
     check_not_among(&output, weight_files(&model.graphs()[0]).chain([&path]).chain(&profile_path))?;
     check_kind(&output, "html", b"<!doctype html>")?;
 

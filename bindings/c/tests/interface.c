@@ -91,6 +91,11 @@ static void keeps_and_resets_state(const char* path) {
   SUCCEEDS(graphshot_session_enqueue(session, NULL));
   SUCCEEDS(graphshot_session_reset_state(session));
   EXPECT(counts(session) == 1);
+  uint32_t token = 0;
+  graphshot_stop stop;
+  const graphshot_sampling greedy = {0};
+  EXPECT(graphshot_session_generate(session, &token, 1, &greedy) == GRAPHSHOT_STATUS_BAD_CALL);
+  EXPECT(graphshot_session_next_token(session, &token, &stop) == GRAPHSHOT_STATUS_BAD_CALL);
   graphshot_session_free(session);
   graphshot_engine_free(engine);
   graphshot_plan_free(plan);

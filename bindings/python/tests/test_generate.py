@@ -226,6 +226,13 @@ def test_logits_that_are_not_finite_are_an_error(model, tmp_path, device):
         drawn(session, "w1 w2")
 
 
+def test_a_plan_is_named_after_the_whole_folder(tmp_path, monkeypatch):
+    save(tmp_path / "Llama-3.2")
+    monkeypatch.chdir(tmp_path)
+    command("compile", "Llama-3.2/", "--context=2", "--dim=T=1", "--arch=sm_80")
+    assert (tmp_path / "Llama-3.2.shot").exists()
+
+
 def test_a_plan_carries_its_tokenizer(model, tmp_path, device):
     graphshot.compile(tmp_path, context=16, arch="sm_80", device=device).save(tmp_path / "m.shot")
     (tmp_path / "tokenizer.json").unlink()

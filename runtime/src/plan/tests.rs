@@ -216,6 +216,13 @@ fn each_fault_is_named() {
 }
 
 #[test]
+fn attachments_are_saved_with_a_plan() {
+    let attachments = Attachments::from([("tokenizer.json".into(), "{\"é\": 1}".into())]);
+    let loaded = Plan::from_bytes(plan().with_attachments(attachments.clone()).to_bytes()).unwrap();
+    assert_eq!((loaded.attachments(), loaded.constants()), (&attachments, plan().constants()));
+}
+
+#[test]
 fn a_saved_plan_loads_as_it_was() {
     let folder = tempfile::tempdir().unwrap();
     let (plan, path) = (plan(), folder.path().join("model.shot"));
