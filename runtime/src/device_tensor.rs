@@ -73,6 +73,10 @@ impl DeviceTensor {
         self.0.buffer.context()
     }
 
+    pub(crate) fn buffer(&self) -> &Buffer {
+        &self.0.buffer
+    }
+
     pub(crate) fn span(&self) -> Range<u64> {
         self.address()..self.address() + self.ty().bytes() as u64
     }

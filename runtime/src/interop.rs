@@ -83,7 +83,8 @@ impl Session {
     /// # Safety
     /// The parent must be live, of the session's context, and `after` be its nodes. The session and
     /// the tensors that are bound now must outlive every launch of the parent. While one runs, the
-    /// session, the slices that it has lent and those tensors must be left alone.
+    /// session, the slices that it has lent and those tensors must be left alone. A state that is not
+    /// bound now must stay so, since [`bind_state`](Self::bind_state) frees its memory.
     pub unsafe fn add_to_graph(
         &mut self,
         parent: *mut c_void,

@@ -58,7 +58,10 @@ impl Buffer {
     }
 
     pub fn fill(&self, stream: &Stream, byte: u8) -> Result {
-        let (to, bytes) = (self.address(), self.bytes.max(1));
+        let (to, bytes) = (self.address(), self.bytes);
+        if bytes == 0 {
+            return Ok(());
+        }
         // SAFETY: that is the allocation's size.
         stream.with(|stream| unsafe { call!(cuMemsetD8Async(to, byte, bytes, stream.0)) })
     }

@@ -1,5 +1,7 @@
 //! A session's memory, and what its inputs and outputs are bound to.
 
+use std::ops::Range;
+
 use super::arena::Arena;
 use crate::cuda::{Buffer, HostWord, Place, Staged, Stream, Transfer};
 use crate::device_tensor::Lease;
@@ -11,7 +13,7 @@ pub struct Memory {
     /// The inputs, and then the outputs.
     slots: Vec<Slot>,
     input_count: usize,
-    pub states: Vec<Buffer>,
+    pub states: Vec<State>,
     pub arena: Arena,
     pub status: HostWord,
     /// Counts the changes that a graph must follow.
@@ -37,6 +39,15 @@ pub struct Slot {
     pub fetched: Option<usize>,
 }
 
+pub struct State {
+    /// The session's own, until the caller's takes its place.
+    tensor: DeviceTensor,
+    /// Kept at hand, since each launch compares every pair of states.
+    span: Range<u64>,
+    /// The memory's revision when it last changed.
+    revision: u64,
+}
+
 impl Memory {
     pub fn new(engine: &Engine, copies: &[Space], separate_buffers: bool) -> Result<Self, Error> {
         let (context, first) = (engine.device().context, engine.member(0));
@@ -56,10 +67,13 @@ impl Memory {
         let inputs = (0..first.inputs.len()).map(Space::Input);
         let ports = inputs.chain((0..first.outputs.len()).map(Space::Output));
         let slots: Vec<_> = ports.map(slot).collect::<Result<_, Error>>()?;
-        let states = first.states.iter().map(|port| Buffer::new(context, port.ty.bytes()));
+        let states = first.states.iter().map(|Port { ty, .. }| {
+            let buffer = Buffer::new(context, ty.bytes());
+            buffer.map(|buffer| State::new(DeviceTensor::over(buffer, ty.clone()), 0))
+        });
         Ok(Self {
             states: states.collect::<Result<_, _>>()?,
-            leases: Vec::with_capacity(slots.len()),
+            leases: Vec::with_capacity(slots.len() + first.states.len()),
             slots,
             input_count: first.inputs.len(),
             arena: Arena::new(engine, separate_buffers)?,
@@ -104,11 +118,26 @@ impl Memory {
         }
     }
 
+    pub fn bind_state(&mut self, index: usize, tensor: &DeviceTensor) {
+        if !self.states[index].tensor.is(tensor) {
+            self.revision += 1;
+            self.states[index] = State::new(tensor.clone(), self.revision);
+        }
+    }
+
+    /// The revision at which an input, an output or a state last changed.
+    pub fn revision_of(&self, port: Space) -> u64 {
+        match port {
+            Space::State(index) => self.states[index].revision,
+            _ => self.slot(port).revision,
+        }
+    }
+
     pub fn resolve(&self, engine: &Engine, Address { space, offset }: Address) -> u64 {
         let base = match space {
             Space::Constant => engine.0.constants.address(),
             Space::Arena => return self.arena.address(offset),
-            Space::State(index) => self.states[index].address(),
+            Space::State(index) => self.states[index].tensor.address(),
             Space::Status => self.status.address,
             Space::Input(_) | Space::Output(_) => match self.slot(space) {
                 Slot { bound: Some(tensor), .. } => tensor.address(),
@@ -146,9 +175,7 @@ impl Memory {
             // Inputs may share memory with each other.
             let rivals = if place < self.input_count { &[] } else { &self.slots[..place] };
             let span = tensor.span();
-            let overlaps = |other: &DeviceTensor| {
-                span.start.max(other.span().start) < span.end.min(other.span().end)
-            };
+            let overlaps = |other: &DeviceTensor| overlap(&span, &other.span());
             if let Some(rival) =
                 rivals.iter().find(|rival| rival.bound.as_ref().is_some_and(overlaps))
             {
@@ -157,8 +184,12 @@ impl Memory {
                     "the output `{name}` is bound to memory that `{rival}` uses too; give it its own"
                 )));
             }
+            check_apart(variant, &self.states, name, &span)?;
         }
-        Ok(())
+        let mut states = self.states.iter().zip(&variant.states).enumerate();
+        states.try_for_each(|(index, (state, port))| {
+            check_apart(variant, &self.states[..index], &port.name, &state.span)
+        })
     }
 
     /// Notes all that a launch is about to use.
@@ -168,9 +199,10 @@ impl Memory {
             if slot.is_copied_in_graph {
                 slot.own.mark_busy(stream);
             }
-            if let Some(tensor) = &slot.bound
-                && !self.leases.iter().any(|lease| lease.holds(tensor))
-            {
+        }
+        let bound = self.slots.iter().filter_map(|slot| slot.bound.as_ref());
+        for tensor in bound.chain(self.states.iter().map(|state| &state.tensor)) {
+            if !self.leases.iter().any(|lease| lease.holds(tensor)) {
                 self.leases.push(Lease::new(tensor));
             }
         }
@@ -178,7 +210,7 @@ impl Memory {
 
     pub fn restore(&self, stream: &Stream, states: &[Tensor]) -> Result<(), Error> {
         let mut pairs = self.states.iter().zip(states);
-        pairs.try_for_each(|(buffer, state)| buffer.write_on(stream, &state.to_bytes()))
+        pairs.try_for_each(|(state, saved)| state.buffer().write_on(stream, &saved.to_bytes()))
     }
 
     /// Waits for the stream, frees what launches held, and takes the status word.
@@ -186,6 +218,36 @@ impl Memory {
         let status = self.status.take(stream)?;
         self.leases.clear();
         Ok(status)
+    }
+}
+
+fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
+    a.start.max(b.start) < a.end.min(b.end)
+}
+
+/// Checks that the memory of the port `name` is none of the first few states'.
+fn check_apart(
+    variant: &Variant,
+    states: &[State],
+    name: &str,
+    span: &Range<u64>,
+) -> Result<(), Error> {
+    let Some(index) = states.iter().position(|state| overlap(&state.span, span)) else {
+        return Ok(());
+    };
+    let state = &variant.states[index].name;
+    Err(Error::bad_call(format!(
+        "the state `{state}` is bound to memory that `{name}` uses too; give it its own"
+    )))
+}
+
+impl State {
+    fn new(tensor: DeviceTensor, revision: u64) -> Self {
+        Self { span: tensor.span(), tensor, revision }
+    }
+
+    pub fn buffer(&self) -> &Buffer {
+        self.tensor.buffer()
     }
 }
 

@@ -16,7 +16,7 @@ pub enum Job<E> {
 pub struct Task<E> {
     pub job: Job<E>,
     pub after: Vec<Edge>,
-    /// The inputs and outputs that it has to do with.
+    /// The inputs, outputs and states that it has to do with.
     pub ports: Vec<Space>,
 }
 
@@ -65,7 +65,8 @@ fn ports(node: &Node) -> Vec<Space> {
         Argument::Condition(_) => None,
     });
     let touched = accesses(node).map(|(region, _)| region.start.space);
-    let is_port = |space: &Space| matches!(space, Space::Input(_) | Space::Output(_));
+    let is_port =
+        |space: &Space| matches!(space, Space::Input(_) | Space::Output(_) | Space::State(_));
     let mut ports: Vec<_> = passed.chain(touched).filter(is_port).collect();
     ports.sort();
     ports.dedup();
@@ -119,5 +120,15 @@ mod tests {
             (Job::Signal("free"), vec![2]),
         ];
         assert_eq!(tasks, expected);
+    }
+
+    #[test]
+    fn a_node_follows_the_binding_of_a_state_and_gains_no_edge_by_it() {
+        use Space::{Arena, Output, State};
+        let nodes = [copy(State(0), Arena, &[]), copy(State(0), Output(0), &[])];
+        let wiring = Wiring::<()> { copies: vec![], waits: vec![], signals: vec![] };
+        for task in outline(&nodes, &wiring) {
+            assert!(task.ports.contains(&State(0)) && task.after.is_empty());
+        }
     }
 }

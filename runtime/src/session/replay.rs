@@ -78,7 +78,7 @@ impl Replay {
             return Ok(());
         }
         for (index, step) in self.steps.iter_mut().enumerate() {
-            if step.task.ports.iter().any(|&port| memory.slot(port).revision > self.revision) {
+            if step.task.ports.iter().any(|&port| memory.revision_of(port) > self.revision) {
                 step.fill(&self.engine, self.member, memory)?;
                 if let Some(executable) = &mut self.executable {
                     executable.update(index, &mut step.operation)?;

@@ -1,10 +1,10 @@
 //! What a session keeps on the GPU from one replay to the next.
 
-use graphshot_ir::Tensor;
+use graphshot_ir::{Tensor, TensorType};
 
 use super::{Session, find};
 use crate::format::Port;
-use crate::{Error, cuda};
+use crate::{DeviceTensor, Error, cuda};
 
 impl Session {
     /// A copy of a state, once every launch so far has ended.
@@ -17,9 +17,25 @@ impl Session {
         self.set_state_at(find(self.states(), "state", name)?, tensor)
     }
 
+    /// Has launches read and update a state in this tensor, whose contents become the state's.
+    /// By then it must share no memory with an input, an output or another state.
+    ///
+    /// The session gives up its own memory for that state, so the binding can only be replaced.
+    pub fn bind_state(&mut self, name: &str, tensor: &DeviceTensor) -> Result<(), Error> {
+        let index = find(self.states(), "state", name)?;
+        self.check_state_type(index, tensor.ty())?;
+        if tensor.context() != self.device().context {
+            return Err(Error::bad_call(format!(
+                "cannot bind `{name}`: the tensor is another device's"
+            )));
+        }
+        self.memory.bind_state(index, tensor);
+        Ok(())
+    }
+
     /// Fills every state with zeros, as in a new session, once every launch so far has ended.
     pub fn reset_state(&mut self) -> Result<(), Error> {
-        self.memory.states.iter().try_for_each(|state| state.fill(&self.stream, 0))?;
+        self.memory.states.iter().try_for_each(|state| state.buffer().fill(&self.stream, 0))?;
         self.stream.wait()
     }
 
@@ -49,17 +65,22 @@ impl Session {
 
     pub(super) fn state_at(&self, index: usize) -> Result<Tensor, Error> {
         let ty = self.states()[index].ty.clone();
-        let bytes = self.memory.states[index].read(&self.stream, ty.bytes())?;
+        let bytes = self.memory.states[index].buffer().read(&self.stream, ty.bytes())?;
         Ok(Tensor::from_bytes(ty, bytes).expect("the bytes were cut to the type"))
     }
 
     pub(super) fn set_state_at(&mut self, index: usize, tensor: &Tensor) -> Result<(), Error> {
+        self.check_state_type(index, tensor.ty())?;
+        self.memory.states[index].buffer().write_on(&self.stream, &tensor.to_bytes())
+    }
+
+    fn check_state_type(&self, index: usize, found: &TensorType) -> Result<(), Error> {
         cuda::check_alive()?;
-        let (Port { name, ty }, found) = (&self.states()[index], tensor.ty());
+        let Port { name, ty } = &self.states()[index];
         if found != ty {
             return Err(Error::bad_call(format!("the state `{name}` is {ty}, not {found}")));
         }
-        self.memory.states[index].write_on(&self.stream, &tensor.to_bytes())
+        Ok(())
     }
 
     /// Better advice than `error`, if the name that was not found is a state's.
@@ -67,7 +88,7 @@ impl Session {
         if self.states().iter().all(|state| state.name != name) {
             return error;
         }
-        Error::bad_call(format!("`{name}` is a state; use `state` or `set_state`"))
+        Error::bad_call(format!("`{name}` is a state; use `state`, `set_state` or `bind_state`"))
     }
 
     fn states(&self) -> &[Port] {

@@ -44,6 +44,37 @@ fn only_a_launch_advances_the_state() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn sessions_update_a_bound_state_in_the_callers_tensor() {
+    let source =
+        "graph add(x: f32[1], state s: f32[1], state t: f32[1]) -> (s = s + x, t = t - x) {}";
+    let engine = engine(source, &options());
+    let holding = |x: f32| DeviceTensor::from_host(&gpu(), &Tensor::vector(vec![x])).unwrap();
+    for options in [SessionOptions::new(), SessionOptions::new().plain_launches()] {
+        let [mut first, mut second] = [(); 2].map(|()| engine.session_with(&options).unwrap());
+        let (shared, other) = (holding(10.0), holding(20.0));
+        for session in [&mut first, &mut second] {
+            session.set_input("x", &[1f32]).unwrap();
+            session.launch().unwrap();
+            session.bind_state("s", &shared).unwrap();
+            session.warm_up().unwrap();
+            session.run().unwrap();
+        }
+        first.bind_state("s", &other).unwrap();
+        first.run().unwrap();
+        assert_eq!([&shared, &other].map(|x| x.to_host().unwrap().to_f64()[0]), [12.0, 21.0]);
+        assert_eq!((count(&first), count(&second)), (21.0, 12.0));
+
+        let scalar = DeviceTensor::from_host(&gpu(), &Tensor::scalar(0f32)).unwrap();
+        assert_refused(first.bind_state("s", &scalar), "is f32[1]");
+        first.bind_state("t", &other).unwrap();
+        assert_refused(first.run(), "memory that `t` uses too");
+        second.bind_input("x", &shared).unwrap();
+        assert_refused(second.run(), "memory that `x` uses too");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn tuning_bears_a_state_that_changes_the_outputs_and_fills_its_cache() {
     let source = "graph log(x: f16[128, 128], state s: i64[1, 1], state rows: f16[4, 128])
       -> (y, s = s + 1, rows = scatter(rows, broadcast(s, [1, 128]), slice(y, [1, 128]), axis = 0)) {
