@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,16 @@ def _lossy(port: Port, found: object) -> BadInputError:
         f"the input `{port.name}` must be {port.dtype}, which does not hold all its {found} values "
         "exactly; convert it first"
     )
+
+
+def as_operand(value: Any, port: Port) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+    """An array of its shape, and its bytes: its own memory, if it is dense and of the port's type."""
+    torch = sys.modules.get("torch") if port.dtype == "bfloat16" else None
+    is_tensor = torch and isinstance(value, torch.Tensor) and value.layout == torch.strided
+    if torch and is_tensor and value.dtype == torch.bfloat16:
+        value, port = value.resolve_neg().view(torch.float16), replace(port, dtype="float16")
+    array = as_array(value, port)
+    return array, to_bytes(array, port)
 
 
 def as_array(value: Any, port: Port) -> NDArray[Any]:

@@ -15,7 +15,7 @@ from ._port import ARRAY_DTYPES, Port
 _DLPACK_CUDA = 2
 # DLPack has no stream 0; this is the default one.
 _DEFAULT_STREAM = 1
-_ALIGNMENT = 16
+ALIGNMENT = 16
 
 Family = list[tuple[list[Port], list[Port]]]
 Shortcut = Callable[[Mapping[str, Any]], list[Any] | None]
@@ -86,7 +86,7 @@ class _Torch(Library):
             array = array.to_dense()
         if array.dtype is not dtype:
             array = _host.convert(array, port, dtype, lambda own, to: own.to(to))
-        if not array.is_contiguous() or array.data_ptr() % _ALIGNMENT or array.is_neg():
+        if not array.is_contiguous() or array.data_ptr() % ALIGNMENT or array.is_neg():
             array = array.clone(memory_format=self._torch.contiguous_format)
         return array
 
@@ -154,7 +154,7 @@ class _CuPy(Library):
         dtype = _numpy_dtype(port)
         if array.dtype != dtype:
             array = _host.convert(array, port, dtype, lambda own, to: own.astype(to))
-        if not array.flags.c_contiguous or array.data.ptr % _ALIGNMENT:
+        if not array.flags.c_contiguous or array.data.ptr % ALIGNMENT:
             array = array.copy(order="C")
         return array
 

@@ -102,6 +102,14 @@ class Session:
                 return index, port
         raise BadInputError(f"the model has no state `{name}`; it has [{_listed(self._states)}]")
 
+    def _with_lent_states(self) -> "Session":
+        """Its successor, in which each state is an input that a call updates in place.
+
+        That must be a dense, aligned array of the state's type: any other is copied first.
+        """
+        LIVE.discard(self)
+        return Session(self._runner.with_lent_states(), self._source, self._ordinal)
+
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the plan, for `graphshot.load`, the command or the C library. It needs no GPU."""
         source = self._source
@@ -165,8 +173,8 @@ class Session:
             library = LIBRARIES[type(value)]
             gpu = library.gpu_of(value) if library else None
             if library is None or gpu is None:
-                value = _host.as_array(value, port)
-                operands.append(_host.to_bytes(value, port))
+                value, memory = _host.as_operand(value, port)
+                operands.append(memory)
             elif gpu != self._ordinal:
                 where = f"is on cuda:{gpu}, and the session on {self.device}"
                 raise BadInputError(f"the input `{port.name}` {where}")

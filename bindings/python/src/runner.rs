@@ -1,7 +1,8 @@
 //! Running one member of a shape family, on a GPU or on the interpreter.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use graphshot::{
     Device, DeviceTensor, Engine, Error, ErrorKind, Interpreter, Session, Tensor, TensorType,
@@ -25,6 +26,8 @@ type Described<'a> = Vec<(&'a str, &'static str, &'a [usize])>;
 struct Member {
     inputs: Ports,
     outputs: Ports,
+    /// How many of the last inputs are states, which a call updates in the caller's memory.
+    lent_states: usize,
     /// Whether a kernel can meet bad data that the call at fault must wait for, and report.
     can_fail: bool,
 }
@@ -33,7 +36,7 @@ struct Member {
 pub struct Runner {
     family: Vec<Member>,
     states: Ports,
-    backend: Backend,
+    backend: Arc<Backend>,
     /// Counts the calls that change the state, each of which ends a text under way.
     turns: AtomicU64,
 }
@@ -64,17 +67,30 @@ impl Runner {
         let member = |graph| Member {
             inputs: typed(graph, Graph::plain_inputs(graph)),
             outputs: typed(graph, graph.plain_outputs()),
+            lent_states: 0,
             can_fail: true,
         };
         let (family, first) = (graphs.iter().map(member).collect(), &graphs[0]);
         let states = typed(first, &first.inputs()[first.plain_inputs().len()..]);
         let backend = Backend::Interpreter(Mutex::new(interpreter));
-        Ok(Self { family, states, backend, turns: AtomicU64::new(0) })
+        Ok(Self::new(family, states, backend.into()))
     }
 
     #[staticmethod]
     fn gpu(py: Python<'_>, plan: &Plan, ordinal: usize) -> PyResult<Self> {
         py.detach(|| Self::load(&plan.0, ordinal)).map_err(from_runtime)
+    }
+
+    /// One that keeps no state: each is a last input, which a call updates in place.
+    /// It takes over this one's session, so this one must not be used again.
+    fn with_lent_states(&self) -> Self {
+        let family = self.family.iter().map(|member| Member {
+            inputs: [&member.inputs[..], &self.states].concat(),
+            outputs: member.outputs.clone(),
+            lent_states: member.lent_states + self.states.len(),
+            can_fail: member.can_fail,
+        });
+        Self::new(family.collect(), Vec::new(), self.backend.clone())
     }
 
     /// Each member's inputs and outputs, as (name, type, shape).
@@ -89,7 +105,7 @@ impl Runner {
     fn get_state(&self, py: Python<'_>, index: usize, place: &Bound<'_, PyAny>) -> PyResult<()> {
         let (name, ty) = &self.states[index];
         let place = HostBytes::new(place, ty).map_err(bad_input)?;
-        let state = py.detach(|| match &self.backend {
+        let state = py.detach(|| match &*self.backend {
             Backend::Interpreter(own) => Ok(lock(own).states[index].clone()),
             Backend::Gpu { turn, .. } => lock(turn).session.state(name),
         });
@@ -101,7 +117,7 @@ impl Runner {
         let (name, ty) = &self.states[index];
         let value = owned(&HostBytes::new(value, ty).map_err(bad_input)?.as_tensor(ty));
         self.take_turn();
-        py.detach(|| match &self.backend {
+        py.detach(|| match &*self.backend {
             Backend::Interpreter(own) => {
                 lock(own).states[index] = value;
                 Ok(())
@@ -113,13 +129,13 @@ impl Runner {
 
     /// Waits for every call so far, and reports an overflow in any of them.
     fn wait(&self, py: Python<'_>) -> PyResult<()> {
-        let Backend::Gpu { turn, .. } = &self.backend else { return Ok(()) };
+        let Backend::Gpu { turn, .. } = &*self.backend else { return Ok(()) };
         py.detach(|| lock(turn).wait()).map_err(from_runtime)
     }
 
     /// GPU memory for one of a member's outputs.
     fn allocate(&self, py: Python<'_>, member: usize, output: usize) -> PyResult<DeviceArray> {
-        let Backend::Gpu { device, ordinal, .. } = &self.backend else {
+        let Backend::Gpu { device, ordinal, .. } = &*self.backend else {
             return Err(bad_input("a session on the CPU takes no tensor that is on a GPU"));
         };
         let ty = self.family[member].outputs[output].1.clone();
@@ -129,7 +145,7 @@ impl Runner {
 
     /// The member that takes these inputs as they are: in place, in this GPU's memory.
     fn member_for(&self, inputs: Vec<Bound<'_, PyAny>>) -> Option<usize> {
-        let Backend::Gpu { ordinal, .. } = self.backend else { return None };
+        let Backend::Gpu { ordinal, .. } = *self.backend else { return None };
         let fits = |((_, ty), object): (&(String, TensorType), _)| {
             let operand = Operand::new(object, ty, Some(ordinal));
             matches!(operand, Ok(Operand::Lent(address)) if address.is_multiple_of(PORT_ALIGNMENT))
@@ -149,7 +165,7 @@ impl Runner {
     ) -> PyResult<()> {
         let own = &self.family[member];
         assert_eq!(operands.len(), own.inputs.len() + own.outputs.len());
-        let ordinal = match self.backend {
+        let ordinal = match *self.backend {
             Backend::Gpu { ordinal, .. } => Some(ordinal),
             Backend::Interpreter(_) => None,
         };
@@ -158,7 +174,7 @@ impl Runner {
         });
         let checked: Vec<_> = checked.collect::<PyResult<_>>()?;
         self.take_turn();
-        py.detach(|| match &self.backend {
+        py.detach(|| match &*self.backend {
             Backend::Interpreter(interpreter) => {
                 on_interpreter(&mut lock(interpreter), member, own, &checked)
             }
@@ -172,6 +188,10 @@ impl Runner {
 }
 
 impl Runner {
+    fn new(family: Vec<Member>, states: Ports, backend: Arc<Backend>) -> Self {
+        Self { family, states, backend, turns: AtomicU64::new(0) }
+    }
+
     pub fn take_turn(&self) -> u64 {
         self.turns.fetch_add(1, Ordering::Relaxed) + 1
     }
@@ -188,7 +208,7 @@ impl Runner {
                 Err(Error::new(ErrorKind::BadCall, "a later call on the session ended this text"))
             }
         };
-        match &self.backend {
+        match &*self.backend {
             Backend::Interpreter(own) => checked(&mut *lock(own)),
             Backend::Gpu { turn, .. } => checked(&mut lock(turn).session),
         }
@@ -202,19 +222,25 @@ impl Runner {
             let [inputs, outputs] = [&variant.inputs, &variant.outputs].map(|ports| {
                 ports.iter().map(|port| (port.name.clone(), port.ty.clone())).collect()
             });
-            Member { inputs, outputs, can_fail: variant.checks_data() }
+            Member { inputs, outputs, lent_states: 0, can_fail: variant.checks_data() }
         });
-        let lately_lent = vec![Vec::new(); plan.inputs().len() + plan.outputs().len()];
+        let states: Ports = plan.states().map(|(name, ty)| (name.into(), ty.clone())).collect();
+        let lately_lent =
+            vec![Vec::new(); plan.inputs().len() + states.len() + plan.outputs().len()];
         let gpu = OnGpu { session: engine.session()?, lately_lent, unawaited: 0 };
         let backend = Backend::Gpu { device, ordinal, turn: Box::new(Mutex::new(gpu)) };
-        let states = plan.states().map(|(name, ty)| (name.into(), ty.clone())).collect();
-        Ok(Self { family: family.collect(), states, backend, turns: AtomicU64::new(0) })
+        Ok(Self::new(family.collect(), states, backend.into()))
     }
 }
 
 impl Member {
     fn ports(&self) -> impl Iterator<Item = &(String, TensorType)> {
         self.inputs.iter().chain(&self.outputs)
+    }
+
+    /// Where the lent states are among the ports.
+    fn state_places(&self) -> Range<usize> {
+        self.inputs.len() - self.lent_states..self.inputs.len()
     }
 }
 
@@ -244,9 +270,14 @@ fn on_interpreter(
     let on_host: Vec<_> = on_host.collect::<PyResult<_>>()?;
     let (inputs, outputs) = on_host.split_at(member.inputs.len());
     let inputs = inputs.iter().zip(&member.inputs).map(|(bytes, (_, ty))| bytes.as_tensor(ty));
-    let results = interpreter.run(number, inputs.collect()).map_err(from_interpreter)?;
+    let (mut inputs, lent) = (Vec::from_iter(inputs), member.state_places());
+    if !lent.is_empty() {
+        interpreter.states = inputs.drain(lent.clone()).map(|state| owned(&state)).collect();
+    }
+    let results = interpreter.run(number, inputs).map_err(from_interpreter)?;
     interpreter.states.iter_mut().for_each(|state| *state = owned(state));
     outputs.iter().zip(results).for_each(|(place, result)| place.fill(&result.to_bytes()));
+    on_host[lent].iter().zip(&interpreter.states).for_each(|(place, state)| place.fill(&state.to_bytes()));
     Ok(())
 }
 
@@ -276,7 +307,12 @@ impl OnGpu {
         for (place, ((name, ty), operand)) in member.ports().zip(operands).enumerate() {
             let (session, lately) = (&mut self.session, &mut self.lately_lent[place]);
             let is_input = place < member.inputs.len();
+            let is_state = member.state_places().contains(&place);
             let tensor = match operand {
+                Operand::Host(bytes) if is_state => {
+                    &DeviceTensor::from_host(session.device(), &bytes.as_tensor(ty))
+                        .map_err(from_runtime)?
+                }
                 Operand::Host(bytes) => {
                     match is_input {
                         true => session.set_tensor(name, &bytes.as_tensor(ty)),
@@ -290,6 +326,7 @@ impl OnGpu {
                     .map_err(|error| bad_input(format!("`{name}`: {error}")))?,
             };
             match is_input {
+                true if is_state => session.bind_state(name, tensor),
                 true => session.bind_input(name, tensor),
                 false => session.bind_output(name, tensor),
             }
@@ -310,7 +347,8 @@ impl OnGpu {
             None => self.session.launch()?,
         }
         let outputs = &operands[member.inputs.len()..];
-        let stay_on_gpu = outputs.iter().all(|output| matches!(output, Operand::Lent(_)));
+        let written = &operands[member.state_places().start..];
+        let stay_on_gpu = written.iter().all(|operand| matches!(operand, Operand::Lent(_)));
         self.unawaited += 1;
         if may_return_early && stay_on_gpu && !member.can_fail && self.unawaited < MOST_UNAWAITED {
             return Ok(());
@@ -321,6 +359,11 @@ impl OnGpu {
                 with_element!(ty.dtype, T => {
                     place.fill(bytemuck::cast_slice(self.session.output::<T>(name)?));
                 });
+            }
+        }
+        for at in member.state_places() {
+            if let Operand::Host(place) = &operands[at] {
+                place.fill(&self.session.state(&member.inputs[at].0)?.to_bytes());
             }
         }
         Ok(())

@@ -121,6 +121,10 @@ def test_each_op_agrees(device, runs):
                 (x > 2).any(1),
             ],
             [x.argmax(), x.argmin(1), *x.max(0), *x.min(1, True), x.cumsum(1), x.softmax(0)],
+            [x % 0.7, x.fmod(positive), (i - 2) % 2, (i - 2).fmod(2), x.roll(1, 0)],
+            [x.view(3, 2, 2)[i[0], :, i[1] % 2], x.view(1, 3, 2, 2)[:, i, :, i[1] % 2]],
+            [x.slice_scatter(unit[:, :2], 1, 0, 2), x.select_scatter(unit[0], 0, -1)],
+            [x.slice_scatter(unit[:, :2], 1, 1, step=2), x.index_add(1, i[0], unit, alpha=2)],
             [x.var(1), x.var(correction=0), F.interpolate(x[None, None], (5, 7), mode="bilinear")],
             [torch.addmm(x[0], x, x.T @ x, beta=2, alpha=3), F.layer_norm(x, [3, 4])],
             [F.conv1d(x[None], x[:, :, None].transpose(1, 2).expand(3, 3, 4), padding=1)],
@@ -206,9 +210,8 @@ def test_a_write_to_a_view_after_a_graph_break_reaches_its_base(device, runs):
         v.zero_()
         return y
 
-    with pytest.warns(UserWarning, match="in place"):
-        assert not agrees(model, torch.randn(3, 4, device=device))[0].any()
-    assert len(runs) == 1
+    assert not agrees(model, torch.randn(3, 4, device=device))[0].any()
+    assert len(runs) == 2
 
 
 def views_of(y):
@@ -270,13 +273,10 @@ def test_an_expanded_result_repeats_its_elements(device, runs):
     assert not found.any() and len(runs) == 1
 
 
-def test_gradients_and_side_effects_are_left_to_pytorch(device):
+def test_gradients_are_left_to_pytorch(device):
     layer, x = nn.Linear(4, 3).to(device), torch.ones(4, device=device)
     with torch.enable_grad(), pytest.warns(UserWarning, match="it needs gradients"):
         assert agrees(layer, x).requires_grad
-    with pytest.warns(UserWarning, match="in place"):
-        torch.compile(lambda x: x.add_(1) * 2, backend="graphshot")(x)
-    assert x.tolist() == [2] * 4
 
 
 def test_precision_is_an_option(device):

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 
 from .._native import BadInputError
+from .counters import Counters
+from .memory import WRITTEN, Overlaps
 from .partition import build, leave_to_pytorch
 from .program import Unsupported
 from .samples import Samples
@@ -38,14 +40,23 @@ def backend(
 @dataclass
 class _Compiled:
     run: Callable[[Sequence[Any]], Any]
+    written: list[int]
+    """The positions of the arguments that it changes in place."""
+    overlaps: Overlaps
     stamp: object
     """The weights' addresses, and PyTorch's counts of the writes to them."""
     samples: Samples
     """For the writes that PyTorch does not count."""
     weights: list[Any]
     """Held, so that no other tensor can come to have one's address."""
+    checked_revision: int = 0
+    """Up to this revision of `WRITTEN`, no graph had written a weight."""
 
     def is_current(self, stamp: object, marks: list[Any]) -> bool:
+        if self.checked_revision != (revision := WRITTEN.revision):
+            if any(weight in WRITTEN for weight in self.weights):
+                return False
+            self.checked_revision = revision
         # The stamp comes first: the samples of a weight that has moved may lie in freed memory.
         return self.stamp == stamp and self.samples.are_unchanged(marks)
 
@@ -57,18 +68,19 @@ class _Specializer:
         self, module: Any, examples: Sequence[Any], precision: Any, is_frozen: bool
     ) -> None:
         self._module, self._precision, self._is_frozen = module, precision, is_frozen
-        names = [node.name for node in module.graph.nodes if node.op == "placeholder"]
+        self._names = names = [node.name for node in module.graph.find_nodes(op="placeholder")]
+        self._counters = Counters(module.graph)
         self._weights = [at for at, x in enumerate(examples) if _is_weight(names[at], x)]
-        self._others = sorted({*range(len(examples))} - {*self._weights})
+        self._others = sorted({*range(len(examples))} - {*self._weights} - self._counters.positions)
         self._known: dict[object, list[_Compiled]] = {}
         self._left: set[object] = set()
         self._compiles, self._lock = 0, threading.Lock()
 
     def run(self, *arguments: Any) -> Any:
         shapes = tuple([getattr(arguments[at], "shape", arguments[at]) for at in self._others])
-        if known := self._known.get(shapes):
-            # The weights have hardly ever changed, so they are checked while the GPU works.
-            latest = known[-1]
+        # The weights have hardly ever changed, so they are checked while the GPU works,
+        # unless the graph makes writes, which could not be taken back.
+        if (known := self._known.get(shapes)) and not (latest := known[-1]).written:
             marks = latest.samples.mark()
             try:
                 results = latest.run(arguments)
@@ -78,10 +90,20 @@ class _Specializer:
                     raise
             else:
                 if latest.is_current(self._stamp(arguments), marks):
-                    return results
+                    return self._counters.correct(results, arguments)
         with self._lock:
             compiled = None if shapes in self._left else self._find(shapes, arguments)
-        return compiled.run(arguments) if compiled else self._module.forward(*arguments)
+        if compiled is None or (compiled.written and not self._may_write(compiled, arguments)):
+            return self._module.forward(*arguments)
+        return self._counters.correct(compiled.run(arguments), arguments)
+
+    def _may_write(self, compiled: _Compiled, arguments: Sequence[Any]) -> bool:
+        WRITTEN.add(arguments[at] for at in compiled.written)
+        if overlap := compiled.overlaps.find(arguments):
+            written, other = (self._names[at] for at in overlap)
+            reason = f"it changes `{written}` in place, which shares memory with `{other}`"
+            leave_to_pytorch("a call", reason)
+        return not overlap
 
     def _stamp(self, arguments: Sequence[Any]) -> object:
         weights = [arguments[at] for at in self._weights]
@@ -93,10 +115,11 @@ class _Specializer:
 
     def _find(self, shapes: object, arguments: Sequence[Any]) -> _Compiled | None:
         stamp, known = self._stamp(arguments), self._known.setdefault(shapes, [])
-        compiled = next((own for own in known if own.is_current(stamp, own.samples.mark())), None)
+        current = (own for own in reversed(known) if own.is_current(stamp, own.samples.mark()))
+        compiled = next(current, None)
         if compiled is None:
             try:
-                compiled = self._compile(arguments, stamp)
+                compiled = self._compile(arguments)
             except Unsupported as reason:
                 leave_to_pytorch("a graph", reason)
                 self._left.add(shapes)
@@ -105,13 +128,18 @@ class _Specializer:
         self._known[shapes] = [*(own for own in known if own is not compiled), compiled]
         return compiled
 
-    def _compile(self, arguments: Sequence[Any], stamp: object) -> _Compiled:
+    def _compile(self, arguments: Sequence[Any]) -> _Compiled:
         self._compiles += 1
         if self._compiles > _MOST_COMPILES:
             raise Unsupported(f"its shapes or its weights have changed {_MOST_COMPILES} times")
-        run = build(self._module, arguments, self._weights, self._precision)
+        run, written = build(self._module, arguments, self._weights, self._precision)
+        self._weights = [at for at in self._weights if arguments[at] not in WRITTEN]
         weights = [arguments[at].detach() for at in self._weights]
-        return _Compiled(run, stamp, Samples([] if self._is_frozen else weights), weights)
+        overlaps, samples = (
+            Overlaps(arguments, written),
+            Samples([] if self._is_frozen else weights),
+        )
+        return _Compiled(run, written, overlaps, self._stamp(arguments), samples, weights)
 
 
 def _is_weight(name: str, example: Any) -> bool:

@@ -96,6 +96,17 @@ for _op in ("add", "sub"):
     rule(f"{_op}.Tensor", f"{_op}.Scalar")(partial(_sum_of, _op))
 
 
+def _remainder(op: str, out: Value, a: Value, b: Any) -> str:
+    """PyTorch refuses an integer divisor of zero, which the IR would not."""
+    is_safe = out.dtype.is_floating_point or (not isinstance(b, Value) and b != 0)
+    require(is_safe, "its integer divisor may be zero")
+    return _arithmetic(f"{op}({{}}, {{}})", out, a, b)
+
+
+rule("fmod.Tensor", "fmod.Scalar")(partial(_remainder, "rem"))
+rule("remainder.Tensor", "remainder.Scalar")(partial(_remainder, "mod"))
+
+
 @rule("pow.Tensor_Scalar")
 def _power(out: Value, x: Value, exponent: Any) -> str:
     """These exponents are PyTorch's own special cases."""
@@ -264,22 +275,36 @@ def _index_select(out: Value, x: Value, dim: int, indices: Value) -> str:
     return f"reshape(gather({x}, {_from_zero(indices, x.shape[axis])}, {axis}), {out.shape})"
 
 
+def _merged(x: Value, indices: Sequence[Value | None]) -> tuple[Value, Value, int]:
+    """`x` with its indexed axes merged, one index that does the work of all, and that one's axis.
+
+    If other axes lie between them, PyTorch puts the indices' axes first, so all before merge too.
+    """
+    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    require(all(i.dtype in (torch.int32, torch.int64) for i in given.values()), "it takes a mask")
+    last = max(given)
+    first = min(given) if len(given) == last - min(given) + 1 else 0
+    whole = [axis for axis in range(first, last) if axis not in given]
+    flat = ""
+    for axis in range(first, last + 1):
+        extent = x.shape[axis]
+        if axis in given:
+            own = f"reshape(wrap_index({given[axis]}, {extent}), {given[axis].shape + [1] * len(whole)})"
+        else:
+            own = f"reshape(iota({extent}), {[extent] + [1] * sum(n > axis for n in whole)})"
+        flat = f"({flat}) * {extent} + {own}" if flat else own
+    picks = [
+        *torch.broadcast_shapes(*(i.shape for i in given.values())),
+        *(x.shape[n] for n in whole),
+    ]
+    shape = [*x.shape[:first], math.prod(x.shape[first : last + 1]), *x.shape[last + 1 :]]
+    return Value(f"reshape({x}, {shape})", x.dtype, shape), Value(flat, torch.int64, picks), first
+
+
 @rule("index.Tensor", "_unsafe_index.Tensor")
 def _index(out: Value, x: Value, indices: Sequence[Value | None]) -> str:
-    """Indices on neighbouring axes are one index on those axes, merged."""
-    given = {axis: index for axis, index in enumerate(indices) if index is not None}
-    first, last = min(given), max(given)
-    require(len(given) == last - first + 1, "its indices are not on neighbouring axes")
-    require(all(i.dtype in (torch.int32, torch.int64) for i in given.values()), "it takes a mask")
-    flat, extent = "", 1
-    for axis, index in given.items():
-        own = f"wrap_index({index}, {x.shape[axis]})"
-        flat, extent = (
-            f"({flat}) * {x.shape[axis]} + {own}" if flat else own,
-            extent * x.shape[axis],
-        )
-    merged = [*x.shape[:first], extent, *x.shape[last + 1 :]]
-    return f"gather(reshape({x}, {merged}), {flat}, {first})"
+    merged, index, axis = _merged(x, indices)
+    return f"gather({merged}, {index}, {axis})"
 
 
 @rule("gather.default")
@@ -293,6 +318,90 @@ def _gather(out: Value, x: Value, dim: int, indices: Value, sparse_grad: bool = 
     for axis in range(1, x.rank):
         flat = f"({flat}) * {x.shape[axis]} + {places(axis)}"
     return f"gather(reshape({x}, [-1]), {flat}, 0)"
+
+
+# Updates of a part
+
+
+def _scatter(x: Value, indices: str, updates: str, axis: int, adds: bool) -> str:
+    require(not adds or x.dtype != torch.bool, "it does arithmetic on bool")
+    combine = ', combine = "add"' if adds else ""
+    return f"scatter({x}, {indices}, {updates}, {axis}{combine})"
+
+
+def _put(x: Value, axis: int, index: Value, new: str, adds: bool = False) -> str:
+    """The inverse of a gather on that axis, to whose shape `new` is broadcast."""
+    before, after, count = x.shape[:axis], x.shape[axis + 1 :], math.prod(index.shape)
+    shape = [*before, count, *after]
+    places = f"broadcast(reshape({index}, {[count] + [1] * len(after)}), {shape})"
+    updates = f"reshape(broadcast({new}, {before + index.shape + after}), {shape})"
+    return _scatter(x, places, updates, axis, adds)
+
+
+@rule("index_put.default")
+def _index_put(
+    out: Value, x: Value, indices: Sequence[Value | None], new: Value, accumulate: bool = False
+) -> str:
+    merged, index, axis = _merged(x, indices)
+    return f"reshape({_put(merged, axis, index, cast(new, x.dtype), accumulate)}, {out.shape})"
+
+
+def _index_update(
+    adds: bool, out: Value, x: Value, dim: int, indices: Value, new: Value, alpha: Any = 1
+) -> str:
+    axis = _axis(x, dim)
+    index = Value(_from_zero(indices, x.shape[axis]), indices.dtype, [math.prod(indices.shape)])
+    scaled = new.text if alpha == 1 else _arithmetic("{} * {}", out, new, alpha)
+    return _put(x, axis, index, scaled, adds)
+
+
+def _scatter_elements(adds: bool, out: Value, x: Value, dim: int, indices: Value, new: Any) -> str:
+    axis = _axis(x, dim)
+    require(indices.rank == x.rank, "its indices have other axes than its operand")
+    fit = "slice" if isinstance(new, Value) else "broadcast"
+    updates = f"{fit}({cast(new, x.dtype)}, {indices.shape})"
+    return _scatter(x, _from_zero(indices, x.shape[axis]), updates, axis, adds)
+
+
+rule("index_copy.default")(partial(_index_update, False))
+rule("index_add.default")(partial(_index_update, True))
+rule("scatter.src", "scatter.value")(partial(_scatter_elements, False))
+rule("scatter_add.default")(partial(_scatter_elements, True))
+
+
+def _replace_slice(
+    out: Value,
+    x: Value,
+    new: Value,
+    dim: int = 0,
+    start: Any = None,
+    end: Any = None,
+    step: int = 1,
+) -> str:
+    """A scatter writes only that part of a state. Elsewhere a concat is better, since it fuses."""
+    axis = _axis(x, dim)
+    extent, count, part = x.shape[axis], new.shape[axis], cast(new, x.dtype)
+    first = slice(start, end, step).indices(extent)[0]
+    if count == extent:
+        return part
+    if out.replaces_state or step > 1:
+        return _put(x, axis, Value(f"iota({count}) * {step} + {first}", torch.int64, [count]), part)
+    before, after = (
+        _along(x, axis, 0, first),
+        _along(x, axis, first + count, extent - first - count),
+    )
+    return f"concat({before}, {part}, {after}, axis = {axis})"
+
+
+rule("slice_scatter.default")(_replace_slice)
+
+
+@rule("select_scatter.default")
+def _replace_position(out: Value, x: Value, new: Value, dim: int, index: int) -> str:
+    axis = _axis(x, dim)
+    shape = [*new.shape[:axis], 1, *new.shape[axis:]]
+    part = Value(f"reshape({new}, {shape})", new.dtype, shape)
+    return _replace_slice(out, x, part, axis, index % x.shape[axis])
 
 
 # Reductions and norms

@@ -1,24 +1,31 @@
 """Splits a graph into pieces for graphshot, and the ops that are left to PyTorch."""
 
 import operator
+import sys
 import tempfile
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch.export.graph_signature import OutputKind
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .._compile import compile
 from .._native import BadInputError
+from .memory import WRITTEN
 from .ops import RULES
 from .piece import Piece
 from .program import Program, Unsupported
-from .views import alias_idle_dropouts, is_view, set_apart_shared_views
+from .views import alias_idle_dropouts, is_view, is_write, set_apart_shared_views
+from .writes import append_writes, states_among
 
 Node = Any
+
+# It is even, and so PyTorch's.
+_LAST_STAGE = sys.maxsize - 1
 
 
 def leave_to_pytorch(what: str, reason: object) -> None:
@@ -27,10 +34,16 @@ def leave_to_pytorch(what: str, reason: object) -> None:
 
 def build(
     module: Any, arguments: Sequence[Any], weights: Sequence[int], precision: Any
-) -> Callable[[Sequence[Any]], Any]:
-    """A function of all the arguments, in which those at `weights` are constants."""
+) -> tuple[Callable[[Sequence[Any]], Any], list[int]]:
+    """A function of all the arguments, and the positions of those that it writes.
+
+    Those at `weights` are its constants, unless this graph or another writes them.
+    """
     graph, positions, constants = _export(module, arguments)
-    constants |= {node: arguments[at] for node, at in positions.items() if at in weights}
+    written = [positions[node.args[0]] for node in graph.nodes if is_write(node)]
+    WRITTEN.add(arguments[at] for at in written)
+    fixed = {at for at in weights if arguments[at] not in WRITTEN}
+    constants |= {node: arguments[at] for node, at in positions.items() if at in fixed}
     tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
     device = next((x.device for x in tensors if x.device.type != "cpu"), torch.device("cpu"))
     if device.type not in ("cpu", "cuda"):
@@ -47,15 +60,19 @@ def build(
         piece = _compile(nodes, constants, device, precision) if is_ours else None
         if piece is None:
             for node in nodes:
-                images[node] = new.node_copy(node, images.__getitem__)
+                if node not in images:
+                    images[node] = new.node_copy(node, images.__getitem__)
             continue
-        run, inputs, outputs = piece
+        run, inputs, outputs, holders = piece
         results = new.call_function(run, tuple(images[node] for node in inputs))
+        images |= {node: images[argument] for node, argument in holders.items()}
         for index, node in enumerate(outputs):
             images[node] = new.call_function(operator.getitem, (results, index))
     new.node_copy(graph.output_node(), images.__getitem__)
-    new.eliminate_dead_code()
-    return torch.fx.GraphModule(graph.owning_module, new).forward
+    for node in graph.find_nodes(op="placeholder"):
+        if not images[node].users:
+            new.erase_node(images[node])
+    return torch.fx.GraphModule(graph.owning_module, new).forward, written
 
 
 def _constant(tensor: Any) -> Callable[[], Any]:
@@ -85,8 +102,9 @@ def _export(module: Any, arguments: Sequence[Any]) -> tuple[Any, dict[Node, int]
         first_line = str(error).strip().partition("\n")[0]
         raise Unsupported(f"torch.export cannot trace it: {first_line}") from error
     signature = program.graph_signature
-    if len(signature.output_specs) != len(signature.user_outputs):
-        raise Unsupported("it changes an input or a buffer in place, or has another side effect")
+    effects = [spec for spec in signature.output_specs if spec.kind != OutputKind.USER_OUTPUT]
+    if any(spec.kind != OutputKind.USER_INPUT_MUTATION for spec in effects):
+        raise Unsupported("it has a side effect other than a write to an input or a buffer")
 
     positions, constants, remaining = {}, {}, iter(places)
     placeholders = program.graph.find_nodes(op="placeholder")
@@ -95,6 +113,8 @@ def _export(module: Any, arguments: Sequence[Any]) -> tuple[Any, dict[Node, int]
             positions[node] = next(remaining)
         else:
             constants[node] = (program.state_dict | program.constants)[spec.target]
+    by_name = {node.name: node for node in positions}
+    append_writes(program.graph, [by_name[spec.target] for spec in effects])
     return program.graph, positions, constants
 
 
@@ -103,6 +123,9 @@ def _decompositions() -> Any:
     aten, table = torch.ops.aten, torch.export.default_decompositions()
     resizing = [aten.upsample_nearest2d, aten.upsample_bilinear2d]
     table.update(torch._decomp.get_decompositions(resizing))
+    # PyTorch's forms of these accept negative indices, or write all of a cache to change one row.
+    for op in (aten.index_copy, aten.index_add, aten.select_scatter):
+        table.pop(op.default, None)
     return table
 
 
@@ -125,7 +148,7 @@ def _choose(graph: Any, device: Any) -> set[Node]:
 
     ours, refusals = set(), defaultdict(list)
     for node in graph.nodes:
-        if node.op != "call_function" or node in shared:
+        if node.op != "call_function" or node in shared or is_write(node):
             continue
         if node.target is operator.getitem:
             ours.update([node] if node.args[0] in ours else [])
@@ -148,26 +171,47 @@ def _refusal(node: Node, device: Any) -> Unsupported | None:
 
 
 def _stages(graph: Any, ours: set[Node]) -> list[tuple[bool, list[Node]]]:
-    """Each node as early as it can be, where PyTorch has the even stages and graphshot the odd."""
+    """Each node as early as it can be, where PyTorch has the even stages and graphshot the odd.
+
+    Writes come last, when all have read the old values.
+    """
     stage_of: dict[Node, int] = {}
     stages = defaultdict(list)
     for node in graph.nodes:
         if node.op not in ("placeholder", "output"):
             stage = max((stage_of.get(x, 0) for x in node.all_input_nodes), default=0)
+            stage = _LAST_STAGE if is_write(node) else stage
             stage_of[node] = stage + (stage % 2 != (node in ours))
             stages[stage_of[node]].append(node)
     return [(stage % 2 == 1, nodes) for stage, nodes in sorted(stages.items())]
 
 
+class _Stage(NamedTuple):
+    run: Callable[..., list[Any]]
+    inputs: list[Node]
+    outputs: list[Node]
+    holders: dict[Node, Node]
+    """For the nodes whose values it leaves in arguments, those arguments."""
+
+
 def _compile(
     nodes: list[Node], constants: dict[Node, Any], device: Any, precision: Any
-) -> tuple[Callable[..., list[Any]], list[Node], list[Node]] | None:
-    """A piece's function, inputs and outputs, or None if PyTorch is to run it."""
-    inside = set(nodes)
-    outputs = [node for node in nodes if not inside.issuperset(node.users)]
-    if not outputs or all(map(is_view, nodes)):
+) -> _Stage | None:
+    """The nodes as one piece, or None if PyTorch is to run them."""
+    writes = states_among(nodes)
+    states = {argument: write.args[1] for argument, write in writes.items()}
+    holders = {write: argument for argument, write in writes.items()}
+    inside = {*nodes, *holders}
+    # Later ops find a new value in its argument, unless they were traced with other strides.
+    holders |= {
+        new: old
+        for old, new in states.items()
+        if new.meta["val"].stride() == old.meta["val"].stride()
+    }
+    outputs = [node for node in nodes if node not in holders and not inside.issuperset(node.users)]
+    if not (outputs or states) or all(map(is_view, nodes)):
         return None
-    program = Program(RULES, device, constants)
+    program = Program(RULES, device, constants, states)
     try:
         for node in nodes:
             program.add(node)
@@ -179,7 +223,7 @@ def _compile(
         leave_to_pytorch(f"the ops from {nodes[0].name} to {nodes[-1].name}", reason)
         return None
 
-    piece = Piece(session, [node.name for node in program.inputs], precision)
+    piece = Piece(session, precision)
     expected = [node.meta["val"] for node in outputs]
     is_direct = device.type == "cuda" and any(x.meta["val"].is_cuda for x in program.inputs)
     is_direct = is_direct and all(x.is_contiguous() for x in expected)
@@ -188,7 +232,7 @@ def _compile(
         results = piece.run(inputs)
         return results if is_direct else list(map(_laid_out_like, results, expected))
 
-    return graphshot_piece, program.inputs, outputs
+    return _Stage(graphshot_piece, program.inputs, outputs, holders)
 
 
 def _laid_out_like(result: Any, expected: Any) -> Any:

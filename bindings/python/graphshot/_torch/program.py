@@ -5,7 +5,7 @@ import json
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ class Value:
     dtype: Any
     shape: list[int]
     strides: Sequence[int] = ()
+    replaces_state: bool = False
 
     def __str__(self) -> str:
         return self.text
@@ -80,13 +81,24 @@ Rule = Callable[..., str | list[str]]
 
 class Program:
     def __init__(
-        self, rules: Mapping[str, Rule], device: Any, constants: Mapping[Node, Any] | None = None
+        self,
+        rules: Mapping[str, Rule],
+        device: Any,
+        constants: Mapping[Node, Any] | None = None,
+        states: Mapping[Node, Node] | None = None,
     ) -> None:
+        """`states` has the new value of each argument that is updated in place."""
         self._rules, self._device, self._constants = rules, device, constants or {}
         self._values: dict[Node, Value] = {}
         self._statements: list[str] = []
         self._weights: dict[str, Any] = {}
-        self.inputs: list[Node] = []
+        self._states = states or {}
+        self._inputs: list[Node] = []
+
+    @property
+    def inputs(self) -> list[Node]:
+        """The states come last."""
+        return [*(node for node in self._inputs if node not in self._states), *self._states]
 
     def add(self, node: Node) -> None:
         if node.target is operator.getitem:
@@ -97,7 +109,7 @@ class Program:
         arguments, named = torch.fx.node.map_arg((node.args, node.kwargs), self._operand)
         traced = node.meta.get("val")
         first = traced[0] if isinstance(traced, list | tuple) else traced
-        result = _value(node.name, first)
+        result = replace(_value(node.name, first), replaces_state=node in self._states.values())
         require(first.device == self._device, f"its result is on {first.device}")
         try:
             inspect.signature(rule).bind(result, *arguments, **named)
@@ -126,13 +138,17 @@ class Program:
                 self._define(node, f'weight("{node.name}")')
             else:
                 self._values[node] = _value(node.name, node.meta.get("val"))
-                self.inputs.append(node)
+                self._inputs.append(node)
         return self._values[node]
 
     def write(self, folder: Path, outputs: Sequence[Node]) -> Path:
-        inputs = (self._values[node] for node in self.inputs)
-        parameters = ", ".join(f"{value}: {tensor_type(value)}" for value in inputs)
-        results = ", ".join(self._values[node].text for node in outputs)
+        inputs = {node: self._operand(node) for node in self.inputs}
+        parameters = ", ".join(
+            f"{'state ' * (node in self._states)}{value}: {tensor_type(value)}"
+            for node, value in inputs.items()
+        )
+        updates = [f"{inputs[old]} = {self._values[new]}" for old, new in self._states.items()]
+        results = ", ".join([*(self._values[node].text for node in outputs), *updates])
         lines = [f"graph piece({parameters}) -> ({results}) {{", *self._statements, "}"]
         if self._weights:
             lines.insert(0, f'weights "{_WEIGHTS}"')

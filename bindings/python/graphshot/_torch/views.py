@@ -14,6 +14,11 @@ def is_view(node: Node) -> bool:
     return getattr(source.target, "is_view", False)
 
 
+def is_write(node: Node) -> bool:
+    """Its result is the argument that it writes."""
+    return node.target is torch.ops.aten.copy_.default
+
+
 def alias_idle_dropouts(module: Any) -> None:
     """Such a dropout returns its operand itself, but some PyTorch versions decompose it to a copy."""
     for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.dropout.default):
@@ -47,7 +52,8 @@ def set_apart_shared_views(graph: Any, strided: list[Node]) -> set[Node]:
     sharers = Counter(map(_base, results))
     for result in results:
         base = _base(result)
-        if base.op == "placeholder" or sharers[base] > 1 or _repeats_elements(result):
+        is_argument = base.op == "placeholder" or is_write(base)
+        if is_argument or sharers[base] > 1 or _repeats_elements(result):
             output.replace_input_with(result, copied(result))
     return set(copies.values())
 
