@@ -210,8 +210,9 @@ def test_a_write_to_a_view_after_a_graph_break_reaches_its_base(device, runs):
         v.zero_()
         return y
 
-    assert not agrees(model, torch.randn(3, 4, device=device))[0].any()
-    assert len(runs) == 2
+    with pytest.warns(UserWarning, match="in place, which shares memory"):
+        assert not agrees(model, torch.randn(3, 4, device=device))[0].any()
+    assert len(runs) == 1
 
 
 def views_of(y):

@@ -145,6 +145,8 @@ def test_a_change_of_layout_is_made(device, change):
     "write",
     [
         pytest.param(lambda x, row, i: x.index_copy_(1, i, row), id="index_copy"),
+        pytest.param(lambda x, row, i: x.index_add_(1, i, row), id="index_add"),
+        pytest.param(lambda x, row, i: x.scatter_(1, i.expand_as(row), row), id="scatter"),
         pytest.param(lambda x, row, i: assign(x, (ALL, i), row), id="index"),
         pytest.param(lambda x, row, i: assign(x, (i, ALL, i), 1), id="indices apart"),
         pytest.param(lambda x, row, i: assign(x, (ALL, slice(5, 6)), row), id="slice"),

@@ -135,11 +135,8 @@ class _Specializer:
         run, written = build(self._module, arguments, self._weights, self._precision)
         self._weights = [at for at in self._weights if arguments[at] not in WRITTEN]
         weights = [arguments[at].detach() for at in self._weights]
-        overlaps, samples = (
-            Overlaps(arguments, written),
-            Samples([] if self._is_frozen else weights),
-        )
-        return _Compiled(run, written, overlaps, self._stamp(arguments), samples, weights)
+        stamp, samples = self._stamp(arguments), Samples([] if self._is_frozen else weights)
+        return _Compiled(run, written, Overlaps(arguments, written), stamp, samples, weights)
 
 
 def _is_weight(name: str, example: Any) -> bool:
