@@ -109,7 +109,7 @@ impl Chat {
             (vec![context!(role => "user", content => message)], self.marks.clone());
         jinja.render_str(
             template,
-            context!(messages, bos_token, eos_token, add_generation_prompt => true),
+            context!(messages, bos_token, eos_token, add_generation_prompt => true, tools => (), documents => ()),
         )
     }
 

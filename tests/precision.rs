@@ -4,7 +4,7 @@
 mod support;
 
 use graphshot::{Model, Options, Precision, Tensor, f16};
-use graphshot_ir::{Bindings, Graph, interpret, text};
+use graphshot_ir::{Bindings, DType, Graph, Op, TensorType, files, interpret, text};
 use graphshot_runtime::format::Arithmetic;
 use support::host::run_on_host;
 
@@ -255,4 +255,33 @@ fn the_interpreter_keeps_its_states_in_every_precision() {
     let model = Model::load("examples/decode.gsir", &options).unwrap();
     assert_eq!(model.rounded().unwrap()[0].states().len(), model.graphs()[0].states().len());
     assert!(model.graphs()[0].states().len() > 0);
+}
+
+#[test]
+fn weights_that_are_cast_from_16_bits_are_packed_as_if_they_were_stored_in_f32() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("gate.gsir");
+    let source = "weights \"w.safetensors\"
+        fn dense(x, name) -> (y = x @ transpose(cast(weight(name), f32))) {}
+        graph gate(x: f32[N, 128]) -> (y = silu(dense(x, \"a\")) * dense(x, \"b\"), z = dense(x, \"huge\")) {}";
+    std::fs::write(&path, source).unwrap();
+    let cast = |x: &Tensor, dtype| interpret::evaluate(&Op::Cast(dtype), &[x]).unwrap().remove(0);
+    for narrow in [DType::F16, DType::BF16] {
+        // In bf16 the last are beyond f16's range, and so keep their product in f32.
+        let scales = [("a", 1.0), ("b", 0.1), ("huge", 3e4)];
+        let weights = Vec::from_iter(scales.into_iter().zip(0..).map(|((name, scale), seed)| {
+            let random = Op::Random { ty: TensorType::new(narrow, [160, 128]), seed, scale };
+            (name, interpret::evaluate(&random, &[]).unwrap().remove(0))
+        }));
+        for precision in [Precision::F32, Precision::F16, Precision::BF16] {
+            let [stored_narrow, stored_wide] = [narrow, DType::F32].map(|dtype| {
+                let stored = weights.iter().map(|(name, x)| (name.to_string(), cast(x, dtype)));
+                files::write(&folder.path().join("w.safetensors"), &Vec::from_iter(stored))
+                    .unwrap();
+                let options = in_f16().precision(precision).dim("N", &[1, 64]);
+                Model::load(&path, &options).unwrap().generate().unwrap().constants
+            });
+            assert!(stored_narrow == stored_wide, "{narrow} weights under {precision}");
+        }
+    }
 }

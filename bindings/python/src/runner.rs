@@ -277,7 +277,10 @@ fn on_interpreter(
     let results = interpreter.run(number, inputs).map_err(from_interpreter)?;
     interpreter.states.iter_mut().for_each(|state| *state = owned(state));
     outputs.iter().zip(results).for_each(|(place, result)| place.fill(&result.to_bytes()));
-    on_host[lent].iter().zip(&interpreter.states).for_each(|(place, state)| place.fill(&state.to_bytes()));
+    on_host[lent]
+        .iter()
+        .zip(&interpreter.states)
+        .for_each(|(place, state)| place.fill(&state.to_bytes()));
     Ok(())
 }
 

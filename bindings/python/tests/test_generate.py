@@ -150,8 +150,9 @@ def test_the_folder_s_settings_apply_unless_the_caller_has_others(model, tmp_pat
 
 
 def test_a_chat_template_frames_the_prompt(model, tmp_path):
-    template = """{{ bos_token }} {% for message in messages %}
-        {% if message.role.startswith("sys") %}{{ raise_exception("no") }}{% endif %}
+    template = """{% set ns = namespace() %}{% set ns.mark = bos_token %}{{ ns.mark }}
+    {% for message in messages[::-1] | selectattr("role", "equalto", "user") %}
+        {% if tools is not none or message.role.startswith("sys") %}{{ raise_exception("no") }}{% endif %}
         {{ message["content"].strip() }} w{{ strftime_now("%Y") | length }}
     {% endfor %}{% if add_generation_prompt %} w9{% endif %}"""
     amend(tmp_path / "tokenizer_config.json", chat_template=template, bos_token={"content": "w1"})

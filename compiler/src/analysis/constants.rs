@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use graphshot_ir::{DType, Graph, Op, Tensor, Value, interpret};
+use graphshot_ir::{DType, Element, Graph, Op, Tensor, Value, bf16, f16, interpret};
 
 use super::terms_of;
 use crate::Error;
@@ -18,6 +18,8 @@ const SMALL_WORK: usize = 1 << 28;
 const WORK_PER_WEIGHT: usize = 1 << 12;
 /// Larger tensors are not kept from one evaluation to the next.
 const KEPT_ELEMENTS: usize = 1 << 14;
+/// The views and concatenations through which 16-bit weights are followed.
+const MOST_MOVES: usize = 32;
 
 /// For each value, by its index: whether it depends on no input, and on no loop or branch.
 pub fn constant_values(graph: &Graph) -> Vec<bool> {
@@ -85,19 +87,20 @@ pub struct Facts {
 }
 
 impl Facts {
-    fn of(tensor: &Tensor) -> Self {
+    /// `dtype` is the constant's, which the tensor may hold in 16 bits.
+    fn of(tensor: &Tensor, dtype: DType) -> Self {
         let distinct = tensor.without_repeats();
-        let scalar = (distinct.ty().elements() == 1).then(|| distinct.clone());
+        let widened = || interpret::evaluate(&Op::Cast(dtype), &[&distinct]).ok()?.pop();
+        let scalar = match distinct.ty().elements() {
+            1 if distinct.dtype() == dtype => Some(distinct.clone()),
+            1 => widened(),
+            _ => None,
+        };
         let shape = distinct.shape().into();
         let mut facts =
             Self { shape, scalar, peak: 0.0, has_infinity: false, indexed_extent: None };
-        if let Ok(numbers) = tensor.distinct_in_memory_order().values::<f32>() {
-            // The bits of magnitudes sort as the magnitudes do.
-            let (bits, infinity) =
-                (numbers.iter().map(|x| x.abs().to_bits()), f32::INFINITY.to_bits());
-            let finite = bits.clone().map(|x| if x < infinity { x } else { 0 }).max();
-            facts.peak = f32::from_bits(finite.unwrap_or(0)).into();
-            facts.has_infinity = bits.fold(false, |any, x| any | (x == infinity));
+        if dtype == DType::F32 {
+            (facts.peak, facts.has_infinity) = peak(&tensor.distinct_in_memory_order());
         } else if matches!(tensor.dtype(), DType::I32 | DType::I64) {
             let widen = |extent: usize, x: f64| (x >= 0.0).then(|| extent.max((x + 1.0) as usize));
             facts.indexed_extent = distinct.to_f64().into_iter().try_fold(0, widen);
@@ -107,6 +110,30 @@ impl Facts {
 
     pub fn elements(&self) -> usize {
         self.shape.iter().product()
+    }
+}
+
+/// Of floats in up to 32 bits: the largest finite magnitude, and whether any is infinite.
+fn peak(tensor: &Tensor) -> (f64, bool) {
+    // The bits of magnitudes sort as the magnitudes do.
+    fn among<T: Element>(
+        tensor: &Tensor,
+        bits: impl Fn(T) -> u32,
+        from_bits: fn(u32) -> T,
+    ) -> (f64, bool) {
+        let (numbers, infinity) =
+            (tensor.values::<T>().expect("that is its type"), bits(T::from_f64(f64::INFINITY)));
+        let magnitudes = numbers.iter().map(|&x| bits(x) & (u32::MAX >> (33 - 8 * size_of::<T>())));
+        let finite = magnitudes.clone().map(|x| if x < infinity { x } else { 0 }).max();
+        (
+            from_bits(finite.unwrap_or(0)).to_f64(),
+            magnitudes.fold(false, |any, x| any | (x == infinity)),
+        )
+    }
+    match tensor.dtype() {
+        DType::F16 => among(tensor, |x: f16| x.to_bits().into(), |x| f16::from_bits(x as u16)),
+        DType::BF16 => among(tensor, |x: bf16| x.to_bits().into(), |x| bf16::from_bits(x as u16)),
+        _ => among(tensor, f32::to_bits, f32::from_bits),
     }
 }
 
@@ -123,7 +150,10 @@ impl Constants {
         let outputs = graph.outputs().iter().map(|port| &port.value);
         for &value in varying.flat_map(|node| &node.operands).chain(outputs).chain(others) {
             if constants.folded[value.index()] && !constants.facts.contains_key(&value) {
-                constants.facts.insert(value, Facts::of(&folder.evaluate(graph, value)?));
+                constants.facts.insert(
+                    value,
+                    Facts::of(&folder.evaluate_unwidened(graph, value)?, graph.dtype(value)),
+                );
             }
         }
         Ok(constants)
@@ -147,6 +177,16 @@ pub struct Folder {
 impl Folder {
     pub fn knows(&self, value: Value) -> bool {
         self.tensors.contains_key(&value)
+    }
+
+    /// Like [`evaluate`](Self::evaluate), but large 16-bit weights that are only cast to f32 and moved
+    /// stay in their own type. To widen gigabytes of them takes far longer than to pack them.
+    pub fn evaluate_unwidened(&mut self, graph: &Graph, value: Value) -> Result<Tensor, Error> {
+        let is_large = graph.ty(value).elements() > KEPT_ELEMENTS;
+        match is_large.then(|| unwidened(graph, value, MOST_MOVES)).flatten() {
+            Some(tensor) => Ok(tensor),
+            None => self.evaluate(graph, value),
+        }
     }
 
     pub fn evaluate(&mut self, graph: &Graph, value: Value) -> Result<Tensor, Error> {
@@ -180,4 +220,22 @@ impl Folder {
         }
         Ok(tensor)
     }
+}
+
+/// The 16-bit elements of an f32 value that is at most so many moves from a cast of weights.
+fn unwidened(graph: &Graph, value: Value, moves: usize) -> Option<Tensor> {
+    let node = graph.producer(value)?;
+    if node.op == Op::Cast(DType::F32) {
+        let Op::Constant(weights) = &graph.producer(node.operands[0])?.op else { return None };
+        return matches!(weights.tensor.dtype(), DType::F16 | DType::BF16)
+            .then(|| weights.tensor.clone());
+    }
+    let moves = moves
+        .checked_sub(1)
+        .filter(|_| node.op.is_view() || matches!(node.op, Op::Concat { .. }))?;
+    // The moves are shared among the operands, so that nested concatenations cannot multiply the work.
+    let each = moves / node.operands.len();
+    let operands: Vec<_> =
+        node.operands.iter().map(|&x| unwidened(graph, x, each)).collect::<Option<_>>()?;
+    interpret::evaluate(&node.op, &Vec::from_iter(&operands)).ok()?.pop()
 }

@@ -64,7 +64,11 @@ impl<'p> Packer<'p> {
         let product = |result: Value| Product::of(graph, result).expect("it has weights");
         let offset = match recipe {
             Recipe::Plain { value, order, dtype } => {
-                let tensor = folder.evaluate(graph, *value)?.without_repeats().transposed(order);
+                let mut tensor = folder.evaluate_unwidened(graph, *value)?;
+                if ![*dtype, graph.dtype(*value)].contains(&tensor.dtype()) {
+                    tensor = folder.evaluate(graph, *value)?;
+                }
+                let tensor = tensor.without_repeats().transposed(order);
                 if *dtype == tensor.dtype() {
                     pool.add(&tensor.to_bytes())
                 } else {
@@ -78,8 +82,10 @@ impl<'p> Packer<'p> {
                     |x: &Product| products.iter().find(|y| y.0 == x.result).expect("it is one").1;
                 let all = products.iter().map(|&(result, _)| product(result)).collect();
                 let depth = Depth::new(all, LINE_BYTES / multiplier.dtype().size(), order);
-                let weights =
-                    depth.segments.iter().map(|x| folder.evaluate(graph, x.product.right));
+                let weights = depth
+                    .segments
+                    .iter()
+                    .map(|x| folder.evaluate_unwidened(graph, x.product.right));
                 pool.add(&lines::pack(
                     &depth,
                     &weights.collect::<Result<Vec<_>, _>>()?,

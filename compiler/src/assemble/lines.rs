@@ -90,8 +90,13 @@ impl Places {
                 (line_of_column(column), self.first + column as isize * self.column_stride);
             for (position, term) in terms.iter().enumerate() {
                 let Some(term) = term else { continue };
-                let number = from[(start + term) as usize].to_f64();
+                let element = from[(start + term) as usize];
                 let at = line * LINE_BYTES + ((position * size) ^ (line % 8 * CHUNK_BYTES));
+                if to == Multiplier::Narrow(T::DTYPE) {
+                    lines[at..][..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&element));
+                    continue;
+                }
+                let number = element.to_f64();
                 let (place, single) = (&mut lines[at..at + size], number as f32);
                 match to {
                     Multiplier::Narrow(dtype) => {

@@ -23,8 +23,26 @@ pub(super) fn dense(x: &Tensor) -> Computed {
 pub(super) fn reshape(x: &Tensor, shape: &[usize]) -> Computed {
     match reshaped_view(x, shape) {
         Some(view) => Ok(view),
+        None if lies_along_first_axis(x) && shape.first() == x.shape().first() => {
+            let turned = reshape(&first_axis_last(x), &[&shape[1..], &shape[..1]].concat())?;
+            Ok(last_axis_first(&turned))
+        }
         None => Ok(reshaped_view(&dense(x)?, shape).expect("a dense tensor takes any shape")),
     }
+}
+
+/// As in a transposed matrix of weights. A copy that keeps this layout reads memory in order.
+fn lies_along_first_axis(x: &Tensor) -> bool {
+    matches!((x.shape(), x.strides()), ([(2..), .., (2..)], [1, .., (2..)]))
+}
+
+fn first_axis_last(x: &Tensor) -> Tensor {
+    x.transposed(&Vec::from_iter((1..x.ty().rank()).chain([0])))
+}
+
+fn last_axis_first(x: &Tensor) -> Tensor {
+    let last = x.ty().rank() - 1;
+    x.transposed(&Vec::from_iter([last].into_iter().chain(0..last)))
 }
 
 /// There is a view if each new axis lies within one of the merged old ones.
@@ -67,6 +85,10 @@ pub(super) fn pad(x: &Tensor, fill: &Tensor, before: &[usize], after: &[usize]) 
 }
 
 pub(super) fn concat(parts: &[&Tensor], axis: usize) -> Computed {
+    if axis > 0 && parts.iter().all(|part| lies_along_first_axis(part)) {
+        let turned = Vec::from_iter(parts.iter().map(|part| first_axis_last(part)));
+        return Ok(last_axis_first(&concat(&Vec::from_iter(&turned), axis - 1)?));
+    }
     let mut ty = parts[0].ty().clone();
     ty.shape[axis] = parts.iter().map(|part| part.shape()[axis]).sum();
     // A row is everything from the axis on, and each part has some of its columns.

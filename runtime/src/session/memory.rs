@@ -42,9 +42,9 @@ pub struct Slot {
 pub struct State {
     /// The session's own, until the caller's takes its place.
     tensor: DeviceTensor,
-    /// Kept at hand, since each launch compares every pair of states.
+    /// Kept at hand, since each launch compares every pair of bound states.
     span: Range<u64>,
-    /// The memory's revision when it last changed.
+    /// The memory's revision when it was last bound, or 0 if it never was.
     revision: u64,
 }
 
@@ -186,7 +186,8 @@ impl Memory {
             }
             check_apart(variant, &self.states, name, &span)?;
         }
-        let mut states = self.states.iter().zip(&variant.states).enumerate();
+        let states = self.states.iter().zip(&variant.states).enumerate();
+        let mut states = states.filter(|(_, (state, _))| state.is_bound());
         states.try_for_each(|(index, (state, port))| {
             check_apart(variant, &self.states[..index], &port.name, &state.span)
         })
@@ -201,7 +202,8 @@ impl Memory {
             }
         }
         let bound = self.slots.iter().filter_map(|slot| slot.bound.as_ref());
-        for tensor in bound.chain(self.states.iter().map(|state| &state.tensor)) {
+        let states = self.states.iter().filter(|state| state.is_bound());
+        for tensor in bound.chain(states.map(|state| &state.tensor)) {
             if !self.leases.iter().any(|lease| lease.holds(tensor)) {
                 self.leases.push(Lease::new(tensor));
             }
@@ -244,6 +246,10 @@ fn check_apart(
 impl State {
     fn new(tensor: DeviceTensor, revision: u64) -> Self {
         Self { span: tensor.span(), tensor, revision }
+    }
+
+    pub fn is_bound(&self) -> bool {
+        self.revision > 0
     }
 
     pub fn buffer(&self) -> &Buffer {

@@ -29,6 +29,10 @@ impl Session {
                 "cannot bind `{name}`: the tensor is another device's"
             )));
         }
+        if !self.memory.states[index].is_bound() {
+            // Earlier launches may still use the memory that this frees.
+            self.stream.wait()?;
+        }
         self.memory.bind_state(index, tensor);
         Ok(())
     }
