@@ -1,5 +1,6 @@
 //! Text for a language model: its tokenizer, its chat template, and the sampling that it suggests.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use graphshot_runtime::format::Attachments;
@@ -16,8 +17,8 @@ const TEMPLATE_STEPS: u64 = 1 << 22;
 pub struct Chat {
     tokenizer: Tokenizer,
     template: Option<String>,
-    /// The texts of the tokens that begin and end a sequence, which templates name.
-    marks: [String; 2],
+    /// The texts of special tokens, by the names that templates use, such as `bos_token`.
+    marks: BTreeMap<String, String>,
     suggested: Value,
 }
 
@@ -56,22 +57,18 @@ impl Chat {
         let tokenizer = files.get(TOKENIZER).ok_or_else(|| fault(TOKENIZER, missing))?;
         let (settings, special) =
             (json("tokenizer_config.json")?, json("special_tokens_map.json")?);
-        let mark = |name: &str| {
-            let places = [
-                &settings[name],
-                &settings[name]["content"],
-                &special[name],
-                &special[name]["content"],
-            ];
-            places.into_iter().find_map(Value::as_str).unwrap_or_default().into()
-        };
+        let entries = [&special, &settings].into_iter().flat_map(Value::as_object).flatten();
+        let marks =
+            entries.filter(|(name, _)| name.ends_with("_token")).filter_map(|(name, token)| {
+                Some((name.clone(), token.as_str().or(token["content"].as_str())?.into()))
+            });
         let templates = &settings["chat_template"];
         let usual = templates.as_array().into_iter().flatten().find(|one| one["name"] == "default");
         let template = usual.map_or(templates, |one| &one["template"]).as_str().map(String::from);
         Ok(Self {
             tokenizer: tokenizers::from_str(tokenizer).map_err(|why| fault(TOKENIZER, why))?,
             template: files.get("chat_template.jinja").cloned().or(template),
-            marks: ["bos_token", "eos_token"].map(mark),
+            marks: marks.collect(),
             suggested: json("generation_config.json")?,
         })
     }
@@ -89,8 +86,8 @@ impl Chat {
         let tokens = encoded.map_err(|why| fault(TOKENIZER, why))?[0].ids().to_vec();
         // A continuation's first space depends on what it follows, but an answer starts afresh.
         let before = if template.is_none() { tokens.clone() } else { Vec::new() };
-        let options = DecodeOptions::default().with_skip_special_tokens(true);
-        Ok(Prompt { tokens, text: Pieces(self.tokenizer.decode_stream(before, options)) })
+        let stream = stream_after(&self.tokenizer, before);
+        Ok(Prompt { tokens, text: Pieces { tokenizer: self.tokenizer.clone(), stream } })
     }
 
     fn render(&self, template: &str, message: &str) -> Result<String, minijinja::Error> {
@@ -105,12 +102,10 @@ impl Chat {
             jiff::fmt::strtime::format(format, &jiff::ZonedDateTime::now())
                 .map_err(|why| invalid(why.to_string()))
         });
-        let (messages, [bos_token, eos_token]) =
-            (vec![context!(role => "user", content => message)], self.marks.clone());
-        jinja.render_str(
-            template,
-            context!(messages, bos_token, eos_token, add_generation_prompt => true, tools => (), documents => ()),
-        )
+        self.marks.iter().for_each(|(name, text)| jinja.add_global(name.clone(), text.clone()));
+        let messages = vec![context!(role => "user", content => message)];
+        let given = context!(messages, add_generation_prompt => true, tools => (), documents => ());
+        jinja.render_str(&without_generation_tags(template), given)
     }
 
     pub fn sampling(&self, wishes: Wishes) -> Result<Sampling, Error> {
@@ -128,17 +123,70 @@ impl Chat {
     }
 }
 
+/// transformers' `{% generation %}` only marks an answer, for training.
+fn without_generation_tags(template: &str) -> String {
+    let statements = template.split("{%").map(|rest| {
+        match rest.trim_start_matches(['-', ' ']).split(['-', ' ', '%']).next() {
+            Some(tag @ "generation") => rest.replacen(tag, "if true", 1),
+            Some(tag @ "endgeneration") => rest.replacen(tag, "endif", 1),
+            _ => rest.into(),
+        }
+    });
+    Vec::from_iter(statements).join("{%")
+}
+
+fn stream_after(tokenizer: &Tokenizer, tokens: Vec<u32>) -> DecodeStream {
+    tokenizer.decode_stream(tokens, DecodeOptions::default().with_skip_special_tokens(true))
+}
+
 pub struct Prompt {
     pub tokens: Vec<u32>,
     pub text: Pieces,
 }
 
 /// Turns the tokens that follow a prompt into text.
-pub struct Pieces(DecodeStream);
+pub struct Pieces {
+    tokenizer: Tokenizer,
+    stream: DecodeStream,
+}
 
 impl Pieces {
     /// The text that a token adds. It is empty while a character is incomplete.
-    pub fn add(&mut self, token: u32) -> Result<String, Error> {
-        self.0.step(&[token]).map(Option::unwrap_or_default).map_err(|why| fault(TOKENIZER, why))
+    pub fn add(&mut self, token: u32) -> String {
+        self.stream.step(&[token]).map(Option::unwrap_or_default).unwrap_or_else(|_| {
+            // A stray byte has spoilt the bytes before it, whose text is out already. After itself,
+            // the token keeps its leading space.
+            self.stream = stream_after(&self.tokenizer, vec![token]);
+            let text = self.stream.step(&[token]).ok().flatten().unwrap_or_default();
+            format!("{}{text}", char::REPLACEMENT_CHARACTER)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_stray_byte_becomes_a_replacement_character() {
+        let decoders = json!([
+            {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
+            {"type": "ByteFallback"},
+            {"type": "Fuse"},
+            {"type": "Strip", "content": " ", "start": 1, "stop": 0},
+        ]);
+        let vocabulary = json!({"▁a": 0, "<0x0A>": 1, "<0xC3>": 2, "<0xA9>": 3});
+        let tokenizer = json!({
+            "version": "1.0",
+            "added_tokens": [],
+            "decoder": {"type": "Sequence", "decoders": decoders},
+            "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "▁a"},
+        });
+        let chat = Chat::new(&[(TOKENIZER.into(), tokenizer.to_string())].into()).unwrap();
+        let mut pieces = chat.prompt("▁a", true).unwrap().text;
+        let text = [0, 2, 3, 0, 1, 2, 0, 0].map(|token| pieces.add(token));
+        assert_eq!(text, [" a", "", "é", " a", "\n", "", "\u{fffd} a", " a"]);
     }
 }

@@ -49,7 +49,7 @@ pub fn main(Arguments { path, prompt, raw, json, device, wishes, model }: Argume
     let (mut tokens, mut text, mut first) = (Vec::new(), String::new(), None::<Duration>);
     while let Some(token) = generation.next(decoder)? {
         first.get_or_insert_with(|| start.elapsed());
-        let piece = prompt.text.add(token)?;
+        let piece = prompt.text.add(token);
         if !json && !print::piece(&piece)? {
             return Ok(());
         }

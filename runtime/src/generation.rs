@@ -136,8 +136,8 @@ impl Sizes {
 /// The progress of one text. Its counts are of tokens, with the prompt's.
 #[doc(hidden)]
 pub struct Generation {
-    /// Drawn, and not yet handed out.
-    ready: VecDeque<u32>,
+    /// Drawn, and not yet handed out. One is negative if its logits were not finite.
+    ready: VecDeque<i64>,
     read: usize,
     launched: usize,
     limit: usize,
@@ -173,14 +173,22 @@ impl Generation {
     }
 
     pub fn next(&mut self, decoder: &mut dyn Decoder) -> Result<Option<u32>, Error> {
-        if self.ready.is_empty() && self.read < self.limit {
-            self.advance(decoder).inspect_err(|_| (self.limit, self.reason) = (0, None))?;
-        }
-        Ok(self.ready.pop_front())
+        self.take(decoder).inspect_err(|_| {
+            (self.ready, self.limit, self.reason) = (VecDeque::new(), 0, None);
+        })
     }
 
     pub fn stop(&self) -> Option<Stop> {
         self.reason.filter(|_| self.ready.is_empty() && self.read >= self.limit)
+    }
+
+    fn take(&mut self, decoder: &mut dyn Decoder) -> Result<Option<u32>, Error> {
+        if self.ready.is_empty() && self.read < self.limit {
+            self.advance(decoder)?;
+        }
+        let why = "the model's logits are not finite; in f16, compile it with `--precision bf16`";
+        let token = self.ready.pop_front().map(u32::try_from).transpose();
+        token.map_err(|_| Error::new(ErrorKind::BadData, why))
     }
 
     fn advance(&mut self, decoder: &mut dyn Decoder) -> Result<(), Error> {
@@ -192,11 +200,7 @@ impl Generation {
             (self.limit, self.reason) = (end as usize + 1, Some(Stop::End));
         }
         let drawn = (self.read..self.launched.min(self.limit)).map(|at| recent[at % RECENT_TOKENS]);
-        self.ready = drawn.map(u32::try_from).collect::<Result<_, _>>().map_err(|_| {
-            let why =
-                "the model's logits are not finite; in f16, compile it with `--precision bf16`";
-            Error::new(ErrorKind::BadData, why)
-        })?;
+        self.ready.extend(drawn);
         self.read = self.launched;
         // The GPU draws the next tokens while the caller takes these.
         if decoder.runs_ahead() && self.read < self.limit {

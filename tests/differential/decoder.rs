@@ -85,7 +85,11 @@ fn a_text_stops_at_its_end_token_or_at_its_limit() {
     assert_eq!(run(None, 0), (Vec::new(), Stop::MaxTokens));
     for &end in &all {
         let length = 1 + all.iter().position(|&token| token == end).unwrap();
-        assert_eq!(run(Some(end), 20), (all[..length].into(), Stop::End));
+        let mut ending = ahead(Some(end));
+        let found = generated(&mut ending, &prompt(10), sampled(1).max_tokens(20));
+        assert_eq!(found, (all[..length].into(), Stop::End));
+        // The replays beyond the end read no new token, which might overflow.
+        assert_eq!(ending.inner.states[0].to_f64(), [(10 + length - 2) as f64]);
     }
 }
 

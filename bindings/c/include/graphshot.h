@@ -10,6 +10,7 @@
 // Generated: UPDATE_DOCS=1 cargo test --workspace --test header
 
 #include <stddef.h>
+#include <stdint.h>
 
 // How a call ended. After any but `GRAPHSHOT_STATUS_OK`, `graphshot_last_error` says more.
 typedef enum graphshot_status {
@@ -49,6 +50,17 @@ typedef enum graphshot_dtype {
   GRAPHSHOT_DTYPE_BOOL = 8,
 } graphshot_dtype;
 
+// Why there is no token.
+typedef enum graphshot_stop {
+  // There is one.
+  GRAPHSHOT_STOP_NONE = 0,
+  // The one before ended the model's text.
+  GRAPHSHOT_STOP_END = 1,
+  GRAPHSHOT_STOP_MAX_TOKENS = 2,
+  // The context that the plan was compiled for is full.
+  GRAPHSHOT_STOP_CONTEXT = 3,
+} graphshot_stop;
+
 // A plan's kernels and weights on one GPU. Threads may share it.
 typedef struct graphshot_engine graphshot_engine;
 
@@ -66,6 +78,19 @@ typedef struct graphshot_port {
   const size_t *shape;
   size_t bytes;
 } graphshot_port;
+
+// How tokens are drawn. With zeros each is the likeliest, until the model ends its text.
+typedef struct graphshot_sampling {
+  // The most new tokens, or 0 for no limit.
+  size_t max_tokens;
+  // What the logits are divided by. With 0, the likeliest token is taken.
+  float temperature;
+  // Keeps only so many of the likeliest tokens, or with 0 all.
+  size_t top_k;
+  // Of those, keeps the fewest that have this share of their probability, or with 0 all.
+  float top_p;
+  uint64_t seed;
+} graphshot_sampling;
 
 #ifdef __cplusplus
 extern "C" {
@@ -155,6 +180,19 @@ const char *graphshot_last_error(void);
 
 // The library's version, such as "0.1.0".
 const char *graphshot_version(void);
+
+// Starts to continue a prompt, with a plan that was compiled from a language model's folder. It
+// replaces the session's state, inputs and bindings.
+enum graphshot_status graphshot_session_generate(struct graphshot_session *session,
+                                                 const uint32_t *prompt,
+                                                 size_t count,
+                                                 const struct graphshot_sampling *sampling);
+
+// Waits for the next token. If there is none, `stop` says why. A failure, or any other call on the
+// session, ends the text.
+enum graphshot_status graphshot_session_next_token(struct graphshot_session *session,
+                                                   uint32_t *token,
+                                                   enum graphshot_stop *stop);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -83,7 +83,7 @@ impl Text {
             while let Some(token) =
                 runner.get().decode(*turn, |decoder| generation.next(decoder))?
             {
-                let piece = pieces.add(token)?;
+                let piece = pieces.add(token);
                 if !piece.is_empty() {
                     return Ok(Some(piece));
                 }

@@ -148,13 +148,18 @@ def test_the_folder_s_settings_apply_unless_the_caller_has_others(model, tmp_pat
     texts = [drawn(session, "w5 w6", seed=seed) for seed in (1, 1, 2)]
     assert texts[0] == texts[1] != texts[2]
 
+    amend(tmp_path / "config.json", **json.loads((tmp_path / "generation_config.json").read_text()))
+    (tmp_path / "generation_config.json").unlink()
+    assert drawn(graphshot.compile(tmp_path, device="cpu"), "w5 w6", seed=1) == texts[0]
+
 
 def test_a_chat_template_frames_the_prompt(model, tmp_path):
     template = """{% set ns = namespace() %}{% set ns.mark = bos_token %}{{ ns.mark }}
     {% for message in messages[::-1] | selectattr("role", "equalto", "user") %}
         {% if tools is not none or message.role.startswith("sys") %}{{ raise_exception("no") }}{% endif %}
         {{ message["content"].strip() }} w{{ strftime_now("%Y") | length }}
-    {% endfor %}{% if add_generation_prompt %} w9{% endif %}"""
+    {% endfor %}{%- generation %} {{ pad_token }}{% endgeneration %}"""
+    amend(tmp_path / "special_tokens_map.json", pad_token="w9")
     amend(tmp_path / "tokenizer_config.json", chat_template=template, bos_token={"content": "w1"})
     session = graphshot.compile(tmp_path, device="cpu")
     assert drawn(session, " w7 ") == greedy(model, "w1 w7 w4 w9")

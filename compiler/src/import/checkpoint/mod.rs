@@ -20,15 +20,11 @@ const MOST_CONTEXT: usize = 1 << 24;
 /// The dimension that counts the tokens of one replay, and its size for a prompt.
 const TOKENS: &str = "T";
 const DEFAULT_CHUNK: usize = 128;
+const GENERATION: &str = "generation_config.json";
 const EMBEDDING: &str = "model.embed_tokens.weight";
 /// What a plan carries along, so that it can take text and give text.
-const ATTACHED: [&str; 5] = [
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "generation_config.json",
-];
+const ATTACHED: [&str; 4] =
+    ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"];
 
 pub struct Checkpoint {
     config: Config,
@@ -51,7 +47,7 @@ impl Checkpoint {
         }
         let config = Config::new(read_json(&path)?).map_err(|why| within(&path, why))?;
         // An older model has these settings among its others.
-        let own = Some(folder.join("generation_config.json")).filter(|own| own.exists());
+        let own = Some(folder.join(GENERATION)).filter(|own| own.exists());
         let path = own.unwrap_or(path);
         let generation = Generation::new(read_json(&path)?).map_err(|why| within(&path, why))?;
 
@@ -62,8 +58,9 @@ impl Checkpoint {
         let weights = files::read(&file).map_err(Error::input)?.into_iter().collect();
         check_weights(&config, &weights).map_err(|why| within(&file, why))?;
 
-        let present = ATTACHED.into_iter().filter(|name| folder.join(name).exists());
-        let attachments = present.map(|name| Ok((name.into(), read_text(&folder.join(name))?)));
+        let beside = ATTACHED.map(|name| (name, folder.join(name))).into_iter();
+        let present = beside.filter(|(_, path)| path.exists()).chain([(GENERATION, path)]);
+        let attachments = present.map(|(name, path)| Ok((name.into(), read_text(&path)?)));
         let attachments = attachments.collect::<Result<_, Error>>()?;
         Ok(Self { config, generation, file, weights, attachments })
     }

@@ -89,9 +89,10 @@ fn graph(
              -> (logits, recent = next_ring, end = next_ended{}) {{
            {}
            scores{scoring}
-           next_length = start + count
-           next_drawn = draw(scores, temperature, top_k, top_p, uniform(seed, next_length, f32[]))
-           next_ring, next_ended = record(next_drawn, next_length, given, ring, ended)
+           position = start + count
+           token = draw(scores, temperature, top_k, top_p, uniform(seed, position, f32[]))
+           next_length, next_drawn, next_ring, next_ended = \
+             record(token, position, ids[count - 1], given, ring, ended)
          }}",
         String::from_iter(inputs),
         String::from_iter(outputs),
