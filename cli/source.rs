@@ -22,6 +22,9 @@ pub struct ModelFlags {
     /// Fix an input's shape, as in image=1x3x224x224
     #[arg(long = "shape", value_name = "NAME=SHAPE", value_parser = parse_shape)]
     shapes: Vec<Sizes>,
+    /// Make an input of an ONNX model a constant, as in use_cache_branch=true or size=480,640
+    #[arg(long = "set", value_name = "INPUT=VALUE", value_parser = parse_fixed)]
+    fixed: Vec<(String, Vec<f64>)>,
     /// f32, tf32, f16 or bf16 [default: the model's own types]
     #[arg(long)]
     pub precision: Option<Precision>,
@@ -84,6 +87,19 @@ fn parse_shape(text: &str) -> Result<Sizes, &'static str> {
     parse_sizes(text, 'x').ok_or("write an input's name and its shape, such as image=1x3x224x224")
 }
 
+fn parse_fixed(text: &str) -> Result<(String, Vec<f64>), &'static str> {
+    let element = |word: &str| match word.trim() {
+        "true" => Some(1.0),
+        "false" => Some(0.0),
+        number => number.parse().ok(),
+    };
+    let pair = text.rsplit_once('=').filter(|(name, _)| !name.is_empty());
+    pair.and_then(|(name, list)| {
+        Some((name.into(), list.split(',').map(element).collect::<Option<_>>()?))
+    })
+    .ok_or("write an input's name and its elements, such as use_cache=true or size=480,640")
+}
+
 fn parse_state(text: &str) -> Result<(String, String), &'static str> {
     let pair = text.split_once('=').map(|(input, output)| (input.into(), output.into()));
     pair.ok_or("write an input's name and an output's, such as past=present")
@@ -105,6 +121,12 @@ impl ModelFlags {
                     refuse!("{flag} {name} is given twice; a family is written as --dim N=1,8");
                 }
             }
+        }
+        for (index, (input, elements)) in self.fixed.iter().enumerate() {
+            if self.fixed[..index].iter().any(|(earlier, _)| earlier == input) {
+                refuse!("--set {input} is given twice");
+            }
+            options = options.set(input, elements);
         }
         options = self.dims.iter().fold(options, |o, dim| o.dim(&dim.name, &dim.sizes));
         options = self.shapes.iter().fold(options, |o, input| o.shape(&input.name, &input.sizes));
@@ -129,8 +151,8 @@ impl ModelFlags {
 
     /// For compiling one of a loaded model's graphs again. Its ports have been settled already.
     pub fn for_loaded_graph(&self, present: Option<Arch>) -> Outcome<Options> {
-        let (cuts, states, scalars, derivative) = Default::default();
-        Self { cuts, states, scalars, derivative, ..self.clone() }.options(present)
+        let (fixed, cuts, states, scalars, derivative) = Default::default();
+        Self { fixed, cuts, states, scalars, derivative, ..self.clone() }.options(present)
     }
 
     pub fn load(&self, path: &Path, present: Option<Arch>) -> Outcome<Source> {
@@ -142,6 +164,7 @@ impl ModelFlags {
         let flags = [
             ("--dim", !self.dims.is_empty()),
             ("--shape", !self.shapes.is_empty()),
+            ("--set", !self.fixed.is_empty()),
             ("--precision", self.precision.is_some()),
             ("--context", self.context.is_some()),
             ("--arch", !self.targets.is_empty()),

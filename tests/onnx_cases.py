@@ -3,6 +3,7 @@
 
 Each case whose inputs and outputs are all numeric tensors gets NAME/model.onnx, NAME/input_N.bin
 and NAME/output_N.bin (raw, row-major). index.json lists them, with their types and tolerances.
+A sequence or an optional becomes the tensors that it holds.
 Inputs whose values decide a shape or a mode become initializers. Our own cases go there too.
 """
 
@@ -20,6 +21,7 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
+from onnx_composite_cases import composite_cases
 from onnx_decoder_cases import decoder_cases
 from onnx_own_cases import own_cases
 from onnx_quantized_cases import quantized_cases
@@ -27,6 +29,10 @@ from onnx_quantized_cases import quantized_cases
 # These expect LogSoftmax's tiny results from a graph that spells out log(1 + tiny), which rounds to
 # zero. The standard's own reference evaluator fails them.
 UNSOUND = [r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?"]
+# These expect the very numbers of NumPy's generator, which the standard does not ask for.
+UNSOUND.append(r"test_bernoulli.*")
+# These expect 1.9e-7, within 1e-7, where the exact result is zero.
+UNSOUND.append(r"test_dft_inverse(_opset19)?")
 if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):
     # Version 1.24 corrected what these two expect.
     UNSOUND.append(r"test_resize_downsample_scales_(cubic|linear)_align_corners")
@@ -62,8 +68,11 @@ COMPILE_TIME_INPUTS = {
     "Reshape": [1],
     "Resize": [1, 2, 3],
     "STFT": [1, 3],
+    "SequenceErase": [1],
+    "SequenceInsert": [2],
     "Slice": [1, 2, 3, 4],
     "Split": [1],
+    "SplitToSequence": [1],
     "Squeeze": [1],
     "Tile": [1],
     "TopK": [1],
@@ -85,7 +94,11 @@ def compile_time_inputs(graph: GraphProto) -> set[str]:
     sources = {value.name: {value.name} for value in graph.input}
     found: set[str] = set()
     for node in all_nodes(graph):
-        for index in COMPILE_TIME_INPUTS.get(node.op_type, []):
+        # A loop's trips decide the length of its scan outputs, and of a sequence that it builds.
+        is_sized = node.op_type == "Loop" and (
+            len(node.output) > len(node.input) - 2 or "Sequence" in str(node)
+        )
+        for index in [0, 1] if is_sized else COMPILE_TIME_INPUTS.get(node.op_type, []):
             if index < len(node.input):
                 found |= sources.get(node.input[index], set())
         # These read only the shape or the type of their last input.
@@ -121,15 +134,41 @@ def enclose_quantized(
             port.name, port.type.tensor_type.elem_type = f"{port.name}_wide", wide
 
 
+def open_containers(graph: GraphProto, inputs: list[Any], outputs: list[Any]) -> None:
+    """Builds sequences and optionals from inputs that are tensors. The importer opens the outputs."""
+    for index in reversed(range(len(inputs))):
+        name, kind = graph.input[index].name, graph.input[index].type
+        if kind.HasField("tensor_type"):
+            continue
+        value = inputs[index]
+        items = [] if value is None else value if isinstance(value, list) else [value]
+        names = [f"{name}_{at}" for at in range(len(items))]
+        op = "Optional" if not isinstance(value, list) else "SequenceConstruct"
+        graph.node.insert(0, helper.make_node(op if value is None or items else "SequenceEmpty", names, [name]))
+        del graph.input[index]
+        inputs[index : index + 1] = items
+        for at, item in enumerate(map(to_array, items)):
+            dtype = helper.np_dtype_to_tensor_dtype(item.dtype)
+            port = helper.make_tensor_value_info(names[at], dtype, item.shape)
+            graph.input.insert(index + at, port)
+    outputs[:] = [x for value in outputs for x in (value if isinstance(value, list) else [value])]
+
+
 def write_case(case: Any, folder: Path) -> dict[str, Any] | None:
     model, graph = case.model, case.model.graph
-    if not all(value.type.HasField("tensor_type") for value in [*graph.input, *graph.output]):
-        return None
-    inputs, outputs = ([to_array(value) for value in values] for values in case.data_sets[0])
+    inputs, outputs = map(list, case.data_sets[0])
+    # A seed comes after the inputs that the model declares.
+    seeds = inputs[len(graph.input) :]
+    del inputs[len(graph.input) :]
+    open_containers(graph, inputs, outputs)
+    inputs, outputs = ([to_array(value) for value in values] for values in (inputs, outputs))
     if {node.op_type for node in graph.node} & {"QuantizeLinear", "DequantizeLinear"}:
         enclose_quantized(graph, inputs, outputs)
     if any(array.dtype.name not in NUMERIC for array in inputs + outputs):
         return None
+    for port, array in zip(graph.input, inputs):
+        for dim, extent in zip(port.type.tensor_type.shape.dim, array.shape):
+            dim.dim_value = extent
     fixed = compile_time_inputs(graph)
     for index in reversed(range(len(inputs))):
         if (name := graph.input[index].name) in fixed:
@@ -143,7 +182,7 @@ def write_case(case: Any, folder: Path) -> dict[str, Any] | None:
         "name": case.name,
         "rtol": case.rtol,
         "atol": case.atol,
-        "inputs": write_tensors(folder, "input", inputs),
+        "inputs": write_tensors(folder, "input", inputs + seeds),
         "outputs": write_tensors(folder, "output", outputs),
     }
 
@@ -159,7 +198,7 @@ def main() -> None:
         cases = sorted(collect_testcases(None), key=lambda case: case.name)  # type: ignore[arg-type]
     sound = [case for case in cases if not re.fullmatch("|".join(UNSOUND), case.name)]
     standard = [entry for case in sound if (entry := write_case(case, folder / case.name))]
-    ours = [*own_cases(), *quantized_cases(), *decoder_cases()]
+    ours = [*own_cases(), *quantized_cases(), *decoder_cases(), *composite_cases()]
     own = [write_case(case, folder / case.name) for case in ours]
     # The index comes last, so that it is never there without its cases.
     (folder / "index.json").write_text(json.dumps(standard + own))

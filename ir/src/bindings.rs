@@ -1,8 +1,12 @@
 //! Binding the symbolic dimensions of a model's inputs.
 
+mod formula;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
+
+use formula::Formula;
 
 /// What the user gave with `--dim` and `--shape`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -64,6 +68,17 @@ impl Bindings {
                 input.learn_dims(given, &mut dims)?;
             }
         }
+        // A size that is given wins: exporters write `past + 1` where they mean `past + new`.
+        let names = Vec::from_iter(inputs.iter().flat_map(DeclaredInput::dim_names));
+        let formulas = names.iter().filter_map(|&name| Some((name, Formula::parse(name)?)));
+        let mut waiting = Vec::new();
+        for (name, formula) in formulas {
+            if let Some(extent) = formula.evaluate(&dims) {
+                dims.entry(name.clone()).or_insert(extent);
+            } else if formula.waits_for(&names, &dims) {
+                waiting.push(name);
+            }
+        }
         let (mut shapes, mut unbound) = (Vec::new(), Vec::new());
         for input in inputs {
             let declared = || input.shape.as_ref()?.iter().map(|dim| dim.extent(&dims)).collect();
@@ -75,7 +90,7 @@ impl Bindings {
         if unbound.is_empty() {
             return Ok(BoundInputs { shapes, dims });
         }
-        let flags = distinct(unbound.iter().flat_map(|input| input.missing_flags(&dims)));
+        let flags = distinct(unbound.iter().flat_map(|input| input.missing_flags(&dims, &waiting)));
         let inputs: Vec<_> = unbound.iter().map(ToString::to_string).collect();
         Err(BindError::Unbound { inputs: inputs.join(", "), flags: flags.join(" ") })
     }
@@ -86,7 +101,9 @@ impl Bindings {
             return Err(BindError::UnknownInput { name: name.clone(), known });
         }
         let known = distinct(inputs.iter().flat_map(DeclaredInput::dim_names).cloned());
-        match self.dims.keys().find(|name| !known.contains(name)) {
+        let formulas = Vec::from_iter(known.iter().filter_map(|name| Formula::parse(name)));
+        let is_read = |name: &String| formulas.iter().any(|f| f.names().any(|read| read == name));
+        match self.dims.keys().find(|name| !known.contains(name) && !is_read(name)) {
             Some(name) => Err(BindError::UnknownDim { name: name.clone(), known }),
             None => Ok(()),
         }
@@ -132,10 +149,12 @@ impl DeclaredInput {
         Ok(())
     }
 
-    fn missing_flags(&self, dims: &BTreeMap<String, usize>) -> Vec<String> {
+    /// `waiting` has the formulas that other flags will settle.
+    fn missing_flags(&self, dims: &BTreeMap<String, usize>, waiting: &[&String]) -> Vec<String> {
         let shape = match &self.shape {
             Some(shape) if !shape.contains(&Dim::Unknown) => {
                 let unbound = self.dim_names().filter(|&name| !dims.contains_key(name));
+                let unbound = unbound.filter(|name| !waiting.contains(name));
                 return unbound.map(|name| flag("--dim", name, "1")).collect();
             }
             Some(shape) => {

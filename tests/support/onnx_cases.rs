@@ -90,8 +90,8 @@ pub fn folder() -> PathBuf {
     let folder = given.as_ref().map_or(root.join("target/onnx-cases"), PathBuf::from);
     let modified = |path: PathBuf| path.metadata().and_then(|file| file.modified()).ok();
     let written = modified(folder.join("index.json"));
-    let sources =
-        ["", "_own", "_quantized", "_decoder"].map(|kind| format!("tests/onnx{kind}_cases.py"));
+    let sources = ["", "_own", "_quantized", "_decoder", "_composite"]
+        .map(|kind| format!("tests/onnx{kind}_cases.py"));
     let is_stale = given.is_none() && sources.iter().any(|s| modified(root.join(s)) > written);
     if written.is_none() || is_stale {
         let python = Some(root.join(".venv/bin/python")).filter(|python| python.exists());

@@ -10,6 +10,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, SupportsIndex
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from . import _native
 from ._native import BadInputError, MachineError
 from ._samples import Samples, sample_files
@@ -27,6 +30,7 @@ def compile(
     *,
     dims: Mapping[str, int | Sequence[int]] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    set: Mapping[str, ArrayLike] | None = None,
     precision: Precision | None = None,
     context: int | None = None,
     device: str = "auto",
@@ -47,12 +51,12 @@ def compile(
     """Compiles an `.onnx` or `.gsir` file, or a language model's folder.
 
     `dims` fixes symbolic dimensions, and several sizes for one make a family of shapes. `shapes`
-    fixes whole inputs. `device` is `cuda:N`, `cpu` for the interpreter, or `auto`: the first GPU,
-    or else the interpreter, with a warning. `arch` defaults to that GPU's. `states` pairs inputs
-    with the outputs that replace them, by name or as in `{"past*": "present*"}`. `matrices` has
-    SciPy sparse matrices, by the names of the files that they stand in for. `calibrate` is a file
-    of sample inputs, a dictionary of arrays by input name, or a list of those. The rest are the
-    command's flags of the same names.
+    fixes whole inputs, and `set` makes inputs of an ONNX model constants. `device` is `cuda:N`,
+    `cpu` for the interpreter, or `auto`: the first GPU, or else the interpreter, with a warning.
+    `arch` defaults to that GPU's. `states` pairs inputs with the outputs that replace them, by name
+    or as in `{"past*": "present*"}`. `matrices` has SciPy sparse matrices, by the names of the files
+    that they stand in for. `calibrate` is a file of sample inputs, a dictionary of arrays by input
+    name, or a list of those. The rest are the command's flags of the same names.
     """
     if calibrate is None and calibrate_tolerance is not None:
         raise BadInputError("`calibrate_tolerance` needs samples, in `calibrate`")
@@ -70,6 +74,7 @@ def compile(
     choices: dict[str, object] = {
         "dims": {name: _sizes(name, sizes) for name, sizes in (dims or {}).items()},
         "shapes": {name: _sizes(name, shape) for name, shape in (shapes or {}).items()},
+        "fixed": {name: _elements(name, value) for name, value in (set or {}).items()},
         "precision": precision,
         "context": None if context is None else _sizes("context", [context])[0],
         "targets": targets,
@@ -132,6 +137,13 @@ def _ordinal(device: str) -> int | None:
 
 def _names(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
+
+
+def _elements(name: str, value: ArrayLike) -> list[float]:
+    try:
+        return [float(x) for x in np.asarray(value).astype(np.float64, casting="same_kind").flat]
+    except (TypeError, ValueError):
+        raise BadInputError(f"`set` needs numbers for `{name}`, not {value!r}") from None
 
 
 def _sizes(name: str, sizes: SupportsIndex | Iterable[SupportsIndex]) -> list[int]:

@@ -25,6 +25,7 @@ type Sizes = BTreeMap<String, Vec<usize>>;
 struct Choices {
     dims: Sizes,
     shapes: Sizes,
+    fixed: BTreeMap<String, Vec<f64>>,
     precision: Option<String>,
     context: Option<usize>,
     targets: Vec<String>,
@@ -48,6 +49,7 @@ impl Choices {
         options = options.overflow_check(self.overflow_check);
         options = self.dims.iter().fold(options, |o, (name, sizes)| o.dim(name, sizes));
         options = self.shapes.iter().fold(options, |o, (name, shape)| o.shape(name, shape));
+        options = self.fixed.iter().fold(options, |o, (input, elements)| o.set(input, elements));
         options = self.cuts.iter().fold(options, |o, tensor| o.cut(tensor));
         options = self.states.iter().fold(options, |o, (input, output)| o.state(input, output));
         options = self.scalars.iter().fold(options, |o, input| o.scalar(input));

@@ -29,6 +29,10 @@ pub struct Imported {
 
 pub fn import(input: Input, options: &Options) -> Result<Imported, Error> {
     let (mut options, mut attachments) = (options.clone(), Attachments::new());
+    let is_onnx = matches!(input, Input::File(path) if !path.is_dir() && !is_text(path));
+    if let Some(name) = options.fixed.keys().next().filter(|_| !is_onnx) {
+        return Err(Error::input(format!("--set {name}: it is for the inputs of an ONNX model")));
+    }
     let family = match input {
         Input::File(path) if path.is_dir() => {
             let checkpoint = Checkpoint::open(path)?;
@@ -42,7 +46,7 @@ pub fn import(input: Input, options: &Options) -> Result<Imported, Error> {
             return Err(Error::input("--context is for a language model's folder"));
         }
         Input::File(path) => {
-            let read = |bindings: Bindings| read(path, &bindings, &options.cuts);
+            let read = |bindings: Bindings| read(path, &bindings, &options);
             options.family()?.into_iter().map(read).collect::<Result<_, _>>()?
         }
         Input::Graph(graph) => vec![cut(*graph, &options.cuts)?],
@@ -64,9 +68,16 @@ fn complete(mut family: Vec<Graph>, options: &Options) -> Result<Vec<Graph>, Err
     Ok(family)
 }
 
-fn read(path: &Path, bindings: &Bindings, cuts: &[String]) -> Result<Graph, Error> {
-    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gsir")) {
-        return onnx::import(path, bindings, cuts).map_err(Error::input);
+fn is_text(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gsir"))
+}
+
+fn read(path: &Path, bindings: &Bindings, options: &Options) -> Result<Graph, Error> {
+    let cuts = &options.cuts;
+    if !is_text(path) {
+        let advances_seed = options.states.contains(&(onnx::SEED.into(), onnx::NEXT_SEED.into()));
+        let ports = onnx::Ports { cuts: cuts.clone(), fixed: options.fixed.clone(), advances_seed };
+        return onnx::import_with(path, bindings, &ports).map_err(Error::input);
     }
     let source = reading::text(path)
         .map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))?;

@@ -61,6 +61,7 @@ impl FromStr for Precision {
 pub struct Options {
     pub(crate) dims: BTreeMap<String, Vec<usize>>,
     pub(crate) shapes: BTreeMap<String, Vec<usize>>,
+    pub(crate) fixed: BTreeMap<String, Vec<f64>>,
     pub(crate) files: BTreeMap<String, PathBuf>,
     pub(crate) precision: Precision,
     /// Whether the caller chose the precision.
@@ -94,6 +95,7 @@ impl Options {
         Self {
             dims: BTreeMap::new(),
             shapes: BTreeMap::new(),
+            fixed: BTreeMap::new(),
             files: BTreeMap::new(),
             precision: Precision::default(),
             has_precision: false,
@@ -124,6 +126,13 @@ impl Options {
     /// Fixes the whole shape of an input.
     pub fn shape(mut self, input: &str, shape: &[usize]) -> Self {
         self.shapes.insert(input.into(), shape.to_vec());
+        self
+    }
+
+    /// Makes an input of an ONNX model a constant, with these elements, or with one for all.
+    /// For a bool, 1 is true and 0 is false.
+    pub fn set(mut self, input: &str, elements: &[f64]) -> Self {
+        self.fixed.insert(input.into(), elements.to_vec());
         self
     }
 

@@ -30,6 +30,8 @@ pub enum ImportError {
     Bind(#[from] BindError),
     #[error("--cut {name}: the model has no such tensor{}", suggest(similar))]
     UnknownCut { name: String, similar: Vec<String> },
+    #[error("--set {name}: {reason}")]
+    Set { name: String, reason: String },
     #[error(transparent)]
     Nodes(Problems),
 }

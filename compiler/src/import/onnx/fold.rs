@@ -25,7 +25,7 @@ impl KnownValues {
         if self.varies(graph, value) {
             return Err(unsupported!(
                 "it is needed at compile time, but depends on the model's inputs. Export the model \
-                 with a constant there"
+                 with a constant there, or fix the input with --set"
             ));
         }
         let takes_memory = |&x: &Value| {

@@ -2,11 +2,14 @@
 
 mod catalog;
 mod error;
+mod fixed;
 mod fold;
 mod format;
 mod ops;
+mod order;
 mod proto;
 mod regions;
+mod seed;
 mod site;
 #[cfg(test)]
 mod tests;
@@ -14,27 +17,47 @@ mod val;
 mod walk;
 mod weights;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 use std::path::Path;
 
 use graphshot_ir::files::{self, FileError};
-use graphshot_ir::{Bindings, DeclaredInput, Dim, Graph, Tensor, TensorType};
+use graphshot_ir::{Binary, Bindings, DType, DeclaredInput, Dim, Graph, Tensor, TensorType, Value};
 use prost::Message;
 
 use crate::graphs;
 pub use error::{ImportError, Problem, Problems};
 use error::{Lowered, Refusal, invalid, unsupported};
+pub(crate) use seed::{NEXT_SEED, SEED};
 use val::GraphBuilder;
 use walk::{Scope, Slot, Walk};
 use weights::Weights;
 
-const OPSETS: RangeInclusive<i64> = 7..=29;
+const OPSETS: RangeInclusive<i64> = 1..=29;
+
+/// What a caller asks of a model's inputs and outputs.
+#[derive(Default)]
+pub(crate) struct Ports {
+    pub cuts: Vec<String>,
+    /// The inputs that become constants, with their elements.
+    pub fixed: BTreeMap<String, Vec<f64>>,
+    /// Whether to add the output [`NEXT_SEED`].
+    pub advances_seed: bool,
+}
 
 /// Reads the ONNX model at `path`, with its inputs' shapes fixed by `bindings`.
 ///
 /// If there are `cuts`, those tensors are the outputs, and whatever they do not need is ignored.
 pub fn import(path: &Path, bindings: &Bindings, cuts: &[String]) -> Result<Graph, ImportError> {
+    import_with(path, bindings, &Ports { cuts: cuts.into(), ..Ports::default() })
+}
+
+pub(crate) fn import_with(
+    path: &Path,
+    bindings: &Bindings,
+    ports: &Ports,
+) -> Result<Graph, ImportError> {
+    let cuts = &ports.cuts;
     let (model, malformed) = (decode(path)?, |reason: &str| malformed(path, reason));
     let source = model.graph.as_ref().ok_or_else(|| malformed("it holds no graph"))?;
     if source.outputs.is_empty() && cuts.is_empty() {
@@ -48,7 +71,7 @@ pub fn import(path: &Path, bindings: &Bindings, cuts: &[String]) -> Result<Graph
     scope.store(&source.initializers);
 
     let outputs = output_names(source, cuts)?;
-    let read = walk::needed(&source.nodes, &outputs).1;
+    let read = order::needed(&source.nodes, &outputs).1;
     let is_input =
         |name| !scope.slots.contains_key(name) && (cuts.is_empty() || read.contains(name));
     let inputs: Vec<_> =
@@ -66,10 +89,25 @@ pub fn import(path: &Path, bindings: &Bindings, cuts: &[String]) -> Result<Graph
         let shape = bound.as_ref().ok().map(|bound| &bound.shapes[index][..]);
         let slot = match scope.slots.contains_key(input.name.as_str()) {
             true => Err(invalid!("two inputs have this name")),
-            false => add_input(&builder, input, shape),
+            false => match (input_type(input, shape), ports.fixed.get(&input.name)) {
+                (Ok(Some(ty)), Some(numbers)) => {
+                    Ok(Slot::Ready(fixed::constant(&builder, &input.name, &ty, numbers)?))
+                }
+                (ty, _) => ty.and_then(|ty| add_input(&builder, &input.name, ty)),
+            },
         };
         let slot = slot.map_err(|refusal| walk.problems.push(refusal.at(&input.name, "input")));
         scope.slots.insert(&input.name, slot.unwrap_or(Slot::Unknown));
+    }
+    let mut declared = builder.graph.borrow().inputs().len();
+    let seed = add_seed(&builder, source, ports)?;
+    if let Some(name) = ports
+        .fixed
+        .keys()
+        .find(|&name| name != SEED && !inputs.iter().any(|input| input.name == *name))
+    {
+        let known = Vec::from_iter(inputs.iter().map(|input| &*input.name)).join(", ");
+        return Err(fixed::refusal(name, format!("the model has no such input; it has {known}")));
     }
     let results = walk.run(&mut scope, &source.nodes, &outputs);
     if !walk.problems.is_empty() {
@@ -77,17 +115,68 @@ pub fn import(path: &Path, bindings: &Bindings, cuts: &[String]) -> Result<Graph
     }
     bound?;
     let mut graph = builder.graph.take();
-    for (name, slot) in outputs.into_iter().zip(results) {
-        let Slot::Ready(value) = slot else {
-            return Err(malformed(&format!("nothing computes its output {name:?}")));
-        };
-        graph.add_output(name, value);
+    for (&name, slot) in outputs.iter().zip(results) {
+        match (slot, walk.items(slot)) {
+            (Slot::Ready(value), _) => graph.add_output(name, value),
+            (_, Some(items)) => {
+                for (at, &item) in items.iter().enumerate() {
+                    let name = format!("{name}.{at}");
+                    if outputs.contains(&&*name) {
+                        return Err(malformed(&format!("two outputs have the name {name:?}")));
+                    }
+                    graph.add_output(&name, item);
+                }
+            }
+            _ => return Err(malformed(&format!("nothing computes its output {name:?}"))),
+        }
+    }
+    if graph.outputs().is_empty() {
+        return Err(malformed("its outputs hold no tensors"));
+    }
+    match seed {
+        Some(seed) if builder.streams.borrow().taken > 0 => {
+            declared += usize::from(!ports.fixed.contains_key(SEED));
+            if ports.advances_seed {
+                let next = graph.binary_scalar(Binary::Add, seed, 1.0);
+                graph.add_output(NEXT_SEED, next.expect("the seed is an i64"));
+            }
+        }
+        Some(_) if ports.fixed.contains_key(SEED) => {
+            return Err(fixed::refusal(SEED, "the model draws no random numbers".into()));
+        }
+        _ => {}
     }
     // The copy leaves out the nodes that only decided shapes or became regions, and the
     // placeholders, which follow the real inputs.
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
-    let declared = &graph.inputs()[..inputs.len()];
-    Ok(graphs::translate_as(&name, declared, &graph, graphs::copy_node))
+    Ok(graphs::translate_as(&name, &graph.inputs()[..declared], &graph, graphs::copy_node))
+}
+
+/// It comes before any body, which then takes it as it does any other value from outside.
+fn add_seed(
+    builder: &GraphBuilder,
+    source: &proto::Graph,
+    ports: &Ports,
+) -> Result<Option<Value>, ImportError> {
+    let made = source.nodes.iter().flat_map(|node| &node.outputs);
+    let stored = source.initializers.iter().map(|tensor| &tensor.name);
+    if source
+        .inputs
+        .iter()
+        .map(|input| &input.name)
+        .chain(stored)
+        .chain(made)
+        .any(|name| name == SEED)
+    {
+        return Ok(None);
+    }
+    let ty = TensorType::new(DType::I64, []);
+    let seed = match ports.fixed.get(SEED) {
+        Some(numbers) => fixed::constant(builder, SEED, &ty, numbers)?,
+        None => builder.graph.borrow_mut().add_input(SEED, ty).expect("a scalar is a valid type"),
+    };
+    builder.streams.borrow_mut().seed = Some(seed);
+    Ok(Some(seed))
 }
 
 /// The named tensors of a file that text IR takes weights from: an ONNX model, or a tensor file.
@@ -169,15 +258,15 @@ fn declare(input: &proto::ValueInfo) -> DeclaredInput {
     DeclaredInput { name: input.name.clone(), shape }
 }
 
-fn add_input<'m>(
-    builder: &GraphBuilder,
-    input: &proto::ValueInfo,
-    shape: Option<&[usize]>,
-) -> Lowered<Slot<'m>> {
+/// None while its shape is unbound.
+fn input_type(input: &proto::ValueInfo, shape: Option<&[usize]>) -> Lowered<Option<TensorType>> {
     let ty = tensor_type(input)
         .ok_or(unsupported!("it is not a tensor. Export the model with tensors as its inputs"))?;
     let dtype = weights::dtype(ty.dtype.into())?;
-    let Some(shape) = shape else { return Ok(Slot::Unknown) };
-    let ty = TensorType::new(dtype, shape);
-    Ok(Slot::Ready(builder.graph.borrow_mut().add_input(&input.name, ty)?))
+    Ok(shape.map(|shape| TensorType::new(dtype, shape)))
+}
+
+fn add_input<'m>(builder: &GraphBuilder, name: &str, ty: Option<TensorType>) -> Lowered<Slot<'m>> {
+    let Some(ty) = ty else { return Ok(Slot::Unknown) };
+    Ok(Slot::Ready(builder.graph.borrow_mut().add_input(name, ty)?))
 }

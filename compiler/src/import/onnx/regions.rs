@@ -89,7 +89,8 @@ pub fn branch<'g>(
 ) -> Lowered<Vec<Val<'g>>> {
     if let Some((a, b)) = sides[0].iter().zip(sides[1]).find(|(a, b)| a.ty() != b.ty()) {
         return Err(unsupported!(
-            "its sides give {} and {}, and shapes must be fixed",
+            "its sides give {} and {}, and shapes must be fixed. If an input decides it, choose a \
+             side with --set INPUT=VALUE",
             a.ty(),
             b.ty()
         ));

@@ -119,6 +119,10 @@ impl<'a> Site<'a> {
         Ok(count as usize)
     }
 
+    pub fn count_or(self, name: &str, default: usize) -> Lowered<usize> {
+        if self.optional_int(name)?.is_some() { self.count(name) } else { Ok(default) }
+    }
+
     pub fn flag(self, name: &str, default: bool) -> Lowered<bool> {
         Ok(self.int(name, default.into())? != 0)
     }

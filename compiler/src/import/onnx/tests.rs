@@ -3,24 +3,27 @@
 use std::{env, fs};
 
 use crate::onnx::OPSETS;
-use crate::onnx::ops::{REFUSED, SUPPORTED, contrib};
+use crate::onnx::ops::{PREVIEW, PREVIEW_DOMAIN, REFUSED, SUPPORTED, contrib};
 
 const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/onnx.md");
 const START: &str = "<!-- Generated: UPDATE_DOCS=1 cargo test -p graphshot-compiler manual -->\n";
 const END: &str = "<!-- End of the generated part. -->\n";
 
 fn tables() -> String {
-    let [count, prefixed, plain] = [SUPPORTED, contrib::SUPPORTED, contrib::IN_STANDARD_DOMAIN]
-        .map(|topics| topics.iter().map(|(_, ops)| ops.len()).sum::<usize>());
-    let others = prefixed + plain;
+    let [settled, previews, prefixed, plain] =
+        [SUPPORTED, PREVIEW, contrib::SUPPORTED, contrib::IN_STANDARD_DOMAIN]
+            .map(|topics| topics.iter().map(|(_, ops)| ops.len()).sum::<usize>());
+    let (count, others) = (settled + previews, prefixed + plain);
     let (first, last) = OPSETS.into_inner();
     let mut text = format!(
         "graphshot imports {count} standard ops, in opsets {first} to {last}, and {others} of onnxruntime's.\n\n"
     );
     text += "| Topic | Ops |\n|---|---|\n";
     let in_contrib = format!(", in `{}`", contrib::DOMAIN);
+    let in_preview = format!(", in `{PREVIEW_DOMAIN}`");
     for (topics, domain) in [
         (SUPPORTED, ""),
+        (PREVIEW, &in_preview),
         (contrib::SUPPORTED, &in_contrib),
         (contrib::IN_STANDARD_DOMAIN, ", in the standard's domain"),
     ] {

@@ -11,6 +11,7 @@ use graphshot_ir::{
 use super::error::{Lowered, invalid, require};
 use super::fold::KnownValues;
 use super::format::Format;
+use super::seed::Streams;
 
 pub type Built<'g> = Lowered<Val<'g>>;
 
@@ -19,6 +20,7 @@ pub struct GraphBuilder {
     pub graph: RefCell<Graph>,
     /// Of the values that stand for elements of a type that the IR lacks.
     pub formats: RefCell<HashMap<Value, Format>>,
+    pub streams: RefCell<Streams>,
     folder: RefCell<KnownValues>,
 }
 

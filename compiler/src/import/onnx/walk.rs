@@ -4,6 +4,8 @@
 //! every op that is not supported.
 
 mod control;
+mod inlined;
+mod sequences;
 
 use std::collections::{HashMap, HashSet};
 
@@ -11,11 +13,12 @@ use graphshot_ir::{Origin, Value};
 
 use super::catalog::Held;
 use super::error::{Lowered, Problem, invalid, require, unsupported};
+use super::order::needed;
 use super::proto::{self, is_standard, standard_version};
 use super::site::{NamedAttribute, Site};
-use super::val::{GraphBuilder, Val};
+use super::val::{Built, GraphBuilder, Val};
 use super::weights::Weights;
-use super::{OPSETS, ops};
+use super::{OPSETS, SEED, ops};
 
 const MAX_DEPTH: usize = 64;
 /// Functions that call each other twice over can stand for more nodes than memory holds.
@@ -27,10 +30,26 @@ pub enum Slot<'m> {
     Ready(Value),
     /// An initializer that nothing has read yet.
     Stored(&'m proto::Tensor),
-    /// An optional input of a function that its caller left out.
+    /// A run of the walk's `items`.
+    Sequence {
+        start: usize,
+        end: usize,
+    },
+    /// An empty optional, or an input of a function that its caller left out.
     Absent,
     /// A value that a problem has left unknown.
     Unknown,
+}
+
+impl Slot<'_> {
+    fn tensor(self, builder: &GraphBuilder) -> Built<'_> {
+        match self {
+            Self::Ready(value) => Ok(builder.val(value)),
+            _ => Err(unsupported!(
+                "its body gives a sequence or an optional whose structure depends on the data"
+            )),
+        }
+    }
 }
 
 /// The names of the model's graph, or of one call of a function.
@@ -71,6 +90,8 @@ pub struct Walk<'m> {
     weights: &'m Weights<'m>,
     functions: HashMap<[&'m str; 3], &'m proto::Function>,
     value_names: HashSet<String>,
+    /// The tensors of all sequences.
+    items: Vec<Value>,
     visited: usize,
 }
 
@@ -92,6 +113,7 @@ impl<'m> Walk<'m> {
             weights,
             functions: functions.collect(),
             value_names: inputs.cloned().collect(),
+            items: Vec::new(),
             visited: 0,
         }
     }
@@ -109,7 +131,7 @@ impl<'m> Walk<'m> {
                 self.report(refusal.at(&name, &qualified_op(node)));
                 Vec::new()
             });
-            if scope.depth == 0 && !matches!(results.first(), Some(Slot::Ready(_))) {
+            if scope.depth == 0 && matches!(results.first(), None | Some(Slot::Unknown)) {
                 self.extend_frontier(scope, node);
             }
             for (index, output) in node.outputs.iter().enumerate() {
@@ -137,7 +159,8 @@ impl<'m> Walk<'m> {
     }
 
     fn name(&mut self, value: Value, name: String) {
-        if self.value_names.insert(name.clone()) {
+        let is_the_seeds = name == SEED && self.builder.streams.borrow().seed.is_some();
+        if !is_the_seeds && self.value_names.insert(name.clone()) {
             self.builder.graph.borrow_mut().name_value(value, name);
         }
     }
@@ -214,10 +237,21 @@ impl<'m> Walk<'m> {
         let site = Site { builder, weights, opset, node, inputs: &inputs, attributes: &attributes };
         builder.graph.borrow_mut().set_origin(Origin::named(name));
         let passed_on = ops::format_of_results(site)?;
-        if let ops::Lower::Nested(kind) = lower {
-            return self.control(scope, kind, site, &attributes);
+        match lower {
+            ops::Lower::Nested(kind) => {
+                return self.control(scope, kind, site, &attributes, &slots);
+            }
+            ops::Lower::Holding(kind) => {
+                require!(node.outputs.len() == 1, "it has only one output");
+                return Ok(vec![self.container(kind, site, &slots)?]);
+            }
+            _ => {}
         }
-        let results = lower.apply(site)?;
+        if let Some(at) = slots.iter().position(|&slot| self.items(slot).is_some()) {
+            return Err(invalid!("its input {} is a sequence, and not a tensor", node.inputs[at]));
+        }
+        let inputs = ops::legacy::modern_inputs(site)?;
+        let results = lower.apply(Site { inputs: &inputs, ..site })?;
         let extra = (results.len()..node.outputs.len()).find(|&index| site.wants_output(index));
         require!(extra.is_none(), "it has only {} outputs here", results.len());
         let marked = results.into_iter().map(|x| passed_on.map_or(x, |format| format.mark(x)));
@@ -244,30 +278,6 @@ impl<'m> Walk<'m> {
         let mut scope = Scope { slots, opset, prefix, arguments, depth };
         let outputs: Vec<_> = function.outputs.iter().map(String::as_str).collect();
         Ok(self.run(&mut scope, &function.nodes, &outputs))
-    }
-}
-
-/// The nodes that `outputs` depend on, in order, and every name that those read.
-pub fn needed<'m>(
-    nodes: &'m [proto::Node],
-    outputs: &[&'m str],
-) -> (Vec<&'m proto::Node>, HashSet<&'m str>) {
-    let (mut kept, mut read) = (Vec::new(), HashSet::from_iter(outputs.iter().copied()));
-    for node in nodes.iter().rev() {
-        if node.outputs.iter().any(|name| !name.is_empty() && read.contains(name.as_str())) {
-            collect_reads(node, &mut read);
-            kept.push(node);
-        }
-    }
-    kept.reverse();
-    (kept, read)
-}
-
-fn collect_reads<'m>(node: &'m proto::Node, read: &mut HashSet<&'m str>) {
-    read.extend(node.inputs.iter().map(String::as_str));
-    for graph in node.attributes.iter().filter_map(|attribute| attribute.graph.as_ref()) {
-        read.extend(graph.outputs.iter().map(|output| output.name.as_str()));
-        graph.nodes.iter().for_each(|inner| collect_reads(inner, read));
     }
 }
 

@@ -40,7 +40,8 @@ pub fn elu(x: Val, alpha: f64) -> Built {
 }
 
 pub fn selu<'a>(s: Site<'a>, x: Val<'a>) -> Built<'a> {
-    elu(x, s.float("alpha", 1.673_263_2)?)?.scaled(s.float("gamma", 1.050_701)?)
+    let (alpha, gamma) = if s.opset < 6 { (1.6732, 1.0507) } else { (1.673_263_2, 1.050_701) };
+    elu(x, s.float("alpha", alpha)?)?.scaled(s.float("gamma", gamma)?)
 }
 
 pub fn celu<'a>(s: Site<'a>, x: Val<'a>) -> Built<'a> {

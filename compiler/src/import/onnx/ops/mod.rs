@@ -1,30 +1,37 @@
 //! The table of ONNX ops. It drives the importer, and docs/onnx.md is generated from it.
 
 mod activation;
-mod attention;
+pub mod attention;
+mod bits;
+mod boxes;
 pub mod contrib;
 mod elementwise;
 mod index;
 mod integer;
+pub mod legacy;
 mod loss;
 mod norm;
+mod patches;
 mod product;
 mod quantize;
+mod random;
 mod recurrent;
 mod reduce;
 mod resize;
 mod sample;
 mod shape;
+mod signal;
+mod stateful;
 mod window;
 
-use graphshot_ir::{Binary as B, Reduction as R, Unary as U};
+use graphshot_ir::{Binary as B, Distribution, Reduction as R, Unary as U};
 
 use super::error::{Lowered, invalid, require, unsupported};
 use super::format::Format;
 use super::proto::is_standard;
 use super::site::Site;
 use super::val::{Built, Val};
-use Lower::{Binary, Float, Many, Nested, One, Unary, Variadic};
+use Lower::{Binary, Float, Holding, Many, Nested, One, Unary, Variadic};
 
 type Results<'a> = Lowered<Vec<Val<'a>>>;
 
@@ -41,6 +48,8 @@ pub enum Lower {
     Many(fn(Site) -> Results),
     /// Has subgraphs, which only the walk can import.
     Nested(Control),
+    /// Takes or gives sequences or optionals, which only the walk knows of.
+    Holding(Container),
 }
 
 #[derive(Clone, Copy)]
@@ -48,6 +57,22 @@ pub enum Control {
     If,
     Loop,
     Scan,
+    SequenceMap,
+    FlexAttention,
+}
+
+#[derive(Clone, Copy)]
+pub enum Container {
+    Same,
+    Element,
+    HasElement,
+    At,
+    Concat,
+    Construct,
+    Erase,
+    Insert,
+    Length,
+    Split,
 }
 
 impl Lower {
@@ -63,7 +88,7 @@ impl Lower {
             }
             One(lower) => lower(s),
             Many(lower) => return lower(s),
-            Nested(_) => Err(invalid!("it needs its subgraphs")),
+            Nested(_) | Holding(_) => Err(invalid!("it needs more than tensors")),
         };
         Ok(vec![result?])
     }
@@ -72,6 +97,7 @@ impl Lower {
 pub fn find(domain: &str, op: &str) -> Lowered<Lower> {
     let tables: &[_] = match domain {
         _ if is_standard(domain) => &[SUPPORTED, contrib::IN_STANDARD_DOMAIN],
+        PREVIEW_DOMAIN => &[PREVIEW],
         contrib::DOMAIN => &[contrib::SUPPORTED],
         _ => Err(unsupported!(
             "graphshot does not know the domain {domain}. Export the model with standard ops only"
@@ -117,27 +143,22 @@ pub const SUPPORTED: &[(&str, &[(&str, Lower)])] = &[
     ("Shapes and constants", SHAPES),
     ("Indexing", INDEXING),
     ("Control flow", CONTROL),
+    ("Sequences and optionals", CONTAINERS),
+    ("Signals", SIGNALS),
+    ("Random numbers", RANDOM),
     ("Quantization", QUANTIZATION),
 ];
 
+/// The domain of the ops that the standard has yet to settle.
+pub const PREVIEW_DOMAIN: &str = "ai.onnx.preview";
+pub const PREVIEW: &[(&str, &[(&str, Lower)])] =
+    &[("Products", &[("FlexAttention", Nested(Control::FlexAttention))])];
+
 /// Ops that are refused for a reason of their own, which ends with the way out.
-pub const REFUSED: &[(&[&str], &str)] = &[
-    (
-        &["Compress", "NonMaxSuppression", "NonZero", "Unique"],
-        "its result's shape depends on the data. End the model before it with --cut",
-    ),
-    (
-        &[
-            "Bernoulli",
-            "Multinomial",
-            "RandomNormal",
-            "RandomNormalLike",
-            "RandomUniform",
-            "RandomUniformLike",
-        ],
-        "a plan gives the same result on every run. Pass the random numbers in as an input",
-    ),
-];
+pub const REFUSED: &[(&[&str], &str)] = &[(
+    &["Compress", "NonMaxSuppression", "NonZero", "Unique"],
+    "its result's shape depends on the data. End the model before it with --cut",
+)];
 
 const CONTROL: &[(&str, Lower)] = &[
     ("GRU", Many(recurrent::gru)),
@@ -146,6 +167,39 @@ const CONTROL: &[(&str, Lower)] = &[
     ("Loop", Nested(Control::Loop)),
     ("RNN", Many(recurrent::rnn)),
     ("Scan", Nested(Control::Scan)),
+];
+
+const CONTAINERS: &[(&str, Lower)] = &[
+    ("ConcatFromSequence", Holding(Container::Concat)),
+    ("Optional", Holding(Container::Same)),
+    ("OptionalGetElement", Holding(Container::Element)),
+    ("OptionalHasElement", Holding(Container::HasElement)),
+    ("SequenceAt", Holding(Container::At)),
+    ("SequenceConstruct", Holding(Container::Construct)),
+    ("SequenceEmpty", Holding(Container::Construct)),
+    ("SequenceErase", Holding(Container::Erase)),
+    ("SequenceInsert", Holding(Container::Insert)),
+    ("SequenceLength", Holding(Container::Length)),
+    ("SequenceMap", Nested(Control::SequenceMap)),
+    ("SplitToSequence", Holding(Container::Split)),
+];
+
+const SIGNALS: &[(&str, Lower)] = &[
+    ("BlackmanWindow", One(|s| signal::cosine_window(s, &[0.42, -0.5, 0.08]))),
+    ("DFT", Float(signal::dft)),
+    ("HammingWindow", One(signal::hamming_window)),
+    ("HannWindow", One(|s| signal::cosine_window(s, &[0.5, -0.5]))),
+    ("MelWeightMatrix", One(signal::mel_weight_matrix)),
+    ("STFT", Float(signal::stft)),
+];
+
+const RANDOM: &[(&str, Lower)] = &[
+    ("Bernoulli", One(random::bernoulli)),
+    ("Multinomial", One(random::multinomial)),
+    ("RandomNormal", One(|s| random::numbers(s, Distribution::Normal))),
+    ("RandomNormalLike", One(|s| random::numbers(s, Distribution::Normal))),
+    ("RandomUniform", One(|s| random::numbers(s, Distribution::Uniform))),
+    ("RandomUniformLike", One(|s| random::numbers(s, Distribution::Uniform))),
 ];
 
 const QUANTIZATION: &[(&str, Lower)] = &[
@@ -199,6 +253,7 @@ const ARITHMETIC: &[(&str, Lower)] = &[
 
 const LOGIC: &[(&str, Lower)] = &[
     ("And", Binary(B::And)),
+    ("BitCast", One(bits::bit_cast)),
     ("BitShift", One(elementwise::shift)),
     ("BitwiseAnd", Binary(B::And)),
     ("BitwiseNot", Unary(U::Not)),
@@ -246,8 +301,11 @@ const ACTIVATIONS: &[(&str, Lower)] = &[
 
 const PRODUCTS: &[(&str, Lower)] = &[
     ("Attention", Many(attention::attention)),
+    ("Det", Float(product::determinant)),
     ("Einsum", One(product::einsum)),
     ("Gemm", One(product::gemm)),
+    ("GroupedMatMul", One(product::grouped_matmul)),
+    ("LinearAttention", Many(stateful::linear_attention)),
     ("MatMul", One(|s| s.input(0)?.matmul(s.input(1)?))),
     ("RotaryEmbedding", Float(attention::rotary_embedding)),
 ];
@@ -255,8 +313,11 @@ const PRODUCTS: &[(&str, Lower)] = &[
 const WINDOWS: &[(&str, Lower)] = &[
     ("AffineGrid", Float(sample::affine_grid)),
     ("AveragePool", One(window::average_pool)),
+    ("CausalConvWithState", Many(stateful::causal_conv)),
+    ("Col2Im", One(patches::col_to_im)),
     ("Conv", One(window::conv)),
     ("ConvTranspose", One(window::conv_transpose)),
+    ("DeformConv", Float(patches::deform_conv)),
     ("GlobalAveragePool", One(|s| window::global(s.input(0)?, Val::mean))),
     ("GlobalLpPool", Float(window::global_lp_pool)),
     ("GlobalMaxPool", One(|s| window::global(s.input(0)?, |x, axes| x.reduce(R::Max, axes)))),
@@ -265,6 +326,7 @@ const WINDOWS: &[(&str, Lower)] = &[
     ("MaxPool", Many(window::max_pool)),
     ("MaxUnpool", One(window::max_unpool)),
     ("Resize", One(resize::resize)),
+    ("RoiAlign", Float(boxes::roi_align)),
     ("Upsample", One(resize::resize)),
 ];
 
@@ -284,6 +346,7 @@ const REDUCTIONS: &[(&str, Lower)] = &[
     ("ArgMin", One(|s| reduce::arg_extreme(s, false))),
     ("CumProd", One(|s| reduce::scan(s, R::Prod))),
     ("CumSum", One(|s| reduce::scan(s, R::Sum))),
+    ("LogCumSumExp", Float(reduce::log_cum_sum_exp)),
     ("NegativeLogLikelihoodLoss", Float(loss::negative_log_likelihood)),
     ("ReduceL1", One(|s| reduce::over_axes(s, |x, axes| x.unary(U::Abs)?.sum(axes)))),
     ("ReduceL2", One(|s| reduce::real(s, |x, axes| x.squared()?.sum(axes)?.unary(U::Sqrt)))),
@@ -308,7 +371,7 @@ const SHAPES: &[(&str, Lower)] = &[
     ("Expand", One(shape::expand)),
     ("EyeLike", One(index::eye_like)),
     ("Flatten", One(shape::flatten)),
-    ("Identity", One(|s| s.input(0))),
+    ("Identity", Holding(Container::Same)),
     ("Pad", One(shape::pad)),
     ("Range", One(shape::range)),
     ("Reshape", One(shape::reshape)),

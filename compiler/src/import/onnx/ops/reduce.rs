@@ -69,3 +69,17 @@ pub fn scan(s: Site, kind: Reduction) -> Built {
     let running = x.apply(Op::Scan { kind, axis }, &[])?;
     if backwards { running.reverse(axis) } else { Ok(running) }
 }
+
+/// Each step doubles the run that an element sums. No one shift would suit all of a row's prefixes.
+pub fn log_cum_sum_exp<'a>(s: Site<'a>, mut x: Val<'a>) -> Built<'a> {
+    let axis = s.axis(0)?;
+    let extent = x.shape()[axis];
+    for run in (0..usize::BITS).map(|step| 1 << step).take_while(|&run| run < extent) {
+        let earlier =
+            x.slice(axis, 0, 1, extent - run)?.pad_axis(axis, [run, 0], f64::NEG_INFINITY)?;
+        let (high, low) = (x.binary(Binary::Max, earlier)?, x.binary(Binary::Min, earlier)?);
+        let sum = high.plus(low.minus(high)?.unary(Unary::Exp)?.unary(Unary::Log1p)?)?;
+        x = high.unary(Unary::Abs)?.binary(Binary::Lt, f64::INFINITY)?.select(sum, high)?;
+    }
+    Ok(x)
+}

@@ -7,7 +7,7 @@ use crate::onnx::error::{Lowered, require, unsupported};
 use crate::onnx::site::{Site, sizes};
 use crate::onnx::val::{Built, Val};
 
-const MAX_SPATIAL_RANK: usize = 3;
+pub const MAX_SPATIAL_RANK: usize = 3;
 
 #[derive(Clone, Copy)]
 enum Mode {
@@ -30,6 +30,21 @@ struct Tap<'a> {
     weight: Val<'a>,
     /// Where padding is zero: whether it lies in the image.
     inside: Option<Val<'a>>,
+}
+
+impl<'a> Tap<'a> {
+    fn new(
+        pixel: Val<'a>,
+        weight: Val<'a>,
+        extent: usize,
+        stride: usize,
+        outside: Outside,
+    ) -> Lowered<Self> {
+        let nearest = pixel.clip(0.0, extent as f64 - 1.0)?;
+        let inside = (outside == Outside::Zeros).then(|| nearest.binary(Binary::Eq, pixel));
+        let offset = nearest.cast(DType::I64)?.scaled(stride as f64)?;
+        Ok(Self { offset, weight, inside: inside.transpose()? })
+    }
 }
 
 pub fn affine_grid<'a>(s: Site<'a>, matrices: Val<'a>) -> Built<'a> {
@@ -71,6 +86,19 @@ pub fn grid_sample<'a>(s: Site<'a>, x: Val<'a>) -> Built<'a> {
     blend(image, &axes, None)?.reshape_axes(2..3, &grid_shape[1..=rank])
 }
 
+/// `[N, C, points]` from `[N, C, ...]`: linear interpolation, with zeros around the image.
+/// `positions` has `[N, 1, points]` for each spatial axis, in pixels.
+pub fn interpolate<'a>(x: Val<'a>, positions: &[Val<'a>]) -> Built<'a> {
+    let extents = x.shape().split_off(2);
+    let mut axes = Vec::new();
+    for (axis, stride) in row_major_strides(&extents).into_iter().enumerate() {
+        let tap = |(pixel, weight)| Tap::new(pixel, weight, extents[axis], stride, Outside::Zeros);
+        let around = neighbours(Mode::Linear, positions[axis])?;
+        axes.push(around.into_iter().map(tap).collect::<Lowered<_>>()?);
+    }
+    blend(x.reshape_axes(2..x.rank(), &[extents.iter().product()])?, &axes, None)
+}
+
 /// The weighted sum over the first axis's taps, of the same over the other axes.
 fn blend<'a>(image: Val<'a>, axes: &[Vec<Tap<'a>>], base: Option<Val<'a>>) -> Built<'a> {
     let term = |tap: &Tap<'a>| {
@@ -106,16 +134,8 @@ fn taps<'a>(s: Site<'a>, unit: Val<'a>, extent: usize, stride: usize) -> Lowered
             pixel =
                 phase.binary(Binary::Min, phase.like(2.0 * span).minus(phase)?)?.minus(margin)?;
         }
-        let nearest = pixel.clip(0.0, last)?;
-        let inside = (outside == Outside::Zeros).then(|| nearest.binary(Binary::Eq, pixel));
-        let offset = nearest.cast(DType::I64)?.scaled(stride as f64)?;
-        Ok(Tap { offset, weight, inside: inside.transpose()? })
+        Tap::new(pixel, weight, extent, stride, outside)
     };
-    neighbours(s, position)?.into_iter().map(tap).collect()
-}
-
-/// The whole positions around `position`, each with its weight.
-fn neighbours<'a>(s: Site<'a>, position: Val<'a>) -> Lowered<Vec<(Val<'a>, Val<'a>)>> {
     let modes = [
         ("linear", Mode::Linear),
         ("bilinear", Mode::Linear),
@@ -123,10 +143,15 @@ fn neighbours<'a>(s: Site<'a>, position: Val<'a>) -> Lowered<Vec<(Val<'a>, Val<'
         ("cubic", Mode::Cubic),
         ("bicubic", Mode::Cubic),
     ];
+    neighbours(s.choice("mode", &modes)?, position)?.into_iter().map(tap).collect()
+}
+
+/// The whole positions around `position`, each with its weight.
+fn neighbours<'a>(mode: Mode, position: Val<'a>) -> Lowered<Vec<(Val<'a>, Val<'a>)>> {
     let below = position.unary(Unary::Floor)?;
     let past = position.minus(below)?;
     let short = past.like(1.0).minus(past)?;
-    match s.choice("mode", &modes)? {
+    match mode {
         Mode::Nearest => Ok(vec![(position.unary(Unary::Round)?, position.like(1.0))]),
         Mode::Linear => Ok(vec![(below, short), (below.plus(1.0)?, past)]),
         Mode::Cubic => {

@@ -68,7 +68,8 @@ pub fn element_count(s: Site) -> Built {
 }
 
 pub fn reshape(s: Site) -> Built {
-    let (x, wanted, allow_zero) = (s.input(0)?, s.known_ints(1)?, s.flag("allowzero", false)?);
+    let (x, wanted, allow_zero) =
+        (s.input(0)?, s.required_list("shape", 1)?, s.flag("allowzero", false)?);
     let misfit = || invalid!("{} cannot take the shape {wanted:?}", x.ty());
     let extent = |(axis, &extent): (usize, &i64)| match extent {
         -1 => Ok(1),
@@ -131,7 +132,8 @@ pub fn tile(s: Site) -> Built {
 
 pub fn concat(s: Site) -> Built {
     let first = s.input(0)?;
-    first.concat(first.axis(s.required_int("axis")?)?, &s.rest()?)
+    let axis = if s.opset < 4 { s.int("axis", 1)? } else { s.required_int("axis")? };
+    first.concat(first.axis(axis)?, &s.rest()?)
 }
 
 pub fn split(s: Site) -> Results {

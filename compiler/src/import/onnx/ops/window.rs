@@ -18,10 +18,10 @@ enum Padding {
 }
 
 /// A window's attributes, checked against the input.
-struct Geometry {
-    extents: Vec<usize>,
-    size: Vec<usize>,
-    window: Window,
+pub struct Geometry {
+    pub extents: Vec<usize>,
+    pub size: Vec<usize>,
+    pub window: Window,
     padding: Padding,
 }
 
@@ -36,7 +36,7 @@ fn per_axis(s: Site, name: &str, length: usize, least: i64) -> Lowered<Vec<usize
 
 impl Geometry {
     /// The window as it is written, before any padding is worked out.
-    fn read(s: Site, weights: Option<Val>) -> Lowered<Self> {
+    pub fn read(s: Site, weights: Option<Val>) -> Lowered<Self> {
         let x = s.input(0)?;
         let extents = x.shape_from_rank(3)?.split_off(2);
         let rank = extents.len();
@@ -46,10 +46,17 @@ impl Geometry {
             None => per_axis(s, "kernel_shape", rank, 1)?,
         };
         require!(size.len() == rank, "a window of {size:?} does not fit {}", x.ty());
+        Self::new(s, extents, size)
+    }
+
+    /// A window of this size over these extents, which moves as the node's attributes say.
+    pub fn new(s: Site, extents: Vec<usize>, size: Vec<usize>) -> Lowered<Self> {
+        let rank = extents.len();
+        require!(size.len() == rank, "a window of {size:?} does not fit {extents:?}");
         let is_small = |&number: &usize| number <= i32::MAX as usize;
         require!(!size.contains(&0) && size.iter().all(is_small), "the window cannot be {size:?}");
         if !extents.iter().all(is_small) {
-            return Err(unsupported!("an axis of {} is longer than 2^31", x.ty()));
+            return Err(unsupported!("an axis of {extents:?} is longer than 2^31"));
         }
         let mut before = per_axis(s, "pads", 2 * rank, 0)?;
         let after = before.split_off(rank);
@@ -81,6 +88,17 @@ impl Geometry {
     fn span(&self, axis: usize, positions: usize) -> usize {
         let reach = (self.size[axis] - 1) * self.window.dilations[axis] + 1;
         positions.saturating_sub(1) * self.window.strides[axis] + reach
+    }
+
+    /// How many places the window has on each axis.
+    pub fn places(&self) -> Lowered<Vec<usize>> {
+        let Self { extents, size, window, .. } = self;
+        let count = |axis: usize| {
+            let padded = window.before[axis] + extents[axis] + window.after[axis];
+            Some(padded.checked_sub(self.span(axis, 1))? / window.strides[axis] + 1)
+        };
+        let counts: Option<_> = (0..extents.len()).map(count).collect();
+        counts.ok_or_else(|| invalid!("a window of {size:?} does not fit {extents:?}"))
     }
 
     fn share_padding(&mut self, axis: usize, total: usize) {

@@ -23,48 +23,80 @@ impl<'m> Walk<'m> {
         kind: Control,
         s: Site<'a>,
         attributes: &[NamedAttribute<'m>],
+        slots: &[Slot<'m>],
     ) -> Lowered<Vec<Slot<'m>>> {
-        let graph = |name: &str| {
+        let optional_graph = |name: &str| -> Lowered<_> {
             s.attribute(name, AttributeKind::Graph)?;
             let found = attributes.iter().find(|(key, _)| *key == name);
-            found.and_then(|found| found.1.graph.as_ref()).ok_or(invalid!("it has no {name}"))
+            Ok(found.and_then(|found| found.1.graph.as_ref()))
         };
+        let graph = |name: &str| optional_graph(name)?.ok_or(invalid!("it has no {name}"));
+        let ready = |values: Option<Vec<Val>>| {
+            Vec::from_iter(values.into_iter().flatten().map(|x| Slot::Ready(x.value)))
+        };
+        let carried = slots.get(2..).unwrap_or_default();
         let results = match kind {
             Control::If if s.input(0)?.is_constant() => {
                 let taken = if s.known_float(0)? != 0.0 { "then_branch" } else { "else_branch" };
-                self.subgraph(scope, s, graph(taken)?, &[])
+                self.inline(scope, graph(taken)?, &[])?
             }
-            Control::If => self.branch(scope, s, [graph("then_branch")?, graph("else_branch")?]),
-            Control::Loop => self.repeat(scope, s, graph("body")?),
-            Control::Scan => self.scan(scope, s, graph("body")?),
+            Control::If => {
+                ready(self.branch(scope, s, [graph("then_branch")?, graph("else_branch")?])?)
+            }
+            Control::Loop if carried.iter().any(|slot| !matches!(slot, Slot::Ready(_))) => {
+                self.unroll(scope, s, graph("body")?, carried)?
+            }
+            Control::Loop => ready(self.repeat(scope, s, graph("body")?)?),
+            Control::Scan => ready(self.scan(scope, s, graph("body")?)?),
+            Control::SequenceMap => self.map_sequence(scope, graph("body")?, slots)?,
+            Control::FlexAttention => {
+                let changes = [optional_graph("score_mod")?, optional_graph("prob_mod")?];
+                self.flex_attention(scope, s, changes)?
+            }
         };
-        let Some(results) = results? else { return Ok(Vec::new()) };
-        require!(results.len() == s.node.outputs.len(), "its body has another number of outputs");
-        Ok(results.iter().map(|result| Slot::Ready(result.value)).collect())
+        let is_unknown = results.is_empty() && !self.problems.is_empty();
+        let fits = is_unknown || results.len() == s.node.outputs.len();
+        require!(fits, "its body has another number of outputs");
+        Ok(results)
     }
 
     /// A subgraph sees the names around it, and its own end with it.
-    fn subgraph<'a>(
+    pub(super) fn inline(
         &mut self,
         scope: &mut Scope<'m>,
-        s: Site<'a>,
         graph: &'m proto::Graph,
-        inputs: &[Val],
-    ) -> Results<'a> {
+        inputs: &[Slot<'m>],
+    ) -> Lowered<Vec<Slot<'m>>> {
         require!(inputs.len() == graph.inputs.len(), "its body must take {} inputs", inputs.len());
-        let (outer, origin) = (scope.slots.clone(), s.builder.graph.borrow().origin().clone());
+        let (outer, origin) = (scope.slots.clone(), self.builder.graph.borrow().origin().clone());
         scope.store(&graph.initializers);
         let names = graph.inputs.iter().map(|input| input.name.as_str());
-        scope.slots.extend(names.zip(inputs.iter().map(|input| Slot::Ready(input.value))));
+        scope.slots.extend(names.zip(inputs.iter().copied()));
         let outputs: Vec<_> = graph.outputs.iter().map(|output| output.name.as_str()).collect();
         scope.depth += 1;
         let results = self.run(scope, &graph.nodes, &outputs);
         scope.depth -= 1;
         scope.slots = outer;
-        s.builder.graph.borrow_mut().set_origin(origin);
-        let ready =
-            |slot| if let Slot::Ready(value) = slot { Some(s.builder.val(value)) } else { None };
-        Ok(results.into_iter().map(ready).collect())
+        self.builder.graph.borrow_mut().set_origin(origin);
+        Ok(results)
+    }
+
+    /// A subgraph that is to become a region, and so deals in tensors. A loop's has a `trip`.
+    fn subgraph<'a>(
+        &mut self,
+        scope: &mut Scope<'m>,
+        s: Site<'a>,
+        graph: &'m proto::Graph,
+        trip: Option<Val>,
+        inputs: &[Val],
+    ) -> Results<'a> {
+        let inputs = Vec::from_iter(inputs.iter().map(|input| Slot::Ready(input.value)));
+        let depth = s.builder.streams.borrow().trips.len();
+        s.builder.streams.borrow_mut().trips.extend(trip.map(|trip| trip.value));
+        let results = self.inline(scope, graph, &inputs);
+        s.builder.streams.borrow_mut().trips.truncate(depth);
+        let known = |slot: Slot| (!matches!(slot, Slot::Unknown)).then(|| slot.tensor(s.builder));
+        results?.into_iter().map(known).collect::<Option<Lowered<_>>>().transpose()
     }
 
     fn branch<'a>(
@@ -74,8 +106,10 @@ impl<'m> Walk<'m> {
         sides: [&'m proto::Graph; 2],
     ) -> Results<'a> {
         let first = s.builder.value_count();
-        let (then, otherwise) =
-            (self.subgraph(scope, s, sides[0], &[])?, self.subgraph(scope, s, sides[1], &[])?);
+        let (then, otherwise) = (
+            self.subgraph(scope, s, sides[0], None, &[])?,
+            self.subgraph(scope, s, sides[1], None, &[])?,
+        );
         let both = then.zip(otherwise);
         both.map(|(then, otherwise)| regions::branch(s.input(0)?, first, [&then, &otherwise]))
             .transpose()
@@ -97,7 +131,9 @@ impl<'m> Walk<'m> {
         let (repeated, carried) = Loop::new(s.builder, &starts)?;
         // The body runs only while its condition holds.
         let inputs = [&[repeated.trip, always], &carried[..]].concat();
-        let Some(outputs) = self.subgraph(scope, s, body, &inputs)? else { return Ok(None) };
+        let Some(outputs) = self.subgraph(scope, s, body, Some(repeated.trip), &inputs)? else {
+            return Ok(None);
+        };
         require!(
             outputs.len() > starts.len(),
             "its body must give a condition and each carried value"
@@ -167,7 +203,9 @@ impl<'m> Walk<'m> {
             require!(x.shape()[axis(at)?] == length, "its scan inputs differ in length");
             given.push(x.gather(axis(at)?, position("scan_input_directions", at)?)?);
         }
-        let Some(outputs) = self.subgraph(scope, s, body, &given)? else { return Ok(None) };
+        let Some(outputs) = self.subgraph(scope, s, body, Some(trip), &given)? else {
+            return Ok(None);
+        };
         let (next, slices) = outputs
             .split_at_checked(starts.len())
             .ok_or(invalid!("its body must give each state"))?;
