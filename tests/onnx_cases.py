@@ -76,24 +76,26 @@ COMPILE_TIME_INPUTS = {
     "Squeeze": [1],
     "Tile": [1],
     "TopK": [1],
+    "Unpack": [1],
     "Unsqueeze": [1],
     "Upsample": [1],
 } | {f"Reduce{kind}": [1] for kind in REDUCTIONS}
 
 
-def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
+def all_nodes(graph: GraphProto) -> Iterator[tuple[NodeProto, list[str]]]:
+    """Each node after those of its subgraphs, with the names of their outputs."""
     for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            if attribute.type == attribute.GRAPH:
-                yield from all_nodes(attribute.g)
+        bodies = [attribute.g for attribute in node.attribute if attribute.type == attribute.GRAPH]
+        for body in bodies:
+            yield from all_nodes(body)
+        yield node, [output.name for body in bodies for output in body.output]
 
 
 def compile_time_inputs(graph: GraphProto) -> set[str]:
     """The graph's inputs whose values reach an operand in COMPILE_TIME_INPUTS."""
     sources = {value.name: {value.name} for value in graph.input}
     found: set[str] = set()
-    for node in all_nodes(graph):
+    for node, outputs_of_bodies in all_nodes(graph):
         # A loop's trips decide the length of its scan outputs, and of a sequence that it builds.
         is_sized = node.op_type == "Loop" and (
             len(node.output) > len(node.input) - 2 or "Sequence" in str(node)
@@ -103,6 +105,7 @@ def compile_time_inputs(graph: GraphProto) -> set[str]:
                 found |= sources.get(node.input[index], set())
         # These read only the shape or the type of their last input.
         read = node.input[:-1] if node.op_type in ("Shape", "Size", "CastLike") else node.input
+        read = [*read, *outputs_of_bodies]
         for output in filter(None, node.output):
             sources[output] = {source for name in read for source in sources.get(name, ())}
     return found

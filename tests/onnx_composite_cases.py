@@ -35,21 +35,21 @@ def normal(*shape):
 
 
 def paired(z):
-    return f32(np.stack([z.real, z.imag], -1))
+    return np.stack([z.real, z.imag], -1)
 
 
 def signals():
-    x = normal(2, 11, 3, 2)
-    z = x[..., 0] + 1j * x[..., 1].astype(np.float64)
+    x = normal(2, 11, 3, 2).astype(np.float64)
+    z = x[..., 0] + 1j * x[..., 1]
     forms = [
         ("", x, lambda n: paired(np.fft.fft(z, n, 1))),
         ("<inverse = 1>", x, lambda n: paired(np.fft.ifft(z, n, 1))),
         ("<onesided = 1>", x[..., :1], lambda n: paired(np.fft.rfft(z.real, n, 1))),
-        ("<inverse = 1, onesided = 1>", x, lambda n: f32(np.fft.irfft(z, n, 1))[..., None]),
+        ("<inverse = 1, onesided = 1>", x, lambda n: np.fft.irfft(z, n, 1)[..., None]),
     ]
     for (index, (form, given, result)), n in itertools.product(enumerate(forms), [1, 7, 24, 263]):
         nodes, constants = f"y = DFT{form}(x, n, axis)", {"n": i64(n), "axis": i64(-3)}
-        yield case(f"dft_{index}_{n}", nodes, {"x": given}, {"y": result(n)}, constants, 20, 1e-6)
+        yield case(f"dft_{index}_{n}", nodes, {"x": given}, {"y": result(n)}, constants, 20, 1e-12)
 
     # Whisper's front end, on a fifth of a second.
     nodes = """window = HannWindow(width) spectrum = STFT(x, step, window)
@@ -154,6 +154,12 @@ def structure():
     constants = {"zero": i64(0), "two": i64(2), "nine": i64(9), "yes": np.array(True)}
     outputs = {"y": x["x"][:, None] * f32([8, 4, 2]), "sums": f32([20, 40, 80])}
     yield case("sequence_built_in_a_loop", nodes, x, outputs, constants)
+
+    nodes = """y = Loop<body = step (int64 i, bool go, float[N] a) => (bool on, float[M] b) {
+        on = Identity(go) last = Gather(a, i) twice = Add(last, last) one = Unsqueeze(twice, axes)
+        b = Concat<axis = 0>(a, one) }>(six, , x)"""
+    outputs, constants = {"y": f32([1, 2, 3, 4, 2, 4, 6, 8, 4, 8])}, {"six": i64(6), "axes": i64([0])}
+    yield case("loop_that_grows", nodes, x, outputs, constants)
 
     # The sides' `t` is not the later node's.
     sides = """then_branch = yes () => (float[4] t) { t = Mul(a, a) },

@@ -33,6 +33,9 @@ fn a_wrong_flag_is_a_usage_error() {
     fails("--dim N=1 --precision f8", "f16");
     fails("--dim N=1 --arch hopper", "sm_90a");
     fails("--dim N=1 --device tpu", "cuda:N");
+    fails("--dim N=1 --set x=yes", "size=480,640");
+    fails("--dim N=1 --set x=1 --set x=true", "twice");
+    fails("--dim N=1 --set x=1,2", "an ONNX model");
     fails("--dim N=1 --cut nothing", "nothing");
 }
 

@@ -171,6 +171,8 @@ def test_a_bad_call_says_what_is_wrong(session, outputs, feed, message):
         ({"dims": {"N": 1}, "precision": "f8"}, "f8"),
         ({"dims": {"N": 1}, "arch": "sm_1"}, "sm_1"),
         ({"dims": {"N": 1}, "cut": "nowhere"}, "nowhere"),
+        ({"dims": {"N": 1}, "set": {"nowhere": True}}, "--set nowhere"),
+        ({"dims": {"N": 1}, "set": {"x": "one"}}, "numbers for `x`"),
         ({"dims": {"N": 1}, "keep_f32": "nowhere"}, "nowhere"),
         ({"dims": {"N": 1}, "tuning": "absent.tuning"}, "absent.tuning"),
         ({"dims": {"N": 1}, "device": "tpu"}, "tpu"),

@@ -97,7 +97,7 @@ fn other_files_are_refused() {
         let error = import_bytes(bytes, &Bindings::default(), &[]).unwrap_err();
         assert_says(&error.to_string(), &[reason]);
     }
-    assert_says(&Model { opset: 6, ..Model::new("y", &[]) }.refusal(), &["opset 6", "7 to"]);
+    assert_says(&Model { opset: 30, ..Model::new("y", &[]) }.refusal(), &["opset 30", "1 to"]);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod attention;
 mod container;
 mod decoder;
 mod greedy;
+mod ports;
 mod printing;
 // The tests write their models with the schema that the importer reads them with.
 #[allow(dead_code)]

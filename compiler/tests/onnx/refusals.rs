@@ -7,7 +7,7 @@ fn detector() -> Model {
         "scores = Relu(x)",
         "found = NonZero(scores)",
         "kept = Neg(found)",
-        "bits = Bernoulli(kept)",
+        "bits = ImageDecoder(kept)",
         "y = com.example.Rank(bits)",
     ];
     Model::new("y", &lines).input("x", F32, &["2"])
@@ -19,11 +19,11 @@ fn every_unsupported_node_is_listed_at_once() {
     let nodes = Vec::from_iter(problems.nodes.iter().map(|p| (&*p.node, &*p.op, p.is_unsupported)));
     let expected = [
         ("make_found", "NonZero", true),
-        ("make_bits", "Bernoulli", true),
+        ("make_bits", "ImageDecoder", true),
         ("make_y", "com.example.Rank", true),
     ];
     assert_eq!(nodes, expected);
-    let ways_out = ["`--cut scores`", "Pass the random numbers in", "standard ops only"];
+    let ways_out = ["`--cut scores`", "written in simpler ones", "standard ops only"];
     assert_says(&problems.to_string(), &ways_out);
 }
 
@@ -31,7 +31,7 @@ fn every_unsupported_node_is_listed_at_once() {
 fn nodes_of_one_op_share_a_line() {
     let mut lines = Vec::new();
     for n in 0..54 {
-        lines.push(format!("q{n} = Bernoulli(x)"));
+        lines.push(format!("q{n} = ImageDecoder(x)"));
         lines.extend([format!("s{n} = Neg(shape)"), format!("r{n} = Reshape(x, s{n})")]);
     }
     let outputs = Vec::from_iter((0..54).map(|n| format!("q{n}, r{n}"))).join(", ");
@@ -39,7 +39,7 @@ fn nodes_of_one_op_share_a_line() {
     let refusal = model.input("x", F32, &["4"]).input("shape", I64, &["2"]).refusal();
     let expected = [
         "cannot import 108 nodes",
-        "54 Bernoulli nodes (make_q0, make_q1, make_q2, ...) are not supported: ",
+        "54 ImageDecoder nodes (make_q0, make_q1, make_q2, ...) are not supported: ",
         "54 Reshape nodes (make_r0, make_r1, make_r2, ...) are not supported: input s0: it is",
         "--cut s0",
     ];

@@ -46,10 +46,14 @@ impl Slot<'_> {
         match self {
             Self::Ready(value) => Ok(builder.val(value)),
             _ => Err(unsupported!(
-                "its body gives a sequence or an optional whose structure depends on the data"
+                "its body gives a sequence or an empty optional in the place of a tensor"
             )),
         }
     }
+}
+
+fn is_unknown(slots: &[Slot]) -> bool {
+    slots.iter().any(|slot| matches!(slot, Slot::Unknown))
 }
 
 /// The names of the model's graph, or of one call of a function.
@@ -225,7 +229,7 @@ impl<'m> Walk<'m> {
             return self.call(scope, function, name, slots?, attributes);
         }
         let (lower, slots) = (ops::find(&node.domain, &node.op)?, slots?);
-        if slots.iter().any(|slot| matches!(slot, Slot::Unknown)) {
+        if is_unknown(&slots) {
             return Ok(Vec::new());
         }
         let ready = |slot: &Slot| match *slot {

@@ -11,6 +11,7 @@ mod integer;
 pub mod legacy;
 mod loss;
 mod norm;
+mod packing;
 mod patches;
 mod product;
 mod quantize;
@@ -207,9 +208,11 @@ const QUANTIZATION: &[(&str, Lower)] = &[
     ("DequantizeLinear", One(quantize::dequantize_linear)),
     ("DynamicQuantizeLinear", Many(quantize::dynamic_quantize_linear)),
     ("MatMulInteger", One(integer::matmul_integer)),
+    ("Pack", One(packing::pack)),
     ("QLinearConv", One(integer::qlinear_conv)),
     ("QLinearMatMul", One(integer::qlinear_matmul)),
     ("QuantizeLinear", One(quantize::quantize_linear)),
+    ("Unpack", One(packing::unpack)),
 ];
 
 const ARITHMETIC: &[(&str, Lower)] = &[

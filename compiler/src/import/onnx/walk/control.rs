@@ -1,8 +1,10 @@
 //! If, Loop and Scan.
 
+use std::mem::discriminant;
+
 use graphshot_ir::{Binary, DEFAULT_TRIP_LIMIT, DType};
 
-use super::{Scope, Slot, Walk};
+use super::{Scope, Slot, Walk, is_unknown};
 use crate::onnx::error::{Lowered, invalid, require, unsupported};
 use crate::onnx::ops::Control;
 use crate::onnx::proto::{self, AttributeKind};
@@ -40,13 +42,20 @@ impl<'m> Walk<'m> {
                 let taken = if s.known_float(0)? != 0.0 { "then_branch" } else { "else_branch" };
                 self.inline(scope, graph(taken)?, &[])?
             }
-            Control::If => {
-                ready(self.branch(scope, s, [graph("then_branch")?, graph("else_branch")?])?)
-            }
+            Control::If => self.branch(scope, s, [graph("then_branch")?, graph("else_branch")?])?,
             Control::Loop if carried.iter().any(|slot| !matches!(slot, Slot::Ready(_))) => {
                 self.unroll(scope, s, graph("body")?, carried)?
             }
-            Control::Loop => ready(self.repeat(scope, s, graph("body")?)?),
+            Control::Loop => {
+                let (body, before) = (graph("body")?, self.problems.len());
+                match self.repeat(scope, s, body) {
+                    Ok(Some(results)) => ready(Some(results)),
+                    refused => match self.unroll_instead(scope, s, body, carried, before) {
+                        Some(results) => results,
+                        None => ready(refused?),
+                    },
+                }
+            }
             Control::Scan => ready(self.scan(scope, s, graph("body")?)?),
             Control::SequenceMap => self.map_sequence(scope, graph("body")?, slots)?,
             Control::FlexAttention => {
@@ -54,8 +63,8 @@ impl<'m> Walk<'m> {
                 self.flex_attention(scope, s, changes)?
             }
         };
-        let is_unknown = results.is_empty() && !self.problems.is_empty();
-        let fits = is_unknown || results.len() == s.node.outputs.len();
+        let has_failed = results.is_empty() && !self.problems.is_empty();
+        let fits = has_failed || results.len() == s.node.outputs.len();
         require!(fits, "its body has another number of outputs");
         Ok(results)
     }
@@ -81,38 +90,59 @@ impl<'m> Walk<'m> {
         Ok(results)
     }
 
-    /// A subgraph that is to become a region, and so deals in tensors. A loop's has a `trip`.
-    fn subgraph<'a>(
+    /// A loop's body, which is to become a region, and so deals in tensors.
+    fn body<'a>(
         &mut self,
         scope: &mut Scope<'m>,
         s: Site<'a>,
         graph: &'m proto::Graph,
-        trip: Option<Val>,
+        trip: Val,
         inputs: &[Val],
     ) -> Results<'a> {
         let inputs = Vec::from_iter(inputs.iter().map(|input| Slot::Ready(input.value)));
-        let depth = s.builder.streams.borrow().trips.len();
-        s.builder.streams.borrow_mut().trips.extend(trip.map(|trip| trip.value));
+        s.builder.streams.borrow_mut().trips.push(trip.value);
         let results = self.inline(scope, graph, &inputs);
-        s.builder.streams.borrow_mut().trips.truncate(depth);
+        s.builder.streams.borrow_mut().trips.pop();
         let known = |slot: Slot| (!matches!(slot, Slot::Unknown)).then(|| slot.tensor(s.builder));
         results?.into_iter().map(known).collect::<Option<Lowered<_>>>().transpose()
     }
 
-    fn branch<'a>(
+    fn branch(
         &mut self,
         scope: &mut Scope<'m>,
-        s: Site<'a>,
+        s: Site,
         sides: [&'m proto::Graph; 2],
-    ) -> Results<'a> {
+    ) -> Lowered<Vec<Slot<'m>>> {
         let first = s.builder.value_count();
-        let (then, otherwise) = (
-            self.subgraph(scope, s, sides[0], None, &[])?,
-            self.subgraph(scope, s, sides[1], None, &[])?,
-        );
-        let both = then.zip(otherwise);
-        both.map(|(then, otherwise)| regions::branch(s.input(0)?, first, [&then, &otherwise]))
-            .transpose()
+        let sides = [self.inline(scope, sides[0], &[])?, self.inline(scope, sides[1], &[])?];
+        if sides.iter().any(|side| is_unknown(side)) {
+            return Ok(Vec::new());
+        }
+        require!(sides[0].len() == sides[1].len(), "its sides differ in their number of outputs");
+        let structure = |&slot: &Slot<'m>| (discriminant(&slot), self.tensors(slot).len());
+        if sides[0].iter().zip(&sides[1]).any(|(a, b)| structure(a) != structure(b)) {
+            return Err(unsupported!(
+                "its sides give sequences or optionals that differ in structure. If an input \
+                 decides it, choose a side with --set INPUT=VALUE"
+            ));
+        }
+        let [then, otherwise] = sides.each_ref().map(|side| {
+            let values = side.iter().flat_map(|&slot| self.tensors(slot));
+            Vec::from_iter(values.map(|value| s.builder.val(value)))
+        });
+        if then.is_empty() {
+            return Ok(sides[0].clone());
+        }
+        let mut chosen = regions::branch(s.input(0)?, first, [&then, &otherwise])?.into_iter();
+        let rebuild = |&slot: &Slot<'m>| {
+            let tensors = Vec::from_iter(chosen.by_ref().take(self.tensors(slot).len()));
+            match slot {
+                Slot::Ready(_) => Ok(Slot::Ready(tensors[0].value)),
+                Slot::Sequence { .. } => self.sequence(&tensors),
+                empty => Ok(empty),
+            }
+        };
+        sides[0].iter().map(rebuild).collect()
     }
 
     fn repeat<'a>(
@@ -131,7 +161,7 @@ impl<'m> Walk<'m> {
         let (repeated, carried) = Loop::new(s.builder, &starts)?;
         // The body runs only while its condition holds.
         let inputs = [&[repeated.trip, always], &carried[..]].concat();
-        let Some(outputs) = self.subgraph(scope, s, body, Some(repeated.trip), &inputs)? else {
+        let Some(outputs) = self.body(scope, s, body, repeated.trip, &inputs)? else {
             return Ok(None);
         };
         require!(
@@ -203,7 +233,7 @@ impl<'m> Walk<'m> {
             require!(x.shape()[axis(at)?] == length, "its scan inputs differ in length");
             given.push(x.gather(axis(at)?, position("scan_input_directions", at)?)?);
         }
-        let Some(outputs) = self.subgraph(scope, s, body, Some(trip), &given)? else {
+        let Some(outputs) = self.body(scope, s, body, trip, &given)? else {
             return Ok(None);
         };
         let (next, slices) = outputs

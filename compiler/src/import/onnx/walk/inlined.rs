@@ -3,7 +3,7 @@
 use graphshot_ir::{Composite, DType};
 
 use super::sequences::MAX_LENGTH;
-use super::{Scope, Slot, Walk};
+use super::{MAX_NODES, Scope, Slot, Walk, is_unknown};
 use crate::onnx::error::{Lowered, invalid, require, unsupported};
 use crate::onnx::ops::attention;
 use crate::onnx::proto;
@@ -13,12 +13,27 @@ use crate::onnx::val::Val;
 /// None at all means that a problem in a body has left them unknown.
 type Results<'m> = Lowered<Vec<Slot<'m>>>;
 
-fn is_unknown(slots: &[Slot]) -> bool {
-    slots.iter().any(|slot| matches!(slot, Slot::Unknown))
-}
-
 impl<'m> Walk<'m> {
-    /// A Loop that carries a sequence or an empty optional, whose structure may change on each trip.
+    /// A second try at a Loop that could not be a region: its body may need its trip at compile time,
+    /// or change shapes. If it works, the first try's problems, from `before` on, are dropped.
+    pub(super) fn unroll_instead(
+        &mut self,
+        scope: &mut Scope<'m>,
+        s: Site,
+        body: &'m proto::Graph,
+        starts: &[Slot<'m>],
+        before: usize,
+    ) -> Option<Vec<Slot<'m>>> {
+        let known = self.problems.len();
+        let results = self.unroll(scope, s, body, starts).ok().filter(|all| !all.is_empty());
+        // The model's size is reported only once.
+        if self.visited <= MAX_NODES {
+            self.problems.truncate(if results.is_some() { before } else { known });
+        }
+        results
+    }
+
+    /// Writes out each trip of a Loop, so that shapes and sequences may change from one to the next.
     pub(super) fn unroll(
         &mut self,
         scope: &mut Scope<'m>,
@@ -33,6 +48,10 @@ impl<'m> Walk<'m> {
             )),
         };
         let count = s.optional(0).map_or(Ok(f64::INFINITY), known)?;
+        let too_long = || unsupported!("it carries a sequence for over {MAX_LENGTH} trips");
+        if s.optional(1).is_none() && count > MAX_LENGTH as f64 {
+            return Err(too_long());
+        }
         let always = s.builder.scalar(DType::Bool, 1.0);
         let (mut test, mut carried) = (s.optional(1).unwrap_or(always), starts.to_vec());
         let extra = body.outputs.len().checked_sub(starts.len() + 1);
@@ -41,7 +60,7 @@ impl<'m> Walk<'m> {
         let (mut stacks, mut trip) = (vec![Vec::new(); extra], 0);
         while (trip as f64) < count && known(test)? != 0.0 {
             if trip == MAX_LENGTH {
-                return Err(unsupported!("it carries a sequence for over {MAX_LENGTH} trips"));
+                return Err(too_long());
             }
             let given = [s.builder.scalar(DType::I64, trip as f64), always];
             let inputs = [&given.map(|x| Slot::Ready(x.value))[..], &carried].concat();

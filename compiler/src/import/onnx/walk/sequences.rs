@@ -10,7 +10,7 @@ use crate::onnx::ops::Container;
 use crate::onnx::site::{Site, size, sizes};
 use crate::onnx::val::{Built, Val, axis_among};
 
-/// The most tensors in a sequence, and the most trips of a loop that carries one.
+/// The most tensors in a sequence, and the most trips of a loop that is written out.
 pub const MAX_LENGTH: usize = 1 << 12;
 /// Each change to a sequence makes another. This limits the sum of their lengths.
 const MAX_HELD: usize = 1 << 25;
@@ -36,6 +36,13 @@ impl<'m> Walk<'m> {
     pub fn items(&self, slot: Slot) -> Option<&[Value]> {
         let Slot::Sequence { start, end } = slot else { return None };
         Some(&self.items[start..end])
+    }
+
+    pub(super) fn tensors(&self, slot: Slot) -> Vec<Value> {
+        match slot {
+            Slot::Ready(value) => vec![value],
+            _ => self.items(slot).unwrap_or_default().to_vec(),
+        }
     }
 
     pub(super) fn container(
@@ -105,10 +112,11 @@ fn stacked<'a>(items: &[Val<'a>], axis: usize) -> Built<'a> {
 }
 
 fn joined<'a>(s: Site<'a>, items: &[Val<'a>]) -> Built<'a> {
-    let (first, axis) = (items.first().ok_or(invalid!("its sequence is empty"))?, "axis");
+    let first = items.first().ok_or(invalid!("its sequence is empty"))?;
+    let axis = s.required_int("axis")?;
     match s.flag("new_axis", false)? {
-        true => stacked(items, axis_among(s.required_int(axis)?, first.rank() + 1)?),
-        false => first.concat(first.axis(s.required_int(axis)?)?, &items[1..]),
+        true => stacked(items, axis_among(axis, first.rank() + 1)?),
+        false => first.concat(first.axis(axis)?, &items[1..]),
     }
 }
 
