@@ -92,7 +92,7 @@ fn a_constant_index_out_of_range_is_named() {
 #[test]
 fn a_cycle_is_refused() {
     let model = Model::new("y", &["a = Neg(y)", "y = Neg(a)"]);
-    assert_says(&model.refusal(), &["make_a", "nothing before it defines y"]);
+    assert_says(&model.refusal(), &["make_y", "nothing before it defines a"]);
 }
 
 #[test]
