@@ -147,7 +147,9 @@ def open_containers(graph: GraphProto, inputs: list[Any], outputs: list[Any]) ->
         items = [] if value is None else value if isinstance(value, list) else [value]
         names = [f"{name}_{at}" for at in range(len(items))]
         op = "Optional" if not isinstance(value, list) else "SequenceConstruct"
-        graph.node.insert(0, helper.make_node(op if value is None or items else "SequenceEmpty", names, [name]))
+        graph.node.insert(
+            0, helper.make_node(op if value is None or items else "SequenceEmpty", names, [name])
+        )
         del graph.input[index]
         inputs[index : index + 1] = items
         for at, item in enumerate(map(to_array, items)):

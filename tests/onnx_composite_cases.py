@@ -13,7 +13,6 @@ from onnx.reference import ReferenceEvaluator
 
 from onnx_own_cases import case, f32, i64
 
-
 onnxruntime.set_default_logger_severity(3)
 
 
@@ -97,7 +96,9 @@ def patches():
     for index, (attributes, image, block, places) in enumerate(rows):
         inputs = {"x": normal(2, 3 * np.prod(block), places)}
         nodes, constants = f"y = Col2Im<{attributes}>(x, image, block)", [image, block]
-        yield judged(f"col2im_{index}", nodes, inputs, dict(zip(["image", "block"], map(i64, constants))))
+        yield judged(
+            f"col2im_{index}", nodes, inputs, dict(zip(["image", "block"], map(i64, constants)))
+        )
 
 
 def numbers():
@@ -138,7 +139,9 @@ def layers():
 
 def structure():
     x = {"x": f32([1, 2, 3, 4])}
-    nodes = "s = SplitToSequence(x, two) a = SequenceAt(s, zero) b = SequenceAt(s, last) y = Mul(a, b)"
+    nodes = (
+        "s = SplitToSequence(x, two) a = SequenceAt(s, zero) b = SequenceAt(s, last) y = Mul(a, b)"
+    )
     constants = {"two": i64(2), "zero": i64(0), "last": i64(-1)}
     yield case("sequence_of_parts", nodes, x, {"y": f32([3, 8])}, constants)
     nodes = """s = SplitToSequence<keepdims = 0>(x) t = SequenceErase(s, zero) n = SequenceLength(t)
@@ -158,7 +161,10 @@ def structure():
     nodes = """y = Loop<body = step (int64 i, bool go, float[N] a) => (bool on, float[M] b) {
         on = Identity(go) last = Gather(a, i) twice = Add(last, last) one = Unsqueeze(twice, axes)
         b = Concat<axis = 0>(a, one) }>(six, , x)"""
-    outputs, constants = {"y": f32([1, 2, 3, 4, 2, 4, 6, 8, 4, 8])}, {"six": i64(6), "axes": i64([0])}
+    outputs, constants = (
+        {"y": f32([1, 2, 3, 4, 2, 4, 6, 8, 4, 8])},
+        {"six": i64(6), "axes": i64([0])},
+    )
     yield case("loop_that_grows", nodes, x, outputs, constants)
 
     # The sides' `t` is not the later node's.
@@ -212,7 +218,9 @@ def draws():
     }
     for name, (nodes, mean, square) in rows.items():
         outputs = {"mean": f32(mean), "square": f32(square)}
-        made = case(f"random_{name}", f"{nodes} {moments}", inputs, outputs, {"four": i64(4)}, 17, 0.015)
+        made = case(
+            f"random_{name}", f"{nodes} {moments}", inputs, outputs, {"four": i64(4)}, 17, 0.015
+        )
         made.data_sets[0][0].append(i64(7))
         yield made
 
