@@ -113,6 +113,8 @@ fn a_sequence_is_an_output_for_each_of_its_tensors() {
     };
     let graph = split(&["y = SplitToSequence(x)"], "3").import().unwrap();
     assert_eq!(port_names(graph.outputs()), "y.0, y.1, y.2");
+    assert_says(&split(&["y = SplitToSequence(x)"], "0").refusal(), &["holds no tensor"]);
+    assert_says(&split(&["y = Optional()"], "3").refusal(), &["holds no tensor"]);
     let parts = "s = SplitToSequence(x)";
     assert_says(&split(&[parts, "y = Neg(s)"], "3").refusal(), &["make_y", "s is a sequence"]);
     assert_says(&split(&[parts, "y = SequenceAt(s, at)"], "3").refusal(), &["no position 3"]);

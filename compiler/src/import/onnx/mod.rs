@@ -110,6 +110,12 @@ pub(crate) fn import_with(
         return Err(fixed::refusal(name, format!("the model has no such input; it has {known}")));
     }
     let results = walk.run(&mut scope, &source.nodes, &outputs);
+    for (name, &slot) in outputs.iter().zip(&results) {
+        if !name.is_empty() && (matches!(slot, Slot::Absent) || walk.items(slot) == Some(&[])) {
+            let refusal = unsupported!("it holds no tensor. Choose the outputs with --cut");
+            walk.problems.push(refusal.at(name, "output"));
+        }
+    }
     if !walk.problems.is_empty() {
         return Err(ImportError::Nodes(Problems { nodes: walk.problems, cuts: walk.frontier }));
     }
@@ -129,9 +135,6 @@ pub(crate) fn import_with(
             }
             _ => return Err(malformed(&format!("nothing computes its output {name:?}"))),
         }
-    }
-    if graph.outputs().is_empty() {
-        return Err(malformed("its outputs hold no tensors"));
     }
     match seed {
         Some(seed) if builder.streams.borrow().taken > 0 => {
