@@ -31,7 +31,9 @@ pub fn constant_values(graph: &Graph) -> Vec<bool> {
 /// Extends `constant` to the values that a growing graph has gained. With `through_control`, a loop
 /// or a branch on constants gives constants too.
 pub fn mark_constants(graph: &Graph, constant: &mut Vec<bool>, through_control: bool) {
-    for value in graph.values().skip(constant.len()) {
+    // To skip the known ones would take a step for each.
+    let gained = Vec::from_iter(graph.values().rev().take(graph.values().len() - constant.len()));
+    for value in gained.into_iter().rev() {
         let node = graph.producer(value).filter(|node| through_control || !node.op.is_control());
         constant.push(node.is_some_and(|node| node.operands.iter().all(|x| constant[x.index()])));
     }

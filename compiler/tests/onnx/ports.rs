@@ -127,3 +127,33 @@ fn old_forms_that_mean_something_else_are_refused() {
     assert_says(&old("y = Dropout(x)", 6).refusal(), &["training mode"]);
     assert_says(&old("y = Tile(x, x, x)", 5).refusal(), &["before opset 6"]);
 }
+
+#[test]
+fn a_uniform_number_stays_below_its_upper_bound() {
+    const BF16: i64 = 16;
+    let model = Model::new("y", &["y = RandomUniformLike(x)"]).input("x", F32, &["9000"]);
+    let graph =
+        load(with_ints(model, &[("dtype", BF16)]), Options::new().set("random_seed", &[1.0]));
+    let drawn = run(&graph.unwrap(), &[0.0; 9000]);
+    assert_eq!(drawn.into_iter().reduce(f64::max), Some(255.0 / 256.0));
+}
+
+#[test]
+fn nodes_that_reuse_a_name_keep_their_order() {
+    let model = Model::new("y", &["t = Neg(x)", "x = Relu(x)", "y = Add(t, x)"]);
+    assert_eq!(run(&model.input("x", F32, &["2"]).import().unwrap(), &[-3.0, 2.0]), [3.0, 0.0]);
+}
+
+#[test]
+fn empty_trips_count_toward_the_size_of_a_model() {
+    let looping = |body: Model| {
+        let body = body.input("trip", I64, &[]).input("go", BOOL, &[]).input("s", F32, &[]);
+        Attribute { graph: Some(body.graph), ..attribute("body", AttributeKind::Graph) }
+    };
+    let inner = looping(Model::new("go, s", &[]));
+    let outer = looping(Model::new("go, again", &["again = Loop(trips, , s)"]).attribute(0, inner));
+    let lines =
+        ["all = Loop(trips, , first)", "first = SequenceConstruct(x)", "y = SequenceLength(all)"];
+    let model = Model::new("y", &lines).input("x", F32, &["1"]).attribute(0, outer);
+    assert_says(&model.weight(ints("trips", &[4096])).refusal(), &["unfolds to over"]);
+}

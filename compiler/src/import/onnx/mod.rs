@@ -71,7 +71,9 @@ pub(crate) fn import_with(
     scope.store(&source.initializers);
 
     let outputs = output_names(source, cuts)?;
-    let read = order::needed(&source.nodes, &outputs).1;
+    let declared = source.inputs.iter().map(|input| &*input.name);
+    let given: HashSet<_> = declared.chain(source.initializers.iter().map(|x| &*x.name)).collect();
+    let read = order::needed(&source.nodes, &outputs, |name| given.contains(name)).1;
     let is_input =
         |name| !scope.slots.contains_key(name) && (cuts.is_empty() || read.contains(name));
     let inputs: Vec<_> =

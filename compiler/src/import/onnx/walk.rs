@@ -7,9 +7,10 @@ mod control;
 mod inlined;
 mod sequences;
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
-use graphshot_ir::{Origin, Value};
+use graphshot_ir::{Origin, Tensor, Value};
 
 use super::catalog::Held;
 use super::error::{Lowered, Problem, invalid, require, unsupported};
@@ -97,6 +98,8 @@ pub struct Walk<'m> {
     /// The tensors of all sequences.
     items: Vec<Value>,
     visited: usize,
+    /// The initializers that were read, which each trip of an unrolled loop reads again.
+    loaded: HashMap<*const proto::Tensor, Tensor>,
 }
 
 impl<'m> Walk<'m> {
@@ -119,6 +122,7 @@ impl<'m> Walk<'m> {
             value_names: inputs.cloned().collect(),
             items: Vec::new(),
             visited: 0,
+            loaded: HashMap::new(),
         }
     }
 
@@ -129,7 +133,7 @@ impl<'m> Walk<'m> {
         nodes: &'m [proto::Node],
         outputs: &[&'m str],
     ) -> Vec<Slot<'m>> {
-        for node in needed(nodes, outputs).0 {
+        for node in needed(nodes, outputs, |name| scope.slots.contains_key(name)).0 {
             let name = format!("{}{}", scope.prefix, label(node));
             let results = self.node(scope, node, &name).unwrap_or_else(|refusal| {
                 self.report(refusal.at(&name, &qualified_op(node)));
@@ -201,12 +205,26 @@ impl<'m> Walk<'m> {
             Some(&Slot::Stored(stored)) => stored,
             Some(&slot) => return Ok(slot),
         };
-        let tensor = self.weights.read(stored).map_err(|r| r.within(&format!("weight {name}")))?;
+        let tensor = match self.loaded.entry(stored) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new
+                .insert(self.weights.read(stored).map_err(|r| r.within(&format!("weight {name}")))?)
+                .clone(),
+        };
         self.builder.graph.borrow_mut().set_origin(Origin::default());
         let value = self.weights.constant(self.builder, tensor, Held::Initializer(stored))?.value;
         self.name(value, name.into());
         scope.slots.insert(name, Slot::Ready(value));
         Ok(Slot::Ready(value))
+    }
+
+    /// For a node, or a subgraph.
+    fn count_visit(&mut self) -> Lowered<()> {
+        // One node may have become many.
+        let built = self.builder.graph.borrow().nodes().len().min(MAX_NODES);
+        self.visited = self.visited.max(built) + 1;
+        require!(self.visited <= MAX_NODES, "the model unfolds to over {MAX_NODES} nodes");
+        Ok(())
     }
 
     /// The node's results. None at all means that they are unknown.
@@ -216,10 +234,7 @@ impl<'m> Walk<'m> {
         node: &'m proto::Node,
         name: &str,
     ) -> Lowered<Vec<Slot<'m>>> {
-        // One node may have become many.
-        let built = self.builder.graph.borrow().nodes().len().min(MAX_NODES);
-        self.visited = self.visited.max(built) + 1;
-        require!(self.visited <= MAX_NODES, "the model unfolds to over {MAX_NODES} nodes");
+        self.count_visit()?;
         require!(scope.depth <= MAX_DEPTH, "functions nest over {MAX_DEPTH} deep");
         let function = self.functions.get(&[&*node.domain, &node.op, &node.overload]).copied();
         let slots = node.inputs.iter().map(|input| self.read(scope, input));

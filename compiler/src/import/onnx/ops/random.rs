@@ -25,7 +25,12 @@ pub fn numbers(s: Site, kind: Distribution) -> Built {
         Distribution::Normal => (s.float("mean", 0.0)?, s.float("scale", 1.0)?),
         _ => (s.float("low", 0.0)?, s.float("high", 1.0)? - s.float("low", 0.0)?),
     };
-    draw(s, kind, dtype, &shape)?.scaled(spread)?.plus(origin)?.cast(dtype)
+    let drawn = draw(s, kind, dtype, &shape)?.scaled(spread)?.plus(origin)?.cast(dtype)?;
+    if kind == Distribution::Normal || spread <= 0.0 {
+        return Ok(drawn);
+    }
+    // A number may round up to `high`, which the range leaves out.
+    drawn.binary(Binary::Lt, origin + spread)?.select(drawn, origin)
 }
 
 pub fn bernoulli(s: Site) -> Built {

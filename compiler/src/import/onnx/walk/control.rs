@@ -77,6 +77,7 @@ impl<'m> Walk<'m> {
         inputs: &[Slot<'m>],
     ) -> Lowered<Vec<Slot<'m>>> {
         require!(inputs.len() == graph.inputs.len(), "its body must take {} inputs", inputs.len());
+        self.count_visit()?;
         let (outer, origin) = (scope.slots.clone(), self.builder.graph.borrow().origin().clone());
         scope.store(&graph.initializers);
         let names = graph.inputs.iter().map(|input| input.name.as_str());

@@ -20,12 +20,20 @@ pub fn embedding<'a>(s: Site<'a>, input: Val<'a>) -> Built<'a> {
         (Err(_), _) => input,
     };
     let rotated = rotated_width(s, x)?;
+    if rotated < 2 * half {
+        return Err(unsupported!("its tables are wider than half of what it rotates. Cut them"));
+    }
     require!(rotated == 2 * half, "tables {half} wide cannot rotate {rotated} of each head");
     let mut positions = unwrapped(s.input(1)?.cast(DType::I64)?, rows)?;
     if positions.rank() < 2 {
         // It is the first token's.
         positions = positions.reshape(&[1, 1])?.plus(x.positions(2)?.squeeze(&[0, 3])?)?;
     }
+    let tokens = x.shape()[2];
+    require!(
+        positions.shape().last() == Some(&tokens),
+        "it needs a position for each of {tokens} tokens"
+    );
     merge_heads(rotate(x, angles(s, 2, positions)?, s.flag("interleaved", false)?)?, input)
 }
 
