@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use graphshot::{DType, Element, Model, Tensor, TensorType};
+use graphshot::{DType, Model, Tensor, TensorType};
 use graphshot_ir::{Graph, Op, Port, files, interpret, with_element};
 use graphshot_runtime::format;
 
@@ -108,8 +108,7 @@ impl InputFlags {
         }
         let mut given = self.read_files(first)?;
         for (name, ty) in &first[first.len() - states..] {
-            let zero = with_element!(ty.dtype, T => Tensor::scalar(T::from_f64(0.0)));
-            given.push((name.clone(), zero.broadcast(&ty.shape)));
+            given.push((name.clone(), zeros(ty)));
         }
         let tensors = first.iter().map(|(name, ty)| take(&given, name, ty));
         let tensors: Vec<_> = tensors.collect::<Outcome<_>>()?;
@@ -223,4 +222,9 @@ fn numpy_name(dtype: DType) -> &'static str {
         DType::U8 => "uint8",
         other => other.name(),
     }
+}
+
+/// What a state starts as. It takes no memory.
+pub fn zeros(ty: &TensorType) -> Tensor {
+    with_element!(ty.dtype, T => Tensor::scalar(T::default())).broadcast(&ty.shape)
 }

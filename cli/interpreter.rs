@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use graphshot_ir::interpret::{self, RunError};
-use graphshot_ir::{Graph, Tensor, with_element};
+use graphshot_ir::{Graph, Tensor};
 use graphshot_runtime::format::Port;
 use graphshot_runtime::{Decoder, Error, ErrorKind};
 
+use crate::inputs::zeros;
 use crate::{CompileError, Model};
 
 pub struct Interpreter {
@@ -45,10 +46,7 @@ impl Interpreter {
 }
 
 fn zero_states(graph: &Graph) -> Vec<Tensor> {
-    let types = graph.states().map(|(input, _)| graph.ty(graph.inputs()[input].value));
-    let zeros = types
-        .map(|ty| with_element!(ty.dtype, T => Tensor::scalar(T::default())).broadcast(&ty.shape));
-    zeros.collect()
+    graph.states().map(|(input, _)| zeros(graph.ty(graph.inputs()[input].value))).collect()
 }
 
 impl Decoder for Interpreter {

@@ -43,7 +43,7 @@ pub fn check_encoding(start: &[u8]) -> io::Result<()> {
     }
 }
 
-/// A file's text, with `\n` for every kind of line ending.
+/// A file's text, with no byte order mark, and with `\n` for every kind of line ending.
 pub fn text(path: &Path) -> io::Result<String> {
     check_file(path)?;
     let mut bytes = Vec::new();
@@ -57,7 +57,7 @@ pub fn text(path: &Path) -> io::Result<String> {
         let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
         io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8"))
     })?;
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// The absolute path of a file that a model names, which must lie in its folder or below it.

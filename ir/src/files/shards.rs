@@ -14,8 +14,7 @@ struct Index {
 }
 
 pub(super) fn read(path: &Path) -> Fallible<Vec<(String, Tensor)>> {
-    let Index { weight_map } =
-        serde_json::from_str(reading::text(path)?.trim_start_matches('\u{feff}'))?;
+    let Index { weight_map } = serde_json::from_str(&reading::text(path)?)?;
     let mut tensors = Vec::new();
     for shard in BTreeSet::from_iter(weight_map.values()) {
         let file = reading::beside(path, shard.as_ref())?;

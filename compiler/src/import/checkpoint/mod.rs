@@ -102,8 +102,7 @@ fn within(path: &Path, why: impl Display) -> Error {
 }
 
 fn read_text(path: &Path) -> Result<String, Error> {
-    let text = reading::text(path).map_err(|why| within(path, why))?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    reading::text(path).map_err(|why| within(path, why))
 }
 
 fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
