@@ -342,6 +342,10 @@ def _put(x: Value, axis: int, index: Value, new: str, adds: bool = False) -> str
 def _index_put(
     out: Value, x: Value, indices: Sequence[Value | None], new: Value, accumulate: bool = False
 ) -> str:
+    *before, mask = indices
+    if mask and mask.dtype == torch.bool and not any(before) and new.rank == 0 and not accumulate:
+        shape = mask.shape + [1] * (x.rank - len(before) - mask.rank)
+        return f"select(reshape({mask}, {shape}), {cast(new, x.dtype)}, {x})"
     merged, index, axis = _merged(x, indices)
     return f"reshape({_put(merged, axis, index, cast(new, x.dtype), accumulate)}, {out.shape})"
 

@@ -226,7 +226,7 @@ def _compile(
     piece = Piece(session, precision)
     expected = [node.meta["val"] for node in outputs]
     is_direct = device.type == "cuda" and any(x.meta["val"].is_cuda for x in program.inputs)
-    is_direct = is_direct and all(x.is_contiguous() for x in expected)
+    is_direct = is_direct and all(x.is_cuda and x.is_contiguous() for x in expected)
 
     def graphshot_piece(*inputs: Any) -> list[Any]:
         results = piece.run(inputs)

@@ -110,7 +110,9 @@ class Program:
         traced = node.meta.get("val")
         first = traced[0] if isinstance(traced, list | tuple) else traced
         result = replace(_value(node.name, first), replaces_state=node in self._states.values())
-        require(first.device == self._device, f"its result is on {first.device}")
+        # PyTorch keeps a number on the CPU, whichever device it is for.
+        is_number = first.is_cpu and first.ndim == 0
+        require(first.device == self._device or is_number, f"its result is on {first.device}")
         try:
             inspect.signature(rule).bind(result, *arguments, **named)
         except TypeError as error:
