@@ -8,6 +8,7 @@ mod bodies;
 mod decoder;
 mod edges;
 mod examples;
+mod gemv;
 mod layers;
 mod lines;
 mod outliers;

@@ -5,6 +5,7 @@ mod conformance;
 mod decoder;
 mod endurance;
 mod exact;
+mod gemv;
 mod layers;
 mod lines;
 mod loops;

@@ -9,21 +9,21 @@ use super::rng::Rng;
 /// On whole numbers from -2 to 2 the scores are exact, and the results are from -2 to 2.
 pub fn attention(rng: &mut Rng) -> String {
     let lengths = match rng.below(8) {
-        0 => [1, rng.pick(&[9, 129, 500])],
+        0 | 4 => [rng.pick(&[1, 1, 3, 8]), rng.pick(&[9, 129, 500, 2048, 4500])],
         1 | 2 => [rng.pick(&[900, 1024]), rng.pick(&[700, 1024])],
         3 => [rng.pick(&[20, 130]), rng.pick(&[2048, 3001, 4500])],
         _ => [rng.pick(&[7, 50, 128, 197, 300]), rng.pick(&[13, 64, 128, 197, 600])],
     };
-    let heads = [rng.pick(&[1, 1, 2]), rng.pick(&[1, 2, 3]), rng.pick(&[1, 1, 2])];
+    let heads = [rng.pick(&[1, 1, 2]), rng.pick(&[1, 2, 3]), rng.pick(&[1, 1, 2, 5])];
     let head = rng.pick(&[20, 32, 40, 64, 64, 80, 128, 128, 160, 256]);
     of_sizes(rng, heads, lengths, head)
 }
 
 /// Small enough for the host, and yet with keys to skip and to split.
 pub fn small_attention(rng: &mut Rng) -> String {
-    let lengths = [rng.pick(&[7, 40]), rng.pick(&[13, 70, 400, 400, 400, 2100])];
+    let lengths = [rng.pick(&[1, 7, 40, 70]), rng.pick(&[13, 70, 400, 400, 900, 2100])];
     let head = if lengths[1] < 100 { rng.pick(&[20, 136, 256]) } else { rng.pick(&[8, 20]) };
-    let heads = [rng.pick(&[1, 2]), 1, rng.pick(&[1, 2])];
+    let heads = [rng.pick(&[1, 2]), 1, rng.pick(&[1, 2, 3])];
     of_sizes(rng, heads, lengths, head)
 }
 

@@ -6,6 +6,7 @@
 pub mod attention;
 pub mod decoder;
 pub mod exact;
+pub mod gemv;
 pub mod host;
 pub mod layers;
 pub mod lines;

@@ -91,7 +91,7 @@ pub fn unstrided_convolution(rng: &mut Rng, pixels: usize) -> String {
 /// A batched or broadcast product, of weights or activations, either of which may be transposed.
 pub fn matrix_product(rng: &mut Rng) -> String {
     let (m, n) =
-        (rng.pick(&[9, 49, 64, 65, 197, 500, 4200]), rng.pick(&[16, 33, 72, 128, 250, 520]));
+        (rng.pick(&[17, 49, 64, 65, 197, 500, 4200]), rng.pick(&[16, 33, 72, 128, 250, 520]));
     let k = rng.pick(&[60, 64, 77, 136, 520, 1100]);
     let batches: [(&[usize], &[usize]); 5] =
         [(&[], &[]), (&[], &[]), (&[2], &[]), (&[3], &[3]), (&[2, 1], &[2])];

@@ -6,13 +6,10 @@ use std::collections::{HashMap, HashSet};
 
 use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value};
 
-use super::Product;
 use super::readers::Readers;
 
 /// The widest head whose sums fit in registers.
 const MAX_HEAD: usize = 256;
-/// A few queries on a longer cache keep more of the GPU busy as separate kernels.
-const MAX_KEYS_FOR_FEW_QUERIES: usize = 512;
 const MAX_CHAIN: usize = 32;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -112,7 +109,7 @@ impl<'g> Search<'g> {
         let factors = &graph.producer(scores)?.operands;
         let [queries, keys] = [0, 1].map(|side| self.past_scale(factors[side], &mut scales));
 
-        let ([.., rows, length], leading) = (shape, shape.len() - 1) else { return None };
+        let ([.., _, length], leading) = (shape, shape.len() - 1) else { return None };
         let widths = [graph.shape(queries).last()?, &result[result.len() - 1]];
         let is_private = |value: &Value| {
             let is_inside = |x: Value| x == product.results[0] || self.inner.contains(&x);
@@ -122,7 +119,6 @@ impl<'g> Search<'g> {
             && graph.shape(logits).last() == Some(length)
             && result[..result.len() - 1] == shape[..leading]
             && widths.iter().all(|&&width| width <= MAX_HEAD)
-            && (*rows > Product::FEW_ROWS || *length <= MAX_KEYS_FOR_FEW_QUERIES)
             && self.inner.iter().all(is_private)
             && !self.inner.contains(&values);
         let (zeroes_undefined_rows, inner) = (defined.is_some(), self.inner);

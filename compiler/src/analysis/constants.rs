@@ -86,6 +86,8 @@ pub struct Facts {
     pub has_infinity: bool,
     /// Of integers: the least extent of an axis that they all index, with no wrapping.
     pub indexed_extent: Option<usize>,
+    /// Of integers that count, as positions do: the first, and the step along each axis.
+    pub ramp: Option<(i64, Vec<i64>)>,
 }
 
 impl Facts {
@@ -99,13 +101,21 @@ impl Facts {
             _ => None,
         };
         let shape = distinct.shape().into();
-        let mut facts =
-            Self { shape, scalar, peak: 0.0, has_infinity: false, indexed_extent: None };
+        let mut facts = Self {
+            shape,
+            scalar,
+            peak: 0.0,
+            has_infinity: false,
+            indexed_extent: None,
+            ramp: None,
+        };
         if dtype == DType::F32 {
             (facts.peak, facts.has_infinity) = peak(&tensor.distinct_in_memory_order());
         } else if matches!(tensor.dtype(), DType::I32 | DType::I64) {
             let widen = |extent: usize, x: f64| (x >= 0.0).then(|| extent.max((x + 1.0) as usize));
-            facts.indexed_extent = distinct.to_f64().into_iter().try_fold(0, widen);
+            let numbers = distinct.to_f64();
+            facts.indexed_extent = numbers.iter().copied().try_fold(0, widen);
+            facts.ramp = as_ramp(&numbers, &facts.shape);
         }
         facts
     }
@@ -113,6 +123,23 @@ impl Facts {
     pub fn elements(&self) -> usize {
         self.shape.iter().product()
     }
+}
+
+/// The first of these whole numbers and their step along each axis, if they lie on such a ramp.
+pub(super) fn as_ramp(numbers: &[f64], shape: &[usize]) -> Option<(i64, Vec<i64>)> {
+    let first = *numbers.first()?;
+    let strides = (0..shape.len()).map(|axis| shape[axis + 1..].iter().product::<usize>());
+    let axes = strides.zip(shape).map(|(stride, &extent)| {
+        (stride, extent, if extent > 1 { numbers[stride] - first } else { 0.0 })
+    });
+    let axes = Vec::from_iter(axes);
+    let is_on_ramp = |(place, &number): (usize, &f64)| {
+        let rises =
+            axes.iter().map(|(stride, extent, step)| (place / stride % extent) as f64 * step);
+        number.abs() < i32::MAX.into() && number == first + rises.sum::<f64>()
+    };
+    let steps = axes.iter().map(|axis| axis.2 as i64).collect();
+    numbers.iter().enumerate().all(is_on_ramp).then_some((first as i64, steps))
 }
 
 /// Of floats in up to 32 bits: the largest finite magnitude, and whether any is infinite.

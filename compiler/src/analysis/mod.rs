@@ -4,14 +4,18 @@ mod attention;
 mod constants;
 mod cost;
 mod pairs;
+mod places;
 mod product;
 mod readers;
 mod sparse;
+mod tied;
 
 pub use attention::*;
 pub use constants::*;
 pub use cost::*;
 pub use pairs::*;
+pub use places::*;
 pub use product::*;
 pub use readers::Readers;
 pub use sparse::*;
+pub use tied::find_tied_tables;

@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use graphshot_ir::{Graph, Op, Value, Window};
+use graphshot_ir::{DType, Graph, Op, Value, Window};
 
 use crate::index::maps::channels_last;
 use crate::index::{Condition, Index, maps};
@@ -48,6 +48,8 @@ impl<'g> Product<'g> {
     pub const TINY: usize = 1 << 13;
     /// A product of so few rows is a few matrix-vector products, bound by reading its weights.
     pub const FEW_ROWS: usize = 4;
+    /// Up to so many rows take hardly longer than one, if each weight is read once for all.
+    pub const GEMV_ROWS: usize = 16;
 
     pub fn of(graph: &'g Graph, result: Value) -> Option<Self> {
         let node = graph.producer(result)?;
@@ -76,6 +78,24 @@ impl<'g> Product<'g> {
     /// The extents of a convolution's filter.
     pub fn filter(&self) -> &'g [usize] {
         if self.window.is_some() { &self.graph.shape(self.right)[2..] } else { &[] }
+    }
+
+    /// Whether it is a few rows times one matrix of weights, as in decoding, and has the columns to
+    /// keep blocks busy that each take the whole depth. `is_constant` is by value.
+    pub fn is_gemv(&self, is_constant: &[bool]) -> bool {
+        self.window.is_none()
+            && self.batch == 1
+            && self.rows <= Self::GEMV_ROWS
+            && is_constant[self.right.index()]
+            && self.graph.dtype(self.result).arithmetic() == DType::F32
+            && self.columns >= if self.depth() > 4096 { 512 } else { 32 }
+            && self.depth() >= 64
+            && self.depth() * self.columns >= 1 << 14
+    }
+
+    /// Whether a thread ends with the sums of two neighbouring columns, and so can combine them.
+    pub fn pairs_columns(&self, is_constant: &[bool]) -> bool {
+        !self.is_thin() || self.is_gemv(is_constant)
     }
 
     /// Whether tiles would be mostly empty, so that each result is better summed by itself.

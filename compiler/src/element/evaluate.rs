@@ -1,6 +1,7 @@
 //! Turns an element of a value into a scalar expression, for any kind of kernel.
 
 use std::collections::HashMap;
+use std::ops::Add;
 
 use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value};
 
@@ -75,8 +76,7 @@ impl<'c> Evaluator<'c> {
     pub fn stored(&mut self, write: &Write, mask: &Condition) -> Stored {
         let point = self.member_point(write.value);
         let scalar = self.element(write.value, &point);
-        let extent = &self.group.member(write.value).expect("the value is a member").extent;
-        self.stored_at(write, &point, scalar, &extent.at(&self.here).and(mask))
+        self.stored_at(write, &point, scalar, &self.member_extent(write.value).and(mask))
     }
 
     pub fn stored_at(
@@ -104,6 +104,11 @@ impl<'c> Evaluator<'c> {
     pub fn member_point(&self, value: Value) -> Vec<Index> {
         let member = self.group.member(value).expect("the value is a member");
         member.point.iter().map(|index| index.at(&self.here)).collect()
+    }
+
+    /// That the member has an element at the current point.
+    pub(super) fn member_extent(&self, value: Value) -> Condition {
+        self.group.member(value).expect("the value is a member").extent.at(&self.here)
     }
 
     /// An element, in its arithmetic type. The point must lie in the value.
@@ -136,6 +141,14 @@ impl<'c> Evaluator<'c> {
     pub fn exact_element(&mut self, value: Value, point: &[Index]) -> Scalar {
         let scalar = self.element(value, point);
         self.dag.round(scalar, self.graph.dtype(value))
+    }
+
+    /// An element as a reduction of this kind takes it.
+    pub fn term(&mut self, kind: Reduction, value: Value, point: &[Index]) -> Scalar {
+        match kind {
+            Reduction::Max | Reduction::Min => self.exact_element(value, point),
+            Reduction::Sum | Reduction::Prod => self.element(value, point),
+        }
     }
 
     /// The element at any point, or `fill` where that is outside the value or `mask` does not hold.
@@ -174,7 +187,7 @@ impl<'c> Evaluator<'c> {
     }
 
     fn constant(&mut self, value: Value, point: &[Index], dtype: DType) -> Scalar {
-        let Facts { shape, scalar, .. } = self.cx.constants.facts(value);
+        let Facts { shape, scalar, ramp, .. } = self.cx.constants.facts(value);
         if let Some(tensor) = scalar {
             return match tensor.values::<i64>() {
                 Ok(integer) => self.dag.add(Expr::Literal(integer[0] as u64), DType::I64),
@@ -182,6 +195,10 @@ impl<'c> Evaluator<'c> {
             };
         }
         let point = maps::broadcast(point, shape);
+        if let Some((first, steps)) = ramp {
+            let rises = point.iter().zip(steps).map(|(index, &step)| index.clone() * step);
+            return self.dag.add(Expr::Position(rises.fold((*first).into(), Index::add)), dtype);
+        }
         let order = self.constant_orders.entry(value).or_insert_with(|| {
             maps::order_by_pace(&point, &[THREAD, LOADER, ITEM].map(Variable::Named))
         });
@@ -259,6 +276,9 @@ impl<'c> Evaluator<'c> {
                 let at = &point[within.clone()];
                 let index = self.data_index(node.results[0], node.operands[1], at, from[*axis]);
                 moved.splice(within, [index]);
+                if let Some(&product) = self.cx.piece.tied_tables.get(&node.results[0]) {
+                    return self.packed_weight(product, &moved[1], &moved[0]);
+                }
             }
             op => unreachable!("{} is an anchor, whose result the kernel gives", op.name()),
         }

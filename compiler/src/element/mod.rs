@@ -4,8 +4,10 @@
 mod bounds;
 mod evaluate;
 mod faults;
+mod packed;
 mod scalar;
 mod tiling;
+mod updates;
 mod view;
 
 use std::collections::HashMap;

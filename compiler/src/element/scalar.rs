@@ -6,6 +6,7 @@ use graphshot_ir::{Binary, DType, Element, Op, Unary, Value, with_element};
 
 use super::bounds::Bounds;
 use super::{Fault, View};
+use crate::fuse::Multiplier;
 use crate::index::{Atom, AtomKind, Condition, Index, Variable};
 
 /// The variable of whichever loop is open. All others are set once, as a kernel starts.
@@ -34,6 +35,12 @@ pub enum Source {
         order: Vec<usize>,
         dtype: DType,
     },
+    /// The weights of this product, as [lines](super::packed).
+    Packed {
+        product: Value,
+        depth: usize,
+        multiplier: Multiplier,
+    },
     /// A region of shared memory that the kernel's own text defines.
     Shared {
         region: usize,
@@ -56,6 +63,8 @@ pub enum Expr {
     Literal(u64),
     /// A variable that the kernel's own text defines.
     Named(String),
+    /// Whether the status word is still zero.
+    HasNoFault,
     Position(Index),
     Holds(Condition),
     Load(Load),
@@ -150,10 +159,10 @@ impl Dag {
         }
         let mut phase = match &key.0 {
             Expr::Named(_) => Phase::InPlace,
-            Expr::Checked { .. } => Phase::AfterWait,
+            Expr::Checked { .. } | Expr::HasNoFault => Phase::AfterWait,
             Expr::Load(load) => match self.sources[load.source] {
                 Source::Stored(_) => Phase::AfterWait,
-                Source::Constant { .. } => Phase::Start,
+                Source::Constant { .. } | Source::Packed { .. } => Phase::Start,
                 Source::Shared { .. } => Phase::InPlace,
             },
             _ => Phase::Start,
@@ -272,6 +281,15 @@ impl Dag {
         }
     }
 
+    /// That a scalar of the type bool is true.
+    pub fn holds(&mut self, truth: Scalar) -> Condition {
+        if *self.expr(truth) == Expr::Literal(1) {
+            return Condition::ALWAYS;
+        }
+        let number = Index::data(self.convert(truth, DType::I32).0, Index::ZERO, 2);
+        Condition::below(&(Index::from(1i64) - number), 1)
+    }
+
     /// The load that a scalar is the value of, and the type that it reads.
     pub fn as_load(&self, scalar: Scalar) -> Option<(&Load, DType)> {
         let raw = self.unwidened(scalar);
@@ -381,7 +399,7 @@ impl Dag {
             match &self.sources[load.source] {
                 Source::Stored(view) => Some((axes, view.elements())),
                 // Any other constant is laid out to suit the kernel.
-                Source::Constant { .. } => is_gathered.then_some((axes, 0)),
+                Source::Constant { .. } | Source::Packed { .. } => is_gathered.then_some((axes, 0)),
                 Source::Shared { .. } => None,
             }
         };
@@ -397,6 +415,7 @@ impl Source {
     pub fn dtype(&self) -> DType {
         match self {
             Self::Stored(view) => view.dtype,
+            Self::Packed { multiplier, .. } => multiplier.dtype(),
             Self::Constant { dtype, .. } | Self::Shared { dtype, .. } => *dtype,
         }
     }

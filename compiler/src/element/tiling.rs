@@ -50,6 +50,8 @@ pub struct Corner {
 }
 
 impl Corner {
+    pub const ORIGIN: Self = Self { batch: Index::ZERO, row: Index::ZERO, column: Index::ZERO };
+
     /// The number of tiles of `[rows, columns]`.
     pub fn count(product: &Product, [rows, columns]: [usize; 2]) -> usize {
         product.batch * product.rows.div_ceil(rows) * product.columns.div_ceil(columns)
@@ -96,7 +98,7 @@ impl Corner {
         let sums = (place..).map(|place| eval.dag.named(format!("{array}[{place}]"), dtype));
         let anchors = Vec::from_iter(anchors.into_iter().zip(sums));
         eval.enter(&point, &anchors);
-        writes.iter().map(|write| eval.stored(write, &mask)).collect()
+        writes.iter().flat_map(|write| eval.all_stored(write, &mask)).collect()
     }
 }
 

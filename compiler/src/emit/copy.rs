@@ -1,4 +1,4 @@
-//! The kernel that copies one whole buffer to another.
+//! The kernels that fill a whole buffer: from another, or with zeros.
 
 use graphshot_ir::DType;
 
@@ -27,5 +27,20 @@ pub fn copy(from: Buffer, to: Buffer, bytes: usize, origin: &str) -> Kernel {
         reads: whole(from),
         writes: whole(to),
         ..Kernel::of_code("copy", code, Launch::new(pieces.div_ceil(THREADS), THREADS))
+    }
+}
+
+/// Sets counters of the type i32 to zero.
+pub fn clear(counters: &View) -> Kernel {
+    let count = counters.elements();
+    let code = Code {
+        parameters: vec![("int*".into(), "counters".into())],
+        body: format!("  for (int at = thread; at < {count}; at += {THREADS}) counters[at] = 0;\n"),
+        ..Code::default()
+    };
+    Kernel {
+        parameters: vec![Parameter::Buffer(counters.buffer)],
+        writes: vec![counters.clone()],
+        ..Kernel::of_code("clear counters", code, Launch::new(1, THREADS))
     }
 }

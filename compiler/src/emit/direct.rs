@@ -86,11 +86,9 @@ pub fn emit(cx: Context, walk: &Walk, writes: &[Write]) -> Kernel {
 
 fn print_pass(out: &mut Printer, walk: &Walk, pass: &Pass) {
     let Some(name) = &pass.name else { return };
-    let (ty, count) = (type_name(pass.dtype), pass.partial.len());
+    let count = pass.partial.len();
     let (start, rest) = pass.partial.split_at(if pass.steps.is_some() { count / 2 } else { count });
-    out.define(start);
-    let values: Vec<_> = start.iter().map(|&scalar| out.name(scalar)).collect();
-    out.line(format!("{ty} {name}[] = {{{}}};", values.join(", ")));
+    print_array(out, name, start);
     if let Some(steps) = pass.steps {
         out.open_loop(steps, 8);
         out.define(rest);
@@ -110,6 +108,14 @@ fn print_pass(out: &mut Printer, walk: &Walk, pass: &Pass) {
         out.line(combine_parts(name, pass.kind, pass.dtype, [threads, parts, stride]));
         out.code.headers.insert(Header::Combine);
     }
+}
+
+/// Declares an array that starts with these scalars.
+pub fn print_array(out: &mut Printer, name: &str, scalars: &[Scalar]) {
+    out.define(scalars);
+    let values: Vec<_> = scalars.iter().map(|&scalar| out.name(scalar)).collect();
+    let ty = type_name(out.dag.dtype(scalars[0]));
+    out.line(format!("{ty} {name}[] = {{{}}};", values.join(", ")));
 }
 
 fn combiner(kind: Reduction, dtype: DType) -> String {
@@ -250,10 +256,7 @@ impl Draft<'_> {
         match &node.op {
             Op::Reduce { kind, .. } | Op::Scan { kind, .. } => {
                 let point = self.enter_term(result, at);
-                let term = match kind {
-                    Reduction::Max | Reduction::Min => self.eval.exact_element(x, &point),
-                    Reduction::Sum | Reduction::Prod => self.eval.element(x, &point),
-                };
+                let term = self.eval.term(*kind, x, &point);
                 self.eval.dag.select_where(&is_real, term, identity)
             }
             Op::Pool { size, window, kind } => {

@@ -104,7 +104,9 @@ fn loaded_bytes(cx: Context, value: Value, count: usize) -> usize {
 fn arithmetic(cx: Context) -> Arithmetic {
     let mut computed = cx.group().computes.iter().map(|&value| cx.graph.dtype(value));
     match cx.products().first() {
-        Some(product) if !product.is_thin() => of_multiplier(cx.multiplier(product)),
+        Some(product) if !product.is_thin() || cx.is_gemv() => {
+            of_multiplier(cx.multiplier(product))
+        }
         _ if matches!(cx.group().anchor, Anchor::Attention(_)) => {
             of_multiplier(Multiplier::on_tensor_cores(cx.piece, cx.group().root()))
         }

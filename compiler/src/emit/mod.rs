@@ -10,6 +10,7 @@ mod code;
 mod copy;
 mod direct;
 mod effort;
+mod gemv;
 mod hopper;
 mod instructions;
 mod kernel;
@@ -47,15 +48,20 @@ pub struct Emitted {
 
 pub fn emit(selected: &Selected) -> Emitted {
     let (mut kernels, mut temporaries) = (Vec::new(), selected.placed.temporaries.clone());
+    let mut scratch = |dtype: DType, shape: &[usize]| {
+        let (buffer, order) =
+            (Buffer::Temporary(temporaries.len()), Vec::from_iter(0..shape.len()));
+        temporaries.push(shape.iter().product::<usize>() * dtype.size());
+        View::dense(buffer, dtype, shape, &order)
+    };
+    // Each kernel leaves its counters at zero, so one kernel clears them for all.
+    let most = selected.kernels.iter().map(|spec| spec.kind.counters()).max().filter(|&n| n > 0);
+    let counters = most.map(|count| scratch(DType::I32, &[count]));
+    kernels.extend(counters.as_ref().map(copy::clear));
     for spec in &selected.kernels {
-        let mut scratch = |dtype: DType, shape: &[usize]| {
-            let (buffer, order) =
-                (Buffer::Temporary(temporaries.len()), Vec::from_iter(0..shape.len()));
-            temporaries.push(shape.iter().product::<usize>() * dtype.size());
-            View::dense(buffer, dtype, shape, &order)
-        };
         let decision = spec.decision.as_ref().filter(|_| selected.is_tunable());
-        let launches = kernel::as_chosen(emit_kernel(selected.placed, spec, &mut scratch), spec);
+        let launches = emit_kernel(selected.placed, spec, &mut scratch, counters.as_ref());
+        let launches = kernel::as_chosen(launches, spec);
         kernels.extend(launches.map(|kernel| Kernel { decision: decision.cloned(), ..kernel }));
     }
     Emitted { kernels, temporaries }
@@ -64,16 +70,22 @@ pub fn emit(selected: &Selected) -> Emitted {
 /// Gives a new buffer, through which a kind's launches hand on what is no value of the graph.
 type Scratch<'a> = &'a mut dyn FnMut(DType, &[usize]) -> View;
 
-fn emit_kernel(placed: &Placed, spec: &KernelSpec, scratch: Scratch) -> Vec<Kernel> {
+fn emit_kernel(
+    placed: &Placed,
+    spec: &KernelSpec,
+    scratch: Scratch,
+    counters: Option<&View>,
+) -> Vec<Kernel> {
     let PlacedKernel { groups, writes, .. } = spec.placed;
     let cx = placed.context(groups[0]);
     let in_place = |kernel| Kernel { may_overwrite: overwrite::by_product(cx, writes), ..kernel };
     vec![match &spec.kind {
         Kind::Direct(walk) => direct::emit(cx, walk, writes),
+        Kind::Gemv(design) => return gemv::emit(cx, design, writes),
         Kind::Hopper(design) => in_place(hopper::emit(cx, design, writes)),
         Kind::Ampere(design) => in_place(ampere::emit(cx, design, writes)),
         Kind::Attention(problem, shape) => {
-            return attention::emit(cx, *problem, *shape, writes, scratch);
+            attention::emit(cx, *problem, *shape, writes, scratch, counters)
         }
         Kind::Patch(choice) => patch::emit(cx, groups, *choice, writes),
         Kind::Sparse(tables) => return sparse::emit(cx, tables, writes, scratch),

@@ -22,7 +22,9 @@ pub fn pairs(dag: &Dag, roots: &[Scalar], stored: &[Stored]) -> Vec<(Buffer, Buf
 /// The [`pairs`] of a product, from any one result and any one term.
 pub fn by_product(cx: Context, writes: &[Write]) -> Vec<(Buffer, Buffer)> {
     // Two slices of the results may read an operand at one index, and yet belong to different blocks.
-    if cx.group().members.iter().any(|member| member.extent != Condition::ALWAYS) {
+    // A reduction that floats has no element of its own to follow.
+    let is_sliced = cx.group().members.iter().any(|member| member.extent != Condition::ALWAYS);
+    if is_sliced || cx.reduction().is_some() {
         return Vec::new();
     }
     let (product, depth) =

@@ -252,6 +252,7 @@ impl<'d> Printer<'d> {
             Expr::Convert(x) | Expr::Narrow { x, .. } => {
                 operators::convert(dag.dtype(x), dtype, &self.name(x))
             }
+            Expr::HasNoFault => format!("*{} == 0", self.signature.status()),
             Expr::Position(ref index) => self.index(index),
             Expr::Holds(ref condition) => self.condition(condition),
             Expr::Unary(op, x) => operators::unary(op, dtype, &self.name(x)),

@@ -1,15 +1,14 @@
-//! Scatters, whose updates are sorted by their indices.
+//! Scatters, whose updates are sorted by their indices, unless each has a place of its own.
 //!
 //! The updates for one place are a segment of their line. A scan by key gives the segment's total at
 //! its last update, whose thread alone writes that place. Where a piece ends within a segment, its
 //! total so far goes to the next level, which treats those totals as its updates.
 
-use graphshot_ir::{Binary, DType, Node, Reduction, Value};
+use graphshot_ir::{Binary, DType, Node, Reduction};
 
 use super::operators::type_name;
 use super::{Header, Kernel, Printer, Scratch, effort, operators};
-use crate::element::{Context, Dag, Evaluator, Expr, Scalar, Stored, View, Write};
-use crate::graphs::reached;
+use crate::element::{Context, Evaluator, Expr, Scalar, Stored, View, Write};
 use crate::index::{Condition, Index};
 use crate::select::direct::{Place, Walk};
 use crate::select::scatter::Design;
@@ -39,7 +38,25 @@ pub fn emit(cx: Context, design: &Design, writes: &[Write], scratch: Scratch) ->
     let level = |(level, walk): (usize, &Walk)| {
         scatter.level(walk, level.checked_sub(1).map(|below| &carries[below]), carries.get(level))
     };
-    [scatter.copy()].into_iter().chain(design.levels.iter().enumerate().map(level)).collect()
+    [copy(cx, node, &design.copy, writes)]
+        .into_iter()
+        .chain(design.levels.iter().enumerate().map(level))
+        .collect()
+}
+
+/// What a scatter starts from. Where its result replaces its data, the scheduler drops this kernel.
+pub fn copy(cx: Context, scatter: &Node, walk: &Walk, writes: &[Write]) -> Kernel {
+    let (mut eval, Place { points, is_inside, .. }) = (Evaluator::new(cx), walk.place());
+    let (data, mut stored) = (scatter.operands[0], Vec::new());
+    for (point, is_inside) in points.iter().zip(&is_inside) {
+        let element = eval.element(data, point);
+        stored.extend(writes.iter().map(|x| eval.stored_at(x, point, element, is_inside)));
+    }
+    let mut out = Printer::new(&eval);
+    out.wait(&[], 0);
+    out.store(&stored);
+    let kernel = Kernel::new(&[cx], "copy for", walk.launch(), out);
+    Kernel { effort: effort::of_copy(cx.graph.ty(data).bytes()), ..kernel }.noting_a_copy(cx, data)
 }
 
 impl Scatter<'_> {
@@ -53,22 +70,6 @@ impl Scatter<'_> {
 
     fn total_type(&self) -> DType {
         self.cx.graph.dtype(self.node.results[0]).arithmetic()
-    }
-
-    fn copy(&self) -> Kernel {
-        let (walk, data) = (&self.design.copy, self.node.operands[0]);
-        let (mut eval, Place { points, is_inside, .. }) = (Evaluator::new(self.cx), walk.place());
-        let mut stored = Vec::new();
-        for (point, is_inside) in points.iter().zip(&is_inside) {
-            let element = eval.element(data, point);
-            stored.extend(self.writes.iter().map(|x| eval.stored_at(x, point, element, is_inside)));
-        }
-        let mut out = Printer::new(&eval);
-        out.wait(&[], 0);
-        out.store(&stored);
-        let kernel = Kernel::new(&[self.cx], "copy for", walk.launch(), out);
-        let effort = effort::of_copy(self.cx.graph.ty(data).bytes());
-        Kernel { effort, ..kernel }.noting_a_copy(self.cx, data)
     }
 
     /// Applies the updates, or what the level `below` has left. What it cannot finish, it leaves `above`.
@@ -112,16 +113,13 @@ impl Scatter<'_> {
                     Stored { view: view.clone(), at: view.address(line), scalar, mask }
                 }));
             }
-            let mask = holds(dag, ends).and(&self.is_sound(dag, key)).and(is_inside);
+            let mask =
+                dag.holds(ends).and(&eval.is_sound(self.node.operands[1], &place)).and(is_inside);
             stored.extend(self.apply(&mut eval, &along(place), total, &mask));
         }
 
         let mut out = Printer::new(&eval);
         out.wait(&[], 0);
-        if self.heeds_status() {
-            let status = out.signature.status();
-            out.line(format!("const bool has_no_fault = *{status} == 0;"));
-        }
         if let Some(kind) = self.design.combine.filter(|_| piece > 1) {
             self.print_scan(&mut out, walk, kind, &terms, neutral);
         }
@@ -205,40 +203,4 @@ impl Scatter<'_> {
         out.tally.add_instructions(terms.len() * 6 + walk.lanes() * 40);
         out.code.headers.insert(Header::Scan);
     }
-
-    /// Whether an earlier kernel may have turned a bad index into zero. The result may reach a state,
-    /// which outlives the run, so nothing is written after such a fault.
-    fn heeds_status(&self) -> bool {
-        let is_loaded = |value: Value| self.cx.stored_view(value).is_some();
-        let behind = reached(self.cx.graph, &[self.node.operands[1]], is_loaded);
-        behind.into_iter().any(|value| is_loaded(value) && self.cx.piece.suspects.contains(&value))
-    }
-
-    /// That no bad index has gone into a place, in this kernel or before it.
-    fn is_sound(&self, dag: &mut Dag, place: Scalar) -> Condition {
-        let mut tests = Vec::from_iter(
-            self.heeds_status().then(|| dag.named("has_no_fault".into(), DType::Bool)),
-        );
-        for scalar in dag.reached(&[place], |_| false) {
-            let Expr::Checked { index, extent, .. } = *dag.expr(scalar) else { continue };
-            let index = dag.convert(index, DType::I64);
-            for (op, bound) in [(Binary::Ge, -(extent as f64)), (Binary::Lt, extent as f64)] {
-                let bound = dag.number(DType::I64, bound);
-                tests.push(dag.binary(op, index, bound));
-            }
-        }
-        let all = tests.into_iter().reduce(|a, b| dag.binary(Binary::And, a, b));
-        all.map_or(Condition::ALWAYS, |all| holds(dag, all))
-    }
-}
-
-/// That a scalar of the type bool is true.
-fn holds(dag: &mut Dag, truth: Scalar) -> Condition {
-    if *dag.expr(truth) == Expr::Literal(1) {
-        return Condition::ALWAYS;
-    }
-    Condition::below(
-        &(Index::from(1i64) - Index::data(dag.convert(truth, DType::I32).0, Index::ZERO, 2)),
-        1,
-    )
 }

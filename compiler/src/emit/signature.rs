@@ -103,6 +103,11 @@ impl Signature {
                 let recipe = Recipe::Plain { value, order: order.clone(), dtype };
                 self.constant(recipe, "constant", type_name(dtype))
             }
+            &Source::Packed { product, depth, multiplier } => {
+                let products = vec![(product, DepthOrder::Channels { pitch: depth })];
+                let bytes = self.packed(Recipe::Lines { products, multiplier });
+                format!("reinterpret_cast<const {}*>({bytes})", type_name(source.dtype()))
+            }
             Source::Shared { region, .. } => format!("region{region}"),
         }
     }

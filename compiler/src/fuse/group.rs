@@ -46,6 +46,10 @@ impl<'c> GroupRef<'c> {
         segments.iter().filter_map(|&segment| Product::of(self.graph, segment)).collect()
     }
 
+    pub fn is_gemv(&self) -> bool {
+        self.group().is_gemv(self.piece)
+    }
+
     /// The group's first reduction, scan or pool.
     pub fn reduction(&self) -> Option<&'c Node> {
         self.nodes()

@@ -7,9 +7,11 @@ mod concat;
 mod epilogue;
 mod floating;
 mod product;
+mod prologue;
 mod reduction;
 mod sort;
 mod sparse;
+mod update;
 
 use std::collections::{HashMap, HashSet};
 
@@ -89,6 +91,7 @@ pub fn group<'g>(piece: &'g Piece) -> Grouping<'g> {
             grouping.give_writer(value, "it is an output");
         }
     }
+    grouping.float_prologues();
     grouping
 }
 
@@ -107,7 +110,9 @@ impl Grouping<'_> {
                 self.open(Anchor::Pool, value);
             }
             Op::ArgSort { .. } | Op::Slice { .. } if self.place_sort(node) => {}
+            Op::Scatter { .. } if self.join_update(node) => {}
             Op::Scatter { .. } => _ = self.open(Anchor::Scatter, value),
+            Op::Concat { .. } if self.is_only_an_update(value) => self.float(node),
             Op::Concat { .. } if self.suits_writing_in_place(node) => self.place_concat(node),
             _ if !self.enabled => self.materialize(value, "fusion is off"),
             _ if self.share_sums(node) || self.join_half(node) || self.join(node) => {}
@@ -143,6 +148,7 @@ impl Grouping<'_> {
             domain: domain.to_vec(),
             members: Vec::new(),
             halves: None,
+            updates: Vec::new(),
             stores: Vec::new(),
             reads: Vec::new(),
             computes: Vec::new(),

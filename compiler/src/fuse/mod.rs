@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, HashMap};
 use graphshot_ir::Value;
 
 use crate::Error;
-use crate::analysis::Attention;
+use crate::analysis::{Attention, Product};
 use crate::graphs::limits;
 use crate::index::{Condition, Index};
 use crate::optimize::Piece;
@@ -49,6 +49,8 @@ pub struct Group {
     /// The even and the odd columns of a product, if its epilogue starts from those. It then runs once
     /// for each pair of columns.
     pub halves: Option<[Value; 2]>,
+    /// The scatters that the kernel makes as it stores. They are no members, so nothing joins them.
+    pub updates: Vec<Update>,
     pub stores: Vec<Store>,
     /// What the kernel loads, and the constants that it uses.
     pub reads: Vec<Value>,
@@ -67,7 +69,8 @@ pub enum Anchor {
         axes: Vec<usize>,
     },
     Pool,
-    /// The sum of these convolutions or matrix products.
+    /// The sum of these convolutions or matrix products. In a GEMV, reductions along the left operand's
+    /// rows may float, as those of a norm do.
     Product {
         segments: Vec<Value>,
     },
@@ -92,6 +95,13 @@ pub struct Member {
     pub per_term: bool,
     /// Whether it reads other members, each at that member's own point.
     pub joined: bool,
+}
+
+/// A scatter with a place for each of its updates, such as the write of a cache's new row.
+pub struct Update {
+    pub scatter: Value,
+    /// The members that its updates consist of, each with where it starts among them.
+    pub parts: Vec<(Value, Vec<usize>)>,
 }
 
 #[derive(Clone, Debug)]
@@ -165,6 +175,18 @@ impl Group {
     /// Whether it is a member that varies along a reduction's axes.
     pub fn is_per_term(&self, value: Value) -> bool {
         self.member(value).is_some_and(|member| member.per_term)
+    }
+
+    /// Whether it sums products that are all [GEMVs](Product::is_gemv).
+    pub fn is_gemv(&self, piece: &Piece) -> bool {
+        let is_gemv = |&segment: &Value| {
+            Product::of(&piece.graph, segment).is_some_and(|x| x.is_gemv(&piece.constants.folded))
+        };
+        matches!(&self.anchor, Anchor::Product { segments } if segments.iter().all(is_gemv))
+    }
+
+    pub fn update(&self, scatter: Value) -> Option<&Update> {
+        self.updates.iter().find(|update| update.scatter == scatter)
     }
 
     pub fn root(&self) -> Value {

@@ -1,4 +1,4 @@
-//! What multiplies the operands of a product in tiles.
+//! What multiplies the operands of a product in tiles, or of a GEMV.
 
 use graphshot_ir::{DType, Value};
 
@@ -26,8 +26,13 @@ impl Multiplier {
     pub fn of(piece: &Piece, product: &Product) -> Self {
         let (machine, result) = (&piece.machine, product.result);
         let plain = Self::Plain(piece.graph.dtype(result).arithmetic());
+        let is_gemv = product.is_gemv(&piece.constants.folded);
         match Self::on_tensor_cores(piece, result) {
             _ if !piece.options.tensor_cores => plain,
+            // A GEMV has the time to spare for f32, unless it has many rows and 16-bit weights.
+            Self::Narrow(dtype) if dtype == piece.graph.dtype(result) => Self::Narrow(dtype),
+            Self::Narrow(_) if is_gemv && product.has_few_rows() => plain,
+            Self::Tf32 | Self::TripleTf32 if is_gemv => plain,
             Self::TripleTf32 if product.depth() < LEAST_TRIPLE_DEPTH => plain,
             Self::TripleTf32 | Self::Double if !machine.has_wide_tensor_cores => plain,
             multiplier => multiplier,
@@ -41,6 +46,14 @@ impl Multiplier {
             DType::F32 => Self::TripleTf32,
             DType::F64 => Self::Double,
             dtype => Self::Narrow(dtype),
+        }
+    }
+
+    /// What a GEMV's weights are packed for: as for many rows, so that a plan holds them once.
+    pub fn of_weights(piece: &Piece, result: Value) -> Self {
+        match Self::on_tensor_cores(piece, result) {
+            Self::Tf32 if !piece.options.tensor_cores => Self::Plain(DType::F32),
+            multiplier => multiplier,
         }
     }
 

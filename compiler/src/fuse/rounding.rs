@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use graphshot_ir::{DType, Graph, Op, Value};
 
-use super::{Anchor, Destination, Fused};
+use super::{Anchor, Destination, Fused, Multiplier};
 use crate::analysis::Product;
 use crate::optimize::Piece;
 use crate::precision::Overflows;
@@ -68,7 +68,11 @@ fn narrowed_factors(fusion: &Fused) -> HashSet<(Value, Value)> {
                 for product in segments.iter().filter_map(|&result| Product::of(graph, result)) {
                     let Product { result, left, right, .. } = product;
                     let precision = precisions.of_product(result);
-                    if precision != Precision::F32 && options.tensor_cores && !product.is_thin() {
+                    let rounds_both = match group.is_gemv(fusion.piece) {
+                        true => Multiplier::of(fusion.piece, &product).rounds(),
+                        false => options.tensor_cores && !product.is_thin(),
+                    };
+                    if precision != Precision::F32 && rounds_both {
                         factors.extend([(result, left), (result, right)]);
                     } else if precision.narrow().is_some() && constants.contains(right) {
                         factors.insert((result, right));
@@ -90,6 +94,10 @@ fn narrowed_factors(fusion: &Fused) -> HashSet<(Value, Value)> {
             }
             _ => {}
         }
+    }
+    for (&gather, &product) in &fusion.piece.tied_tables {
+        let table = graph.producer(gather).map(|node| (gather, node.operands[0]));
+        factors.extend(table.filter(|_| precisions.of_product(product).narrow().is_some()));
     }
     factors.retain(|&(_, operand)| graph.dtype(operand) == DType::F32);
     factors

@@ -131,9 +131,13 @@ impl Placed<'_> {
         let walk = maps::unravel_in(&position, &group.domain, order);
         let mut writes = Vec::new();
         for Store { value, destination } in &group.stores {
-            let member = group.member(*value).expect("only members are stored");
-            let point: Vec<_> = member.point.iter().map(|index| index.at(&walk)).collect();
-            let natural = maps::order_by_pace(&point, &[Variable::Named(WALK)]);
+            let natural = match group.member(*value) {
+                Some(member) => {
+                    let point = Vec::from_iter(member.point.iter().map(|index| index.at(&walk)));
+                    maps::order_by_pace(&point, &[Variable::Named(WALK)])
+                }
+                None => Vec::from_iter(0..self.fused.piece.graph.ty(*value).rank()),
+            };
             let view = match destination {
                 Destination::Output(index) => self.port(Buffer::Output(*index), *value),
                 Destination::Arena | Destination::Shared => self.allocate(*value, &natural),

@@ -109,7 +109,7 @@ fn products_in_halves(graph: &Graph) -> HashMap<Value, usize> {
         let product = Product::of(graph, value)?;
         let suits = is_constant[product.right.index()]
             && graph.ty(product.right).rank() == 2
-            && !product.is_thin()
+            && product.pairs_columns(&is_constant)
             && has_halves(graph.ty(value), width)
             // To join such narrow halves again would scatter their stores.
             && (width.is_multiple_of(RUN) || is_alone);

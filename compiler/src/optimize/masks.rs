@@ -13,9 +13,12 @@ use crate::graphs::translate;
 
 /// With fewer keys there are too few blocks of them to skip.
 const LEAST_KEYS: usize = 384;
-const LEAST_BLOCK: usize = 64;
-/// Each query has a result for each block, and those must not grow with the square of the length.
-const MOST_BLOCKS: usize = 64;
+/// Each query has a result for each block of keys, and those must not grow with the square of the
+/// length. So a block has at least the first number of keys, and there are at most the second.
+const BLOCKS: [usize; 2] = [64, 64];
+/// Few queries can afford finer blocks, and gain from each key that they need not read.
+const BLOCKS_OF_FEW_QUERIES: [usize; 2] = [16, 256];
+const FEW_QUERIES: usize = 64;
 /// A key is hidden if the mask puts it so far below its query's best. No score makes up for that. In
 /// f16, the usual mask is that type's least number.
 const GAP: f64 = 1e8;
@@ -142,9 +145,10 @@ fn regrouped(g: &mut Graph, mask: Value, from: &[usize], to: &[usize]) -> Result
 fn visible_keys(g: &mut Graph, mask: &Mask) -> Result<Value, TypeError> {
     let [bias, is_plain] = evaluate(g, mask)?;
     let (keys, last) = (mask.scores[mask.scores.len() - 1], g.ty(bias).rank() - 1);
+    let length = block_length(keys, mask.scores.iter().copied().nth_back(1).unwrap_or(1));
     // These two are the only passes over the whole mask.
-    let bias = of_blocks(g, Reduction::Max, bias)?;
-    let is_plain = of_blocks(g, Reduction::Min, is_plain)?;
+    let bias = of_blocks(g, Reduction::Max, bias, length)?;
+    let is_plain = of_blocks(g, Reduction::Min, is_plain, length)?;
 
     // If the mask hides every key, or has a NaN, no key is below the best.
     let best = g.reduce(Reduction::Max, bias, &[last])?;
@@ -154,8 +158,8 @@ fn visible_keys(g: &mut Graph, mask: &Mask) -> Result<Value, TypeError> {
     let shape = g.shape(bias).to_vec();
     let block = g.positions(&shape, last)?;
     let block = g.cast(block, DType::I32)?;
-    let start = g.binary_scalar(Binary::Mul, block, block_length(keys) as f64)?;
-    let end = g.binary_scalar(Binary::Add, start, block_length(keys) as f64)?;
+    let start = g.binary_scalar(Binary::Mul, block, length as f64)?;
+    let end = g.binary_scalar(Binary::Add, start, length as f64)?;
     let end = g.binary_scalar(Binary::Min, end, keys as f64)?;
     let extreme = |g: &mut Graph, kind, is_left_out, positions| {
         let none = g.scalar(DType::I32, if kind == Reduction::Min { keys as f64 } else { 0.0 });
@@ -171,14 +175,15 @@ fn visible_keys(g: &mut Graph, mask: &Mask) -> Result<Value, TypeError> {
 }
 
 /// Keys are skipped in blocks of so many.
-fn block_length(keys: usize) -> usize {
-    keys.div_ceil(MOST_BLOCKS).next_power_of_two().max(LEAST_BLOCK)
+fn block_length(keys: usize, queries: usize) -> usize {
+    let [least, most_blocks] = if queries <= FEW_QUERIES { BLOCKS_OF_FEW_QUERIES } else { BLOCKS };
+    keys.div_ceil(most_blocks).next_power_of_two().max(least)
 }
 
 /// Reduces each block of the last axis.
-fn of_blocks(g: &mut Graph, kind: Reduction, x: Value) -> Result<Value, TypeError> {
+fn of_blocks(g: &mut Graph, kind: Reduction, x: Value, length: usize) -> Result<Value, TypeError> {
     let mut shape = g.shape(x).to_vec();
-    let (axis, length) = (shape.len() - 1, block_length(shape[shape.len() - 1]));
+    let axis = shape.len() - 1;
     let (pieces, fill) = (shape[axis].div_ceil(length), kind.identity(g.dtype(x)));
     let blocks = Cut { shape: shape.clone(), axis, pieces, length }.apply(g, x, fill)?;
     let reduced = g.reduce(kind, blocks, &[axis + 1])?;

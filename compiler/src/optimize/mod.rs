@@ -20,7 +20,7 @@ use std::collections::{HashMap, HashSet};
 
 use graphshot_ir::{Graph, Op, Value};
 
-use crate::analysis::{Constants, find_pairs};
+use crate::analysis::{Constants, find_pairs, find_tied_tables};
 use crate::graphs::{limits, prune};
 use crate::machine::Machine;
 use crate::precision::Precisions;
@@ -48,6 +48,8 @@ pub struct Piece<'o> {
     pub precisions: Precisions,
     /// The [pairs](find_pairs), which kernels compute again wherever they need them.
     pub pairs: HashSet<Value>,
+    /// By the result of a gather: the product that [holds its table](find_tied_tables).
+    pub tied_tables: HashMap<Value, Value>,
     /// By the result of an attention: the keys that its mask leaves to each query.
     pub visible_keys: HashMap<Value, Value>,
     /// The values that a bad index may have changed, if a wrong write could outlast the failed run.
@@ -106,6 +108,8 @@ impl<'o> Piece<'o> {
         let constants = Constants::new(&graph, visible_keys.values())?;
         let precisions = Precisions::new(&graph, &constants, options);
         let pairs = find_pairs(&graph);
+        let mut tied_tables = find_tied_tables(&graph, &constants.folded);
+        tied_tables.retain(|&gather, &mut product| precisions.may_tie(gather, product));
         let (number, suspects) = Default::default();
         Ok(Self {
             number,
@@ -114,6 +118,7 @@ impl<'o> Piece<'o> {
             constants,
             precisions,
             pairs,
+            tied_tables,
             visible_keys,
             suspects,
             options,

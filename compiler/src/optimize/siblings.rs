@@ -67,9 +67,8 @@ fn gates(graph: &Graph, is_constant: &[bool]) -> HashMap<Value, Value> {
         let result = node.results[0];
         match from.as_deref().filter(|_| node.op.is_elementwise()) {
             _ if node.op == Op::MatMul => {
-                sources.extend(
-                    Product::of(graph, result).filter(|x| !x.is_thin()).map(|x| (result, x)),
-                );
+                let product = Product::of(graph, result).filter(|x| x.pairs_columns(is_constant));
+                sources.extend(product.map(|x| (result, x)));
             }
             Some(all @ [first, ..]) if all.iter().all(|x| x.result == first.result) => {
                 sources.insert(result, *first);

@@ -36,8 +36,8 @@ pub fn add_needed_steps(old: &Graph) -> Graph {
                 let is_image = pixels.contains_key(&node.operands[0]);
                 scan::in_blocks(new, kind, operands[0], axis, is_image)?
             }
-            Op::Scatter { axis, .. } => {
-                let [indices, updates] = sorter.sort(new, operands, axis)?;
+            Op::Scatter { axis, combine } => {
+                let [indices, updates] = sorter.sort(new, operands, axis, combine.is_some())?;
                 new.add(node.op.clone(), &[operands[0], indices, updates])?
             }
             _ => new.add(node.op.clone(), operands)?,
@@ -52,7 +52,8 @@ pub fn add_helpful_steps(old: &Graph, level: Level, options: &Options, machine: 
     let (splitter, narrows) = (Splitter::new(level, machine), options.precision.narrow().is_some());
     let (pairs, pixels) = (find_pairs(old), cut::pixels_of_images(old));
     let (mut views, mut followers) = (HashMap::new(), sparse::Followers::default());
-    let attentions = find_attentions(old, &foldable_values(old), &Readers::new(old), |_, _| true);
+    let is_constant = foldable_values(old);
+    let attentions = find_attentions(old, &is_constant, &Readers::new(old), |_, _| true);
     let in_attention: HashSet<_> = attentions
         .into_iter()
         .flat_map(|(result, found)| found.inner.into_iter().chain([result]))
@@ -101,8 +102,11 @@ pub fn add_helpful_steps(old: &Graph, level: Level, options: &Options, machine: 
             (Op::MatMul, Some(x)) if pairs.contains(&result) => {
                 pairs::product_written_out(new, x, operands[1])?
             }
-            (Op::MatMul, Some(x)) => {
-                let (product, ty) = (Product::of(old, result).expect("it is one"), old.ty(result));
+            (Op::MatMul, Some(x))
+                if let Some(product) = Product::of(old, result)
+                    && !product.is_gemv(&is_constant) =>
+            {
+                let ty = old.ty(result);
                 let split = deep::in_pieces(new, &product, [x, operands[1]], ty, &splitter)?;
                 split.map_or_else(|| new.add(Op::MatMul, &operands), Ok)?
             }

@@ -28,6 +28,8 @@ pub struct Precisions {
     storage: Vec<DType>,
     /// By value: whether its last few bits in f32 can make no difference.
     is_coarse: Vec<bool>,
+    /// By value: whether it needs all its bits, as a coordinate does, or the user keeps it in f32.
+    is_exact: Vec<bool>,
     /// The results of the products that stay as they are declared.
     wide_products: HashSet<Value>,
     /// By its result: the attention that is one kernel.
@@ -80,7 +82,7 @@ impl Precisions {
             let narrowed =
                 attentions.values().filter(|found| !wide_products.contains(&found.scores));
             narrowed.for_each(|found| is_factor[found.keys.index()] = true);
-            let pinned = pinned(graph, constants, exact, &kept, &wide_products);
+            let pinned = pinned(graph, constants, exact.clone(), &kept, &wide_products);
             for at in (0..storage.len()).filter(|&at| !pinned[at]) {
                 let pays = is_factor[at] || (follows[at] && ranges[at].suits_16_bits());
                 if pays && storage[at] == DType::F32 {
@@ -93,7 +95,8 @@ impl Precisions {
             is_coarse[value.index()] |= storage[value.index()] != graph.dtype(value);
         }
         let passes_size = ranges.iter().map(|range| range.passes_size).collect();
-        Self { chosen, storage, is_coarse, wide_products, attentions, passes_size }
+        let is_exact = exact.iter().zip(&kept).map(|(exact, kept)| exact | kept).collect();
+        Self { chosen, storage, is_coarse, is_exact, wide_products, attentions, passes_size }
     }
 
     /// The type that a value has in the arena.
@@ -109,6 +112,14 @@ impl Precisions {
     /// The precision of the product that has this result.
     pub fn of_product(&self, result: Value) -> Precision {
         if self.wide_products.contains(&result) { Precision::F32 } else { self.chosen }
+    }
+
+    /// Whether a gather may take its table as this product has it, which may be in fewer bits.
+    pub fn may_tie(&self, gather: Value, product: Value) -> bool {
+        match self.of_product(product) {
+            Precision::TF32 => false,
+            precision => precision.narrow().is_none() || !self.is_exact[gather.index()],
+        }
     }
 
     /// The type in which a product takes its weights, and on tensor cores both its operands.

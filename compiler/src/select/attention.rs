@@ -8,27 +8,33 @@ use super::choice::Chooser;
 use crate::analysis::{Attention, Product, instructions};
 use crate::element::{CHUNK_BYTES, Context, Evaluator, LINE_BYTES};
 use crate::fuse::Multiplier;
-use crate::index::{Variable, maps};
+use crate::index::{Index, Variable, maps};
 use crate::machine::Machine;
 
 /// The threads that copy keys and values in a pipeline.
 pub const PRODUCERS: usize = 128;
 /// The fewest keys that are worth a block of their own.
 const LEAST_KEYS_IN_A_SPLIT: usize = 256;
+const MOST_SPLITS: usize = 64;
+const MOST_SHARING_HEADS: usize = 128;
+/// So few queries, as in decoding, wait for their keys and values, and for little else.
+const FEW_QUERIES: usize = 64;
 /// What a causal mask leaves of the time.
 const RAGGED_SHARE: f64 = 0.6;
 
 #[derive(Clone, Copy)]
 pub struct Problem {
     pub multiplier: Multiplier,
-    /// All the leading axes together.
+    /// All the leading axes together. With few queries, so many neighbours as have the same keys and
+    /// values count as one head, which has all their queries.
     pub heads: usize,
+    pub sharing: usize,
     pub queries: usize,
     pub keys: usize,
     /// The width of the queries and keys, and of the values, each padded to a multiple of 16.
     pub head: usize,
     pub width: usize,
-    /// The blocks that share a query's keys, as in flash decoding. A second launch merges their results.
+    /// The blocks that share a query's keys, as in flash decoding. The last to end merges their results.
     pub splits: usize,
     /// The instructions that a score takes.
     instructions: usize,
@@ -108,10 +114,13 @@ impl Problem {
                     && (shape[axis] * dtype.size()).is_multiple_of(CHUNK_BYTES)
             })
         };
+        let sharing =
+            if matrix[0] <= Product::GEMV_ROWS { sharing_heads(cx, attention) } else { 1 };
         let whole = Self {
             multiplier,
-            heads: leading.iter().product(),
-            queries: matrix[0],
+            heads: leading.iter().product::<usize>() / sharing,
+            sharing,
+            queries: matrix[0] * sharing,
             keys: depth(result),
             head: head.next_multiple_of(16),
             width: matrix[1].next_multiple_of(16),
@@ -122,7 +131,7 @@ impl Problem {
             is_ragged: visible.is_some_and(|&x| graph.shape(x).iter().nth_back(1) > Some(&1)),
         };
         // Tuning cannot choose this, since a split takes other buffers.
-        let splits = (1..=(whole.keys / LEAST_KEYS_IN_A_SPLIT).clamp(1, 32))
+        let splits = (1..=(whole.keys / LEAST_KEYS_IN_A_SPLIT).clamp(1, MOST_SPLITS))
             .map(|splits| Self { splits, ..whole });
         let timed = splits.map(|problem| (problem, problem.least_microseconds(cx.machine)));
         timed.min_by(|a, b| a.1.total_cmp(&b.1)).expect("one split is always possible").0
@@ -130,6 +139,20 @@ impl Problem {
 
     pub fn blocks(&self, shape: &Shape) -> usize {
         self.heads * self.queries.div_ceil(shape.rows) * self.splits
+    }
+
+    pub fn has_few_queries(&self) -> bool {
+        self.queries <= FEW_QUERIES
+    }
+
+    /// One for each 16 queries, whatever the shape is, if blocks share their keys.
+    pub fn counters(&self) -> usize {
+        if self.splits > 1 { self.heads * self.queries.div_ceil(16) } else { 0 }
+    }
+
+    /// Where a mask leaves few keys, fewer blocks share them, so that each has about so many steps.
+    pub fn least_steps(&self, shape: &Shape) -> usize {
+        LEAST_KEYS_IN_A_SPLIT.div_ceil(shape.keys)
     }
 
     /// Over all the keys.
@@ -140,7 +163,8 @@ impl Problem {
     pub fn stages(&self, shape: &Shape) -> usize {
         match shape.method {
             Method::Pipeline { stages } => stages,
-            _ => self.steps(shape).min(2),
+            _ if self.splits == 1 => self.steps(shape).min(2),
+            _ => self.steps(shape).div_ceil(self.splits).max(self.least_steps(shape)).min(2),
         }
     }
 
@@ -183,8 +207,8 @@ impl Problem {
                 true => shape.register_shares()[1] + 16,
                 false => 255.min(65_536 / shape.threads()),
             };
-            // A pipeline has its barriers besides.
-            self.shared_bytes(shape) + 64 * usize::from(shape.is_pipeline())
+            // A pipeline has its barriers besides, and a split its flag.
+            self.shared_bytes(shape) + 128 * usize::from(shape.is_pipeline() || self.splits > 1)
                 <= machine.block_shared_bytes
                 && self.registers(shape) <= registers
                 && (!shape.is_pipeline() || self.steps(shape) > 2)
@@ -225,7 +249,7 @@ impl Problem {
     }
 
     fn least_microseconds(&self, machine: &Machine) -> f64 {
-        const MERGING: f64 = 3.0;
+        const MERGING: f64 = 1.5;
         const PARTIAL_BYTES_A_MICROSECOND: f64 = 1e6;
         let partial_bytes = (self.splits * self.heads * self.queries * self.width * 4) as f64;
         let merging = MERGING + partial_bytes / PARTIAL_BYTES_A_MICROSECOND;
@@ -291,6 +315,26 @@ impl Problem {
             false => each * (blocks / together).ceil(),
         }
     }
+}
+
+/// How many neighbouring heads read the same keys and values, as in grouped-query attention.
+fn sharing_heads(cx: Context, attention: &Attention) -> usize {
+    let (graph, domain) = (cx.graph, &cx.group().domain);
+    let leading = &domain[..domain.len() - 2];
+    let heads: usize = leading.iter().product();
+    let all_share = |&count: &usize| {
+        let (mut probe, first) = (Evaluator::new(cx), Index::named("group", heads / count) * count);
+        [attention.keys, attention.values].into_iter().all(|x| {
+            let shape = graph.shape(x);
+            let matrix = maps::axis_variables(&shape[shape.len() - 2..]);
+            let [of_first, of_any] = [first.clone(), first.clone() + Index::named("head", count)]
+                .map(|head| [maps::unravel(&head, leading), matrix.clone()].concat())
+                .map(|point| probe.element(x, &maps::broadcast(&point, shape)));
+            of_first == of_any
+        })
+    };
+    let counts = (2..=heads.min(MOST_SHARING_HEADS)).filter(|&count| heads.is_multiple_of(count));
+    counts.rev().find(all_share).unwrap_or(1)
 }
 
 impl fmt::Display for Shape {

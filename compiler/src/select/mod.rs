@@ -4,6 +4,7 @@ pub mod ampere;
 pub mod attention;
 mod choice;
 pub mod direct;
+pub mod gemv;
 pub mod hopper;
 mod launch;
 pub mod scatter;
@@ -36,9 +37,11 @@ pub struct KernelSpec<'p> {
 }
 
 pub enum Kind<'p> {
-    /// Elementwise kernels, reductions, scans, pools, depthwise convolutions and GEMV: a thread, or a few
-    /// together, compute their results directly, with no tiles.
+    /// Elementwise kernels, reductions, scans, pools, depthwise convolutions and thin products: a thread,
+    /// or a few together, compute their results directly, with no tiles.
     Direct(Walk),
+    /// A few rows times weights, which warps stream through rings in shared memory.
+    Gemv(gemv::Design<'p>),
     /// A GEMM or an implicit-GEMM convolution on `wgmma` and TMA, with split-K or persistent blocks.
     Hopper(Box<hopper::Design<'p>>),
     /// A multistage GEMM on `cp.async`, with `mma.sync` or no tensor cores, for all else.
@@ -66,9 +69,18 @@ impl Selected<'_> {
 }
 
 impl Kind<'_> {
+    /// How many counters of finished blocks it needs.
+    pub fn counters(&self) -> usize {
+        match self {
+            Self::Attention(problem, _) => problem.counters(),
+            _ => 0,
+        }
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Direct(_) => "direct",
+            Self::Gemv(_) => "gemv",
             Self::Hopper(_) => "hopper",
             Self::Ampere(_) => "ampere",
             Self::Attention(..) => "attention",
@@ -103,7 +115,8 @@ fn choose<'p>(
     chooser: &mut Chooser,
 ) -> Kind<'p> {
     let cx = placed.context(kernel.groups[0]);
-    let is_in_tiles = kernel.groups.len() == 1 && cx.products().iter().any(|x| !x.is_thin());
+    let is_in_tiles =
+        kernel.groups.len() == 1 && !cx.is_gemv() && cx.products().iter().any(|x| !x.is_thin());
     let is_backwards = is_in_tiles && sweeps.should_go_backwards(cx);
     sweeps.note(placed, kernel, is_backwards);
     match &cx.group().anchor {
@@ -112,6 +125,7 @@ fn choose<'p>(
             let designs = Design::all(&layers);
             Kind::Patch(chooser.choose(patch::problem(&layers), designs, Design::estimate).choice)
         }
+        _ if cx.is_gemv() => Kind::Gemv(gemv::Design::choose(cx, chooser)),
         _ if is_in_tiles => match hopper::Design::choose(cx, is_backwards, chooser) {
             Some(design) => Kind::Hopper(design.into()),
             None => Kind::Ampere(ampere::Design::choose(cx, is_backwards, chooser)),

@@ -3,7 +3,7 @@
 //! After a copy of the data, each level combines the updates within pieces of a line. Updates for one
 //! place may run on into the next piece, so each piece hands its last total to the next level.
 
-use graphshot_ir::{Op, Reduction};
+use graphshot_ir::{Op, Reduction, Value};
 
 use super::direct::{Share, Walk};
 use crate::element::{Context, VECTOR_BYTES};
@@ -32,20 +32,14 @@ impl Design {
         let Op::Scatter { axis, combine } = node.op else {
             unreachable!("the anchor is a scatter")
         };
-        let most_lanes = (VECTOR_BYTES / cx.precisions.storage_type(node.results[0]).size()).min(8);
-        let walk = |shape: &[usize], lanes: usize| {
-            let order = Vec::from_iter(0..shape.len());
-            Walk::new(shape, &order, Share::Lanes(lanes), cx.machine.multiprocessors)
-        };
-        let elementwise = |shape: &[usize]| walk(shape, gcd(shape.iter().product(), most_lanes));
-
-        let (copy, mut levels) = (elementwise(&cx.group().domain), Vec::new());
+        let result = node.results[0];
+        let (copy, mut levels) = (elementwise(cx, result, &cx.group().domain), Vec::new());
         let mut shape = cx.graph.shape(node.operands[2]).to_vec();
         if combine.is_none() || shape[axis] == 1 {
-            return Self { axis, combine, copy, levels: vec![elementwise(&shape)] };
+            return Self { axis, combine, copy, levels: vec![elementwise(cx, result, &shape)] };
         }
         let after: usize = shape[axis + 1..].iter().product();
-        let lanes = gcd(after, most_lanes);
+        let lanes = gcd(after, most_lanes(cx, result));
         while shape[axis] > 1 {
             let widest = if levels.is_empty() { FIRST_STRIDE } else { LATER_STRIDE };
             let stride =
@@ -53,8 +47,22 @@ impl Design {
             let run = shape[axis].min(MAX_RUN).min(MAX_HELD / lanes);
             let parts = shape[axis].div_ceil(run).next_power_of_two().min(THREADS / stride);
             shape[axis] = shape[axis].div_ceil(parts * run);
-            levels.push(walk(&shape, lanes).with_parts(parts, run, stride));
+            levels.push(walk(cx, &shape, lanes).with_parts(parts, run, stride));
         }
         Self { axis, combine, copy, levels }
     }
+}
+
+/// A walk over so many of a scatter's elements or updates.
+pub fn elementwise(cx: Context, scatter: Value, shape: &[usize]) -> Walk {
+    walk(cx, shape, gcd(shape.iter().product(), most_lanes(cx, scatter)))
+}
+
+fn most_lanes(cx: Context, scatter: Value) -> usize {
+    (VECTOR_BYTES / cx.precisions.storage_type(scatter).size()).min(8)
+}
+
+fn walk(cx: Context, shape: &[usize], lanes: usize) -> Walk {
+    let order = Vec::from_iter(0..shape.len());
+    Walk::new(shape, &order, Share::Lanes(lanes), cx.machine.multiprocessors)
 }

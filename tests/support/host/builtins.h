@@ -52,6 +52,7 @@ template <class T> T __ldcs(const T* address) { return *address; }
 template <class T> T __ldg(const T* address) { return *address; }
 
 inline void __syncthreads(int line = __builtin_LINE()) { shim::barrier(line); }
+inline void __syncwarp() { shim::shuffle(~0u, 0, 0); }
 
 template <class T> T __shfl_sync(unsigned mask, T value, int source) {
   unsigned long long bits = 0;

@@ -30,6 +30,7 @@ inline float minimum(float a, float b) { return a != a || a < b || (a == b && si
 inline float reciprocal(float x) { return 1.0f / x; }
 inline float rough_exp2(float x) { return exp2f(x); }
 
+inline void let_next_kernel_start() {}
 inline void wait_for_earlier_kernels() { shim::wait_for_earlier_kernels(); }
 
 inline unsigned arrive(unsigned* counter, unsigned last) {

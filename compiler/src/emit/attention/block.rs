@@ -36,13 +36,6 @@ pub struct Logits {
     pub factor: f32,
 }
 
-/// Four columns of a result, which a thread holds in the end.
-pub struct Run {
-    pub query: Index,
-    pub column: Index,
-    pub is_real: Condition,
-}
-
 /// Some queries of one head, against all the keys or a split of them.
 pub struct AttentionBlock<'c> {
     pub eval: Evaluator<'c>,
@@ -53,7 +46,7 @@ pub struct AttentionBlock<'c> {
     shape: Shape,
     pub head: Index,
     pub split: Index,
-    first_query: Index,
+    pub first_query: Index,
     /// Of the step.
     first_key: Index,
 }
@@ -102,8 +95,11 @@ impl<'c> AttentionBlock<'c> {
     /// The point of a score or a result, for one of the block's queries.
     fn point(&self, row: &Index, column: Index) -> Vec<Index> {
         let (domain, query) = (&self.eval.group.domain, self.first_query.clone() + row);
-        let head = maps::unravel(&self.head, &domain[..domain.len() - 2]);
-        [head, vec![query.clamped(self.problem.queries), column]].concat()
+        let Problem { queries, sharing, .. } = self.problem;
+        let (member, query) = query.clamped(queries).div_rem(queries / sharing);
+        let head =
+            maps::unravel(&(self.head.clone() * sharing + member), &domain[..domain.len() - 2]);
+        [head, vec![query, column]].concat()
     }
 
     /// What the thread loads of an operand.
@@ -142,8 +138,23 @@ impl<'c> AttentionBlock<'c> {
                 self.eval.right_factor(&mixing, &point, &mixing.term(mixing.dense_order(), &key))
             }
         };
+        let element =
+            if operand == Operand::Queries { element } else { self.if_visible(&key, element) };
         let value = [scoring.left, scoring.right, mixing.right][operand as usize];
         self.eval.narrow(element, &[value], self.problem.multiplier.dtype())
+    }
+
+    /// Zero in place of an element of a key that no query sees, where to read it would take time.
+    fn if_visible(&mut self, key: &Index, element: Scalar) -> Scalar {
+        let is_known = self.eval.cx.piece.visible_keys.contains_key(&self.mixing.result);
+        if !is_known || !self.problem.has_few_queries() {
+            return element;
+        }
+        let (dag, keys) = (&mut self.eval.dag, self.problem.keys);
+        let end =
+            Index::data(dag.named("steps.end_key".into(), DType::I32).0, Index::ZERO, keys + 1);
+        let zero = dag.number(DType::F32, 0.0);
+        dag.where_holds(&Condition::below(&(key.clone() - end + keys), keys), element, zero)
     }
 
     /// The arguments of `Steps::skip_hidden`, from the queries that fall to this lane, if they are known.
@@ -227,50 +238,23 @@ impl<'c> AttentionBlock<'c> {
         logits
     }
 
-    /// The thread's share of the results, as `Softmax::finish` hands them out.
-    pub fn runs(&self) -> Vec<Run> {
-        let count = self.shape.rows * self.problem.width / 4;
-        let run = |first: usize| {
+    /// What the thread stores of the runs of four columns that `Softmax::finish` hands it.
+    pub fn epilogue(&mut self, writes: &[Write]) -> Vec<Stored> {
+        let (count, mut stored) = (self.shape.rows * self.problem.width / 4, Vec::new());
+        for (nth, first) in (0..count).step_by(self.shape.consumers()).enumerate() {
             let run = self.thread() + first;
             let (row, column) = run.clamped(count).div_rem(self.problem.width / 4);
-            let query = self.first_query.clone() + row;
-            let is_real =
-                Condition::below(&run, count).and(&Condition::below(&query, self.problem.queries));
-            Run { query: query.clamped(self.problem.queries), column: column * 4usize, is_real }
-        };
-        (0..count).step_by(self.shape.consumers()).map(run).collect()
-    }
-
-    pub fn epilogue(&mut self, writes: &[Write]) -> Vec<Stored> {
-        let runs = self.runs().into_iter().enumerate();
-        runs.flat_map(|(nth, run)| {
-            run.epilogue(&mut self.eval, &self.head, &format!("runs[{nth}]"), writes)
-        })
-        .collect()
-    }
-}
-
-impl Run {
-    /// What is stored for the run, which the kernel holds under this name.
-    pub fn epilogue(
-        &self,
-        eval: &mut Evaluator,
-        head: &Index,
-        name: &str,
-        writes: &[Write],
-    ) -> Vec<Stored> {
-        let (group, mut stored) = (eval.group, Vec::new());
-        let (leading, matrix) = group.domain.split_at(group.domain.len() - 2);
-        for lane in 0..4usize {
-            let column = self.column.clone() + lane;
-            let mask = Condition::below(&column, matrix[1]).and(&self.is_real);
-            let result = eval.dag.named(format!("{name}.result({lane})"), DType::F32);
-            let point = [
-                maps::unravel(head, leading),
-                vec![self.query.clone(), column.confined(matrix[1])],
-            ];
-            eval.enter(&point.concat(), &[(group.root(), result)]);
-            stored.extend(writes.iter().map(|write| eval.stored(write, &mask)));
+            let is_query =
+                Condition::below(&(self.first_query.clone() + &row), self.problem.queries);
+            let is_real = Condition::below(&run, count).and(&is_query);
+            for lane in 0..4usize {
+                let column = column.clone() * 4usize + lane;
+                let mask = Condition::below(&column, self.mixing.columns).and(&is_real);
+                let result = self.eval.dag.named(format!("runs[{nth}].result({lane})"), DType::F32);
+                let point = self.point(&row, column.confined(self.mixing.columns));
+                self.eval.enter(&point, &[(self.mixing.result, result)]);
+                stored.extend(writes.iter().map(|write| self.eval.stored(write, &mask)));
+            }
         }
         stored
     }

@@ -1,19 +1,21 @@
 //! Flash attention, around `cuda/attention.cuh`. The scores never reach memory.
 
 mod block;
-mod splits;
+
+use graphshot_ir::DType;
 
 use super::loader::print_fills;
-use super::{Kernel, Printer, Scratch, instructions};
-use crate::element::{CHUNK_BYTES, Context, LINE_BYTES, Phase, STALLED, Scalar, Write};
+use super::{Header, Kernel, Printer, Scratch, instructions};
+use crate::element::{CHUNK_BYTES, Context, LINE_BYTES, Phase, STALLED, Scalar, View, Write};
 use crate::fuse::Multiplier;
+use crate::index::Index;
 use crate::select::Launch;
 use crate::select::attention::{Method, PRODUCERS, Problem, Shape};
 use block::{AttentionBlock, Chunk, Logits, Operand};
-use splits::Partials;
 
 const RUN: &str = include_str!("../cuda/attention_run.cuh");
 const SOFTMAX: &str = include_str!("../cuda/attention.cuh");
+const SPLITS: &str = include_str!("../cuda/attention_splits.cuh");
 const WARPS: &str = include_str!("../cuda/attention_warps.cuh");
 const WARPGROUPS: &str = include_str!("../cuda/attention_warpgroups.cuh");
 const BARRIER: &str = include_str!("../cuda/barrier.cuh");
@@ -25,8 +27,8 @@ pub fn emit(
     shape: Shape,
     writes: &[Write],
     scratch: Scratch,
-) -> Vec<Kernel> {
-    let partials = (problem.splits > 1).then(|| Partials::new(&problem, scratch));
+    counters: Option<&View>,
+) -> Kernel {
     let mut block = AttentionBlock::new(cx, problem, shape);
     let [queries, keys, values] =
         [Operand::Queries, Operand::Keys, Operand::Values].map(|x| block.chunks(x));
@@ -35,10 +37,7 @@ pub fn emit(
     let plain = block.logits(true);
     let plain =
         (plain != logits && problem.steps(&shape) > 1 && block.has_plain_steps()).then_some(plain);
-    let stored = match &partials {
-        Some(partials) => partials.stored(&mut block),
-        None => block.epilogue(writes),
-    };
+    let stored = block.epilogue(writes);
 
     let mut out = Printer::new(&block.eval);
     let declaration = match shape.method {
@@ -46,7 +45,11 @@ pub fn emit(
         Method::Warpgroups => "Warpgroups attention;".into(),
         Method::Pipeline { .. } => format!("Pipeline attention({});", out.signature.status()),
     };
+    if problem.has_few_queries() {
+        out.line("let_next_kernel_start();");
+    }
     out.line(declaration);
+    out.line("Steps steps;");
     for (name, chunks) in [("fill_keys", &keys), ("fill_values", &values)] {
         out.open(format!("const auto {name} = [&](int step)"));
         if shape.is_pipeline() {
@@ -86,23 +89,35 @@ pub fn emit(
     });
     out.line("Run runs[RUNS_OF_A_THREAD];");
     out.line("attention.finish(runs);");
+    if let Some(counters) = counters.filter(|_| problem.splits > 1) {
+        print_merge(&mut out, &block, scratch, counters);
+    }
     out.store(&stored);
 
     let (shared_bytes, resident) =
         (problem.shared_bytes(&shape), problem.resident(&shape, cx.machine));
     let launch =
         Launch { shared_bytes, resident, ..Launch::new(problem.blocks(&shape), shape.threads()) };
-    let run = format!(
-        "constexpr bool ZEROES_UNDEFINED_ROWS = {};\n\n{RUN}\n",
-        block.attention.zeroes_undefined_rows
-    );
-    out.code.definitions = support(&problem, &shape, &run);
-    let merge = partials.map(|partials| partials.merge(cx, writes, run));
-    [Kernel::new(&[cx], "tensor-core", launch, out)].into_iter().chain(merge).collect()
+    out.code.definitions = support(&problem, &shape, block.attention.zeroes_undefined_rows);
+    Kernel::new(&[cx], "tensor-core", launch, out)
+}
+
+fn print_merge(out: &mut Printer, block: &AttentionBlock, scratch: Scratch, counters: &View) {
+    let AttentionBlock { head, first_query, split, .. } = block;
+    let Problem { splits, heads, queries, width, .. } = block.problem;
+    // Each row is a `SplitRow`.
+    let partials = scratch(DType::F32, &[heads, queries, splits, width + 4]);
+    let own = partials.address(&[head.clone(), first_query.clone(), Index::ZERO, Index::ZERO]);
+    let counter = head.clone() * queries.div_ceil(16) + first_query.div_rem(16).0;
+    let [own, counter, split, rows] =
+        [&own, &counter, split, &(Index::from(queries) - first_query)].map(|x| out.index(x));
+    let [partials, counters] = [&partials, counters].map(|view| out.signature.write(view));
+    out.line(format!("const Splits splits({partials} + ({own}), {rows}, steps.splits);"));
+    out.line(format!("if (!splits.merge(runs, {split}, {counters} + ({counter}))) return;"));
+    out.code.headers.insert(Header::LastBlock);
 }
 
 fn print_steps(out: &mut Printer, block: &AttentionBlock, visible: &[Scalar]) {
-    out.line("Steps steps;");
     if !visible.is_empty() {
         out.define(visible);
         let bounds = Vec::from_iter(visible.iter().map(|&bound| out.name(bound)));
@@ -110,7 +125,8 @@ fn print_steps(out: &mut Printer, block: &AttentionBlock, visible: &[Scalar]) {
     }
     if block.problem.splits > 1 {
         let split = out.index(&block.split);
-        out.line(format!("steps.take_split({split});"));
+        out.line(format!("if (!steps.take_split({split})) return;"));
+        out.code.exits_early = true;
     }
 }
 
@@ -140,22 +156,27 @@ fn print_chunks(out: &mut Printer, chunks: &[Chunk]) {
     print_fills(out, &fills);
 }
 
-fn support(problem: &Problem, shape: &Shape, run: &str) -> String {
+fn support(problem: &Problem, shape: &Shape, zeroes_undefined_rows: bool) -> String {
     let (&Problem { multiplier, head, width, splits, .. }, &Shape { rows, keys, key_warps, .. }) =
         (problem, shape);
     let (dtype, steps, stages) = (multiplier.dtype(), problem.steps(shape), problem.stages(shape));
     let mut text = format!(
         "constexpr int ROWS = {rows}, KEYS = {keys}, KEY_WARPS = {key_warps}, STAGES = {stages};\n\
-         constexpr int ALL_KEYS = {}, STEPS = {steps}, SPLITS = {splits};\n\
-         constexpr int HEAD = {head}, WIDTH = {width}, ELEMENT_BYTES = {};\n",
+         constexpr int ALL_KEYS = {}, STEPS = {steps}, SPLITS = {splits}, LEAST_STEPS = {};\n\
+         constexpr int HEAD = {head}, WIDTH = {width}, ELEMENT_BYTES = {};\n\
+         constexpr bool ZEROES_UNDEFINED_ROWS = {zeroes_undefined_rows};\n",
         problem.keys,
+        problem.least_steps(shape),
         dtype.size(),
     );
     text += &format!("constexpr bool FUSES_SHIFT = {};\n", dtype.size() == 2 && steps > 2);
     if let Multiplier::Narrow(_) = multiplier {
         text += &format!("#define TO_PAIR to_{dtype}_pair\n");
     }
-    text += &format!("{}\n{run}{SOFTMAX}\n", instructions::for_warps(multiplier));
+    text += &format!("{}\n{RUN}\n{SOFTMAX}\n", instructions::for_warps(multiplier));
+    if splits > 1 {
+        text += SPLITS;
+    }
     if shape.method == Method::Warps {
         return text + WARPS;
     }

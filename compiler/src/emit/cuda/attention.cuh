@@ -12,29 +12,35 @@ constexpr int RUNS = ROWS * WIDTH / 4, RUNS_OF_A_THREAD = (RUNS + THREADS - 1) /
 // The steps that a block takes. Those from `plain_first` to `plain_end` need no mask.
 struct Steps {
   int first = 0, end = STEPS, plain_first = 0, plain_end = ALL_KEYS / KEYS;
+  // The end of the keys that the block's queries see, and how many blocks share those.
+  int end_key = ALL_KEYS, splits = SPLITS;
 
   // From the keys that each lane's queries see: the least and the greatest first one, the greatest end,
   // and the least end of those that the mask leaves as they are.
-  __device__ void skip_hidden(int first_key, int latest_first, int end_key, int plain_end_key) {
+  __device__ void skip_hidden(int first_key, int latest_first, int latest_end, int plain_end_key) {
 #pragma unroll
     for (int lanes = 1; lanes < 32; lanes *= 2) {
       first_key = minimum(first_key, __shfl_xor_sync(~0u, first_key, lanes));
       latest_first = maximum(latest_first, __shfl_xor_sync(~0u, latest_first, lanes));
-      end_key = maximum(end_key, __shfl_xor_sync(~0u, end_key, lanes));
+      latest_end = maximum(latest_end, __shfl_xor_sync(~0u, latest_end, lanes));
       plain_end_key = minimum(plain_end_key, __shfl_xor_sync(~0u, plain_end_key, lanes));
     }
     // The assembler overlaps wgmmas only where it sees a whole warp agree.
     first = __shfl_sync(~0u, first_key, 0) / KEYS;
-    end = (__shfl_sync(~0u, end_key, 0) + KEYS - 1) / KEYS;
+    end_key = __shfl_sync(~0u, latest_end, 0);
+    end = (end_key + KEYS - 1) / KEYS;
     plain_first = (__shfl_sync(~0u, latest_first, 0) + KEYS - 1) / KEYS;
     plain_end = __shfl_sync(~0u, plain_end_key, 0) / KEYS;
   }
 
-  // It may leave a block no step.
-  __device__ void take_split(int split) {
-    const int all = end - first;
-    end = first + all * (split + 1) / SPLITS;
-    first += all * split / SPLITS;
+  // Returns whether this block is needed.
+  __device__ bool take_split(unsigned split) {
+    const unsigned all = end - first;
+    splits = minimum<int>((all + LEAST_STEPS - 1) / LEAST_STEPS, SPLITS);
+    if (splits == 1) return split == 0;
+    end = first + all * (split + 1) / splits;
+    first += all * split / splits;
+    return split < splits;
   }
 
   __device__ bool is_plain(int step) const { return step >= plain_first && step < plain_end; }
@@ -53,8 +59,6 @@ __device__ inline void attend(Attention& attention, Steps steps, Fill fill, Make
     attention.rescale();
     attention.mix(step);
   }
-  // With no step, the queries would still be on their way to where the partial sums go.
-  if (SPLITS > 1) attention.await_operands();
 }
 
 // A thread's scores and sums are in fours: two columns of its upper row, then of the row 8 below.

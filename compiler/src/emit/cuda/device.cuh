@@ -66,13 +66,20 @@ __device__ inline float rough_exp2(float x) {
   return x;
 }
 
+// The next kernel may then start, and fetch its weights. It still waits for this one to end.
+__device__ inline void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // Until this returns a kernel may read constants, and touch nothing else in global memory.
 // Every block must call it: that is what makes the order of kernels transitive.
 __device__ inline void wait_for_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
+  let_next_kernel_start();
 }
 
 // Adds one to a counter, which wraps after `last`, and returns what it held. Earlier writes are

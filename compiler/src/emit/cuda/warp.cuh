@@ -27,6 +27,13 @@ __device__ inline void copy_chunk(unsigned to, const void* from, bool wanted = t
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                :: "r"(to), "l"(from), "r"(wanted ? CHUNK_BYTES : 0) : "memory");
 }
+// The same for a chunk that is not read again soon, and so is the first to leave the L2 cache.
+__device__ inline void copy_chunk_once(unsigned to, const void* from) {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;"
+               :: "r"(to), "l"(from), "l"(policy) : "memory");
+}
 template <class T> __device__ inline void copy_element(unsigned to, const T* from, bool wanted) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
                :: "r"(to), "l"(from), "n"(sizeof(T)), "r"(wanted ? int(sizeof(T)) : 0) : "memory");

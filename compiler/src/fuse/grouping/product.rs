@@ -46,10 +46,11 @@ impl Grouping<'_> {
     pub(super) fn place_product(&mut self, value: Value) {
         let product = Product::of(self.graph, value).expect("the op is a product");
         let terms = product.batch.saturating_mul(product.depth());
-        let shared_by = if product.is_thin() { 8 } else { TILE_SIDE };
+        let is_gemv = product.is_gemv(&self.constants.folded);
+        let shared_by = if product.is_thin() || is_gemv { 8 } else { TILE_SIDE };
         // Only an operand that could be copied if it were stored loses anything by floating.
         let extra_cost = match Multiplier::of(self.piece, &product) {
-            _ if product.is_thin() || product.has_few_channels() => 0,
+            _ if product.is_thin() || is_gemv || product.has_few_channels() => 0,
             Multiplier::TripleTf32 if self.piece.machine.has_wgmma => cost::WITHOUT_WGMMA,
             _ => cost::THROUGH_REGISTERS,
         };
@@ -84,7 +85,9 @@ impl Grouping<'_> {
         };
         let (Some(a), Some(b)) = (alone(a), alone(b)) else { return false };
         let precision = |product: &Product| self.piece.precisions.of_product(product.result);
-        if !a.1.can_share_sums_with(&b.1) || precision(&a.1) != precision(&b.1) {
+        let form =
+            |product: &Product| (precision(product), product.is_gemv(&self.constants.folded));
+        if !a.1.can_share_sums_with(&b.1) || form(&a.1) != form(&b.1) {
             return false;
         }
         let (earlier, later) = (a.0.min(b.0), a.0.max(b.0));
@@ -122,7 +125,7 @@ impl Grouping<'_> {
             && self.readers.count(whole) == 2
             && product.window.is_none()
             && product.columns.is_multiple_of(2)
-            && !product.is_thin();
+            && product.pairs_columns(&self.constants.folded);
         if suits {
             let mut point = maps::axis_variables(self.graph.shape(whole));
             let column = point.pop().expect("a product has axes");

@@ -8,10 +8,7 @@ use std::collections::hash_map::{Entry, HashMap};
 use graphshot_ir::{Binary, DType, Graph, Op, TypeError, Value};
 
 use super::Built;
-use crate::index::{Variable, maps};
-
-/// Indices that take more ops than this to follow count as varying along every axis.
-const MAX_FOLLOWED: usize = 64;
+use crate::analysis::{has_distinct_places, varying_axes};
 
 #[derive(Default)]
 pub struct Sorter {
@@ -35,9 +32,12 @@ impl Sorter {
         g: &mut Graph,
         operands: &[Value],
         axis: usize,
+        combines: bool,
     ) -> Result<[Value; 2], TypeError> {
         let (extent, indices, updates) = (g.shape(operands[0])[axis], operands[1], operands[2]);
-        if g.shape(updates)[axis] == 1 {
+        if g.shape(updates)[axis] == 1
+            || (!combines && has_distinct_places(g, indices, axis, extent))
+        {
             return Ok([indices, updates]);
         }
         let Sorted { indices, order, varying, sources } =
@@ -96,27 +96,4 @@ fn transposed_back(g: &mut Graph, x: Value, shape: &[usize], order: &[usize]) ->
     back.sort_by_key(|&axis| order[axis]);
     let x = g.reshape(x, shape)?;
     g.transpose(x, &back)
-}
-
-/// For each axis of a value, whether its elements may differ along it.
-fn varying_axes(graph: &Graph, value: Value) -> Vec<bool> {
-    let mut varies = vec![false; graph.ty(value).rank()];
-    let (mut pending, mut followed) = (vec![(value, maps::axis_variables(graph.shape(value)))], 0);
-    while let Some((value, mut point)) = pending.pop() {
-        followed += 1;
-        if let Some(node) = graph.producer(value).filter(|_| followed <= MAX_FOLLOWED) {
-            if node.op.is_elementwise() || node.op.is_view() {
-                let read = |&x: &Value| (x, maps::operand_point(&node.op, &point, graph.shape(x)));
-                pending.extend(node.operands.iter().map(read));
-                continue;
-            }
-            if let Op::Constant(constant) = &node.op {
-                point = maps::broadcast(&point, constant.tensor.without_repeats().shape());
-            }
-        }
-        for (axis, varies) in varies.iter_mut().enumerate() {
-            *varies |= point.iter().any(|index| index.pace(Variable::Axis(axis)) > 0.0);
-        }
-    }
-    varies
 }

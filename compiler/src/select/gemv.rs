@@ -1,0 +1,168 @@
+//! The design of a GEMV: a few rows times weights, in the time that it takes to read those once.
+//!
+//! A block takes a few tiles of columns through the whole depth, and its warps take turns at the steps.
+
+use std::fmt;
+
+use super::choice::Chooser;
+use super::direct::Walk;
+use super::{Launch, scatter};
+use crate::element::{CHUNK_BYTES, COLUMN_GROUP, Context, Depth, LINE_BYTES};
+use crate::fuse::Multiplier;
+use crate::machine::{Machine, WARP};
+
+pub const TILE_COLUMNS: usize = 16;
+/// One step of one tile, which is what a warp copies and multiplies at once.
+const UNIT_BYTES: usize = TILE_COLUMNS * LINE_BYTES;
+/// How much of the left operand a block holds at once, unless one step for each warp takes more.
+const SLAB_BYTES: usize = 32 << 10;
+const MOST_SUMS: usize = 64;
+/// More weights than this do not stay in the L2 cache from one replay to the next.
+const CACHED_BYTES: usize = 32 << 20;
+
+pub struct Design<'c> {
+    pub depth: Depth<'c>,
+    pub problem: Problem,
+    pub shape: Shape,
+    /// Whether the weights should leave the cache first, so that activations and caches of keys stay.
+    pub is_read_once: bool,
+    /// For each of the group's updates, the walk that copies its data.
+    pub copies: Vec<Walk>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Problem {
+    pub rows: usize,
+    pub tiles: usize,
+    pub steps: usize,
+    pub multiplier: Multiplier,
+    /// What the weights are packed for.
+    pub weights: Multiplier,
+}
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub tiles: usize,
+    pub warps: usize,
+    /// The units in a warp's ring.
+    pub stages: usize,
+}
+
+impl<'c> Design<'c> {
+    pub fn choose(cx: Context<'c>, chooser: &mut Chooser) -> Self {
+        let product = cx.products()[0];
+        let weights = Multiplier::of_weights(cx.piece, product.result);
+        let step = LINE_BYTES / weights.dtype().size();
+        let depth = Depth::new(cx.products(), step, |product| product.dense_order());
+        let problem = Problem {
+            rows: product.rows,
+            tiles: product.columns.next_multiple_of(COLUMN_GROUP) / TILE_COLUMNS,
+            steps: depth.steps(),
+            multiplier: cx.multiplier(&product),
+            weights,
+        };
+        let is_read_once = weight_bytes(cx) > CACHED_BYTES;
+        let name = format!("{} {product} steps {}, gemv", cx.label(), problem.steps);
+        let shape = chooser
+            .choose(name, problem.shapes(cx.machine), |x| problem.microseconds(x, cx.machine));
+        let copy = |scatter| scatter::elementwise(cx, scatter, cx.graph.shape(scatter));
+        let copies = cx.group().updates.iter().map(|update| copy(update.scatter)).collect();
+        Self { depth, problem, shape, is_read_once, copies }
+    }
+}
+
+/// Of all the piece's GEMVs.
+fn weight_bytes(cx: Context) -> usize {
+    let groups = cx.fusion.kernels.iter().map(|groups| cx.fusion.group(groups[0]));
+    let products = groups.filter(|group| group.is_gemv()).flat_map(|group| group.products());
+    products.map(|x| x.depth() * x.columns * cx.factor_type(&x).size()).sum()
+}
+
+impl Problem {
+    /// The steps that a warp takes.
+    fn rounds(&self, shape: &Shape) -> usize {
+        self.steps.div_ceil(shape.warps)
+    }
+
+    /// What one step takes of one row of the left operand, in shared memory.
+    fn left_step_bytes(&self) -> usize {
+        LINE_BYTES / self.weights.dtype().size() * self.multiplier.dtype().size()
+    }
+
+    /// The rounds whose part of the left operand is in shared memory at once.
+    fn slab_rounds(&self, shape: &Shape) -> usize {
+        let most = (SLAB_BYTES / (self.rows * shape.warps * self.left_step_bytes())).max(1);
+        self.rounds(shape).div_ceil(self.rounds(shape).div_ceil(most))
+    }
+
+    pub fn slab_steps(&self, shape: &Shape) -> usize {
+        (self.slab_rounds(shape) * shape.warps).min(self.steps)
+    }
+
+    pub fn slabs(&self, shape: &Shape) -> usize {
+        self.rounds(shape).div_ceil(self.slab_rounds(shape))
+    }
+
+    /// A warp's sums take its ring's place in the end.
+    pub fn ring_bytes(&self, shape: &Shape) -> usize {
+        (shape.stages * UNIT_BYTES).max(self.rows * shape.tiles * TILE_COLUMNS * size_of::<f32>())
+    }
+
+    pub fn launch(&self, shape: &Shape) -> Launch {
+        let left_bytes =
+            self.rows * (self.slab_steps(shape) * self.left_step_bytes() + CHUNK_BYTES);
+        let shared_bytes = shape.warps * self.ring_bytes(shape) + left_bytes;
+        Launch { shared_bytes, ..Launch::new(self.tiles.div_ceil(shape.tiles), shape.warps * WARP) }
+    }
+
+    fn shapes(&self, machine: &Machine) -> Vec<Shape> {
+        let sums = if self.multiplier.rounds() { self.rows.div_ceil(8) * 4 } else { self.rows * 2 };
+        let mut shapes = Vec::new();
+        for tiles in [1, 2, 4, 8].into_iter().filter(|&n| n <= self.tiles && n * sums <= MOST_SUMS)
+        {
+            for most in [4, 8, 16] {
+                // No more warps than take as few rounds, but enough to load the left operand.
+                let warps = self.steps.div_ceil(self.steps.div_ceil(most)).max(4.min(self.rows));
+                let units = self.steps.div_ceil(warps) * tiles;
+                let stages = [2, 3, 4, 6, 8, 12].map(|stages| stages.min(units));
+                shapes.extend(stages.map(|stages| Shape { tiles, warps, stages }));
+            }
+        }
+        // The reductions of a norm take some shared memory besides.
+        shapes.retain(|shape| self.launch(shape).shared_bytes + 1024 <= machine.block_shared_bytes);
+        shapes
+    }
+
+    /// The time of the busiest multiprocessor, among other kernels of this kind. Those let a kernel
+    /// start early, if they leave it room, and its rings are then full before its turn comes.
+    pub fn microseconds(&self, shape: &Shape, machine: &Machine) -> f64 {
+        const CACHE_BYTES_A_MICROSECOND: f64 = 80e3;
+        const LOAD_LATENCY: f64 = 1.0;
+        const BLOCK: f64 = 0.5;
+        let Launch { blocks, shared_bytes, threads, .. } = self.launch(shape);
+        let blocks = blocks.div_ceil(machine.multiprocessors);
+        let room = (machine.shared_bytes / (shared_bytes + 1024)).min(1024 / threads).max(1);
+        let (resident, units) = (room.min(blocks), self.rounds(shape) * shape.tiles);
+        let bytes = (blocks * self.steps * shape.tiles * UNIT_BYTES) as f64;
+        let in_flight = (resident * shape.warps * shape.stages * UNIT_BYTES) as f64;
+        let all_bytes = (self.tiles * self.steps * UNIT_BYTES) as f64;
+        let rate = (in_flight / LOAD_LATENCY).min(CACHE_BYTES_A_MICROSECOND);
+        let late = (1.0 - in_flight.min(machine.shared_bytes as f64 / 2.0) / bytes).max(0.0);
+        let streaming = (all_bytes / machine.bytes_a_microsecond).max(bytes / rate) * late;
+        let left = (blocks * self.rows * self.steps * self.left_step_bytes()) as f64;
+        let cycles_a_unit = if self.multiplier.rounds() { 70 } else { 100 + 90 * self.rows };
+        let multiplying = (units * cycles_a_unit * (resident * shape.warps).max(8) / 8) as f64;
+        let waves = blocks.div_ceil(resident) as f64;
+        let crowding = (resident * shared_bytes) as f64 / machine.shared_bytes as f64;
+        streaming.max(waves * multiplying / machine.cycles_a_microsecond)
+            + left / CACHE_BYTES_A_MICROSECOND
+            + BLOCK * (1.0 + 0.1 * waves + 0.3 * crowding)
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { tiles, warps, stages } = self;
+        write!(f, "columns {}, warps {warps}, stages {stages}", tiles * TILE_COLUMNS)
+    }
+}
