@@ -241,6 +241,9 @@ impl Dag {
                     Expr::Literal(bits) => {
                         self.number(DType::F32, f32::from_bits(bits as u32).recip().into())
                     }
+                    Expr::Unary(Unary::Sqrt, square) => {
+                        self.add(Expr::Call("rsqrtf", square), DType::F32)
+                    }
                     _ => self.add(Expr::Call("reciprocal", x[1]), DType::F32),
                 };
                 return Some(self.binary(Binary::Mul, x[0], inverse));

@@ -31,7 +31,11 @@ impl Multiplier {
             _ if !piece.options.tensor_cores => plain,
             // A GEMV has the time to spare for f32, unless it has many rows and 16-bit weights.
             Self::Narrow(dtype) if dtype == piece.graph.dtype(result) => Self::Narrow(dtype),
-            Self::Narrow(_) if is_gemv && product.has_few_rows() => plain,
+            Self::Narrow(_)
+                if is_gemv && product.has_few_rows() && !piece.options.narrows_few_rows =>
+            {
+                plain
+            }
             Self::Tf32 | Self::TripleTf32 if is_gemv => plain,
             Self::TripleTf32 if product.depth() < LEAST_TRIPLE_DEPTH => plain,
             Self::TripleTf32 | Self::Double if !machine.has_wide_tensor_cores => plain,

@@ -17,7 +17,7 @@ const LEAST_KEYS: usize = 384;
 /// length. So a block has at least the first number of keys, and there are at most the second.
 const BLOCKS: [usize; 2] = [64, 64];
 /// Few queries can afford finer blocks, and gain from each key that they need not read.
-const BLOCKS_OF_FEW_QUERIES: [usize; 2] = [16, 256];
+const BLOCKS_OF_FEW_QUERIES: [usize; 2] = [1, 2048];
 const FEW_QUERIES: usize = 64;
 /// A key is hidden if the mask puts it so far below its query's best. No score makes up for that. In
 /// f16, the usual mask is that type's least number.
@@ -184,6 +184,9 @@ fn block_length(keys: usize, queries: usize) -> usize {
 fn of_blocks(g: &mut Graph, kind: Reduction, x: Value, length: usize) -> Result<Value, TypeError> {
     let mut shape = g.shape(x).to_vec();
     let axis = shape.len() - 1;
+    if length == 1 {
+        return Ok(x);
+    }
     let (pieces, fill) = (shape[axis].div_ceil(length), kind.identity(g.dtype(x)));
     let blocks = Cut { shape: shape.clone(), axis, pieces, length }.apply(g, x, fill)?;
     let reduced = g.reduce(kind, blocks, &[axis + 1])?;

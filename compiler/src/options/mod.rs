@@ -82,6 +82,8 @@ pub struct Options {
     pub(crate) tuning: Option<Tuning>,
     /// Whether the plan is to hold candidates, whose graphs must differ in their kernels alone.
     pub(crate) is_tuning: bool,
+    /// Whether a GEMV rounds even one row to 16 bits, as a product of more rows does.
+    pub(crate) narrows_few_rows: bool,
 }
 
 impl Default for Options {
@@ -114,6 +116,7 @@ impl Options {
             across_layers: None,
             tuning: None,
             is_tuning: false,
+            narrows_few_rows: false,
         }
     }
 

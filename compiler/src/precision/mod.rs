@@ -72,6 +72,9 @@ impl Precisions {
         let mut fused: HashSet<_> =
             attentions.iter().flat_map(|(&result, found)| [found.scores, result]).collect();
         fused.extend(graph.values().filter(|_| options.across_layers == Some(true)));
+        let gemvs =
+            products.iter().filter(|x| options.narrows_few_rows && x.is_gemv(&constants.folded));
+        fused.extend(gemvs.map(|product| product.result));
         let small = products.iter().filter(|product| is_too_small(product));
         wide_products.extend(small.map(|product| product.result).filter(|x| !fused.contains(x)));
 

@@ -17,8 +17,6 @@ pub const PRODUCERS: usize = 128;
 const LEAST_KEYS_IN_A_SPLIT: usize = 256;
 const MOST_SPLITS: usize = 64;
 const MOST_SHARING_HEADS: usize = 128;
-/// So few queries, as in decoding, wait for their keys and values, and for little else.
-const FEW_QUERIES: usize = 64;
 /// What a causal mask leaves of the time.
 const RAGGED_SHARE: f64 = 0.6;
 
@@ -141,8 +139,9 @@ impl Problem {
         self.heads * self.queries.div_ceil(shape.rows) * self.splits
     }
 
+    /// Whether it is as in decoding, where a block waits for its keys and values, and for little else.
     pub fn has_few_queries(&self) -> bool {
-        self.queries <= FEW_QUERIES
+        self.queries / self.sharing <= Product::GEMV_ROWS
     }
 
     /// One for each 16 queries, whatever the shape is, if blocks share their keys.
@@ -197,7 +196,8 @@ impl Problem {
         for rows in [16, 32].into_iter().filter(|_| is_wide) {
             add(rows, 1, Method::Warps, &[16]);
         }
-        for stages in [2, 3, 4].into_iter().filter(|_| has_wgmma && self.is_copied) {
+        let has_pipeline = has_wgmma && self.is_copied && !self.has_few_queries();
+        for stages in [2, 3, 4].into_iter().filter(|_| has_pipeline) {
             add(64, 1, Method::Pipeline { stages }, &[128]);
             add(128, 1, Method::Pipeline { stages }, &[64, 80, 128]);
             add(192, 1, Method::Pipeline { stages }, &[64, 96, 128]);
@@ -212,6 +212,7 @@ impl Problem {
                 <= machine.block_shared_bytes
                 && self.registers(shape) <= registers
                 && (!shape.is_pipeline() || self.steps(shape) > 2)
+                && (!self.has_few_queries() || shape.rows < 2 * self.queries.max(16))
         });
         shapes
     }
@@ -286,7 +287,9 @@ impl Problem {
         let computing = cycles / machine.cycles_a_microsecond;
         let overlapped = if steps > 2 { computing.min(loading) } else { 0.0 };
         let time = computing + loading - overlapped + (rounds * steps.min(2)) as f64 * LOAD_LATENCY;
-        time * if self.is_ragged && blocks > 1 { RAGGED_SHARE } else { 1.0 }
+        // Threads that wait their turn leave less room for the GEMVs that would start early.
+        let crowding = if self.has_few_queries() { shape.threads() as f64 * 5e-3 } else { 0.0 };
+        crowding + time * if self.is_ragged && blocks > 1 { RAGGED_SHARE } else { 1.0 }
     }
 
     fn pipeline_cycles(&self, shape: &Shape, stages: usize, machine: &Machine) -> f64 {

@@ -120,11 +120,11 @@ impl Problem {
         let mut shapes = Vec::new();
         for tiles in [1, 2, 4, 8].into_iter().filter(|&n| n <= self.tiles && n * sums <= MOST_SUMS)
         {
-            for most in [4, 8, 16] {
+            for most in [4, 6, 8, 16] {
                 // No more warps than take as few rounds, but enough to load the left operand.
                 let warps = self.steps.div_ceil(self.steps.div_ceil(most)).max(4.min(self.rows));
                 let units = self.steps.div_ceil(warps) * tiles;
-                let stages = [2, 3, 4, 6, 8, 12].map(|stages| stages.min(units));
+                let stages = [2, 4, 6, 8, 12].map(|stages| stages.min(units));
                 shapes.extend(stages.map(|stages| Shape { tiles, warps, stages }));
             }
         }
@@ -133,30 +133,40 @@ impl Problem {
         shapes
     }
 
-    /// The time of the busiest multiprocessor, among other kernels of this kind. Those let a kernel
-    /// start early, if they leave it room, and its rings are then full before its turn comes.
+    /// The time of the busiest multiprocessor, among other kernels of this kind. Blocks that find room
+    /// beside those start early, and their rings are full before their turn comes.
     pub fn microseconds(&self, shape: &Shape, machine: &Machine) -> f64 {
-        const CACHE_BYTES_A_MICROSECOND: f64 = 80e3;
-        const LOAD_LATENCY: f64 = 1.0;
-        const BLOCK: f64 = 0.5;
+        const LOAD_LATENCY: f64 = 0.55;
+        const BYTES_A_MICROSECOND: f64 = 120e3;
         let Launch { blocks, shared_bytes, threads, .. } = self.launch(shape);
         let blocks = blocks.div_ceil(machine.multiprocessors);
-        let room = (machine.shared_bytes / (shared_bytes + 1024)).min(1024 / threads).max(1);
-        let (resident, units) = (room.min(blocks), self.rounds(shape) * shape.tiles);
-        let bytes = (blocks * self.steps * shape.tiles * UNIT_BYTES) as f64;
-        let in_flight = (resident * shape.warps * shape.stages * UNIT_BYTES) as f64;
-        let all_bytes = (self.tiles * self.steps * UNIT_BYTES) as f64;
-        let rate = (in_flight / LOAD_LATENCY).min(CACHE_BYTES_A_MICROSECOND);
-        let late = (1.0 - in_flight.min(machine.shared_bytes as f64 / 2.0) / bytes).max(0.0);
-        let streaming = (all_bytes / machine.bytes_a_microsecond).max(bytes / rate) * late;
-        let left = (blocks * self.rows * self.steps * self.left_step_bytes()) as f64;
-        let cycles_a_unit = if self.multiplier.rounds() { 70 } else { 100 + 90 * self.rows };
-        let multiplying = (units * cycles_a_unit * (resident * shape.warps).max(8) / 8) as f64;
-        let waves = blocks.div_ceil(resident) as f64;
-        let crowding = (resident * shared_bytes) as f64 / machine.shared_bytes as f64;
-        streaming.max(waves * multiplying / machine.cycles_a_microsecond)
-            + left / CACHE_BYTES_A_MICROSECOND
-            + BLOCK * (1.0 + 0.1 * waves + 0.3 * crowding)
+        let fitting =
+            |bytes: usize| (bytes / (shared_bytes + 1024)).min(1024 / threads).min(blocks);
+        let [resident, early] = [machine.shared_bytes, machine.shared_bytes * 3 / 5].map(fitting);
+        let (resident, units) = (resident.max(1), self.rounds(shape) * shape.tiles);
+        let (waves, block_units) = (blocks.div_ceil(resident), self.steps * shape.tiles);
+        let held = (shape.warps * shape.stages).min(block_units);
+
+        let late = 1.0 - ((early + resident) * held) as f64 / (2 * blocks * block_units) as f64;
+        let rate = ((resident * held * UNIT_BYTES) as f64 / LOAD_LATENCY).min(BYTES_A_MICROSECOND);
+        let reading = ((self.tiles * self.steps * UNIT_BYTES) as f64 / machine.bytes_a_microsecond)
+            .max((blocks * block_units * UNIT_BYTES) as f64 / rate);
+        let plain_rows = if self.multiplier.rounds() { 0 } else { self.rows };
+        let left_bytes = self.rows * self.steps * self.left_step_bytes();
+        let terms = [
+            (1, 0.3),
+            (usize::from(held < block_units), 0.4),
+            // A block whose rings hold all its weights does nothing until the last has come.
+            (usize::from(waves > 1), if held < block_units { 1.0 } else { 3.0 }),
+            (units, 0.035),
+            (units * plain_rows, 0.02),
+            (shape.tiles, 0.04),
+            (resident * shape.warps, 0.025),
+            (blocks * left_bytes, 5e-6),
+            (left_bytes / threads, 1e-3),
+            (self.slabs(shape) - 1, 0.2),
+        ];
+        reading * late + terms.iter().map(|&(count, time)| count as f64 * time).sum::<f64>()
     }
 }
 

@@ -138,23 +138,23 @@ impl<'c> AttentionBlock<'c> {
                 self.eval.right_factor(&mixing, &point, &mixing.term(mixing.dense_order(), &key))
             }
         };
-        let element =
-            if operand == Operand::Queries { element } else { self.if_visible(&key, element) };
+        let is_wanted =
+            if operand == Operand::Queries { Condition::ALWAYS } else { self.is_visible(&key) };
+        let zero = self.eval.dag.number(DType::F32, 0.0);
+        let element = self.eval.dag.where_holds(&is_wanted, element, zero);
         let value = [scoring.left, scoring.right, mixing.right][operand as usize];
         self.eval.narrow(element, &[value], self.problem.multiplier.dtype())
     }
 
-    /// Zero in place of an element of a key that no query sees, where to read it would take time.
-    fn if_visible(&mut self, key: &Index, element: Scalar) -> Scalar {
+    /// That a key is not past those that the block's queries see. Only few queries gain by the test.
+    fn is_visible(&mut self, key: &Index) -> Condition {
         let is_known = self.eval.cx.piece.visible_keys.contains_key(&self.mixing.result);
         if !is_known || !self.problem.has_few_queries() {
-            return element;
+            return Condition::ALWAYS;
         }
-        let (dag, keys) = (&mut self.eval.dag, self.problem.keys);
-        let end =
-            Index::data(dag.named("steps.end_key".into(), DType::I32).0, Index::ZERO, keys + 1);
-        let zero = dag.number(DType::F32, 0.0);
-        dag.where_holds(&Condition::below(&(key.clone() - end + keys), keys), element, zero)
+        let (end, keys) =
+            (self.eval.dag.named("steps.end_key".into(), DType::I32), self.problem.keys);
+        Condition::below(&(key.clone() - Index::data(end.0, Index::ZERO, keys + 1) + keys), keys)
     }
 
     /// The arguments of `Steps::skip_hidden`, from the queries that fall to this lane, if they are known.
@@ -221,6 +221,7 @@ impl<'c> AttentionBlock<'c> {
             } else {
                 Condition::below(&key, self.problem.keys)
             };
+            let is_real = if is_plain { is_real } else { is_real.and(&self.is_visible(&key)) };
             self.eval.dag.select_where(&is_real, logit, masked)
         };
         let mut logits = Logits { scores: (0..warp_keys / 2).map(logit).collect(), factor: 1.0 };

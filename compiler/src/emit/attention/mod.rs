@@ -17,6 +17,7 @@ const RUN: &str = include_str!("../cuda/attention_run.cuh");
 const SOFTMAX: &str = include_str!("../cuda/attention.cuh");
 const SPLITS: &str = include_str!("../cuda/attention_splits.cuh");
 const WARPS: &str = include_str!("../cuda/attention_warps.cuh");
+const DECODING: &str = include_str!("../cuda/attention_decoding.cuh");
 const WARPGROUPS: &str = include_str!("../cuda/attention_warpgroups.cuh");
 const BARRIER: &str = include_str!("../cuda/barrier.cuh");
 const PIPELINE: &str = include_str!("../cuda/attention_pipeline.cuh");
@@ -60,17 +61,30 @@ pub fn emit(
     }
     let early = if shape.is_pipeline() { Vec::new() } else { logits.scores.clone() };
     out.wait(&[&visible[..], &early].concat(), 32);
-    print_steps(&mut out, &block, &visible);
-    if shape.is_pipeline() {
+    let split = out.index(&block.split);
+    let is_decoding = problem.has_few_queries() && shape.method == Method::Warps;
+    if is_decoding {
+        out.open("const auto begin = [&](int step)");
+        print_chunks(&mut out, &queries);
+        out.line("fill_keys(step);");
+        out.close(";");
+        out.prefetch(&visible, Phase::AfterWait, 32);
+        out.line(format!("Decoding::guess_first_step({split}, begin);"));
+    }
+    print_steps(&mut out, &block, &visible, &split);
+    if is_decoding {
+        out.line(format!("Decoding::begin_first_step({split}, steps, begin, fill_values);"));
+    } else if shape.is_pipeline() {
         out.line(
             "if (attention.is_producer()) return attention.produce(steps, fill_keys, fill_values);",
         );
         out.line("attention.take_registers();");
+        print_chunks(&mut out, &queries);
     } else {
         out.line("const auto fill = [&](int step) { if (step < steps.end) fill_keys(step), fill_values(step); };");
         out.line("fill(steps.first);");
+        print_chunks(&mut out, &queries);
     }
-    print_chunks(&mut out, &queries);
     out.prefetch(&early, Phase::AfterWait, 32);
 
     out.open("const auto make_logits = [&](int step)");
@@ -85,6 +99,9 @@ pub fn emit(
     out.close(";");
     out.line(match shape.is_pipeline() {
         true => "attention.attend(steps, make_logits);",
+        false if is_decoding => {
+            "Decoding::attend(attention, steps, fill_keys, fill_values, make_logits);"
+        }
         false => "attend(attention, steps, fill, make_logits);",
     });
     out.line("Run runs[RUNS_OF_A_THREAD];");
@@ -117,14 +134,13 @@ fn print_merge(out: &mut Printer, block: &AttentionBlock, scratch: Scratch, coun
     out.code.headers.insert(Header::LastBlock);
 }
 
-fn print_steps(out: &mut Printer, block: &AttentionBlock, visible: &[Scalar]) {
+fn print_steps(out: &mut Printer, block: &AttentionBlock, visible: &[Scalar], split: &str) {
     if !visible.is_empty() {
         out.define(visible);
         let bounds = Vec::from_iter(visible.iter().map(|&bound| out.name(bound)));
         out.line(format!("steps.skip_hidden({});", bounds.join(", ")));
     }
     if block.problem.splits > 1 {
-        let split = out.index(&block.split);
         out.line(format!("if (!steps.take_split({split})) return;"));
         out.code.exits_early = true;
     }
@@ -178,7 +194,7 @@ fn support(problem: &Problem, shape: &Shape, zeroes_undefined_rows: bool) -> Str
         text += SPLITS;
     }
     if shape.method == Method::Warps {
-        return text + WARPS;
+        return text + WARPS + if problem.has_few_queries() { DECODING } else { "" };
     }
     text += &instructions::for_warpgroups(dtype, keys, false);
     text += &instructions::transposed_wgmma(dtype, width.next_multiple_of(64));

@@ -18,19 +18,12 @@ struct Steps {
   // From the keys that each lane's queries see: the least and the greatest first one, the greatest end,
   // and the least end of those that the mask leaves as they are.
   __device__ void skip_hidden(int first_key, int latest_first, int latest_end, int plain_end_key) {
-#pragma unroll
-    for (int lanes = 1; lanes < 32; lanes *= 2) {
-      first_key = minimum(first_key, __shfl_xor_sync(~0u, first_key, lanes));
-      latest_first = maximum(latest_first, __shfl_xor_sync(~0u, latest_first, lanes));
-      latest_end = maximum(latest_end, __shfl_xor_sync(~0u, latest_end, lanes));
-      plain_end_key = minimum(plain_end_key, __shfl_xor_sync(~0u, plain_end_key, lanes));
-    }
-    // The assembler overlaps wgmmas only where it sees a whole warp agree.
-    first = __shfl_sync(~0u, first_key, 0) / KEYS;
-    end_key = __shfl_sync(~0u, latest_end, 0);
+    // The assembler overlaps wgmmas only where it sees a whole warp agree, as it does after these.
+    end_key = greatest_in_warp(latest_end);
+    first = least_in_warp(first_key) / KEYS;
     end = (end_key + KEYS - 1) / KEYS;
-    plain_first = (__shfl_sync(~0u, latest_first, 0) + KEYS - 1) / KEYS;
-    plain_end = __shfl_sync(~0u, plain_end_key, 0) / KEYS;
+    plain_first = (greatest_in_warp(latest_first) + KEYS - 1) / KEYS;
+    plain_end = least_in_warp(plain_end_key) / KEYS;
   }
 
   // Returns whether this block is needed.

@@ -43,6 +43,9 @@ template <int PENDING> __device__ inline void await_copies() {
   asm volatile("cp.async.wait_group %0;" :: "n"(PENDING) : "memory");
 }
 
+__device__ inline unsigned least_in_warp(unsigned x) { return __reduce_min_sync(~0u, x); }
+__device__ inline unsigned greatest_in_warp(unsigned x) { return __reduce_max_sync(~0u, x); }
+
 // Four matrices of eight chunks. Each thread names one chunk, and gets a word of each matrix.
 __device__ inline Words<4> load_matrices(unsigned chunk) {
   Words<4> own;

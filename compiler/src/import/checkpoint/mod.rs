@@ -85,7 +85,9 @@ impl Checkpoint {
         };
         let precision = if options.has_precision { options.precision } else { own };
         let sizes = [&[1], &chunks[..]].concat();
-        Ok(options.clone().context(context).precision(precision).dim(TOKENS, &sizes))
+        // A token is then rounded alike, whether it comes alone or in a chunk.
+        let options = Options { narrows_few_rows: true, ..options.clone() };
+        Ok(options.context(context).precision(precision).dim(TOKENS, &sizes))
     }
 
     /// The options must be settled.

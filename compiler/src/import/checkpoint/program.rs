@@ -8,6 +8,8 @@ use super::config::Config;
 use crate::Options;
 
 const FUNCTIONS: &str = include_str!("decoder.gsir");
+/// The sampler searches the sorted tokens in pieces of so many.
+const PIECE: usize = 256;
 
 pub fn write(checkpoint: &Checkpoint, options: &Options) -> String {
     let context = options.context.expect("the options are settled");
@@ -29,10 +31,11 @@ fn constants(
     format!(
         "weights {file:?}\nCONTEXT = {context}\nHEAD = {head}\nHALF_HEAD = {}\nEPSILON = {epsilon:?}\n\
          RATES = {rates:?}\nROTARY_GAIN = {:?}\nHEAD_WEIGHTS = {head_weights:?}\n\
-         END_TOKENS = {ends:?}\nPENALTY = {:?}",
+         END_TOKENS = {ends:?}\nPENALTY = {:?}\nPIECE = {PIECE}\nPIECES = {}",
         head / 2,
         rotary.gain,
         generation.repetition_penalty,
+        vocabulary.div_ceil(PIECE),
     )
 }
 
@@ -90,7 +93,7 @@ fn graph(
            {}
            scores{scoring}
            position = start + count
-           token = draw(scores, temperature, top_k, top_p, uniform(seed, position, f32[]))
+           token = draw(scores, temperature, top_k, top_p, uniform(seed, position, f32[2]))
            next_length, next_drawn, next_ring, next_ended = \
              record(token, position, ids[count - 1], given, ring, ended)
          }}",
