@@ -86,13 +86,9 @@ impl Decoder for Interpreter {
         Ok(())
     }
 
-    fn finish(&mut self) -> Result<[Vec<i64>; 2], Error> {
-        let output = |name: &str| {
-            let found = self.ports.get(name).and_then(|tensor| tensor.values::<i64>().ok());
-            let missing =
-                || Error::new(ErrorKind::BadCall, format!("the model has no i64 output `{name}`"));
-            found.map(|values| values.to_vec()).ok_or_else(missing)
-        };
-        Ok([output("recent")?, output("end")?])
+    fn finish(&mut self) -> Result<Vec<i64>, Error> {
+        let found = self.ports.get("recent").and_then(|tensor| tensor.values::<i64>().ok());
+        let missing = || Error::new(ErrorKind::BadCall, "the model has no i64 output `recent`");
+        found.map(|values| values.to_vec()).ok_or_else(missing)
     }
 }

@@ -87,8 +87,9 @@ pub trait Decoder {
     fn reset(&mut self) -> Result<(), Error>;
     fn set(&mut self, input: &str, tensor: &Tensor) -> Result<(), Error>;
     fn launch(&mut self, replays: usize) -> Result<(), Error>;
-    /// Waits for the launches, and returns the outputs `recent` and `end` of the last.
-    fn finish(&mut self) -> Result<[Vec<i64>; 2], Error>;
+    /// Waits for the launches, and returns the output `recent` of the last: a ring of tokens by their
+    /// positions, and then the position of the one that ended the text, or zero.
+    fn finish(&mut self) -> Result<Vec<i64>, Error>;
 }
 
 /// The sizes that a language model was compiled for.
@@ -109,7 +110,7 @@ impl Sizes {
         chunks.sort();
         let (context, vocabulary) = (extents("keys.0", 1).next()?, extents("logits", 0).next()?);
         let fits = chunks.first() == Some(&1) && chunks.last() <= Some(&context);
-        (fits && extents("recent", 0).next() == Some(RECENT_TOKENS)).then_some(Self {
+        (fits && extents("recent", 0).next() > Some(RECENT_TOKENS)).then_some(Self {
             chunks,
             context,
             vocabulary,
@@ -195,8 +196,8 @@ impl Generation {
         if self.launched == self.read {
             self.launch(decoder, 1)?;
         }
-        let [recent, end] = decoder.finish()?;
-        if let Some(&end @ 1..) = end.first() {
+        let recent = decoder.finish()?;
+        if let end @ 1.. = recent[RECENT_TOKENS] {
             (self.limit, self.reason) = (end as usize + 1, Some(Stop::End));
         }
         let drawn = (self.read..self.launched.min(self.limit)).map(|at| recent[at % RECENT_TOKENS]);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use graphshot::{Error, Interpreter, Model, Options, Precision, Sampling, Stop, Tensor};
 use graphshot_runtime::Decoder;
-use graphshot_runtime::format::Port;
+use graphshot_runtime::format::{Port, RECENT_TOKENS};
 
 use crate::support::decoder::{folder, generated, prompt, sampled};
 use crate::support::host::run_all_on_host;
@@ -51,7 +51,7 @@ impl Decoder for Ahead {
         })
     }
 
-    fn finish(&mut self) -> Result<[Vec<i64>; 2], Error> {
+    fn finish(&mut self) -> Result<Vec<i64>, Error> {
         self.waits += 1;
         self.inner.finish()
     }
@@ -89,7 +89,7 @@ fn a_text_stops_at_its_end_token_or_at_its_limit() {
         let found = generated(&mut ending, &prompt(10), sampled(1).max_tokens(20));
         assert_eq!(found, (all[..length].into(), Stop::End));
         // The replays beyond the end read no new token, which might overflow.
-        assert_eq!(ending.inner.states[0].to_f64(), [(10 + length - 2) as f64]);
+        assert_eq!(ending.inner.states[0].to_f64()[RECENT_TOKENS + 1], (10 + length - 2) as f64);
     }
 }
 

@@ -32,6 +32,8 @@ pub struct Code {
     /// What runs before and after the wait for the earlier kernels. Both may use `block` and `thread`.
     pub prologue: String,
     pub body: String,
+    /// Whether it is a stream of weights: it starts early, and its only copies in flight are `cp.async`.
+    pub streams_weights: bool,
     /// Whether some threads may return before the end of the body.
     pub exits_early: bool,
 }

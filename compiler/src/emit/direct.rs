@@ -8,7 +8,7 @@ use graphshot_ir::{Binary, DType, Node, Op, Reduction, Value, Window};
 use super::operators::type_name;
 use super::{Header, Kernel, Printer, operators, overwrite};
 use crate::analysis::Product;
-use crate::element::{Context, Evaluator, STEP, Scalar, Stored, Write};
+use crate::element::{Context, Evaluator, Phase, STEP, Scalar, Stored, Write};
 use crate::fuse::Anchor;
 use crate::index::{Condition, Index, maps};
 use crate::optimize::Level;
@@ -65,6 +65,8 @@ pub fn emit(cx: Context, walk: &Walk, writes: &[Write]) -> Kernel {
     let registers = if walk.blocks() * walk.threads <= MAX_EARLY_THREADS { 72 } else { 0 };
     let roots = Vec::from_iter(partials.chain(stored));
     out.wait(&roots, registers);
+    // The assembler moves no load above a branch, and a division or a root has one.
+    out.prefetch(&roots, Phase::AfterWait, registers / 2);
     passes.iter().for_each(|pass| print_pass(&mut out, walk, pass));
     out.store(&results);
     if let Some(steps) = term_steps {

@@ -101,7 +101,7 @@ fn product(cx: Context, design: &Design, writes: &[Write]) -> Kernel {
     out.line("gemv.finish(totals);");
     out.store(&stored);
 
-    out.code.definitions = definitions(design);
+    (out.code.definitions, out.code.streams_weights) = (definitions(design), true);
     Kernel {
         may_overwrite: overwrite::by_product(cx, writes),
         microseconds: problem.microseconds(shape, cx.machine),

@@ -16,11 +16,13 @@ const MAX_HOST_BLOCKS_A_MULTIPROCESSOR: usize = 16;
 
 /// The kernel, doing nothing unless the bool in `running` is set.
 pub fn guard(mut kernel: Kernel, running: Buffer) -> Kernel {
-    // What a kernel with copies in flight has started, it must finish. So it is stopped at once.
-    if !is_simple(&kernel) && !kernel.code.prologue.is_empty() {
+    // The copies that a kernel has started, it must finish. One that has no simple way to is stopped
+    // before it starts any.
+    let finish = if kernel.code.streams_weights { " await_copies<0>()" } else { "" };
+    if finish.is_empty() && !is_simple(&kernel) && !kernel.code.prologue.is_empty() {
         kernel.code.body.insert_str(0, &(std::mem::take(&mut kernel.code.prologue) + WAIT));
     }
-    kernel.code.body.insert_str(0, "  if (!*running) return;\n");
+    kernel.code.body.insert_str(0, &format!("  if (!*running) return{finish};\n"));
     (kernel.code.exits_early, kernel.is_copy) = (true, false);
     kernel.add_parameter("bool*", "running", Parameter::Buffer(running));
     kernel.reads.push(steering::flag(running));

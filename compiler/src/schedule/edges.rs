@@ -34,6 +34,12 @@ impl Order {
                 earlier.retain(|other| !(writes && other.1 == region));
                 earlier.push((index, region, writes));
             }
+            // A stream of weights has work to do while it waits, so beside one, a second root would
+            // gain less than the join of the two branches costs.
+            let streams = |node: &Node| node.kernel().is_some_and(|x| x.code.streams_weights);
+            if conflicts.is_empty() && index > 0 && kernels[index - 1..=index].iter().any(streams) {
+                conflicts.insert(index - 1);
+            }
             order.push(&conflicts);
         }
         order

@@ -266,7 +266,10 @@ impl Problem {
         let (steps, scores) =
             (self.steps(shape).div_ceil(self.splits), shape.keys / shape.key_warps / 2);
         if let Method::Pipeline { stages } = shape.method {
-            return self.pipeline_cycles(shape, stages, machine) / machine.cycles_a_microsecond;
+            // With few keys most steps are masked, and the loads of a mask stall both warpgroups.
+            let stalls = if self.keys < 1024 { 1.5 } else { 1.0 };
+            return stalls * self.pipeline_cycles(shape, stages, machine)
+                / machine.cycles_a_microsecond;
         }
         let blocks = self.blocks(shape).div_ceil(machine.multiprocessors);
         let (rounds, both) =

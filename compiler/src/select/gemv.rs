@@ -158,12 +158,14 @@ impl Problem {
             (usize::from(held < block_units), 0.4),
             // A block whose rings hold all its weights does nothing until the last has come.
             (usize::from(waves > 1), if held < block_units { 1.0 } else { 3.0 }),
-            (units, 0.035),
+            // Blocks land wherever there is room, and so unevenly.
+            (if held < block_units { 0 } else { (blocks - 1) * block_units.pow(2) }, 5e-4),
+            (units, 0.025),
             (units * plain_rows, 0.02),
-            (shape.tiles, 0.04),
-            (resident * shape.warps, 0.025),
+            (shape.tiles, 0.075),
+            (resident * shape.warps, 0.03),
             (blocks * left_bytes, 5e-6),
-            (left_bytes / threads, 1e-3),
+            (left_bytes / threads, 2e-3),
             (self.slabs(shape) - 1, 0.2),
         ];
         reading * late + terms.iter().map(|&(count, time)| count as f64 * time).sum::<f64>()

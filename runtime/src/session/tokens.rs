@@ -70,8 +70,8 @@ impl Decoder for Session {
         (0..replays).try_for_each(|_| self.start(None).map(drop))
     }
 
-    fn finish(&mut self) -> Result<[Vec<i64>; 2], Error> {
+    fn finish(&mut self) -> Result<Vec<i64>, Error> {
         self.wait()?;
-        Ok([self.output("recent")?.to_vec(), self.output("end")?.to_vec()])
+        Ok(self.output("recent")?.to_vec())
     }
 }

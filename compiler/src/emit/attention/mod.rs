@@ -69,11 +69,12 @@ pub fn emit(
         out.line("fill_keys(step);");
         out.close(";");
         out.prefetch(&visible, Phase::AfterWait, 32);
-        out.line(format!("Decoding::guess_first_step({split}, begin);"));
+        out.line("const Decoding<decltype(begin), decltype(fill_keys), decltype(fill_values)> decoding{begin, fill_keys, fill_values};");
+        out.line(format!("decoding.guess_first_step({split});"));
     }
     print_steps(&mut out, &block, &visible, &split);
     if is_decoding {
-        out.line(format!("Decoding::begin_first_step({split}, steps, begin, fill_values);"));
+        out.line(format!("decoding.fill_stages({split}, steps);"));
     } else if shape.is_pipeline() {
         out.line(
             "if (attention.is_producer()) return attention.produce(steps, fill_keys, fill_values);",
@@ -99,9 +100,7 @@ pub fn emit(
     out.close(";");
     out.line(match shape.is_pipeline() {
         true => "attention.attend(steps, make_logits);",
-        false if is_decoding => {
-            "Decoding::attend(attention, steps, fill_keys, fill_values, make_logits);"
-        }
+        false if is_decoding => "decoding.attend(attention, steps, make_logits);",
         false => "attend(attention, steps, fill, make_logits);",
     });
     out.line("Run runs[RUNS_OF_A_THREAD];");

@@ -2,15 +2,18 @@
 // The order of the copies for few queries, where their latency is most of the time. The keys are on
 // their way before it is known which are visible, and are scored while the values still come.
 // `begin(step)` copies the queries, and that step's keys.
-struct Decoding {
+template <class Begin, class FillKeys, class FillValues> struct Decoding {
+  Begin begin;
+  FillKeys fill_keys;
+  FillValues fill_values;
+
   // Without a window, the visible keys start with the first.
-  template <class Begin> __device__ static void guess_first_step(int split, Begin begin) {
+  __device__ void guess_first_step(int split) const {
     if (split == 0) begin(0);
     commit_copies();
   }
 
-  template <class Begin, class FillValues>
-  __device__ static void begin_first_step(int split, Steps steps, Begin begin, FillValues fill_values) {
+  __device__ void fill_stages(int split, Steps steps) const {
     if (split != 0 || steps.first != 0) {
       await_copies<0>();
       begin(steps.first);
@@ -18,26 +21,32 @@ struct Decoding {
     }
     fill_values(steps.first);
     commit_copies();
+    fill(steps.first + 1, steps);
   }
 
-  template <class FillKeys, class FillValues, class MakeLogits>
-  __device__ static void attend(Attention& attention, Steps steps, FillKeys fill_keys,
-                                FillValues fill_values, MakeLogits make_logits) {
+  // The keys and the values are a group of copies each, even if there is no such step.
+  __device__ void fill(int step, Steps steps) const {
+    const bool is_step = STAGES > 1 && step < steps.end;
+    if (is_step) fill_keys(step);
+    commit_copies();
+    if (is_step) fill_values(step);
+    commit_copies();
+  }
+
+  template <class MakeLogits>
+  __device__ void attend(Attention& attention, Steps steps, MakeLogits make_logits) const {
 #pragma unroll 1
     for (int step = steps.first; step < steps.end; step++) {
-      const bool goes_on = STAGES > 1 && step + 1 < steps.end;
-      await_copies<1>();
+      await_copies<3>();
       __syncthreads();
-      if (goes_on) fill_keys(step + 1);
-      commit_copies();
-      if (goes_on) fill_values(step + 1);
-      commit_copies();
       attention.score(step);
       attention.soften(make_logits(step));
       attention.rescale();
       await_copies<2>();
       __syncthreads();
       attention.mix(step);
+      if (step + 2 < steps.end) __syncthreads();
+      fill(step + 2, steps);
     }
   }
 };

@@ -15,7 +15,7 @@ pub fn write(checkpoint: &Checkpoint, options: &Options) -> String {
     let context = options.context.expect("the options are settled");
     let cache_type = options.precision.narrow().unwrap_or(DType::F32);
     let (constants, choices) = (constants(checkpoint, context), choices(&checkpoint.config));
-    [FUNCTIONS.into(), constants, choices, graph(checkpoint, context, cache_type)].join("\n")
+    [constants, FUNCTIONS.into(), choices, graph(checkpoint, context, cache_type)].join("\n")
 }
 
 fn constants(
@@ -31,7 +31,7 @@ fn constants(
     format!(
         "weights {file:?}\nCONTEXT = {context}\nHEAD = {head}\nHALF_HEAD = {}\nEPSILON = {epsilon:?}\n\
          RATES = {rates:?}\nROTARY_GAIN = {:?}\nHEAD_WEIGHTS = {head_weights:?}\n\
-         END_TOKENS = {ends:?}\nPENALTY = {:?}\nPIECE = {PIECE}\nPIECES = {}",
+         END_TOKENS = {ends:?}\nPENALTY = {:?}\nRECENT = {RECENT_TOKENS}\nPIECE = {PIECE}\nPIECES = {}",
         head / 2,
         rotary.gain,
         generation.repetition_penalty,
@@ -57,14 +57,8 @@ fn graph(
     cache_type: DType,
 ) -> String {
     let Config { key_heads, head, vocabulary, .. } = config;
-    let mut states = vec![
-        ("length".into(), "i64[]".into()),
-        ("drawn".into(), "i64[]".into()),
-        ("ring".into(), format!("i64[{RECENT_TOKENS}]")),
-        ("ended".into(), "i64[]".into()),
-    ];
-    let mut body =
-        vec!["embedded, ids, start, count = begin(tokens, given, at, length, drawn)".into()];
+    let mut states = vec![("progress".into(), format!("i64[{}]", RECENT_TOKENS + 3))];
+    let mut body = vec!["embedded, ids, start, count = begin(tokens, given, at, progress)".into()];
     let mut x = String::from("embedded");
     for (layer, window) in config.windows.iter().enumerate() {
         let caches = ["keys", "values"].map(|name| format!("{name}.{layer}"));
@@ -89,13 +83,12 @@ fn graph(
     format!(
         "graph decoder(tokens: i64[T], scalar given: i64[], scalar at: i64[], scalar temperature: f32[],
                        scalar top_k: i64[], scalar top_p: f32[], scalar seed: i64[]{})
-             -> (logits, recent = next_ring, end = next_ended{}) {{
+             -> (logits, recent = next_progress{}) {{
            {}
            scores{scoring}
            position = start + count
            token = draw(scores, temperature, top_k, top_p, uniform(seed, position, f32[2]))
-           next_length, next_drawn, next_ring, next_ended = \
-             record(token, position, ids[count - 1], given, ring, ended)
+           next_progress = record(token, position, ids[count - 1], given, progress)
          }}",
         String::from_iter(inputs),
         String::from_iter(outputs),

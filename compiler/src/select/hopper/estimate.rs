@@ -102,11 +102,14 @@ impl Problem<'_> {
         let is_split = usize::from(split > 1);
         let late_steps = steps.saturating_sub(stages);
         let lines = steps * tile.lines_a_step() + late_steps * columns;
+        // A warpgroup that has a multiprocessor to itself has none to hide its splitting behind.
+        let lone_blocks = if rows == 64 && rounds == blocks { blocks } else { 0 };
         let terms = [
             ("hopper.l2_byte", all_blocks * steps * tile.stage_bytes(), 3.1e-8),
             ("hopper.awaited_byte", blocks * lines * LINE_BYTES, 1.2e-6),
             ("hopper.multiplied_result", blocks * steps * rows * columns, 2.3e-6),
             ("hopper.triple_line", blocks * steps * tile.triple_lines(), 4.5e-4),
+            ("hopper.lone_triple_line", lone_blocks * steps * tile.triple_lines(), 2.4e-4),
             ("hopper.block", blocks, 0.18),
             ("hopper.round", rounds, 0.69),
             match tile.has_halo() {
