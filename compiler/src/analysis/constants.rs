@@ -76,6 +76,7 @@ pub struct Constants {
 }
 
 /// All that the stages before `assemble` may know of a constant's contents.
+#[derive(Default)]
 pub struct Facts {
     /// With each axis that it is broadcast on cut to one.
     pub shape: Vec<usize>,
@@ -100,15 +101,7 @@ impl Facts {
             1 => widened(),
             _ => None,
         };
-        let shape = distinct.shape().into();
-        let mut facts = Self {
-            shape,
-            scalar,
-            peak: 0.0,
-            has_infinity: false,
-            indexed_extent: None,
-            ramp: None,
-        };
+        let mut facts = Self { shape: distinct.shape().into(), scalar, ..Self::default() };
         if dtype == DType::F32 {
             (facts.peak, facts.has_infinity) = peak(&tensor.distinct_in_memory_order());
         } else if matches!(tensor.dtype(), DType::I32 | DType::I64) {
@@ -118,6 +111,34 @@ impl Facts {
             facts.ramp = as_ramp(&numbers, &facts.shape);
         }
         facts
+    }
+
+    /// Of large floats that only rearrange whole tensors of weights, without the time to do that.
+    fn of_rearranged(graph: &Graph, value: Value) -> Option<Self> {
+        let ty = graph.ty(value);
+        let mut facts = Self { shape: ty.shape.clone(), ..Self::default() };
+        let is_large = |x: Value| {
+            graph.ty(x).elements() > KEPT_ELEMENTS && graph.dtype(x).arithmetic() == DType::F32
+        };
+        for part in reached(graph, &[value], |x| !is_large(x)) {
+            match &graph.producer(part).filter(|_| is_large(part))?.op {
+                Op::Constant(weights)
+                    if weights.tensor.without_repeats().ty() == graph.ty(part) =>
+                {
+                    if ty.dtype == DType::F32 {
+                        let (peak, has_infinity) = peak(&weights.tensor.distinct_in_memory_order());
+                        facts.peak = facts.peak.max(peak);
+                        facts.has_infinity |= has_infinity;
+                    }
+                }
+                Op::Cast(DType::F32)
+                | Op::Reshape { .. }
+                | Op::Transpose { .. }
+                | Op::Concat { .. } => {}
+                _ => return None,
+            }
+        }
+        Some(facts)
     }
 
     pub fn elements(&self) -> usize {
@@ -179,10 +200,13 @@ impl Constants {
         let outputs = graph.outputs().iter().map(|port| &port.value);
         for &value in varying.flat_map(|node| &node.operands).chain(outputs).chain(others) {
             if constants.folded[value.index()] && !constants.facts.contains_key(&value) {
-                constants.facts.insert(
-                    value,
-                    Facts::of(&folder.evaluate_unwidened(graph, value)?, graph.dtype(value)),
-                );
+                let facts = match Facts::of_rearranged(graph, value) {
+                    Some(facts) => facts,
+                    None => {
+                        Facts::of(&folder.evaluate_unwidened(graph, value)?, graph.dtype(value))
+                    }
+                };
+                constants.facts.insert(value, facts);
             }
         }
         Ok(constants)

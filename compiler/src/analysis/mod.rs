@@ -3,6 +3,7 @@
 mod attention;
 mod constants;
 mod cost;
+mod identity;
 mod pairs;
 mod places;
 mod product;
@@ -13,6 +14,7 @@ mod tied;
 pub use attention::*;
 pub use constants::*;
 pub use cost::*;
+pub use identity::*;
 pub use pairs::*;
 pub use places::*;
 pub use product::*;

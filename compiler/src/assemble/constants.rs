@@ -7,19 +7,26 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::{fragments, lines};
 use crate::Error;
-use crate::analysis::{Folder, Product};
-use crate::element::{Depth, LINE_BYTES, STALLED};
+use crate::analysis::{DepthOrder, Folder, Identities, Product};
+use crate::element::{Depth, LINE_BYTES, STALLED, Segment};
 use crate::emit::Recipe;
+use crate::fuse::Multiplier;
 use crate::optimize::Piece;
 use crate::precision::{Overflows, narrow_bits};
 
 const ALIGNMENT: usize = 256;
+
+/// What the lines are for, and each product's weights, order and batches.
+type LinesKey = (Multiplier, Vec<(usize, DepthOrder, Option<Vec<usize>>)>);
 
 /// Equal contents are kept once, so the variants of a plan share their weights.
 #[derive(Default)]
 pub struct ConstantPool {
     pub bytes: Vec<u8>,
     offsets: HashMap<u128, u64>,
+    /// The weights that are packed as lines, so that each member and target need not pack them again.
+    lines: HashMap<LinesKey, u64>,
+    identities: Identities,
 }
 
 impl ConstantPool {
@@ -82,15 +89,24 @@ impl<'p> Packer<'p> {
                     |x: &Product| products.iter().find(|y| y.0 == x.result).expect("it is one").1;
                 let all = products.iter().map(|&(result, _)| product(result)).collect();
                 let depth = Depth::new(all, LINE_BYTES / multiplier.dtype().size(), order);
-                let weights = depth
-                    .segments
-                    .iter()
-                    .map(|x| folder.evaluate_unwidened(graph, x.product.right));
-                pool.add(&lines::pack(
-                    &depth,
-                    &weights.collect::<Result<Vec<_>, _>>()?,
-                    *multiplier,
-                ))
+                let part = |&Segment { product, order, .. }: &Segment| {
+                    let is_matrix = product.window.is_none() && product.batch == 1;
+                    let batches = [graph.shape(product.result), &[product.batch]].concat();
+                    (
+                        pool.identities.of(graph, product.right),
+                        order,
+                        (!is_matrix).then_some(batches),
+                    )
+                };
+                let key = (*multiplier, depth.segments.iter().map(part).collect());
+                if !pool.lines.contains_key(&key) {
+                    let weights = depth.segments.iter().map(|x| x.product.right);
+                    let weights = weights.map(|x| folder.evaluate_unwidened(graph, x));
+                    let weights = weights.collect::<Result<Vec<_>, _>>()?;
+                    let offset = pool.add(&lines::pack(&depth, &weights, *multiplier));
+                    pool.lines.insert(key.clone(), offset);
+                }
+                pool.lines[&key]
             }
             &Recipe::Fragments { product: result, filter, is_paired, groups, dtype } => {
                 let layer = product(result);

@@ -85,9 +85,23 @@ impl Places {
         to: Multiplier,
     ) {
         let size = to.dtype().size();
+        let run = terms[0].filter(|&first| {
+            to.dtype() == T::DTYPE
+                && to != Multiplier::Tf32
+                && terms.len() * size == LINE_BYTES
+                && (first..).zip(terms).all(|(next, term)| *term == Some(next))
+        });
         for column in 0..self.columns {
             let (line, start) =
                 (line_of_column(column), self.first + column as isize * self.column_stride);
+            // Weights that lie along the depth, in the type that they are multiplied in, move by chunks.
+            if let Some(first) = run {
+                let bytes: &[u8] =
+                    bytemuck::cast_slice(&from[(start + first) as usize..][..terms.len()]);
+                let to = lines[line * LINE_BYTES..][..LINE_BYTES].as_chunks_mut::<CHUNK_BYTES>().0;
+                bytes.as_chunks().0.iter().enumerate().for_each(|(at, x)| to[at ^ (line % 8)] = *x);
+                continue;
+            }
             for (position, term) in terms.iter().enumerate() {
                 let Some(term) = term else { continue };
                 let element = from[(start + term) as usize];

@@ -3,12 +3,10 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use bytes::Bytes;
 use egg::{Id, Language};
-use graphshot_ir::{Op, Tensor, TensorType};
+use graphshot_ir::Op;
 
-/// Literals of up to this many elements are one literal when their contents are equal.
-const MAX_COMPARED: usize = 64;
+use crate::analysis::OpKey;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Term {
@@ -48,12 +46,12 @@ impl Language for Term {
 #[derive(Default)]
 pub(super) struct OpTable {
     ops: Vec<Rc<Op>>,
-    positions: HashMap<Key, usize>,
+    positions: HashMap<OpKey, usize>,
 }
 
 impl OpTable {
     pub fn intern(&mut self, op: Op) -> Head {
-        Head::Op(*self.positions.entry(Key::of(&op)).or_insert_with(|| {
+        Head::Op(*self.positions.entry(OpKey::of(&op)).or_insert_with(|| {
             self.ops.push(Rc::new(op));
             self.ops.len() - 1
         }))
@@ -66,29 +64,4 @@ impl OpTable {
             Head::Op(position) => Some(&self.ops[position]),
         }
     }
-}
-
-#[derive(PartialEq, Eq, Hash)]
-enum Key {
-    /// The debug form, which has every attribute, and tells -0.0 from 0.0.
-    Attributes(String),
-    Contents(TensorType, Bytes),
-    /// The table keeps the tensor alive, so no other takes its address.
-    View(TensorType, usize, Vec<isize>),
-}
-
-impl Key {
-    fn of(op: &Op) -> Self {
-        let Op::Constant(constant) = op else { return Self::Attributes(format!("{op:?}")) };
-        let (tensor, ty) = (&constant.tensor, constant.tensor.ty().clone());
-        if ty.elements() <= MAX_COMPARED {
-            Self::Contents(ty, tensor.to_bytes())
-        } else {
-            Self::View(ty, address(tensor), tensor.strides().into())
-        }
-    }
-}
-
-fn address(tensor: &Tensor) -> usize {
-    tensor.view(Vec::new(), tensor.offset(), Vec::new()).to_bytes().as_ptr().addr()
 }
