@@ -68,6 +68,7 @@ fn product(cx: Context, design: &Design, writes: &[Write]) -> Kernel {
     let after = Vec::from_iter(stored.iter().map(|stored| stored.scalar));
     out.wait(&[&before[..], &after].concat(), 32);
     out.prefetch(&before, Phase::AfterWait, 64);
+    out.line("gemv.look_ahead();");
     out.prefetch(&after, Phase::AfterWait, 16);
     let for_each_slab = |out: &mut Printer, print: &dyn Fn(&mut Printer)| {
         if slabs == 1 {
@@ -112,10 +113,7 @@ fn product(cx: Context, design: &Design, writes: &[Write]) -> Kernel {
 impl Share {
     fn new(Design { depth, problem, shape, .. }: &Design) -> Self {
         let (threads, slab) = (shape.warps * WARP, problem.slab_steps(shape) * depth.step);
-        let parts = match shape.warps / problem.rows {
-            0 => 1 << (threads / problem.rows).ilog2(),
-            warps => warps * WARP,
-        };
+        let parts = problem.threads_of_a_row(shape);
         let longest = CHUNK_BYTES / problem.multiplier.dtype().size();
         let run = slab.div_ceil(parts).next_power_of_two().clamp(2, longest);
         let (row, part) = Index::named(THREAD, threads).div_rem(parts);

@@ -103,6 +103,14 @@ impl Problem {
         self.rounds(shape).div_ceil(self.slab_rounds(shape))
     }
 
+    /// The threads that load one row of the left operand: whole warps, or a power of two within one.
+    pub fn threads_of_a_row(&self, shape: &Shape) -> usize {
+        match shape.warps / self.rows {
+            0 => 1 << (shape.warps * WARP / self.rows).ilog2(),
+            warps => warps * WARP,
+        }
+    }
+
     /// A warp's sums take its ring's place in the end.
     pub fn ring_bytes(&self, shape: &Shape) -> usize {
         (shape.stages * UNIT_BYTES).max(self.rows * shape.tiles * TILE_COLUMNS * size_of::<f32>())
@@ -164,8 +172,8 @@ impl Problem {
             (units * plain_rows, 0.02),
             (shape.tiles, 0.075),
             (resident * shape.warps, 0.03),
-            (blocks * left_bytes, 5e-6),
-            (left_bytes / threads, 2e-3),
+            (blocks * left_bytes, 1e-5),
+            (left_bytes / self.rows / self.threads_of_a_row(shape), 2e-3),
             (self.slabs(shape) - 1, 0.2),
         ];
         reading * late + terms.iter().map(|&(count, time)| count as f64 * time).sum::<f64>()

@@ -30,11 +30,25 @@ struct Gemv {
     return shared_address(dynamic_shared) + warp * RING_BYTES + unit % STAGES * UNIT_BYTES;
   }
 
-  // A tile past the last stays as it is, and nothing is stored of it.
+  // A warp's last round may have no step. A tile past the last is multiplied as it is, and never stored.
+  __device__ bool has(unsigned unit) const {
+    return unit / TILES * WARPS + warp < STEPS && (ALL_TILES % TILES == 0 || first_tile + unit % TILES < ALL_TILES);
+  }
+  __device__ const char* source(unsigned unit) const {
+    return weights + (i64(unit / TILES * WARPS + warp) * ALL_TILES + first_tile + unit % TILES) * UNIT_BYTES;
+  }
+
+  // The rings are full, and stay so until the left operand is ready. This keeps memory busy meanwhile.
+  __device__ void look_ahead() const {
+    constexpr int UNITS = ROWS > 4 ? STAGES : STAGES / 2;
+    if (IS_READ_ONCE && !FITS_IN_RINGS && lane < UNITS && has(STAGES + lane)) {
+      prefetch_once(source(STAGES + lane), UNIT_BYTES);
+    }
+  }
+
   __device__ void fetch(unsigned unit) const {
-    const int step = unit / TILES * WARPS + warp, tile = first_tile + unit % TILES;
-    if (step < STEPS && (ALL_TILES % TILES == 0 || tile < ALL_TILES)) {
-      const char* from = weights + (i64(step) * ALL_TILES + tile) * UNIT_BYTES;
+    if (has(unit)) {
+      const char* from = source(unit);
 #pragma unroll
       for (int start = 0; start < UNIT_BYTES; start += 32 * CHUNK_BYTES) {
         const int own = start + lane * CHUNK_BYTES;
