@@ -166,6 +166,7 @@ fn weight(graph: &Graph, names: &[String], parameter: &Parameter) -> Option<Stri
         Recipe::Fragments { product, dtype, .. } => {
             ("as mma fragments", *dtype, vec![right(product)?])
         }
+        Recipe::Cells(weights) => ("quantized, in cells", graph.dtype(*weights), vec![*weights]),
         Recipe::Table(_) | Recipe::Fault(_) => return None,
     };
     let source = |value: Value| match &graph.producer(value)?.op {

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use graphshot_runtime::format::{Arithmetic, Effort, Target};
 
 use crate::Error;
+use crate::analysis::Code;
 
 /// The threads of a warp, on any GPU.
 pub const WARP: usize = 32;
@@ -53,6 +54,15 @@ impl Machine {
             has_wide_tensor_cores: matches!(arch.0.capability, (8..=10, 0)),
             overlaps_kernels,
             is_specific: arch.0.specific,
+        }
+    }
+
+    /// Whether its tensor cores multiply such bytes.
+    pub fn multiplies(&self, codes: [Code; 2]) -> bool {
+        match codes.map(|code| code == Code::Fp8) {
+            [true, true] => self.arch.0.capability >= (8, 9),
+            [false, false] => self.arch.0.capability >= (8, 0),
+            _ => false,
         }
     }
 

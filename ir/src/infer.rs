@@ -90,6 +90,12 @@ fn infer_core(op: &Op, operands: &[&TensorType]) -> Inferred {
             require!(x.dtype == DType::F32, "it takes f32, not {}", x.dtype);
             Ok(TensorType::new(x.dtype, x.shape.clone()))
         }
+        (Op::ToFp8 | Op::FromFp8, [x]) => {
+            let (from, to) =
+                if *op == Op::ToFp8 { (DType::F32, DType::U8) } else { (DType::U8, DType::F32) };
+            require!(x.dtype == from, "it takes {from}, not {}", x.dtype);
+            Ok(TensorType::new(to, x.shape.clone()))
+        }
         (Op::WrapIndex { extent }, [indices]) => {
             check_indices(indices, *extent)?;
             Ok(TensorType::new(DType::I64, indices.shape.clone()))

@@ -39,6 +39,10 @@ pub enum Op {
         dtype: DType,
         overflow: Option<Arc<Overflow>>,
     },
+    /// From f32 to the u8 that stands for the nearest 8-bit float, in the format E4M3. Whatever lies
+    /// beyond its largest number, which is 448, becomes that.
+    ToFp8,
+    FromFp8,
     /// Maps i32 or i64 indices in `-extent..extent` to i64 ones in `0..extent`. Others fail the run.
     WrapIndex {
         extent: usize,
@@ -262,6 +266,8 @@ impl Op {
             Self::Select => "select",
             Self::Cast(_) => "cast",
             Self::Narrow { .. } => "narrow",
+            Self::ToFp8 => "to_fp8",
+            Self::FromFp8 => "from_fp8",
             Self::WrapIndex { .. } => "wrap_index",
             Self::Reshape { .. } => "reshape",
             Self::Transpose { .. } => "transpose",
@@ -295,6 +301,8 @@ impl Op {
                 | Self::Select
                 | Self::Cast(_)
                 | Self::Narrow { .. }
+                | Self::ToFp8
+                | Self::FromFp8
                 | Self::WrapIndex { .. }
         )
     }

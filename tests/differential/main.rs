@@ -13,6 +13,7 @@ mod layers;
 mod lines;
 mod outliers;
 mod planted;
+mod quantized;
 mod random;
 mod state;
 mod tiles;

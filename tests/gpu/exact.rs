@@ -1,10 +1,10 @@
 //! Runs the cases of `support::exact` on the GPU.
 
-use graphshot::{Arch, Device, Engine, Plan};
+use graphshot::{Arch, Device, Engine, Model, Plan};
 use rayon::prelude::*;
 
 use crate::sanitizer::Sweep;
-use crate::support::exact::{Case, assert_all_pass};
+use crate::support::exact::{Case, RANKS, assert_all_pass};
 use crate::support::rng::Rng;
 
 pub fn native_arch() -> Arch {
@@ -30,6 +30,15 @@ pub fn check_all(cases: &[Case], inspect: impl Fn(&Plan) -> Result<(), String> +
     check_all_compiled(cases, |case| {
         let plan = case.model().compile().map_err(|error| error.to_string())?;
         inspect(&plan).map(|()| plan)
+    });
+}
+
+/// Each case takes its kernels' candidates of another rank.
+pub fn check_all_by_rank(cases: &[Case]) {
+    check_all_compiled(cases, |case| {
+        let tuning = case.model().tuning_by_rank(case.source.len() % RANKS).unwrap();
+        let model = Model::from_graph(case.graph(), &case.options().tuning(tuning)).unwrap();
+        model.compile().map_err(|error| error.to_string())
     });
 }
 

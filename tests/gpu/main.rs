@@ -12,6 +12,7 @@ mod loops;
 mod order;
 mod outliers;
 mod products;
+mod quantized;
 mod random;
 mod runtime;
 mod sanitizer;

@@ -13,6 +13,7 @@ pub mod lines;
 pub mod onnx_cases;
 pub mod oracle;
 pub mod products;
+pub mod quantized;
 pub mod random_graph;
 pub mod rng;
 pub mod single;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use graphshot_ir::{DType, Element, Graph, Op, Tensor, Value, bf16, f16, interpret};
 
-use super::terms_of;
+use super::{Parts, Quantized, terms_of};
 use crate::Error;
 use crate::graphs::reached;
 
@@ -192,13 +192,25 @@ impl Constants {
     pub fn new<'g>(
         graph: &'g Graph,
         others: impl Iterator<Item = &'g Value>,
+        quantized: &HashMap<Value, Quantized>,
     ) -> Result<Self, Error> {
         let (mut constants, mut folder) =
             (Self { folded: foldable_values(graph), facts: HashMap::new() }, Folder::default());
+        let mut parts = Vec::new();
+        for (&value, &Quantized { parts: Parts { codes, zero, scale, .. }, peak, packing }) in
+            quantized
+        {
+            let facts = Facts { shape: graph.shape(value).into(), peak, ..Facts::default() };
+            constants.facts.insert(value, facts);
+            parts.extend(
+                [Some(codes), zero, scale].into_iter().flatten().filter(|_| packing.is_none()),
+            );
+        }
         let varying =
             graph.nodes().iter().filter(|node| !constants.folded[node.results[0].index()]);
         let outputs = graph.outputs().iter().map(|port| &port.value);
-        for &value in varying.flat_map(|node| &node.operands).chain(outputs).chain(others) {
+        let read = varying.flat_map(|node| &node.operands).chain(outputs).chain(others).copied();
+        for value in read.chain(parts) {
             if constants.folded[value.index()] && !constants.facts.contains_key(&value) {
                 let facts = match Facts::of_rearranged(graph, value) {
                     Some(facts) => facts,

@@ -5,6 +5,7 @@ use std::fmt;
 
 use graphshot_ir::{DType, Graph, Op, Value, Window};
 
+use super::Code;
 use crate::index::maps::channels_last;
 use crate::index::{Condition, Index, maps};
 
@@ -23,6 +24,10 @@ pub struct Product<'g> {
     /// The depth is `channels * taps`.
     pub channels: usize,
     pub taps: usize,
+    /// If it multiplies bytes: what those of `left` stand for. Those of `right` are of the same kind.
+    pub bytes: Option<Code>,
+    /// Whether its weights are quantized in a way that only a loader can unpack.
+    pub has_loose_codes: bool,
 }
 
 /// How a convolution's channels and taps lie along the depth. Places that only fill a pitch hold
@@ -68,7 +73,20 @@ impl<'g> Product<'g> {
             _ => return None,
         };
         let rows = count(shape) / (batch * columns);
-        Some(Self { graph, result, left, right, window, batch, rows, columns, channels, taps })
+        Some(Self {
+            graph,
+            result,
+            left,
+            right,
+            window,
+            batch,
+            rows,
+            columns,
+            channels,
+            taps,
+            bytes: None,
+            has_loose_codes: false,
+        })
     }
 
     pub fn depth(&self) -> usize {
@@ -84,6 +102,7 @@ impl<'g> Product<'g> {
     /// keep blocks busy that each take the whole depth. `is_constant` is by value.
     pub fn is_gemv(&self, is_constant: &[bool]) -> bool {
         self.window.is_none()
+            && (self.bytes, self.has_loose_codes) == (None, false)
             && self.batch == 1
             && self.rows <= Self::GEMV_ROWS
             && is_constant[self.right.index()]
@@ -93,6 +112,17 @@ impl<'g> Product<'g> {
             && self.depth() * self.columns >= 1 << 14
     }
 
+    /// Whether the tensor cores would be quicker on its operands as bytes, if they are bytes.
+    pub fn suits_bytes(&self, is_constant: &[bool]) -> bool {
+        is_constant[self.right.index()]
+            && !is_constant[self.left.index()]
+            && !self.is_gemv(is_constant)
+            && (self.window.is_some() || self.graph.ty(self.right).rank() == 2)
+            && self.channels.min(self.columns) >= 16
+            // Their sum then fits i32.
+            && self.depth() <= 1 << 15
+    }
+
     /// Whether a thread ends with the sums of two neighbouring columns, and so can combine them.
     pub fn pairs_columns(&self, is_constant: &[bool]) -> bool {
         !self.is_thin() || self.is_gemv(is_constant)
@@ -100,6 +130,9 @@ impl<'g> Product<'g> {
 
     /// Whether tiles would be mostly empty, so that each result is better summed by itself.
     pub fn is_thin(&self) -> bool {
+        if self.bytes.is_some() {
+            return false;
+        }
         let is_grouped = self.window.is_some() && self.batch > 1;
         let is_narrow = self.window.is_some()
             && self.columns.max(self.channels) <= 8
@@ -133,7 +166,8 @@ impl<'g> Product<'g> {
 
     /// Whether the two can be summed in one set of accumulators.
     pub fn can_share_sums_with(&self, other: &Self) -> bool {
-        let form = |p: &Self| (p.window.is_some(), p.batch, p.is_thin(), p.graph.ty(p.result));
+        let form =
+            |p: &Self| (p.window.is_some(), p.batch, p.is_thin(), p.bytes, p.graph.ty(p.result));
         form(self) == form(other)
     }
 

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use graphshot_ir::Value;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{fragments, lines};
+use super::{cells, fragments, lines};
 use crate::Error;
-use crate::analysis::{DepthOrder, Folder, Identities, Product};
+use crate::analysis::{DepthOrder, Folder, Identities, Packing, Product, Quantized};
 use crate::element::{Depth, LINE_BYTES, STALLED, Segment};
 use crate::emit::Recipe;
 use crate::fuse::Multiplier;
@@ -24,8 +24,9 @@ type LinesKey = (Multiplier, Vec<(usize, DepthOrder, Option<Vec<usize>>)>);
 pub struct ConstantPool {
     pub bytes: Vec<u8>,
     offsets: HashMap<u128, u64>,
-    /// The weights that are packed as lines, so that each member and target need not pack them again.
+    /// The weights that are packed, so that each member and target need not pack them again.
     lines: HashMap<LinesKey, u64>,
+    cells: HashMap<(usize, Packing), u64>,
     identities: Identities,
 }
 
@@ -67,8 +68,9 @@ impl<'p> Packer<'p> {
         if let Some(&offset) = self.offsets.get(&key) {
             return Ok(offset);
         }
-        let (Piece { graph, .. }, folder, overflows) = &mut self.pieces[piece];
-        let product = |result: Value| Product::of(graph, result).expect("it has weights");
+        let (piece, folder, overflows) = &mut self.pieces[piece];
+        let (graph, product) =
+            (&piece.graph, |result: Value| piece.product(result).expect("it has weights"));
         let offset = match recipe {
             Recipe::Plain { value, order, dtype } => {
                 let mut tensor = folder.evaluate_unwidened(graph, *value)?;
@@ -112,6 +114,18 @@ impl<'p> Packer<'p> {
                 let layer = product(result);
                 let weights = folder.evaluate(graph, layer.right)?.to_f64();
                 pool.add(&fragments::pack(&layer, &weights, filter, is_paired, groups, dtype))
+            }
+            Recipe::Cells(weights) => {
+                let Quantized { parts, packing: Some(packing), .. } = &piece.quantized[weights]
+                else {
+                    unreachable!("only packed weights have cells")
+                };
+                let key = (pool.identities.of(graph, *weights), *packing);
+                if !pool.cells.contains_key(&key) {
+                    let offset = pool.add(&cells::pack(graph, folder, parts, packing)?);
+                    pool.cells.insert(key, offset);
+                }
+                pool.cells[&key]
             }
             Recipe::Table(table) => pool.add(bytemuck::cast_slice(table)),
             Recipe::Fault(fault) => {

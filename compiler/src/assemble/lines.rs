@@ -25,6 +25,8 @@ pub fn pack(depth: &Depth, weights: &[Tensor], multiplier: Multiplier) -> Vec<u8
             steps.for_each(|(lines, terms)| match weights.dtype() {
                 DType::F16 => places.fill(lines, terms, weights.storage::<f16>(), multiplier),
                 DType::BF16 => places.fill(lines, terms, weights.storage::<bf16>(), multiplier),
+                DType::I8 => places.fill(lines, terms, weights.storage::<i8>(), multiplier),
+                DType::U8 => places.fill(lines, terms, weights.storage::<u8>(), multiplier),
                 DType::F64 => places.fill(lines, terms, weights.storage::<f64>(), multiplier),
                 _ => places.fill(lines, terms, weights.storage::<f32>(), multiplier),
             });
@@ -85,9 +87,9 @@ impl Places {
         to: Multiplier,
     ) {
         let size = to.dtype().size();
+        let is_as_it_is = size == 1 || (to.dtype() == T::DTYPE && to != Multiplier::Tf32);
         let run = terms[0].filter(|&first| {
-            to.dtype() == T::DTYPE
-                && to != Multiplier::Tf32
+            is_as_it_is
                 && terms.len() * size == LINE_BYTES
                 && (first..).zip(terms).all(|(next, term)| *term == Some(next))
         });
@@ -106,7 +108,7 @@ impl Places {
                 let Some(term) = term else { continue };
                 let element = from[(start + term) as usize];
                 let at = line * LINE_BYTES + ((position * size) ^ (line % 8 * CHUNK_BYTES));
-                if to == Multiplier::Narrow(T::DTYPE) {
+                if is_as_it_is {
                     lines[at..][..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&element));
                     continue;
                 }
@@ -127,6 +129,6 @@ impl Places {
 
 /// `wgmma` gives a thread two lines of each eight, such as 0, 1, 8, 9, 16, 17, 24 and 25. Those hold
 /// columns 0 to 7, so that the thread's results are neighbours, and are stored as one vector.
-fn line_of_column(column: usize) -> usize {
+pub fn line_of_column(column: usize) -> usize {
     column / 32 * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2
 }

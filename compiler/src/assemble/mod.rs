@@ -1,5 +1,6 @@
 //! Assembly: packs the constants, and writes each scheduled graph in the plan's format.
 
+mod cells;
 mod constants;
 mod fragments;
 mod lines;

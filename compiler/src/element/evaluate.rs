@@ -94,7 +94,8 @@ impl<'c> Evaluator<'c> {
     /// Converts an element of one of these values to the type that it is stored or multiplied in.
     /// If `--precision` chose that type, and the element may not fit, the kernel checks that it does.
     pub fn narrow(&mut self, x: Scalar, values: &[Value], dtype: DType) -> Scalar {
-        let is_inserted = self.graph.dtype(values[0]) != dtype;
+        let is_inserted = self.graph.dtype(values[0]) != dtype
+            && !self.cx.piece.quantized.contains_key(&values[0]);
         if is_inserted && self.cx.piece.options.overflow_check && self.dag.may_overflow(x, dtype) {
             return self.dag.add(Expr::Narrow { x, fault: Fault::Overflow(values.into()) }, dtype);
         }
@@ -187,6 +188,9 @@ impl<'c> Evaluator<'c> {
     }
 
     fn constant(&mut self, value: Value, point: &[Index], dtype: DType) -> Scalar {
+        if let Some(weights) = self.cx.piece.quantized.get(&value) {
+            return self.dequantized(value, weights, point);
+        }
         let Facts { shape, scalar, ramp, .. } = self.cx.constants.facts(value);
         if let Some(tensor) = scalar {
             return match tensor.values::<i64>() {
@@ -324,6 +328,7 @@ impl<'c> Evaluator<'c> {
             Op::Unary(op) => self.dag.add(Expr::Unary(op, x[0]), dtype.arithmetic()),
             Op::Binary(op) => self.dag.binary(op, x[0], x[1]),
             Op::Select => self.dag.add(Expr::Select(x[0], x[1], x[2]), dtype.arithmetic()),
+            Op::ToFp8 | Op::FromFp8 => self.dag.add(Expr::Call(node.op.name(), x[0]), dtype),
             Op::WrapIndex { extent } => {
                 let index = self.checked(result, node.operands[0], x[0], extent);
                 self.dag.convert(index, dtype)

@@ -41,6 +41,11 @@ pub enum Source {
         depth: usize,
         multiplier: Multiplier,
     },
+    /// The [cells](crate::analysis::Packing) of these quantized weights, as elements of this type.
+    Cells {
+        weights: Value,
+        dtype: DType,
+    },
     /// A region of shared memory that the kernel's own text defines.
     Shared {
         region: usize,
@@ -162,7 +167,9 @@ impl Dag {
             Expr::Checked { .. } | Expr::HasNoFault => Phase::AfterWait,
             Expr::Load(load) => match self.sources[load.source] {
                 Source::Stored(_) => Phase::AfterWait,
-                Source::Constant { .. } | Source::Packed { .. } => Phase::Start,
+                Source::Constant { .. } | Source::Packed { .. } | Source::Cells { .. } => {
+                    Phase::Start
+                }
                 Source::Shared { .. } => Phase::InPlace,
             },
             _ => Phase::Start,
@@ -344,10 +351,49 @@ impl Dag {
         if self.dtype(self.unwidened(x)) == to {
             return self.unwidened(x);
         }
+        if let Some(simpler) = self.between_bytes_and_floats(x, to) {
+            return simpler;
+        }
         let has_16_bits = from != from.arithmetic() || to != to.arithmetic();
         let is_direct = !has_16_bits || from == DType::F32 || to == DType::F32;
         let x = if is_direct { x } else { self.convert(x, DType::F32) };
         self.add(Expr::Convert(x), to)
+    }
+
+    /// Conversions have a slow unit to themselves, which quantized epilogues would wait for.
+    fn between_bytes_and_floats(&mut self, mut x: Scalar, to: DType) -> Option<Scalar> {
+        let (function, least) = match (self.dtype(x), to, self.expr(x)) {
+            (DType::F64, DType::I32, &Expr::Convert(whole)) if self.dtype(whole) == to => {
+                return Some(whole);
+            }
+            (DType::I8 | DType::U8, DType::F32, _) => {
+                return Some(self.add(Expr::Call("widen", x), to));
+            }
+            (DType::F32, DType::U8, _) => ("nearest_u8", 0.0),
+            (DType::F32, DType::I8, _) => ("nearest_i8", -128.0),
+            _ => return None,
+        };
+        let number = |x: Scalar| match *self.expr(x) {
+            Expr::Literal(bits) => f32::from_bits(bits as u32),
+            _ => f32::NAN,
+        };
+        // The conversion saturates anyway.
+        while let Expr::Binary(op, inner, bound) = *self.expr(x)
+            && [(Binary::Max, least), (Binary::Min, least + 255.0)].contains(&(op, number(bound)))
+        {
+            x = inner;
+        }
+        let is_rounded = |x: Scalar| matches!(self.expr(x), Expr::Unary(Unary::Round, _));
+        let x = match *self.expr(x) {
+            Expr::Unary(Unary::Round, inner) => inner,
+            Expr::Binary(Binary::Add, steps, zero)
+                if is_rounded(steps) && number(zero).fract() == 0.0 =>
+            {
+                x
+            }
+            _ => return None,
+        };
+        Some(self.add(Expr::Call(function, x), to))
     }
 
     /// `x`, as near as `dtype` comes, in its arithmetic type.
@@ -402,7 +448,9 @@ impl Dag {
             match &self.sources[load.source] {
                 Source::Stored(view) => Some((axes, view.elements())),
                 // Any other constant is laid out to suit the kernel.
-                Source::Constant { .. } | Source::Packed { .. } => is_gathered.then_some((axes, 0)),
+                Source::Constant { .. } | Source::Packed { .. } | Source::Cells { .. } => {
+                    is_gathered.then_some((axes, 0))
+                }
                 Source::Shared { .. } => None,
             }
         };
@@ -419,7 +467,9 @@ impl Source {
         match self {
             Self::Stored(view) => view.dtype,
             Self::Packed { multiplier, .. } => multiplier.dtype(),
-            Self::Constant { dtype, .. } | Self::Shared { dtype, .. } => *dtype,
+            Self::Constant { dtype, .. }
+            | Self::Cells { dtype, .. }
+            | Self::Shared { dtype, .. } => *dtype,
         }
     }
 }

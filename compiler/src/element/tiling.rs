@@ -94,8 +94,11 @@ impl Corner {
             Some(halves) => halves.to_vec(),
             None => vec![root],
         };
-        let dtype = eval.graph.dtype(root).arithmetic();
-        let sums = (place..).map(|place| eval.dag.named(format!("{array}[{place}]"), dtype));
+        let sum_type = eval.cx.multiplier(&eval.cx.products()[0]).sum_type();
+        let sums = (place..).map(|place| {
+            let sum = eval.dag.named(format!("{array}[{place}]"), sum_type);
+            eval.dag.convert(sum, eval.graph.dtype(root).arithmetic())
+        });
         let anchors = Vec::from_iter(anchors.into_iter().zip(sums));
         eval.enter(&point, &anchors);
         writes.iter().flat_map(|write| eval.all_stored(write, &mask)).collect()

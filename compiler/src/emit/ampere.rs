@@ -65,7 +65,7 @@ pub fn emit(cx: Context, design: &Design, writes: &[Write]) -> Kernel {
          using Sum = {};\n\n{}\n{PIPELINE}\n{step}",
         depth.steps(),
         tile.depth_warps(),
-        type_name(multiplier.dtype().arithmetic()),
+        type_name(multiplier.sum_type()),
         instructions::for_warps(multiplier),
     );
     let launch =

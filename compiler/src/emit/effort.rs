@@ -97,7 +97,7 @@ fn loaded_bytes(cx: Context, value: Value, count: usize) -> usize {
     match cx.constants.facts(value).elements() {
         // It is a literal in the kernel's text.
         1 => 0,
-        distinct => count.min(distinct) * dtype.size(),
+        distinct => cx.constant_bytes(value, count.min(distinct), dtype),
     }
 }
 
@@ -118,7 +118,7 @@ fn arithmetic(cx: Context) -> Arithmetic {
 /// Three products in TF32 can beat the peak of plain f32, so they are set against that of TF32.
 fn of_multiplier(multiplier: Multiplier) -> Arithmetic {
     match multiplier {
-        Multiplier::Narrow(_) => Arithmetic::Half,
+        Multiplier::Narrow(_) | Multiplier::Bytes(_) => Arithmetic::Half,
         Multiplier::Tf32 | Multiplier::TripleTf32 => Arithmetic::Tf32,
         Multiplier::Double | Multiplier::Plain(DType::F64) => Arithmetic::F64,
         Multiplier::Plain(_) => Arithmetic::F32,

@@ -5,8 +5,8 @@ use graphshot_ir::{DType, Op, Reduction, Value};
 use super::direct::{combine_parts, print_array};
 use super::loader::packed_weights;
 use super::operators::type_name;
-use super::{Header, Kernel, Printer, instructions, overwrite, scatter};
-use crate::analysis::Product;
+use super::{Header, Kernel, Printer, Recipe, instructions, overwrite, scatter};
+use crate::analysis::{Packing, Product, Zero};
 use crate::element::{
     BLOCK, CHUNK_BYTES, COLUMN_GROUP, Context, Corner, Evaluator, Phase, STEP, Scalar, Side,
     Stored, THREAD, Write,
@@ -14,10 +14,11 @@ use crate::element::{
 use crate::fuse::Update;
 use crate::index::{Condition, Index, maps};
 use crate::machine::WARP;
-use crate::select::gemv::{Design, Shape, TILE_COLUMNS};
+use crate::select::gemv::{Design, Problem, Shape, TILE_COLUMNS, Weights};
 
 const STREAM: &str = include_str!("cuda/gemv.cuh");
 const ON_TENSOR_CORES: &str = include_str!("cuda/gemv_mma.cuh");
+const CODES: &str = include_str!("cuda/gemv_codes.cuh");
 const PLAIN: &str = include_str!("cuda/gemv_plain.cuh");
 
 /// A thread's share of each slab of the left operand: some runs of one row.
@@ -61,7 +62,10 @@ fn product(cx: Context, design: &Design, writes: &[Write]) -> Kernel {
 
     let mut out = Printer::new(&eval);
     out.line("let_next_kernel_start();");
-    let weights = packed_weights(&mut out, depth, problem.weights);
+    let weights = match problem.weights {
+        Weights::Lines(multiplier) => packed_weights(&mut out, depth, multiplier),
+        Weights::Cells(_) => out.signature.packed(Recipe::Cells(depth.segments[0].product.right)),
+    };
     out.line(format!("Gemv gemv({weights});"));
     let partials = statistics.iter().map(|statistic| statistic.partial);
     let before = Vec::from_iter(partials.chain(left.concat()));
@@ -191,22 +195,48 @@ fn epilogue(eval: &mut Evaluator, design: &Design, writes: &[Write]) -> Vec<Stor
 }
 
 fn definitions(Design { problem, shape, is_read_once, .. }: &Design) -> String {
+    let (&Problem { rows, steps, multiplier, weights, .. }, left) =
+        (problem, problem.multiplier.dtype());
     let Shape { tiles, warps, stages } = shape;
-    let [left, weight] = [problem.multiplier, problem.weights].map(|x| x.dtype());
+    let (weight, tile_sums) = match weights {
+        Weights::Lines(packed) => (packed.dtype(), "using TileSums = LineSums;\n".into()),
+        Weights::Cells(packing) => (left, of_cells(&packing, left)),
+    };
     format!(
-        "constexpr int ROWS = {}, ALL_TILES = {}, STEPS = {};\n\
+        "constexpr int ROWS = {rows}, ALL_TILES = {}, STEPS = {steps}, STEP_TERMS = {};\n\
          constexpr int TILES = {tiles}, WARPS = {warps}, STAGES = {stages};\n\
-         constexpr int SLAB_STEPS = {}, RING_BYTES = {};\n\
+         constexpr int SLAB_STEPS = {}, UNIT_BYTES = {}, RING_BYTES = {};\n\
          constexpr bool IS_READ_ONCE = {is_read_once};\n\
-         using Left = {};\nusing Weight = {};\n\n{}\n{}\n{STREAM}",
-        problem.rows,
+         using Left = {};\nusing Weight = {};\n\n{}\n{}\n{tile_sums}\n{STREAM}",
         problem.tiles,
-        problem.steps,
+        weights.step_terms(),
         problem.slab_steps(shape),
+        weights.unit_bytes(),
         problem.ring_bytes(shape),
         type_name(left),
         type_name(weight),
-        instructions::for_warps(problem.multiplier),
+        instructions::for_warps(multiplier),
         if left == DType::F32 { PLAIN } else { ON_TENSOR_CORES },
+    )
+}
+
+fn of_cells(packing: &Packing, left: DType) -> String {
+    let (zero, stored) = match packing.zero {
+        Zero::Uniform(zero) => (i32::from(zero), DType::U8),
+        Zero::Stored(dtype) => (-1, dtype),
+    };
+    let pairs = if left == DType::F32 {
+        String::new()
+    } else {
+        format!("#define TO_PAIR to_{left}_pair\n")
+    };
+    format!(
+        "constexpr int CELLS = {}, PLANES = {}, BLOCKS = {}, UNIFORM_ZERO = {zero};\n\
+         using Scale = {};\nusing Zero = {};\n{pairs}\n{CODES}",
+        packing.cells,
+        packing.planes,
+        packing.blocks,
+        type_name(packing.scale),
+        type_name(stored),
     )
 }

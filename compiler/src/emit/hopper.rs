@@ -2,6 +2,7 @@
 
 use super::instructions::{for_warpgroups, for_warps};
 use super::loader::{Chunk, Loader, packed_weights, weights_of_tile};
+use super::operators::type_name;
 use super::{Kernel, Printer};
 use crate::element::{
     COLUMN_GROUP, Context, Corner, Evaluator, LOADER, Phase, STALLED, STEP, Side, Stored, THREAD,
@@ -136,9 +137,11 @@ impl Design<'_> {
             out.line("if (pipeline.warp_start > CONSUMERS + LOADERS) return;");
         }
         let copied = self.copied.as_deref().unwrap_or_default();
+        let size = self.multiplier.dtype().size();
+        let is_in_f16 = self.tile.is_triple || size == 1;
         let mut map = |copied: &Copied, lines: usize| {
             let recipe = copied.recipe(lines, halo);
-            let recipe = if self.tile.is_triple { Copied::unrounded(recipe) } else { recipe };
+            let recipe = if is_in_f16 { Copied::as_f16(recipe) } else { recipe };
             let map = out.signature.tensor_map(&copied.view, recipe);
             out.line(format!("prefetch_map({map});"));
             map
@@ -148,7 +151,8 @@ impl Design<'_> {
             let lines = if right.is_across { self.depth.step } else { self.tile.columns };
             map(right, lines / (1 + usize::from(self.tile.paired)))
         });
-        let in_map_units = |position: Index| position * (1 + usize::from(self.tile.is_triple));
+        let in_map_units =
+            |position: Index| if is_in_f16 { (position * size).div_rem(2).0 } else { position };
 
         self.open_tiles(out);
         out.open("const auto fill = [&](int i, bool is_early)");
@@ -242,11 +246,11 @@ impl Design<'_> {
         out.wait(&[], 0);
         self.open_tiles(out);
         out.prefetch(&roots(stored), Phase::AfterWait, registers);
-        out.line("float sums[SUMS] = {};");
+        out.line("Sum sums[SUMS] = {};");
         let consumer = if self.tile.is_triple { "TripleConsumer{pipeline}" } else { "pipeline" };
         out.line(format!("{consumer}.multiply(sums);"));
         if self.tile.split > 1 {
-            out.line("float totals[TOTALS];");
+            out.line("Sum totals[TOTALS];");
             out.line("pipeline.exchange(routes, sums, totals);");
         } else if stored.iter().any(|stored| out.dag.only_rounds_a_variable(stored.scalar)) {
             out.line("settle(sums);");
@@ -303,10 +307,12 @@ impl Design<'_> {
              constexpr bool PERSISTENT = {persistent}, PAIRED = {paired}, STATIONARY = {stationary};\n\
              constexpr bool IS_TRIPLE = {is_triple}, ACROSS = {is_across};\n\
              constexpr int TAPS = {taps}, LEFT_LINES = {lines}, LEFT_STAGES = {left_stages};\n\
-             constexpr int TAPS_ACROSS = {width}, LINES_ACROSS = {across}, LINES_DOWN = {down};\n\n\
+             constexpr int TAPS_ACROSS = {width}, LINES_ACROSS = {across}, LINES_DOWN = {down};\n\
+             using Sum = {};\n\n\
              {}\n{}{BARRIER}\n{PIPELINE}{}",
+            type_name(self.multiplier.sum_type()),
             for_warps(self.multiplier),
-            for_warpgroups(self.multiplier.dtype(), columns, is_across),
+            for_warpgroups(self.multiplier, columns, is_across),
             if is_triple { TRIPLE } else { "" },
         )
     }

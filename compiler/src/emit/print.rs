@@ -362,12 +362,13 @@ impl<'d> Printer<'d> {
         })
     }
 
-    /// The f32 scalars that these 16-bit ones are rounded from, if that can be done in pairs.
+    /// The f32 scalars that these narrow floats are rounded from, if that can be done in pairs.
     fn unrounded(&self, lanes: &[Scalar]) -> Option<Vec<Scalar>> {
         let dtype = self.dag.dtype(lanes[0]);
         let is_paired = lanes.len() > 1 && matches!(dtype, DType::F16 | DType::BF16);
         let before = |&lane: &Scalar| match *self.dag.expr(lane) {
             Expr::Convert(x) | Expr::Narrow { x, .. } if is_paired => Some(x),
+            Expr::Call("to_fp8", x) if lanes.len() > 1 => Some(x),
             _ => None,
         };
         lanes.iter().map(before).collect()
@@ -425,11 +426,17 @@ impl<'d> Printer<'d> {
             let (ty, count) = (type_name(dtype), lanes.len());
             return format!("Vector<{ty}, {count}>{{{{{}}}}}.bits", names.join(", "));
         };
+        let narrow = if dtype == DType::U8 { "fp8" } else { dtype.name() };
         let mut pair = |pair: &[Scalar]| {
-            format!("to_{dtype}_pair({}, {})", self.name(pair[0]), self.name(pair[1]))
+            format!("to_{narrow}_pair({}, {})", self.name(pair[0]), self.name(pair[1]))
         };
-        let words: Vec<_> = wide.chunks(2).map(&mut pair).collect();
-        format!("Words<{}>{{{{{}}}}}", words.len(), words.join(", "))
+        let pairs = Vec::from_iter(wide.chunks(2).map(&mut pair));
+        match (dtype, pairs.len(), pairs.join(", ")) {
+            (DType::U8, count, pairs) => {
+                format!("Vector<unsigned short, {count}>{{{{{pairs}}}}}.bits")
+            }
+            (_, count, pairs) => format!("Words<{count}>{{{{{pairs}}}}}"),
+        }
     }
 
     /// Computes all the elements, and then stores them.

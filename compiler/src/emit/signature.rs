@@ -52,6 +52,8 @@ pub enum Recipe {
         groups: usize,
         dtype: DType,
     },
+    /// Quantized weights, as their [packing](crate::analysis::Packing) says.
+    Cells(Value),
     Table(Arc<[u32]>),
     /// The code that stands for a fault.
     Fault(Fault),
@@ -107,6 +109,10 @@ impl Signature {
                 let products = vec![(product, DepthOrder::Channels { pitch: depth })];
                 let bytes = self.packed(Recipe::Lines { products, multiplier });
                 format!("reinterpret_cast<const {}*>({bytes})", type_name(source.dtype()))
+            }
+            &Source::Cells { weights, dtype } => {
+                let bytes = self.packed(Recipe::Cells(weights));
+                format!("reinterpret_cast<const {}*>({bytes})", type_name(dtype))
             }
             Source::Shared { region, .. } => format!("region{region}"),
         }

@@ -1,9 +1,9 @@
 //! One group, with all that is known of its values.
 
-use graphshot_ir::{DType, Graph, Node, Op};
+use graphshot_ir::{DType, Graph, Node, Op, Value};
 
 use super::{Anchor, Fused, Group, Multiplier};
-use crate::analysis::{Constants, Product, instructions};
+use crate::analysis::{CELL_LINES, CELL_TERMS, Code, Constants, Product, instructions};
 use crate::machine::Machine;
 use crate::optimize::Piece;
 use crate::precision::Precisions;
@@ -43,7 +43,7 @@ impl<'c> GroupRef<'c> {
     /// The products that the group sums, if it is of that kind.
     pub fn products(&self) -> Vec<Product<'c>> {
         let Anchor::Product { segments } = &self.group().anchor else { return Vec::new() };
-        segments.iter().filter_map(|&segment| Product::of(self.graph, segment)).collect()
+        segments.iter().filter_map(|&segment| self.piece.product(segment)).collect()
     }
 
     pub fn is_gemv(&self) -> bool {
@@ -63,7 +63,16 @@ impl<'c> GroupRef<'c> {
 
     /// The type in which a product takes its weights, and on tensor cores both its operands.
     pub fn factor_type(&self, product: &Product) -> DType {
-        self.precisions.factor_type(self.graph, product.result)
+        product.bytes.map_or(self.precisions.factor_type(self.graph, product.result), Code::dtype)
+    }
+
+    /// What so many elements of a constant take in a plan: in this type, unless they stay quantized.
+    pub fn constant_bytes(&self, constant: Value, count: usize, dtype: DType) -> usize {
+        match self.piece.quantized.get(&constant).map(|weights| weights.packing) {
+            Some(Some(packing)) => count * packing.cell_bytes() / (CELL_TERMS * CELL_LINES),
+            Some(None) => count,
+            None => count * dtype.size(),
+        }
     }
 
     pub fn multiplier(&self, product: &Product) -> Multiplier {
@@ -74,6 +83,7 @@ impl<'c> GroupRef<'c> {
     pub fn packs_weights(&self) -> bool {
         self.products().iter().all(|product| {
             self.constants.contains(product.right)
+                && !self.piece.quantized.contains_key(&product.right)
                 && self.factor_type(product) == self.multiplier(product).dtype()
         })
     }

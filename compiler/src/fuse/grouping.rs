@@ -38,6 +38,7 @@ pub struct Grouping<'g> {
     latest: Vec<Option<usize>>,
     pub groups: Vec<Group>,
     pub owners: Vec<Option<usize>>,
+    pub dequantized: HashSet<Value>,
     /// The concatenations to write in place, with the number of parts that they come down to.
     pub in_place: HashMap<Value, usize>,
     /// The groups that copy inputs, constants and concatenations to where they are wanted.
@@ -65,6 +66,7 @@ pub fn group<'g>(piece: &'g Piece) -> Grouping<'g> {
         latest: vec![None; count],
         groups: Vec::new(),
         owners: vec![None; count],
+        dequantized: HashSet::new(),
         in_place: HashMap::new(),
         copies: HashMap::new(),
     };

@@ -13,12 +13,12 @@ pub mod patch;
 mod rounding;
 mod stores;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use graphshot_ir::Value;
 
 use crate::Error;
-use crate::analysis::{Attention, Product};
+use crate::analysis::Attention;
 use crate::graphs::limits;
 use crate::index::{Condition, Index};
 use crate::optimize::Piece;
@@ -34,6 +34,8 @@ pub struct Fused<'p> {
     pub kernels: Vec<Vec<usize>>,
     /// By value: the group that it is a member of. Later groups load it.
     owners: Vec<Option<usize>>,
+    /// The members that only make numbers of their group's bytes. Later groups load those bytes instead.
+    dequantized: HashSet<Value>,
     /// The concatenations that are written in place, each with where it lies.
     pub concats: HashMap<Value, Placement>,
     /// The order of axes that a product wants its operand stored in, slowest first.
@@ -156,7 +158,8 @@ impl Fused<'_> {
     pub fn is_loaded(&self, value: Value, group: usize) -> bool {
         self.piece.graph.producer(value).is_none()
             || self.concats.contains_key(&value)
-            || self.owners[value.index()].is_some_and(|owner| owner < group)
+            || (self.owners[value.index()].is_some_and(|owner| owner < group)
+                && !self.dequantized.contains(&value))
     }
 }
 
@@ -177,10 +180,10 @@ impl Group {
         self.member(value).is_some_and(|member| member.per_term)
     }
 
-    /// Whether it sums products that are all [GEMVs](Product::is_gemv).
+    /// Whether it sums products that are all [GEMVs](crate::analysis::Product::is_gemv).
     pub fn is_gemv(&self, piece: &Piece) -> bool {
         let is_gemv = |&segment: &Value| {
-            Product::of(&piece.graph, segment).is_some_and(|x| x.is_gemv(&piece.constants.folded))
+            piece.product(segment).is_some_and(|x| x.is_gemv(&piece.constants.folded))
         };
         matches!(&self.anchor, Anchor::Product { segments } if segments.iter().all(is_gemv))
     }

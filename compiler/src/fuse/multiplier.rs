@@ -3,7 +3,7 @@
 use graphshot_ir::{DType, Value};
 
 use crate::Precision;
-use crate::analysis::Product;
+use crate::analysis::{Code, Product};
 use crate::optimize::Piece;
 
 /// In a shallower product of f32, the roundings of the tensor cores would show beside plain sums'.
@@ -16,6 +16,8 @@ pub enum Multiplier {
     Tf32,
     /// 3xTF32: tensor cores at f32's accuracy. Each operand is a high and a low part in TF32.
     TripleTf32,
+    /// Tensor cores, on such bytes of the left operand. Integers are summed in i32.
+    Bytes(Code),
     /// The tensor cores for f64.
     Double,
     /// No tensor cores: a SIMT GEMM in f32 or f64.
@@ -28,6 +30,7 @@ impl Multiplier {
         let plain = Self::Plain(piece.graph.dtype(result).arithmetic());
         let is_gemv = product.is_gemv(&piece.constants.folded);
         match Self::on_tensor_cores(piece, result) {
+            _ if let Some(code) = product.bytes => Self::Bytes(code),
             _ if !piece.options.tensor_cores => plain,
             // A GEMV has the time to spare for f32, unless it has many rows and 16-bit weights.
             Self::Narrow(dtype) if dtype == piece.graph.dtype(result) => Self::Narrow(dtype),
@@ -66,12 +69,21 @@ impl Multiplier {
         match self {
             Self::Narrow(dtype) | Self::Plain(dtype) => dtype,
             Self::Tf32 | Self::TripleTf32 => DType::F32,
+            Self::Bytes(code) => code.dtype(),
             Self::Double => DType::F64,
         }
     }
 
-    /// Whether it rounds the operands to fewer bits than f32 has.
+    pub fn sum_type(self) -> DType {
+        match self {
+            Self::Bytes(Code::Fp8) => DType::F32,
+            Self::Bytes(_) => DType::I32,
+            _ => self.dtype().arithmetic(),
+        }
+    }
+
+    /// Whether it takes operands of fewer bits than f32 has.
     pub fn rounds(self) -> bool {
-        matches!(self, Self::Narrow(_) | Self::Tf32)
+        matches!(self, Self::Narrow(_) | Self::Tf32 | Self::Bytes(_))
     }
 }

@@ -65,7 +65,7 @@ fn narrowed_factors(fusion: &Fused) -> HashSet<(Value, Value)> {
     for group in fusion.groups.iter().filter(|group| !group.stores.is_empty()) {
         match &group.anchor {
             Anchor::Product { segments } => {
-                for product in segments.iter().filter_map(|&result| Product::of(graph, result)) {
+                for product in segments.iter().filter_map(|&result| fusion.piece.product(result)) {
                     let Product { result, left, right, .. } = product;
                     let precision = precisions.of_product(result);
                     let rounds_both = match group.is_gemv(fusion.piece) {

@@ -6,12 +6,11 @@ use graphshot_ir::Value;
 
 use super::grouping::Grouping;
 use super::{Anchor, Destination, Fused, Group, Multiplier, Store, concat};
-use crate::analysis::Product;
 use crate::optimize::{Piece, is_update};
 
 pub fn decide<'p>(piece: &'p Piece, grouping: Grouping) -> Fused<'p> {
     let (graph, in_body) = (&piece.graph, piece.is_in_loop());
-    let Grouping { mut groups, owners, in_place, copies, .. } = grouping;
+    let Grouping { mut groups, owners, dequantized, in_place, copies, .. } = grouping;
     let assembly = concat::assemble(graph, &in_place);
     let mut store = |value: Value, destination| {
         let group = owners[value.index()].unwrap_or_else(|| copies[&value]);
@@ -40,6 +39,7 @@ pub fn decide<'p>(piece: &'p Piece, grouping: Grouping) -> Fused<'p> {
         groups,
         kernels: Vec::new(),
         owners,
+        dequantized,
         concats: assembly.concats,
         wishes: HashMap::new(),
     };
@@ -85,7 +85,7 @@ fn trace(fusion: &mut Fused, group: usize) {
 fn wishes(piece: &Piece, group: &Group) -> Vec<(Value, Vec<usize>)> {
     let Anchor::Product { segments } = &group.anchor else { return Vec::new() };
     let (graph, mut wishes) = (&piece.graph, Vec::new());
-    for product in segments.iter().filter_map(|&segment| Product::of(graph, segment)) {
+    for product in segments.iter().filter_map(|&segment| piece.product(segment)) {
         let rank = graph.shape(product.right).len();
         let is_wide =
             matches!(Multiplier::of(piece, &product), Multiplier::Tf32 | Multiplier::TripleTf32);

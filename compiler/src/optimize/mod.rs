@@ -3,6 +3,7 @@
 //! [`optimize`] does what holds on any GPU. [`prepare`] then cuts its result into pieces of straight
 //! code, and readies each for one machine. Straight code is simply a graph of one piece.
 
+mod bytes;
 mod cut;
 mod flow;
 mod halves;
@@ -20,7 +21,9 @@ use std::collections::{HashMap, HashSet};
 
 use graphshot_ir::{Graph, Op, Value};
 
-use crate::analysis::{Constants, find_pairs, find_tied_tables};
+use crate::analysis::{
+    Constants, Product, Quantized, find_pairs, find_quantized, find_tied_tables,
+};
 use crate::graphs::{limits, prune};
 use crate::machine::Machine;
 use crate::precision::Precisions;
@@ -48,6 +51,10 @@ pub struct Piece<'o> {
     pub precisions: Precisions,
     /// The [pairs](find_pairs), which kernels compute again wherever they need them.
     pub pairs: HashSet<Value>,
+    /// The weights that stay quantized.
+    pub quantized: HashMap<Value, Quantized>,
+    /// By the result of a product on the 8-bit tensor cores.
+    byte_products: HashMap<Value, bytes::ByteOperands>,
     /// By the result of a gather: the product that [holds its table](find_tied_tables).
     pub tied_tables: HashMap<Value, Value>,
     /// By the result of an attention: the keys that its mask leaves to each query.
@@ -101,15 +108,30 @@ impl<'o> Piece<'o> {
         graph = steps::add_needed_steps(&updates::expose_updates(graph));
         let mut visible_keys = HashMap::new();
         if options.optimize {
-            graph = halves::interleave(siblings::merge(graph));
+            graph = siblings::merge(graph);
+            if options.tensor_cores {
+                graph = bytes::multiply_bytes(graph, &machine);
+            }
+            graph = halves::interleave(graph);
             graph = steps::add_helpful_steps(&graph, level, options, &machine);
             (graph, visible_keys) = masks::add_visible_keys(graph);
         }
-        let constants = Constants::new(&graph, visible_keys.values())?;
+        let (mut byte_products, mut quantized) = (HashMap::new(), HashMap::new());
+        if options.optimize && options.tensor_cores {
+            byte_products = bytes::find_byte_products(&mut graph, &machine);
+        }
+        if options.optimize {
+            quantized = find_quantized(&mut graph)?;
+        }
+        let constants = Constants::new(&graph, visible_keys.values(), &quantized)?;
         let precisions = Precisions::new(&graph, &constants, options);
         let pairs = find_pairs(&graph);
         let mut tied_tables = find_tied_tables(&graph, &constants.folded);
-        tied_tables.retain(|&gather, &mut product| precisions.may_tie(gather, product));
+        tied_tables.retain(|&gather, &mut product| {
+            let weights = Product::of(&graph, product).map(|product| product.right);
+            precisions.may_tie(gather, product)
+                && weights.is_some_and(|x| !quantized.contains_key(&x))
+        });
         let (number, suspects) = Default::default();
         Ok(Self {
             number,
@@ -118,12 +140,25 @@ impl<'o> Piece<'o> {
             constants,
             precisions,
             pairs,
+            quantized,
+            byte_products,
             tied_tables,
             visible_keys,
             suspects,
             options,
             machine,
         })
+    }
+
+    /// The product that has this result, with its operands as a kernel takes them.
+    pub fn product(&self, result: Value) -> Option<Product<'_>> {
+        let mut product = Product::of(&self.graph, result)?;
+        if let Some(&bytes::ByteOperands { code, left, right }) = self.byte_products.get(&result) {
+            (product.bytes, product.left, product.right) = (Some(code), left, right);
+        }
+        let packing = self.quantized.get(&product.right).map(|weights| weights.packing);
+        product.has_loose_codes = packing.is_some_and(|x| x.is_none_or(|x| x.depth_axis != 0));
+        Some(product)
     }
 
     /// Whether its kernels are paid for on every trip of a loop, and may be merged for that.

@@ -15,7 +15,9 @@ use graphshot_ir::{DType, Graph, Op, TypeError, Value};
 
 use super::cut;
 use super::stretches::Level;
-use crate::analysis::{Product, Readers, find_attentions, find_pairs, foldable_values};
+use crate::analysis::{
+    Product, Readers, comes_from_codes, find_attentions, find_pairs, foldable_values,
+};
 use crate::machine::Machine;
 use crate::{Options, graphs};
 use reduce::Splitter;
@@ -104,7 +106,8 @@ pub fn add_helpful_steps(old: &Graph, level: Level, options: &Options, machine: 
             }
             (Op::MatMul, Some(x))
                 if let Some(product) = Product::of(old, result)
-                    && !product.is_gemv(&is_constant) =>
+                    && !product.is_gemv(&is_constant)
+                    && !comes_from_codes(old, product.right) =>
             {
                 let ty = old.ty(result);
                 let split = deep::in_pieces(new, &product, [x, operands[1]], ty, &splitter)?;

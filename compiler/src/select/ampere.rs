@@ -85,7 +85,7 @@ impl Tile {
     /// The warps' partial sums take the stages' place.
     pub fn shared_bytes(&self, multiplier: Multiplier) -> usize {
         let sums = self.depth_warps() * self.rows * (self.columns + 4);
-        (self.stages * self.stage_bytes()).max(sums * multiplier.dtype().arithmetic().size())
+        (self.stages * self.stage_bytes()).max(sums * multiplier.sum_type().size())
     }
 
     /// The time of the busiest multiprocessor.
@@ -113,7 +113,7 @@ impl Tile {
         // A larger tile loads fewer operands from shared memory for each of its products.
         let results = (self.rows + 16) * (self.columns + 16);
         let cycles_a_result = match multiplier {
-            Multiplier::Narrow(_) | Multiplier::Tf32 => 0.0,
+            Multiplier::Narrow(_) | Multiplier::Tf32 | Multiplier::Bytes(_) => 0.0,
             Multiplier::Double => 0.1,
             Multiplier::TripleTf32 => 0.15,
             Multiplier::Plain(_) => 0.22,

@@ -7,13 +7,12 @@ use std::fmt;
 use super::choice::Chooser;
 use super::direct::Walk;
 use super::{Launch, scatter};
+use crate::analysis::{CELL_TERMS, Packing};
 use crate::element::{CHUNK_BYTES, COLUMN_GROUP, Context, Depth, LINE_BYTES};
 use crate::fuse::Multiplier;
 use crate::machine::{Machine, WARP};
 
 pub const TILE_COLUMNS: usize = 16;
-/// One step of one tile, which is what a warp copies and multiplies at once.
-const UNIT_BYTES: usize = TILE_COLUMNS * LINE_BYTES;
 /// How much of the left operand a block holds at once, unless one step for each warp takes more.
 const SLAB_BYTES: usize = 32 << 10;
 const MOST_SUMS: usize = 64;
@@ -36,8 +35,36 @@ pub struct Problem {
     pub tiles: usize,
     pub steps: usize,
     pub multiplier: Multiplier,
-    /// What the weights are packed for.
-    pub weights: Multiplier,
+    pub weights: Weights,
+}
+
+#[derive(Clone, Copy)]
+pub enum Weights {
+    /// With what they are packed for.
+    Lines(Multiplier),
+    Cells(Packing),
+}
+
+impl Weights {
+    pub fn step_terms(self) -> usize {
+        match self {
+            Self::Lines(multiplier) => LINE_BYTES / multiplier.dtype().size(),
+            Self::Cells(packing) => packing.cells * CELL_TERMS,
+        }
+    }
+
+    /// A unit is one step of one tile, which is what a warp copies and multiplies at once.
+    pub fn unit_bytes(self) -> usize {
+        match self {
+            Self::Lines(_) => TILE_COLUMNS * LINE_BYTES,
+            Self::Cells(packing) => packing.cells * packing.cell_bytes(),
+        }
+    }
+
+    /// How long a unit keeps a warp busy, against one of lines.
+    fn work(self) -> usize {
+        if let Self::Cells(packing) = self { 2 * packing.cells * packing.planes } else { 1 }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -51,9 +78,12 @@ pub struct Shape {
 impl<'c> Design<'c> {
     pub fn choose(cx: Context<'c>, chooser: &mut Chooser) -> Self {
         let product = cx.products()[0];
-        let weights = Multiplier::of_weights(cx.piece, product.result);
-        let step = LINE_BYTES / weights.dtype().size();
-        let depth = Depth::new(cx.products(), step, |product| product.dense_order());
+        let weights = match cx.piece.quantized.get(&product.right).and_then(|x| x.packing) {
+            Some(packing) => Weights::Cells(packing),
+            None => Weights::Lines(Multiplier::of_weights(cx.piece, product.result)),
+        };
+        let depth =
+            Depth::new(cx.products(), weights.step_terms(), |product| product.dense_order());
         let problem = Problem {
             rows: product.rows,
             tiles: product.columns.next_multiple_of(COLUMN_GROUP) / TILE_COLUMNS,
@@ -75,7 +105,7 @@ impl<'c> Design<'c> {
 fn weight_bytes(cx: Context) -> usize {
     let groups = cx.fusion.kernels.iter().map(|groups| cx.fusion.group(groups[0]));
     let products = groups.filter(|group| group.is_gemv()).flat_map(|group| group.products());
-    products.map(|x| x.depth() * x.columns * cx.factor_type(&x).size()).sum()
+    products.map(|x| cx.constant_bytes(x.right, x.depth() * x.columns, cx.factor_type(&x))).sum()
 }
 
 impl Problem {
@@ -86,7 +116,7 @@ impl Problem {
 
     /// What one step takes of one row of the left operand, in shared memory.
     fn left_step_bytes(&self) -> usize {
-        LINE_BYTES / self.weights.dtype().size() * self.multiplier.dtype().size()
+        self.weights.step_terms() * self.multiplier.dtype().size()
     }
 
     /// The rounds whose part of the left operand is in shared memory at once.
@@ -113,7 +143,8 @@ impl Problem {
 
     /// A warp's sums take its ring's place in the end.
     pub fn ring_bytes(&self, shape: &Shape) -> usize {
-        (shape.stages * UNIT_BYTES).max(self.rows * shape.tiles * TILE_COLUMNS * size_of::<f32>())
+        (shape.stages * self.weights.unit_bytes())
+            .max(self.rows * shape.tiles * TILE_COLUMNS * size_of::<f32>())
     }
 
     pub fn launch(&self, shape: &Shape) -> Launch {
@@ -155,10 +186,11 @@ impl Problem {
         let (waves, block_units) = (blocks.div_ceil(resident), self.steps * shape.tiles);
         let held = (shape.warps * shape.stages).min(block_units);
 
+        let (unit_bytes, work) = (self.weights.unit_bytes(), self.weights.work());
         let late = 1.0 - ((early + resident) * held) as f64 / (2 * blocks * block_units) as f64;
-        let rate = ((resident * held * UNIT_BYTES) as f64 / LOAD_LATENCY).min(BYTES_A_MICROSECOND);
-        let reading = ((self.tiles * self.steps * UNIT_BYTES) as f64 / machine.bytes_a_microsecond)
-            .max((blocks * block_units * UNIT_BYTES) as f64 / rate);
+        let rate = ((resident * held * unit_bytes) as f64 / LOAD_LATENCY).min(BYTES_A_MICROSECOND);
+        let reading = ((self.tiles * self.steps * unit_bytes) as f64 / machine.bytes_a_microsecond)
+            .max((blocks * block_units * unit_bytes) as f64 / rate);
         let plain_rows = if self.multiplier.rounds() { 0 } else { self.rows };
         let left_bytes = self.rows * self.steps * self.left_step_bytes();
         let terms = [
@@ -168,8 +200,10 @@ impl Problem {
             (usize::from(waves > 1), if held < block_units { 1.0 } else { 3.0 }),
             // Blocks land wherever there is room, and so unevenly.
             (if held < block_units { 0 } else { (blocks - 1) * block_units.pow(2) }, 5e-4),
-            (units, 0.025),
-            (units * plain_rows, 0.02),
+            (units * work, 0.025),
+            (units * work * plain_rows, 0.02),
+            // Unpacking keeps all the warps of a multiprocessor busy.
+            (blocks * block_units * (work - 1), 0.004),
             (shape.tiles, 0.075),
             (resident * shape.warps, 0.03),
             (blocks * left_bytes, 1e-5),

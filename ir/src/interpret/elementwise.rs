@@ -61,6 +61,13 @@ pub(super) fn cast(x: &Tensor, ty: &TensorType) -> Computed {
     with_number!(x.dtype(), L => map::<L, 1>([x], ty, &|_, _| Ok(())))
 }
 
+pub(super) fn convert(x: &Tensor, ty: &TensorType, each: fn(f64) -> f64) -> Computed {
+    map::<f64, 1>([x], ty, &|lanes, _| {
+        lanes.iter_mut().for_each(|lane| *lane = each(*lane));
+        Ok(())
+    })
+}
+
 pub(super) fn narrow(x: &Tensor, dtype: DType, overflow: Option<&Arc<Overflow>>) -> Computed {
     map::<f64, 1>([x], x.ty(), &|lanes, _| {
         for lane in lanes {

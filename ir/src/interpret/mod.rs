@@ -6,6 +6,7 @@ mod arithmetic;
 mod contract;
 mod control;
 mod elementwise;
+mod fp8;
 mod lanes;
 mod movement;
 mod random;
@@ -181,6 +182,8 @@ fn apply(op: &Op, operands: &[&Tensor], ty: &TensorType) -> Computed<Vec<Tensor>
         Op::Narrow { dtype, overflow } => {
             elementwise::narrow(operands[0], *dtype, overflow.as_ref())
         }
+        Op::ToFp8 => elementwise::convert(operands[0], ty, |x| fp8::encode(x as f32).into()),
+        Op::FromFp8 => elementwise::convert(operands[0], ty, |x| fp8::decode(x as u8).into()),
         Op::WrapIndex { extent } => elementwise::wrap_indices(operands[0], *extent, ty),
 
         Op::Reshape { shape } => movement::reshape(operands[0], shape),

@@ -24,6 +24,8 @@ pub(super) static BLANKS: LazyLock<Vec<Op>> = LazyLock::new(|| {
         Op::Iota { length: 0 },
         Op::Select,
         Op::Cast(DType::F32),
+        Op::ToFp8,
+        Op::FromFp8,
         Op::WrapIndex { extent: 0 },
         Op::Reshape { shape: vec![] },
         Op::Transpose { order: vec![] },
@@ -143,6 +145,7 @@ pub(super) fn read_attributes(
     };
     match op {
         Op::Constant(_) | Op::Unary(_) | Op::Binary(_) | Op::Select | Op::MatMul => {}
+        Op::ToFp8 | Op::FromFp8 => {}
         Op::Random { ty, seed, scale } => {
             *ty = args.required("type")?.ty()?;
             *seed = args.named_or("seed", 0, Located::count)? as u64;
@@ -324,6 +327,7 @@ pub(super) fn write_attributes(op: &Op) -> Vec<String> {
     let mut out = Attributes(Vec::new());
     match op {
         Op::Constant(_) | Op::Unary(_) | Op::Binary(_) | Op::Select | Op::MatMul => &mut out,
+        Op::ToFp8 | Op::FromFp8 => &mut out,
         Op::Random { ty, seed, scale } => out.bare(ty).put("seed", seed).float("scale", *scale),
         Op::Iota { length } => out.bare(length),
         Op::Cast(dtype) | Op::Narrow { dtype, .. } => out.bare(dtype),

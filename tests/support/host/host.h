@@ -19,6 +19,13 @@ inline unsigned to_bf16_pair(float low, float high) {
   return shim::round_to_bf16(low) | (unsigned)shim::round_to_bf16(high) << 16;
 }
 
+template <class Narrow> unsigned add_pairs(Narrow, unsigned a, unsigned b) {
+  const auto sum = [&](int shift) { return widen(Narrow{(unsigned short)(a >> shift)}) + widen(Narrow{(unsigned short)(b >> shift)}); };
+  return __is_same(Narrow, f16) ? to_f16_pair(sum(0), sum(16)) : to_bf16_pair(sum(0), sum(16));
+}
+
+inline signed char nearest_i8(float x) { return x != x ? 0 : rintf(fminf(fmaxf(x, -128.0f), 127.0f)); }
+
 template <class Narrow> unsigned mark_not_finite(Narrow, unsigned pair, unsigned marks) {
   const float low = widen(Narrow{(unsigned short)pair}), high = widen(Narrow{(unsigned short)(pair >> 16)});
   return marks | !isfinite(low) | !isfinite(high);

@@ -1,4 +1,4 @@
-// A warp's instructions on matrices. A word holds two 16-bit elements, or one in TF32.
+// A warp's instructions on matrices. A word holds four bytes, two 16-bit elements, or one in TF32.
 
 #include <cstring>
 
@@ -13,6 +13,12 @@ unsigned given[32][6];
 void meet() { shuffle(~0u, 0, 0); }
 
 float from_bits(unsigned bits) { return __builtin_bit_cast(float, bits); }
+
+// `type` starts with the byte's type in PTX.
+float from_byte(const char* type, unsigned char byte) {
+  if (type[0] == 'e') return (byte & 0x7f) == 0x7f ? __builtin_nanf("") : widen_f16((byte & 0x80) << 8 | (byte & 0x7f) << 7) * 256;
+  return type[0] == 's' ? (signed char)byte : byte;
+}
 
 }  // namespace
 
@@ -31,8 +37,12 @@ void spread_matrices(unsigned* words, bool transposed) {
 }
 
 void multiply_eight(const char* type, float* sums, const unsigned* left, unsigned near, unsigned far) {
-  const bool is_tf32 = !strcmp(type, "tf32"), is_bf16 = !strcmp(type, "bf16");
+  const bool is_tf32 = type[0] == 't', is_bf16 = type[0] == 'b', are_bytes = strchr("esu", type[0]);
+  const char* right_type = strchr(type, '.') + 1;
   const auto product = [&](unsigned a, unsigned b) {
+    float sum = 0;
+    for (int at = 0; at < 32 && are_bytes; at += 8) sum += from_byte(type, a >> at) * from_byte(right_type, b >> at);
+    if (are_bytes) return sum;
     if (is_tf32) return from_bits(a & ~0x1fff) * from_bits(b & ~0x1fff);
     const auto widen = [&](unsigned short x) { return is_bf16 ? from_bits(x << 16) : widen_f16(x); };
     return widen(a) * widen(b) + widen(a >> 16) * widen(b >> 16);

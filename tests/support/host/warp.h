@@ -48,7 +48,13 @@ inline Words<4> load_transposed(unsigned chunk) {
 }
 
 inline void multiply_eight(float* sums, Words<4> left, unsigned near, unsigned far) {
-  shim::multiply_eight(FACTOR, sums, left.word, near, far);
+  shim::multiply_eight(FACTORS, sums, left.word, near, far);
+}
+// The sums of one instruction are too small for a float to round.
+inline void multiply_eight(int* sums, Words<4> left, unsigned near, unsigned far) {
+  float added[4] = {};
+  multiply_eight(added, left, near, far);
+  for (int i = 0; i < 4; i++) sums[i] += int(added[i]);
 }
 inline void multiply_eight(double* sums, const double* upper, const double* lower, const double* column) {
   for (int term = 0; term < 8; term++) {

@@ -195,8 +195,8 @@ fn support(problem: &Problem, shape: &Shape, zeroes_undefined_rows: bool) -> Str
     if shape.method == Method::Warps {
         return text + WARPS + if problem.has_few_queries() { DECODING } else { "" };
     }
-    text += &instructions::for_warpgroups(dtype, keys, false);
-    text += &instructions::transposed_wgmma(dtype, width.next_multiple_of(64));
+    text += &instructions::for_warpgroups(multiplier, keys, false);
+    text += &instructions::transposed_wgmma(multiplier, width.next_multiple_of(64));
     text += WARPGROUPS;
     if shape.is_pipeline() {
         let [producer, consumer] = shape.register_shares();

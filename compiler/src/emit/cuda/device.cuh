@@ -34,6 +34,32 @@ __device__ inline unsigned to_bf16_pair(float low, float high) {
   return pair;
 }
 
+// The sums of two pairs.
+__device__ inline unsigned add_pairs(f16, unsigned a, unsigned b) {
+  asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+__device__ inline unsigned add_pairs(bf16, unsigned a, unsigned b) {
+  asm("fma.rn.bf16x2 %0, %0, %2, %1;" : "+r"(a) : "r"(b), "r"(0x3f803f80));
+  return a;
+}
+
+// It saturates, and takes NaN to zero.
+__device__ inline signed char nearest_i8(float x) {
+  int byte;
+  asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(byte) : "f"(x));
+  return byte;
+}
+
+#if __CUDA_ARCH__ >= 890
+#define CONVERTS_FP8
+__device__ inline unsigned short to_fp8_pair(float low, float high) {
+  unsigned short pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(low), "f"(high));
+  return pair;
+}
+#endif
+
 // `pair * 0 + marks` in each half. From zero it stays zero until it meets an infinity or a NaN.
 __device__ inline unsigned mark_not_finite(f16, unsigned pair, unsigned marks) {
   asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(marks) : "r"(pair), "r"(0));

@@ -4,8 +4,7 @@
 // A unit is one step of one tile. Each warp streams its units through a ring of its own, which it
 // starts to fill before the earlier kernels have ended. The left operand comes a slab at a time.
 
-constexpr int THREADS = 32 * WARPS, UNIT_BYTES = 16 * LINE_BYTES;
-constexpr int STEP_TERMS = LINE_BYTES / sizeof(Weight), LINES = 16 * TILES;
+constexpr int THREADS = 32 * WARPS, LINES = 16 * TILES;
 constexpr int PAIRS = ROWS * LINES / 2, PAIRS_OF_A_THREAD = (PAIRS + THREADS - 1) / THREADS;
 // The extra chunk spreads the rows over the banks.
 constexpr int ROW_BYTES = SLAB_STEPS * STEP_TERMS * sizeof(Left) + CHUNK_BYTES;
@@ -52,6 +51,7 @@ struct Gemv {
 #pragma unroll
       for (int start = 0; start < UNIT_BYTES; start += 32 * CHUNK_BYTES) {
         const int own = start + lane * CHUNK_BYTES;
+        if (UNIT_BYTES % (32 * CHUNK_BYTES) != 0 && own >= UNIT_BYTES) break;
         if (IS_READ_ONCE) {
           copy_chunk_once(slot(unit) + own, from + own);
         } else {

@@ -1,6 +1,6 @@
 // A warp's sums for one tile of a GEMV, on tensor cores. The weights are the operand of 16 lines, so
 // eight rows cost what one does.
-struct TileSums {
+struct LineSums {
   static constexpr int EIGHTS = (ROWS + 7) / 8;
   float sums[EIGHTS][4] = {};
 

@@ -1,7 +1,5 @@
 // A warp's sums for one tile of a GEMV, in f32. A thread takes two chunks of each of two lines.
-__device__ inline float widen(float x) { return x; }
-
-struct TileSums {
+struct LineSums {
   static constexpr int TERMS = CHUNK_BYTES / sizeof(Weight);
   float sums[ROWS][2] = {};
 

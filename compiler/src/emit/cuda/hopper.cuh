@@ -161,7 +161,7 @@ struct Pipeline {
   }
 
   // The operands' addresses are in units.
-  __device__ void multiply_step(float (&sums)[SUMS], int i, unsigned left, unsigned right) const {
+  __device__ void multiply_step(Sum (&sums)[SUMS], int i, unsigned left, unsigned right) const {
     full(i).await(round(i), status);
     start_products();
     // A slice is 32 bytes of each line, which is two units, or else 16 lines across the depth.
@@ -180,7 +180,7 @@ struct Pipeline {
   // Where this warpgroup's rows start in the left operand.
   __device__ unsigned first_row() const { return ROWS == 64 ? 0 : unsigned(warp_start) / 128 * 64 * LINE_BYTES; }
 
-  __device__ void multiply(float (&sums)[SUMS]) const {
+  __device__ void multiply(Sum (&sums)[SUMS]) const {
     const unsigned first_left = in_units(memory + first_row()), first_right = in_units(rights());
     pin(sums);
 #pragma unroll 1
@@ -222,19 +222,20 @@ struct Pipeline {
   }
 
   // Sends each sum to the block that owns its row, which adds them in the order of their ranks.
-  __device__ void exchange(const Routes& routes, const float (&sums)[SUMS],
-                           float (&totals)[TOTALS]) const {
+  __device__ void exchange(const Routes& routes, const Sum (&sums)[SUMS],
+                           Sum (&totals)[TOTALS]) const {
     const int thread = routes.thread;
 #pragma unroll
     for (int lower = 0; lower < 2; lower++) {
 #pragma unroll
       for (int half = 0; half < COLUMNS / 16; half++) {
-        const float* own = sums + half * 8 + lower * 2;
+        const Sum* own = sums + half * 8 + lower * 2;
+        const Words<4> bits = Vector<Sum, 4>{{own[0], own[1], own[4], own[5]}}.bits;
         const unsigned to = routes.partials[lower] + (half % 2 * OWN_RUNS + half / 2 * 32) * 16;
-        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
                      " [%0], {%2, %3, %4, %5}, [%1];"
-                     :: "r"(to), "r"(routes.barrier[lower]), "f"(own[0]), "f"(own[1]), "f"(own[4]),
-                        "f"(own[5])
+                     :: "r"(to), "r"(routes.barrier[lower]), "r"(bits.word[0]), "r"(bits.word[1]),
+                        "r"(bits.word[2]), "r"(bits.word[3])
                      : "memory");
       }
     }
@@ -246,13 +247,14 @@ struct Pipeline {
           : minimum(half * CONSUMERS + thread, 2 * OWN_RUNS - 1);
 #pragma unroll
       for (int from = 0; from < SPLIT; from++) {
-        float part[4];
-        asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
-                     : "=f"(part[0]), "=f"(part[1]), "=f"(part[2]), "=f"(part[3])
+        Vector<Sum, 4> part;
+        unsigned (&words)[4] = part.bits.word;
+        asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                      : "r"(partial(from, own)));
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-          totals[4 * half + i] = from == 0 ? part[i] : totals[4 * half + i] + part[i];
+          totals[4 * half + i] = from == 0 ? part.lane[i] : totals[4 * half + i] + part.lane[i];
         }
       }
     }

@@ -110,6 +110,33 @@ template <class T, class Float> __device__ inline T saturate_to(Float x) {
   return x != x ? T(0) : x >= Float(GREATEST) ? GREATEST : x <= Float(LEAST) ? LEAST : T(x);
 }
 
+__device__ inline float widen(float x) { return x; }
+
+// Between bytes and floats with no conversion, for which a multiprocessor has few units. From 2^23 on,
+// the last bits of a float count in ones.
+__device__ inline float widen(u8 x) { return __uint_as_float(0x4b000000u | x) - 8388608.0f; }
+__device__ inline float widen(i8 x) { return widen(u8(x ^ 0x80)) - 128.0f; }
+__device__ inline u8 nearest_u8(float x) { return __float_as_uint(__fadd_rn(fminf(fmaxf(x, 0.0f), 255.0f), 8388608.0f)); }
+
+// An 8-bit float is the top of an f16 with a smaller bias.
+__device__ inline float from_fp8(u8 code) {
+  const unsigned short bits = (code & 0x7f) == 0x7f ? 0x7fff : (code & 0x80) << 8 | (code & 0x7f) << 7;
+  return widen(f16{bits}) * 256.0f;
+}
+__device__ inline u8 to_fp8(float x) {
+#ifdef CONVERTS_FP8
+  return to_fp8_pair(x, 0.0f);
+#else
+  const float size = fminf(fabsf(x), 448.0f);
+  const int exponent = int(__float_as_uint(fmaxf(size, 0x1p-6f)) >> 23) - 127;
+  const int eighths = rintf(size * __uint_as_float(130 - exponent << 23));
+  return x != x ? 0x7f : (__float_as_uint(x) >> 31 << 7) + (exponent + 6) * 8 + eighths;
+#endif
+}
+#ifndef CONVERTS_FP8
+__device__ inline unsigned short to_fp8_pair(float low, float high) { return to_fp8(low) | to_fp8(high) << 8; }
+#endif
+
 // A trap would end the host's CUDA context, so a bad index reads element zero, and is reported.
 __device__ inline bool is_bad_index(i64 index, i64 extent) { return u64(index) + extent >= u64(2 * extent); }
 __device__ inline i64 wrapped_index(i64 index, i64 extent) {

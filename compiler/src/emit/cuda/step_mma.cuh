@@ -1,4 +1,4 @@
-// A step on the tensor cores for 16 bits and TF32.
+// A step on the tensor cores for 8 bits, 16 bits and TF32.
 __device__ inline void multiply_step(Sums& sums, unsigned left, unsigned right, int first_row, int share) {
 #pragma unroll
   for (int nth = 0; nth < 4 / DEPTH_WARPS; nth++) {

@@ -31,7 +31,7 @@ __device__ inline Words<4> load_right(unsigned lines, int first, int slice) {
 }
 
 // Adds a product of 16 x 16 results to a thread's eight sums.
-__device__ inline void multiply_slice(float* sums, Words<4> left, Words<4> right) {
+template <class Sum> __device__ inline void multiply_slice(Sum* sums, Words<4> left, Words<4> right) {
   multiply_eight(sums, left, right.word[0], right.word[1]);
   multiply_eight(sums + 4, left, right.word[2], right.word[3]);
 }

@@ -74,9 +74,16 @@ __device__ inline Words<4> load_transposed(unsigned chunk) {
 
 // Adds a product of 16 x 8 results to a thread's four sums.
 __device__ inline void multiply_eight(float* sums, Words<4> left, unsigned near, unsigned far) {
-  asm("mma.sync.aligned." MMA_SHAPE ".row.col.f32." FACTOR "." FACTOR ".f32"
+  asm("mma.sync.aligned." MMA_SHAPE ".row.col.f32." FACTORS ".f32"
       " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(left.word[0]), "r"(left.word[1]), "r"(left.word[2]), "r"(left.word[3]), "r"(near),
+        "r"(far));
+}
+__device__ inline void multiply_eight(int* sums, Words<4> left, unsigned near, unsigned far) {
+  asm("mma.sync.aligned." MMA_SHAPE ".row.col.s32." FACTORS ".s32"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
       : "r"(left.word[0]), "r"(left.word[1]), "r"(left.word[2]), "r"(left.word[3]), "r"(near),
         "r"(far));
 }

@@ -5,6 +5,10 @@ template <int COUNT> __device__ inline void pin(float (&sums)[COUNT]) {
 #pragma unroll
   for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(sums[i]) :: "memory");
 }
+template <int COUNT> __device__ inline void pin(int (&sums)[COUNT]) {
+#pragma unroll
+  for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(sums[i]) :: "memory");
+}
 
 // The assembler joins two conversions to 16 bits into one, and may then move that above the wait for
 // the sums that it reads. It keeps an addition below the wait.

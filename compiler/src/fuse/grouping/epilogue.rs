@@ -1,8 +1,9 @@
 //! Which ops can join the group that computes their operands.
 
-use graphshot_ir::{Node, Op};
+use graphshot_ir::{Binary, Node, Op, Value};
 
 use super::Grouping;
+use crate::analysis::Code;
 use crate::fuse::{Anchor, Member};
 use crate::index::{Condition, Index, maps};
 
@@ -25,7 +26,23 @@ impl Grouping<'_> {
         }
         let Some(member) = self.member_for(node, group) else { return false };
         self.add_member(group, member);
+        if self.dequantizes(node) {
+            self.dequantized.insert(node.results[0]);
+        }
         true
+    }
+
+    /// Whether the node widens bytes, or moves, shifts or scales what such a node gives.
+    fn dequantizes(&self, node: &Node) -> bool {
+        let is_small = |x: &Value| self.constants.contains(*x) || self.elements(*x) == 1;
+        let mut large = node.operands.iter().filter(|x| !is_small(x));
+        let goes_on = node.op.is_view()
+            || matches!(node.op, Op::Binary(Binary::Sub | Binary::Mul) | Op::Cast(_));
+        Code::widened_by(self.graph, node).is_some()
+            || (goes_on
+                && large.next().is_some_and(|x| self.dequantized.contains(x))
+                && large.next().is_none()
+                && self.graph.dtype(node.results[0]).size() > 1)
     }
 
     fn member_for(&self, node: &Node, group: usize) -> Option<Member> {

@@ -44,7 +44,7 @@ impl Grouping<'_> {
     }
 
     pub(super) fn place_product(&mut self, value: Value) {
-        let product = Product::of(self.graph, value).expect("the op is a product");
+        let product = self.piece.product(value).expect("the op is a product");
         let terms = product.batch.saturating_mul(product.depth());
         let is_gemv = product.is_gemv(&self.constants.folded);
         let shared_by = if product.is_thin() || is_gemv { 8 } else { TILE_SIDE };
@@ -79,8 +79,10 @@ impl Grouping<'_> {
         let alone = |value: Value| {
             let group = self.owners[value.index()]?;
             let Anchor::Product { segments } = &self.groups[group].anchor else { return None };
-            let is_alone = self.readers.count(value) == 1 && self.groups[group].root() == value;
-            let first = Product::of(self.graph, segments[0])?;
+            let is_alone = self.readers.count(value) == 1
+                && self.groups[group].root() == value
+                && !self.piece.quantized.contains_key(&self.piece.product(segments[0])?.right);
+            let first = self.piece.product(segments[0])?;
             (is_alone && segments.len() < ENOUGH_SEGMENTS).then(|| (group, first, segments.clone()))
         };
         let (Some(a), Some(b)) = (alone(a), alone(b)) else { return false };
@@ -103,8 +105,7 @@ impl Grouping<'_> {
     pub(super) fn join_half(&mut self, node: &Node) -> bool {
         let Op::Slice { .. } = node.op else { return false };
         let (value, whole) = (node.results[0], node.operands[0]);
-        let (Some(group), Some(product)) =
-            (self.owners[whole.index()], Product::of(self.graph, whole))
+        let (Some(group), Some(product)) = (self.owners[whole.index()], self.piece.product(whole))
         else {
             return false;
         };

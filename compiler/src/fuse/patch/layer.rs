@@ -46,7 +46,8 @@ impl<'c> Layer<'c> {
         let &[_, channels, height, width] = graph.shape(input) else { return None };
         let (work, size, window) = match (&node.op, &group.anchor) {
             (Op::Conv { window, .. }, Anchor::Product { .. }) => {
-                let product = Product::of(graph, result)?;
+                let product =
+                    cx.piece.product(result).filter(|x| x.bytes.is_none() && !x.has_loose_codes)?;
                 let work = match (product.batch, product.channels, product.columns) {
                     (1, ..) => Work::Dense(product),
                     (_, 1, 1) => Work::Depthwise(product),

@@ -49,13 +49,15 @@ impl Copied {
         if self.is_across { LINE_BYTES / self.view.dtype.size() } else { COLUMN_GROUP }
     }
 
-    /// A map of f32 rounds to TF32. This one copies the same bytes as pairs of f16, which stay as they are.
-    pub fn unrounded(mut map: TensorMap) -> TensorMap {
+    /// The same bytes as elements of f16, which stay as they are. A map of f32 would round to TF32, and
+    /// a plan has no maps of bytes.
+    pub fn as_f16(mut map: TensorMap) -> TensorMap {
+        let size = map.dtype.size() as u32;
         match &mut map.mode {
-            TensorMapMode::Tiled { tile } => tile[0] *= 2,
-            TensorMapMode::Im2col { channels, .. } => *channels *= 2,
+            TensorMapMode::Tiled { tile } => tile[0] = tile[0] * size / 2,
+            TensorMapMode::Im2col { channels, .. } => *channels = *channels * size / 2,
         }
-        map.extents[0] *= 2;
+        map.extents[0] = map.extents[0] * u64::from(size) / 2;
         TensorMap { dtype: DType::F16, ..map }
     }
 
@@ -115,6 +117,7 @@ impl Copied {
         }
         let fits = load.mask == Condition::ALWAYS
             && factors[0] == 1
+            && (extents[0] * dtype.size()).is_multiple_of(2)
             && is_aligned(load.at.constant())
             && extents.iter().all(|&extent| extent <= i32::MAX as usize / 2);
         let (view, offset, extents) = (view.clone(), load.at.constant() as usize, extents.to_vec());
