@@ -123,7 +123,8 @@ impl<'o> Piece<'o> {
         if options.optimize {
             quantized = find_quantized(&mut graph)?;
         }
-        let constants = Constants::new(&graph, visible_keys.values(), &quantized)?;
+        let others = visible_keys.values().chain(byte_products.values().map(|bytes| &bytes.right));
+        let constants = Constants::new(&graph, others, &quantized)?;
         let precisions = Precisions::new(&graph, &constants, options);
         let pairs = find_pairs(&graph);
         let mut tied_tables = find_tied_tables(&graph, &constants.folded);
