@@ -232,6 +232,12 @@ fn of_bytes(g: &mut Graph, op: &Op, left: Parts, right: Parts, dtype: DType) -> 
         before.iter_mut().chain(after).for_each(|width| *width = 0);
     }
     let (a, w) = (widen(g, bytes)?, widen(g, right.codes)?);
+    let left_zero = left.zero.map(|zero| g.cast(zero, dtype)).transpose()?;
+    // The rows' sums come before the product, so that its epilogue can take them.
+    let of_rows = right.zero.map(|_| {
+        let steps = left_zero.map_or(Ok(a), |zero| g.binary(Binary::Sub, a, zero))?;
+        g.reduce(Reduction::Sum, steps, &[g.ty(a).rank() - 1])
+    });
     let (mut sums, rank) = (g.add(op.clone(), &[a, w])?, g.ty(w).rank());
     let depth_axes = if op == Op::MatMul { vec![0] } else { Vec::from_iter(1..rank) };
     // A value for each column, in the shape that meets the results.
@@ -239,15 +245,12 @@ fn of_bytes(g: &mut Graph, op: &Op, left: Parts, right: Parts, dtype: DType) -> 
         let trailing = if op == Op::MatMul { 0 } else { rank - 2 };
         g.reshape(x, &[&[g.ty(x).elements()], &vec![1; trailing][..]].concat())
     };
-    let left_zero = left.zero.map(|zero| g.cast(zero, dtype)).transpose()?;
     if let Some(zero) = left_zero {
         let of_weights = g.reduce(Reduction::Sum, w, &depth_axes).and_then(|x| by_column(g, x))?;
         let correction = g.binary(Binary::Mul, zero, of_weights)?;
         sums = g.binary(Binary::Sub, sums, correction)?;
     }
-    if let Some(zero) = right.zero {
-        let steps = left_zero.map_or(Ok(a), |zero| g.binary(Binary::Sub, a, zero))?;
-        let of_rows = g.reduce(Reduction::Sum, steps, &[g.ty(a).rank() - 1])?;
+    if let (Some(zero), Some(of_rows)) = (right.zero, of_rows.transpose()?) {
         let zero = g.cast(zero, dtype).and_then(|x| by_column(g, x))?;
         let correction = g.binary(Binary::Mul, of_rows, zero)?;
         sums = g.binary(Binary::Sub, sums, correction)?;

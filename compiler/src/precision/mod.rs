@@ -12,7 +12,7 @@ use std::collections::{HashMap, HashSet};
 use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value, bf16, f16};
 use wildmatch::WildMatch;
 
-use crate::analysis::{Attention, Constants, Product, Readers, find_attentions};
+use crate::analysis::{Attention, Code, Constants, Product, Readers, find_attentions};
 use crate::{Error, Options, Precision};
 pub use overflow::{Overflows, keep_flags};
 use range::Range;
@@ -279,6 +279,18 @@ fn pinned(
         // A scatter that combines keeps its running totals in its result.
         pinned[result.index()] |=
             kept[result.index()] || matches!(node.op, Op::Scatter { combine: Some(_), .. });
+    }
+    // The sums of a product of bytes are far larger than its scaled results.
+    let mut unscaled = HashSet::new();
+    for node in graph.nodes() {
+        let widens =
+            |x: &Value| graph.producer(*x).is_some_and(|x| Code::widened_by(graph, x).is_some());
+        if (node.op.is_product() && node.operands.first().is_some_and(widens))
+            || (node.op == Op::Binary(Binary::Sub) && unscaled.contains(&node.operands[0]))
+        {
+            unscaled.insert(node.results[0]);
+            pinned[node.results[0].index()] = true;
+        }
     }
     // What is stored may be a view of such a value, or the value that it is a view of.
     let moves = |node: &&Node| node.op.is_view() || matches!(node.op, Op::Concat { .. });
