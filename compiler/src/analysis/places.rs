@@ -2,7 +2,7 @@
 
 use std::ops::Add;
 
-use graphshot_ir::{Binary, Graph, Node, Op, TensorType, Value};
+use graphshot_ir::{Binary, DType, Graph, Node, Op, TensorType, Value};
 
 use super::constants::as_ramp;
 use crate::index::{Index, Variable, maps};
@@ -33,6 +33,10 @@ fn counts_up(graph: &Graph, mut value: Value, point: &[Index], axis: usize) -> b
             Op::Constant(constant) => {
                 let ramp = as_ramp(&constant.tensor.to_f64(), constant.tensor.shape());
                 return ramp.and_then(|(_, steps)| rise(&steps)) == Some(1);
+            }
+            Op::Cast(DType::I64) if graph.dtype(operands[0]) == DType::I32 => value = operands[0],
+            Op::Binary(Binary::Sub) if !varies(&read(&operands[1])) => {
+                (value, point) = read(&operands[0])
             }
             _ if op.is_view() || *op == Op::Binary(Binary::Add) => {
                 let mut varying = operands.iter().map(read).filter(varies);
