@@ -6,7 +6,6 @@ use std::str::FromStr;
 use graphshot_runtime::format::{Arithmetic, Effort, Target};
 
 use crate::Error;
-use crate::analysis::Code;
 
 /// The threads of a warp, on any GPU.
 pub const WARP: usize = 32;
@@ -57,13 +56,9 @@ impl Machine {
         }
     }
 
-    /// Whether its tensor cores multiply such bytes.
-    pub fn multiplies(&self, codes: [Code; 2]) -> bool {
-        match codes.map(|code| code == Code::Fp8) {
-            [true, true] => self.arch.0.capability >= (8, 9),
-            [false, false] => self.arch.0.capability >= (8, 0),
-            _ => false,
-        }
+    /// Whether its tensor cores multiply bytes: as 8-bit floats, or else as integers.
+    pub fn multiplies_bytes(&self, are_floats: bool) -> bool {
+        self.arch.0.capability >= if are_floats { (8, 9) } else { (8, 0) }
     }
 
     /// The longer of the times that the operations and the bytes take at their peaks.

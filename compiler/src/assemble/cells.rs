@@ -51,9 +51,8 @@ pub fn pack(
                 for term in start..depth.min(start + 8) {
                     let code =
                         bytes[place(&codes, [term, column])].wrapping_sub(packing.least as u8);
-                    let shift = term % 8 / 2 * 4 + term % 2 * 16;
-                    words[0] |= u32::from(code & 15) << shift;
-                    words[1] |= u32::from(code >> 4) << shift;
+                    let shift = term % 8 / 2 * 4 * packing.planes;
+                    words[shift / 16] |= u32::from(code) << (shift % 16 + term % 2 * 16);
                 }
                 let at = 4 * (line * 16 + eighth % 4 * 4 + eighth / 4 * 2 + side);
                 for (plane, word) in words[..packing.planes].iter().enumerate() {

@@ -33,7 +33,7 @@ impl Bounds {
             _ if dtype != DType::F32 => Self::of_type(dtype),
             Expr::Literal(_) => number(expr).map_or(Self(0.0, 0.0), |x| Self(x, x)),
             Expr::Call("from_fp8", _) => Self(-448.0, 448.0),
-            Expr::Convert(x) | Expr::Call("widen", x) => dag.bounds(x),
+            Expr::Convert(x) => dag.bounds(x),
             Expr::Select(_, a, b) => either(a, b),
             Expr::Unary(Unary::Relu, x) => Self(0.0, dag.bounds(x).1.max(0.0)),
             Expr::Unary(Unary::Sigmoid | Unary::Tanh, _) => Self(-1.0, 1.0),

@@ -85,16 +85,13 @@ impl Evaluator<'_> {
         let dag = &mut self.dag;
         let word =
             maps::dot(&[line.clone(), word.clone(), half.clone(), side.clone()], &[16, 4, 2, 1]);
-        let shift =
-            dag.add(Expr::Position(pair.clone() * 4usize + odd.clone() * 16usize), DType::I32);
-        let [fifteen, sixteen] = [15.0, 16.0].map(|number| dag.number(DType::I32, number));
-        let nibbles = Vec::from_iter((0..packing.planes).map(|plane| {
-            let bits = load(dag, plane * PLANE_BYTES, &word, DType::I32);
-            let shifted = dag.binary(Binary::Shr, bits, shift);
-            dag.binary(Binary::And, shifted, fifteen)
-        }));
-        let high = nibbles.get(1).map(|&high| dag.binary(Binary::Mul, high, sixteen));
-        let code = high.map_or(nibbles[0], |high| dag.binary(Binary::Or, high, nibbles[0]));
+        let (plane, pair) = pair.div_rem(4 / packing.planes);
+        let bits = load(dag, 0, &(word + plane * (PLANE_BYTES / 4)), DType::I32);
+        let shift = dag
+            .add(Expr::Position(pair * (4 * packing.planes) + odd.clone() * 16usize), DType::I32);
+        let mask = dag.number(DType::I32, f64::from((1 << (4 * packing.planes)) - 1));
+        let shifted = dag.binary(Binary::Shr, bits, shift);
+        let code = dag.binary(Binary::And, shifted, mask);
 
         let place = half.clone() * ((packing.blocks - 1) * CELL_LINES) + line * 2usize + side;
         let zero = match packing.zero {

@@ -366,9 +366,6 @@ impl Dag {
             (DType::F64, DType::I32, &Expr::Convert(whole)) if self.dtype(whole) == to => {
                 return Some(whole);
             }
-            (DType::I8 | DType::U8, DType::F32, _) => {
-                return Some(self.add(Expr::Call("widen", x), to));
-            }
             (DType::F32, DType::U8, _) => ("nearest_u8", 0.0),
             (DType::F32, DType::I8, _) => ("nearest_i8", -128.0),
             _ => return None,
@@ -384,7 +381,7 @@ impl Dag {
             x = inner;
         }
         let is_rounded = |x: Scalar| matches!(self.expr(x), Expr::Unary(Unary::Round, _));
-        let x = match *self.expr(x) {
+        x = match *self.expr(x) {
             Expr::Unary(Unary::Round, inner) => inner,
             Expr::Binary(Binary::Add, steps, zero)
                 if is_rounded(steps) && number(zero).fract() == 0.0 =>
@@ -393,6 +390,13 @@ impl Dag {
             }
             _ => return None,
         };
+        // A ReLU before it changes nothing either.
+        if let Some((inner, factor)) = self.as_multiple(x).filter(|x| x.1 > 0.0 && to == DType::U8)
+            && let Expr::Unary(Unary::Relu, inner) = *self.expr(inner)
+        {
+            let factor = self.number(DType::F32, factor.into());
+            x = self.binary(Binary::Mul, inner, factor);
+        }
         Some(self.add(Expr::Call(function, x), to))
     }
 

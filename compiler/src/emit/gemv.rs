@@ -72,7 +72,6 @@ fn product(cx: Context, design: &Design, writes: &[Write]) -> Kernel {
     let after = Vec::from_iter(stored.iter().map(|stored| stored.scalar));
     out.wait(&[&before[..], &after].concat(), 32);
     out.prefetch(&before, Phase::AfterWait, 64);
-    out.line("gemv.look_ahead();");
     out.prefetch(&after, Phase::AfterWait, 16);
     let for_each_slab = |out: &mut Printer, print: &dyn Fn(&mut Printer)| {
         if slabs == 1 {

@@ -362,13 +362,17 @@ impl<'d> Printer<'d> {
         })
     }
 
-    /// The f32 scalars that these narrow floats are rounded from, if that can be done in pairs.
+    /// The f32 scalars that these narrow numbers are rounded from, if that can be done several at once.
     fn unrounded(&self, lanes: &[Scalar]) -> Option<Vec<Scalar>> {
         let dtype = self.dag.dtype(lanes[0]);
         let is_paired = lanes.len() > 1 && matches!(dtype, DType::F16 | DType::BF16);
+        let function =
+            |&lane: &Scalar| if let Expr::Call(name, _) = self.dag.expr(lane) { name } else { &"" };
+        let is_alike = lanes.iter().all(|lane| function(lane) == function(&lanes[0]));
         let before = |&lane: &Scalar| match *self.dag.expr(lane) {
             Expr::Convert(x) | Expr::Narrow { x, .. } if is_paired => Some(x),
-            Expr::Call("to_fp8", x) if lanes.len() > 1 => Some(x),
+            Expr::Call("to_fp8", x) if is_alike && lanes.len() > 1 => Some(x),
+            Expr::Call("nearest_u8" | "nearest_i8", x) if is_alike && lanes.len() > 2 => Some(x),
             _ => None,
         };
         lanes.iter().map(before).collect()
@@ -426,6 +430,14 @@ impl<'d> Printer<'d> {
             let (ty, count) = (type_name(dtype), lanes.len());
             return format!("Vector<{ty}, {count}>{{{{{}}}}}.bits", names.join(", "));
         };
+        if matches!(self.dag.expr(lanes[0]), Expr::Call("nearest_u8" | "nearest_i8", _)) {
+            let names = Vec::from_iter(wide.iter().map(|&x| self.name(x)));
+            let word = |four: &[String]| {
+                format!("nearest_bytes<{}>({})", dtype == DType::I8, four.join(", "))
+            };
+            let words = Vec::from_iter(names.chunks(4).map(word));
+            return format!("Words<{}>{{{{{}}}}}", words.len(), words.join(", "));
+        }
         let narrow = if dtype == DType::U8 { "fp8" } else { dtype.name() };
         let mut pair = |pair: &[Scalar]| {
             format!("to_{narrow}_pair({}, {})", self.name(pair[0]), self.name(pair[1]))

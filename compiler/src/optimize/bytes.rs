@@ -77,10 +77,15 @@ pub fn find_byte_products(g: &mut Graph, machine: &Machine) -> HashMap<Value, By
         else {
             return None;
         };
-        let is_taken = of_weights != Code::U8 && machine.multiplies([code, of_weights]);
+        let is_taken = of_weights != Code::U8 && multiplies(machine, [code, of_weights]);
         is_taken.then_some((result, ByteOperands { code, left, right: codes }))
     };
     suited.into_iter().filter_map(bare).collect()
+}
+
+fn multiplies(machine: &Machine, codes: [Code; 2]) -> bool {
+    let [left, right] = codes.map(|code| code == Code::Fp8);
+    left == right && machine.multiplies_bytes(left)
 }
 
 impl Rewriter {
@@ -184,7 +189,7 @@ impl Rewriter {
         };
         let has_zeros = left.zero.is_some() || right.zero.is_some();
         if !can_move
-            || !machine.multiplies([left.code, right.code])
+            || !multiplies(machine, [left.code, right.code])
             || (left.code == Code::Fp8 && has_zeros)
         {
             return None;

@@ -190,7 +190,16 @@ impl Problem {
         {
             let method =
                 if key_warps == 1 && has_wgmma { Method::Warpgroups } else { Method::Warps };
-            add(rows, key_warps, method, if is_wide { &[16, 32, 64] } else { &[32, 64, 128] });
+            add(
+                rows,
+                key_warps,
+                method,
+                if is_wide || (self.has_few_queries() && self.head.max(self.width) > 64) {
+                    &[16, 32, 64]
+                } else {
+                    &[32, 64, 128]
+                },
+            );
         }
         // The widest heads in f32 fit no other.
         for rows in [16, 32].into_iter().filter(|_| is_wide) {

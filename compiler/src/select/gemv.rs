@@ -63,7 +63,7 @@ impl Weights {
 
     /// How long a unit keeps a warp busy, against one of lines.
     fn work(self) -> usize {
-        if let Self::Cells(packing) = self { 2 * packing.cells * packing.planes } else { 1 }
+        if let Self::Cells(packing) = self { 2 * packing.cells } else { 1 }
     }
 }
 

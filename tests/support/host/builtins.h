@@ -71,3 +71,8 @@ inline unsigned __ballot_sync(unsigned mask, bool holds) {
   return votes;
 }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
+  unsigned bytes = 0;
+  for (int i = 0; i < 4; i++) bytes |= (((unsigned long long)high << 32 | low) >> (choices >> 4 * i & 7) * 8 & 255) << 8 * i;
+  return bytes;
+}

@@ -24,7 +24,12 @@ template <class Narrow> unsigned add_pairs(Narrow, unsigned a, unsigned b) {
   return __is_same(Narrow, f16) ? to_f16_pair(sum(0), sum(16)) : to_bf16_pair(sum(0), sum(16));
 }
 
-inline signed char nearest_i8(float x) { return x != x ? 0 : rintf(fminf(fmaxf(x, -128.0f), 127.0f)); }
+inline unsigned mask_and_set(unsigned bits, unsigned mask, unsigned set) { return (bits & mask) | set; }
+
+template <bool SIGNED> unsigned nearest_bytes(float a, float b, float c, float d) {
+  const auto byte = [](float x) { return x != x ? 0u : int(rintf(fminf(fmaxf(x, SIGNED ? -128 : 0), SIGNED ? 127 : 255))) & 255u; };
+  return byte(a) | byte(b) << 8 | byte(c) << 16 | byte(d) << 24;
+}
 
 template <class Narrow> unsigned mark_not_finite(Narrow, unsigned pair, unsigned marks) {
   const float low = widen(Narrow{(unsigned short)pair}), high = widen(Narrow{(unsigned short)(pair >> 16)});

@@ -22,7 +22,6 @@ inline void copy_chunk(unsigned to, const void* from, bool wanted = true) {
   shim::start_copy(&chunk_at(to), bits.word, CHUNK_BYTES);
 }
 inline void copy_chunk_once(unsigned to, const void* from) { copy_chunk(to, from); }
-inline void prefetch_once(const void*, unsigned) {}
 template <class T> void copy_element(unsigned to, const T* from, bool wanted) {
   const Vector<T, CHUNK_BYTES / sizeof(T)> element = {{wanted ? *from : T{}}};
   shim::start_copy(dynamic_shared + to, element.bits.word, sizeof(T));

@@ -1,8 +1,8 @@
 //! The weights that stay quantized in a plan, and how a matrix of them is laid out.
 //!
-//! A cell has 64 terms of 16 lines. It starts with one or two planes of 4-bit codes, the low bits
-//! first. A word of a plane has 8 neighbouring terms of a line, and each of 32 threads has 4 words.
-//! Then come the lines' scales, and their zeros. `cuda/gemv_codes.cuh` reads all this.
+//! A cell has 64 terms of 16 lines. It starts with a plane of 128 words for each 4 bits of a code. The
+//! words at one place have 8 neighbouring terms of a line, and each of 32 threads has 4 places. Then come
+//! the lines' scales, and their zeros. `cuda/gemv_codes.cuh` reads all this.
 
 use std::collections::HashMap;
 

@@ -44,11 +44,21 @@ __device__ inline unsigned add_pairs(bf16, unsigned a, unsigned b) {
   return a;
 }
 
-// It saturates, and takes NaN to zero.
-__device__ inline signed char nearest_i8(float x) {
-  int byte;
-  asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(byte) : "f"(x));
-  return byte;
+// `bits & mask | set` in one instruction, where the compiler would take two.
+__device__ inline unsigned mask_and_set(unsigned bits, unsigned mask, unsigned set) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(bits) : "r"(mask), "r"(set));
+  return bits;
+}
+
+// The nearest bytes of four numbers, in one word. They saturate, and NaN becomes zero.
+template <bool SIGNED> __device__ inline unsigned nearest_bytes(float a, float b, float c, float d) {
+  const auto onto = [](unsigned later, float first, float second) {
+    const int low = __float2int_rn(first), high = __float2int_rn(second);
+    if (SIGNED) asm("cvt.pack.sat.s8.s32.b32 %0, %2, %1, %0;" : "+r"(later) : "r"(low), "r"(high));
+    if (!SIGNED) asm("cvt.pack.sat.u8.s32.b32 %0, %2, %1, %0;" : "+r"(later) : "r"(low), "r"(high));
+    return later;
+  };
+  return onto(onto(0, c, d), a, b);
 }
 
 #if __CUDA_ARCH__ >= 890

@@ -30,32 +30,20 @@ struct Gemv {
   }
 
   // A warp's last round may have no step. A tile past the last is multiplied as it is, and never stored.
-  __device__ bool has(unsigned unit) const {
-    return unit / TILES * WARPS + warp < STEPS && (ALL_TILES % TILES == 0 || first_tile + unit % TILES < ALL_TILES);
-  }
-  __device__ const char* source(unsigned unit) const {
-    return weights + (i64(unit / TILES * WARPS + warp) * ALL_TILES + first_tile + unit % TILES) * UNIT_BYTES;
-  }
-
-  // The rings are full, and stay so until the left operand is ready. This keeps memory busy meanwhile.
-  __device__ void look_ahead() const {
-    constexpr int UNITS = ROWS > 4 ? STAGES : STAGES / 2;
-    if (IS_READ_ONCE && !FITS_IN_RINGS && lane < UNITS && has(STAGES + lane)) {
-      prefetch_once(source(STAGES + lane), UNIT_BYTES);
-    }
-  }
-
   __device__ void fetch(unsigned unit) const {
-    if (has(unit)) {
-      const char* from = source(unit);
+    const int step = unit / TILES * WARPS + warp, tile = first_tile + unit % TILES, own = lane * CHUNK_BYTES;
+    if (step < STEPS && (ALL_TILES % TILES == 0 || tile < ALL_TILES)) {
+      const char* from = weights + (i64(step) * ALL_TILES + tile) * UNIT_BYTES + own;
+      // The maximum changes nothing but hides the sum. Where CUDA 13.0's assembler sees a part of it that
+      // the warp shares, it makes an illegal instruction of a copy with a cache policy.
+      const unsigned to = maximum<unsigned>(slot(unit) + own, lane);
 #pragma unroll
       for (int start = 0; start < UNIT_BYTES; start += 32 * CHUNK_BYTES) {
-        const int own = start + lane * CHUNK_BYTES;
-        if (UNIT_BYTES % (32 * CHUNK_BYTES) != 0 && own >= UNIT_BYTES) break;
+        if (start + 32 * CHUNK_BYTES > UNIT_BYTES && start + own >= UNIT_BYTES) break;
         if (IS_READ_ONCE) {
-          copy_chunk_once(slot(unit) + own, from + own);
+          copy_chunk_once(to + start, from + start);
         } else {
-          copy_chunk(slot(unit) + own, from + own);
+          copy_chunk(to + start, from + start);
         }
       }
     }

@@ -1,10 +1,10 @@
 // A warp's sums for one tile of a GEMV whose weights are quantized. A unit has CELLS cells, each of 64
-// terms of 16 lines. A weight is `(code - zero) * scale`, and its code has a nibble in each of PLANES.
+// terms of 16 lines. A weight is `(code - zero) * scale`, and its code has 4 bits for each of PLANES.
 //
 // A thread has 8 neighbouring terms in each half of a cell, for a line on each side: among the first
-// eight, and among the last. Their nibbles fill a word, the even terms its low half.
+// eight, and among the last. Their codes fill a word in each plane, the even terms the words' low halves.
 
-constexpr int CELL_BYTES = UNIT_BYTES / CELLS, PLANE_BYTES = 512;
+constexpr int CELL_BYTES = UNIT_BYTES / CELLS, PLANE_BYTES = 512, BITS = 4 * PLANES;
 
 // The thread's share of a cell.
 struct Cell {
@@ -33,18 +33,9 @@ struct Cell {
     }
   }
 
-  // A nibble at the top of the fraction of 16 makes the float `16 + nibble`, and at that of 256 it makes
-  // `256 + 16 * nibble`. This takes that base away again, with the plane's share of the zero.
-  __device__ float offset(int plane, int half, int side) const {
-    const float zero = zeros[half][side], high = PLANES > 1 ? 16.0f * floorf(zero / 16.0f) : 0.0f;
-    return plane == 0 ? high - zero - 16.0f : -high - 256.0f;
-  }
-
-  // The word with the nibble that starts at bit `from` moved to bit `to`.
-  __device__ unsigned moved(int plane, int half, int side, int from, int to) const {
-    const unsigned word = planes[plane].word[2 * half + side];
-    return from < to ? word << to - from : word >> from - to;
-  }
+  // The word that has the codes of two neighbouring terms, at `shift` in each of its halves.
+  __device__ unsigned word(int half, int side, int pair) const { return planes[pair * BITS / 16].word[2 * half + side]; }
+  __device__ static int shift(int pair) { return pair * BITS % 16; }
 };
 
 struct TileSums : LineSums {
@@ -67,16 +58,34 @@ struct TileSums : LineSums {
     }
   }
 
-#ifdef TO_PAIR
-  static constexpr bool IS_F16 = FACTORS[0] == 'f';
+  // A code in the last bits of the fraction of a large power of two makes the float `power + code`. The
+  // zero goes away together with that power, if it is a whole number.
+  static constexpr bool HAS_WHOLE_ZEROS = sizeof(Zero) == 1;
 
-  // Two neighbouring codes less their zero, as far as they lie in one plane.
-  __device__ static unsigned steps(const Cell& cell, int plane, int half, int side, int pair) {
-    constexpr int TOP = IS_F16 ? 6 : 3;
-    constexpr unsigned SIXTEEN = IS_F16 ? 0x4c00 : 0x4180, FOUR_MORE = 4 << TOP + 4;
-    const unsigned nibbles = cell.moved(plane, half, side, 4 * pair, TOP) & (15 << TOP) * 0x10001;
-    const float offset = cell.offset(plane, half, side);
-    return add_pairs(Left{}, nibbles | (SIXTEEN + plane * FOUR_MORE) * 0x10001, TO_PAIR(offset, offset));
+#ifdef TO_PAIR
+  // A bf16 has no room for 8 bits, so it multiplies each of their nibbles.
+  static constexpr bool IS_F16 = FACTORS[0] == 'f';
+  static constexpr int PASSES = IS_F16 ? 1 : PLANES;
+
+  // The codes of two neighbouring terms less their zero, or one pass's share of that.
+  __device__ static unsigned steps(const Cell& cell, int pass, int half, int side, int pair) {
+    const unsigned word = cell.word(half, side, pair);
+    const int shift = Cell::shift(pair) + 4 * pass;
+    float zero = cell.zeros[half][side], power;
+    unsigned floats;
+    if (IS_F16 && BITS == 8) {
+      power = 1024.0f, floats = __byte_perm(word, 0x64, shift ? 0x4341 : 0x4240);
+    } else if (IS_F16 && shift % 8 == 4) {
+      power = 64.0f, floats = mask_and_set(word >> shift - 4, 0x00f000f0, 0x54005400);
+    } else if (IS_F16) {
+      power = 1024.0f, floats = mask_and_set(word >> shift, 0x000f000f, 0x64006400);
+    } else {
+      const float high = PASSES > 1 ? 16.0f * floorf(zero / 16.0f) : 0.0f;
+      zero = pass ? high : zero - high;
+      power = pass ? 2048.0f : 128.0f, floats = mask_and_set(word >> shift, 0x000f000f, pass ? 0x45004500 : 0x43004300);
+    }
+    const auto less = [](unsigned floats, float x) { return add_pairs(Left{}, floats, TO_PAIR(-x, -x)); };
+    return HAS_WHOLE_ZEROS ? less(floats, power + zero) : less(less(floats, power), zero);
   }
 
   __device__ void add_half(const Cell& cell, int half, const Rows& rows, int nth) {
@@ -86,11 +95,11 @@ struct TileSums : LineSums {
       const Words<4> terms = load<8>(rows.at(row, nth, half)).bits;
       float unscaled[4] = {};
 #pragma unroll
-      for (int slice = 0; slice < 2 * PLANES; slice++) {
-        const int plane = slice / 2, pair = slice % 2 * 2;
+      for (int slice = 0; slice < 2 * PASSES; slice++) {
+        const int pass = slice / 2, pair = slice % 2 * 2;
         Words<4> weights;
 #pragma unroll
-        for (int i = 0; i < 4; i++) weights.word[i] = steps(cell, plane, half, i % 2, pair + i / 2);
+        for (int i = 0; i < 4; i++) weights.word[i] = steps(cell, pass, half, i % 2, pair + i / 2);
         multiply_eight(unscaled, weights, terms.word[pair], terms.word[pair + 1]);
       }
 #pragma unroll
@@ -100,13 +109,10 @@ struct TileSums : LineSums {
 #else
   // A code less its zero.
   __device__ static float steps(const Cell& cell, int half, int side, int term) {
-    float sum = -0.0f;
-#pragma unroll
-    for (int plane = 0; plane < PLANES; plane++) {
-      const unsigned nibble = cell.moved(plane, half, side, term / 2 * 4 + term % 2 * 16, 19) & 15 << 19;
-      sum += __uint_as_float(nibble | 0x41800000 + (plane << 25)) + cell.offset(plane, half, side);
-    }
-    return sum;
+    constexpr float POWER = 8388608.0f;
+    const unsigned bits = cell.word(half, side, term / 2) >> Cell::shift(term / 2) + term % 2 * 16;
+    const float number = __uint_as_float(mask_and_set(bits, (1 << BITS) - 1, 0x4b000000)), zero = cell.zeros[half][side];
+    return HAS_WHOLE_ZEROS ? number - (POWER + zero) : number - POWER - zero;
   }
 
   __device__ void add_half(const Cell& cell, int half, const Rows& rows, int nth) {

@@ -111,12 +111,10 @@ template <class T, class Float> __device__ inline T saturate_to(Float x) {
 }
 
 __device__ inline float widen(float x) { return x; }
+__device__ inline float widen(u8 x) { return x; }
 
-// Between bytes and floats with no conversion, for which a multiprocessor has few units. From 2^23 on,
-// the last bits of a float count in ones.
-__device__ inline float widen(u8 x) { return __uint_as_float(0x4b000000u | x) - 8388608.0f; }
-__device__ inline float widen(i8 x) { return widen(u8(x ^ 0x80)) - 128.0f; }
-__device__ inline u8 nearest_u8(float x) { return __float_as_uint(__fadd_rn(fminf(fmaxf(x, 0.0f), 255.0f), 8388608.0f)); }
+__device__ inline u8 nearest_u8(float x) { return nearest_bytes<false>(x, 0, 0, 0); }
+__device__ inline i8 nearest_i8(float x) { return nearest_bytes<true>(x, 0, 0, 0); }
 
 // An 8-bit float is the top of an f16 with a smaller bias.
 __device__ inline float from_fp8(u8 code) {

@@ -28,21 +28,11 @@ __device__ inline void copy_chunk(unsigned to, const void* from, bool wanted = t
                :: "r"(to), "l"(from), "r"(wanted ? CHUNK_BYTES : 0) : "memory");
 }
 // The same for a chunk that is not read again soon, and so is the first to leave the L2 cache.
-__device__ inline u64 evict_first() {
+__device__ inline void copy_chunk_once(unsigned to, const void* from) {
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  return policy;
-}
-__device__ inline void copy_chunk_once(unsigned to, const void* from) {
   asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;"
-               :: "r"(to), "l"(from), "l"(evict_first()) : "memory");
-}
-// Starts to bring such bytes into the L2 cache, on a GPU that has one instruction for it.
-__device__ inline void prefetch_once(const void* from, unsigned bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;"
-               :: "l"(from), "r"(bytes), "l"(evict_first()) : "memory");
-#endif
+               :: "r"(to), "l"(from), "l"(policy) : "memory");
 }
 template <class T> __device__ inline void copy_element(unsigned to, const T* from, bool wanted) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
