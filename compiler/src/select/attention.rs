@@ -184,15 +184,21 @@ impl Problem {
             let steps = widths.iter().map(|&most| in_one_step.min(most) * key_warps);
             shapes.extend(steps.map(|keys| Shape { rows, keys, key_warps, method }));
         };
-        // Few queries have few shapes to choose from, and one must fit the smallest shared memory.
-        let widest = if self.has_few_queries() { 128 } else { 256 };
-        let is_wide = self.head.max(self.width) * self.multiplier.dtype().size() > widest;
+        let is_wide = self.head.max(self.width) * self.multiplier.dtype().size() > 256;
+        let widths: &[usize] = match self.has_few_queries() {
+            // Their copies take the registers that longer steps would need.
+            true if self.multiplier.dtype().size() > 2 => &[16],
+            // They have few shapes to choose from, and one must fit a small shared memory.
+            true if !machine.has_wgmma => &[16, 32, 64],
+            _ if is_wide => &[16, 32, 64],
+            _ => &[32, 64, 128],
+        };
         for (rows, key_warps) in
             [(16, 4), (16, 8), (32, 2), (32, 4), (32, 8), (64, 1), (64, 2), (64, 4), (128, 1)]
         {
             let method =
                 if key_warps == 1 && has_wgmma { Method::Warpgroups } else { Method::Warps };
-            add(rows, key_warps, method, if is_wide { &[16, 32, 64] } else { &[32, 64, 128] });
+            add(rows, key_warps, method, widths);
         }
         // The widest heads in f32 fit no other.
         for rows in [16, 32].into_iter().filter(|_| is_wide) {
