@@ -29,6 +29,8 @@ template <class T> void copy_element(unsigned to, const T* from, bool wanted) {
 inline void commit_copies() { shim::commit_copies(); }
 template <int PENDING> void await_copies() { shim::await_copies(PENDING); }
 
+inline int pinned(int x) { return x; }
+
 inline unsigned least_in_warp(unsigned x) {
   for (int lanes = 1; lanes < 32; lanes *= 2) x = min(x, __shfl_xor_sync(~0u, x, lanes));
   return x;

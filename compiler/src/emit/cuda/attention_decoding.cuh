@@ -46,7 +46,8 @@ template <class Begin, class FillKeys, class FillValues> struct Decoding {
       __syncthreads();
       attention.mix(step);
       if (step + 2 < steps.end) __syncthreads();
-      fill(step + 2, steps);
+      // Otherwise each chunk's address takes registers of its own throughout the loop.
+      fill(pinned(step + 2), steps);
     }
   }
 };

@@ -26,12 +26,6 @@ constexpr int PARTIAL_BYTES = SPLIT > 1 ? ROWS * COLUMNS * 4 : 0;
 // The earlier kernels have then ended, so copies see their stores with no proxy fence.
 __device__ inline void wait_to_copy() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
-// Keeps the compiler from putting off the work that makes `x`.
-__device__ inline int pinned(int x) {
-  asm volatile("" : "+r"(x) :: "memory");
-  return x;
-}
-
 // True in one lane of a warp, and always the same one. The assembler then knows that it is alone.
 __device__ inline bool is_elected() {
   unsigned elected;

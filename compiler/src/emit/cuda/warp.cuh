@@ -43,6 +43,12 @@ template <int PENDING> __device__ inline void await_copies() {
   asm volatile("cp.async.wait_group %0;" :: "n"(PENDING) : "memory");
 }
 
+// Keeps the compiler from putting off the work that makes `x`, or from seeing what `x` is.
+__device__ inline int pinned(int x) {
+  asm volatile("" : "+r"(x) :: "memory");
+  return x;
+}
+
 __device__ inline unsigned least_in_warp(unsigned x) { return __reduce_min_sync(~0u, x); }
 __device__ inline unsigned greatest_in_warp(unsigned x) { return __reduce_max_sync(~0u, x); }
 
