@@ -11,7 +11,9 @@ from typing import Any
 PROGRAMS = Path(__file__).with_name("programs")
 PRECISIONS = ("f16", "bf16", "tf32", "f32", "f64")
 TARGETS = {"portable": "sm_80", "sm_90": "sm_90"}
-GRAMMAR = f"NAME[:SIZE][:{'|'.join(PRECISIONS)}][:tuned][:{'|'.join(TARGETS)}]"
+# These jobs are in f16, and so are their peers. Two quantize only the weights.
+QUANTIZINGS = ("int4", "int8w", "int8", "fp8")
+GRAMMAR = f"NAME[:SIZE][:{'|'.join(PRECISIONS + QUANTIZINGS)}][:tuned][:{'|'.join(TARGETS)}]"
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Job:
     is_batched: bool
     # A program is text IR in f32, beside JAX. The others are PyTorch's, and in f16 by default.
     is_program: bool
+    quantizing: str | None = None
 
     @classmethod
     def parse(cls, text: str) -> Job:
@@ -45,23 +48,27 @@ class Job:
 
         size = take([word for word in words if word.isdecimal() and int(word) > 0])
         is_program, is_batched = name in programs, name in workloads.BATCHED
-        precision = take(["f32"]) or "f32" if is_program else take(PRECISIONS) or "f16"
+        quantizing = None if is_program else take(QUANTIZINGS)
+        allowed = ["f32"] if is_program else ["f16"] if quantizing else PRECISIONS
+        precision = take(allowed) or allowed[0]
         is_tuned, target = bool(take(["tuned"])), take(TARGETS)
         if words:
             note = ", and a program is always in f32" if is_program else ""
             raise argparse.ArgumentTypeError(f"{text} is not {GRAMMAR}{note}")
-        return cls(name, int(size or 1), precision, is_tuned, target, is_batched, is_program)
+        count = int(size or 1)
+        return cls(name, count, precision, is_tuned, target, is_batched, is_program, quantizing)
 
     @property
     def work(self) -> str:
         """The name of what its peer does, which graphshot's own options do not change."""
-        return str(replace(self, is_tuned=False, target=None))
+        return str(replace(self, is_tuned=False, target=None, quantizing=None))
 
     def __str__(self) -> str:
         words = [
             self.name,
             str(self.size) if self.is_batched or self.size > 1 else None,
             None if self.is_program or self.precision == "f16" else self.precision,
+            self.quantizing,
             "tuned" if self.is_tuned else None,
             self.target,
         ]
@@ -92,6 +99,8 @@ class Source:
     flags: list[str] = field(default_factory=list)
     # The most error that it may have, if that is less than its precision's tolerance.
     tolerance: float = float("inf")
+    # What graphshot alone may add to that, by quantizing activations.
+    allowance: float = 0.0
 
 
 def steps(order: Order) -> Iterator[Any]:

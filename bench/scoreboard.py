@@ -39,6 +39,7 @@ class Contest:
         self.args, self.order, self.job = args, order, order.job
         self.row: Row = {"job": str(self.job), "work": self.job.work, "problems": []}
         self.tolerance = TOLERANCES.get(self.job.precision, F64_TOLERANCE)
+        self.allowance = 0.0
         self.worker: Worker | None = None
         # These are set only for a side that has passed its check.
         self.program: Program | None = None
@@ -53,9 +54,9 @@ class Contest:
             self.row["problems"].append(f"{who}: {failure}")
             progress(f"{self.job}: {who} failed: {failure}")
 
-    def require_agreement(self, error: float) -> None:
-        if error > self.tolerance:
-            raise Failure(f"its output is {error:.1e} off; the limit is {self.tolerance:.1e}")
+    def require_agreement(self, error: float, allowance: float = 0.0) -> None:
+        if error > (limit := self.tolerance + allowance):
+            raise Failure(f"its output is {error:.1e} off; the limit is {limit:.1e}")
 
     def build(self) -> None:
         deadline = time.monotonic() + self.args.limit
@@ -64,6 +65,7 @@ class Contest:
             source: Source = self.worker.result(deadline)
             self.worker.resume()
             self.tolerance = min(self.tolerance, source.tolerance)
+            self.allowance = source.allowance
             program = Program(self.args, source.model, None)
             program.flags += source.flags
             program.flags += [f"--arch={jobs.TARGETS[self.job.target]}"] if self.job.target else []
@@ -73,7 +75,7 @@ class Contest:
                 self.check_peers(self.worker.result(deadline))
             if "error" in self.row:
                 with self.attempt("graphshot"):
-                    self.require_agreement(self.row["error"])
+                    self.require_agreement(self.row["error"], self.allowance)
                     self.program = program
         if not self.peers:
             self.stop()
@@ -126,7 +128,7 @@ class Contest:
         if self.job.is_tuned:
             program.flags += ["--tune", f"--tune-seconds={self.args.tune_seconds}"]
             self.compile_and_run(program, time.monotonic() + self.args.limit)
-            self.require_agreement(self.row["error"])
+            self.require_agreement(self.row["error"], self.allowance)
         inputs = Expected(program.model).inputs(SEEDS[0])
         self.row |= program.bench("--inputs", inputs, f"--seconds={self.args.seconds}")
 

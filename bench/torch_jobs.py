@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 import peers
+import quantizing
 from expected import SEEDS, Expected
 from exporting import write_onnx
 from harness import Tensors, save
@@ -22,6 +23,9 @@ from workloads import WORKLOADS, Workload
 def write_source(order: Order, workload: Workload) -> Source:
     """Exports the network, and records its outputs in f32, or in f64 for a job in f64."""
     precision, states = order.job.precision, workload.states
+    mode = order.job.quantizing
+    if mode in quantizing.WEIGHTS:
+        quantizing.round_weights(workload.network, quantizing.WEIGHTS[mode])
     if precision == "f64" or (precision == "f16" and workload.has_half_inputs):
         workload.convert(peers.DTYPES[precision])
     path, next_states = order.folder / "model.onnx", [f"next_{name}" for name in states]
@@ -36,6 +40,11 @@ def write_source(order: Order, workload: Workload) -> Source:
     save(expected.outputs(SEEDS[0]), peers.named(workload.outputs, network(*inputs)))
 
     flags = [f"--state={name}={next_name}" for name, next_name in zip(states, next_states)]
+    if mode and mode not in quantizing.WEIGHTS:
+        flags += [f"--precision={mode}", f"--calibrate={expected.inputs(SEEDS[0])}"]
+        flags += [f"--calibrate-tolerance={quantizing.ALLOWANCE}"]
+        return Source(path, flags, workload.tolerance, quantizing.ALLOWANCE)
+    flags += [f"--weights={quantizing.WEIGHTS[mode]}"] if mode else []
     flags += [f"--precision={precision}"] if precision != exact else []
     return Source(path, flags, workload.tolerance)
 

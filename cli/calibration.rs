@@ -12,10 +12,12 @@ use crate::progress::during;
 
 #[derive(Clone, clap::Args)]
 pub struct CalibrationFlags {
-    /// Find few nodes to keep in f32, so that these inputs give good outputs; it may be repeated
+    /// Find the scales of int8 or fp8, and few nodes to keep wide, so that these inputs give good
+    /// outputs; it may be repeated
     #[arg(long = "calibrate", value_name = "SAMPLES.npz")]
     pub files: Vec<PathBuf>,
-    /// The relative error, by norm, that --calibrate must meet [default: 2e-2, or 1e-1 in bf16]
+    /// The relative error, by norm, that --calibrate must meet [default: 2e-2; 1e-1 in bf16 or with
+    /// 8 bits; 5e-1 with 4]
     #[arg(long, value_name = "ERROR", requires = "files")]
     calibrate_tolerance: Option<f64>,
 }
@@ -24,6 +26,7 @@ impl CalibrationFlags {
     /// Calibrates the model if there are samples, and says what it found.
     pub fn apply(&self, model: &mut Model) -> Outcome<Option<Calibration>> {
         if self.files.is_empty() {
+            model.options().check_calibrated()?;
             return Ok(None);
         }
         let graph = &model.graphs()[0];
@@ -31,13 +34,14 @@ impl CalibrationFlags {
         let samples = self.files.iter().map(|file| read_named(file, &inputs));
         let samples = samples.collect::<Outcome<Vec<_>>>()?;
         let found = during("calibrating", || model.calibrate(&samples, self.calibrate_tolerance))?;
-        let Calibration { ref keep_f32, error, tolerance, samples, .. } = found;
+        let Calibration { ref keep_f32, ref keep_wide, error, tolerance, samples, .. } = found;
+        let how = if model.options().quantized_tolerance().is_some() { "wide" } else { "in f32" };
         notice!(
             "note: on {}, the error is {error:.1e}, within {tolerance:e}, with {}",
             counted(samples, "sample"),
-            match keep_f32.len() {
-                0 => "no node kept in f32".into(),
-                count => format!("{} kept in f32: {}", counted(count, "node"), found.flags()),
+            match keep_f32.len() + keep_wide.len() {
+                0 => format!("no node kept {how}"),
+                count => format!("{} kept {how}: {}", counted(count, "node"), found.flags()),
             }
         );
         Ok(Some(found))
@@ -45,9 +49,10 @@ impl CalibrationFlags {
 }
 
 pub fn calibration_json(found: &Calibration) -> Value {
-    let Calibration { keep_f32, error, tolerance, samples, trials, .. } = found;
+    let Calibration { keep_f32, keep_wide, error, tolerance, samples, trials, .. } = found;
     json!({
         "keep_f32": keep_f32,
+        "keep_wide": keep_wide,
         "error": error,
         "tolerance": tolerance,
         "samples": samples,

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use graphshot::{Arch, Model, Options, Plan, Precision, Tensor, Tuning};
+use graphshot::{Arch, Model, Options, Plan, Precision, Tensor, Tuning, Weights};
 use graphshot_compiler::Program;
 use graphshot_ir::{Graph, Op};
 use graphshot_runtime::format::{Variant, Work};
@@ -25,9 +25,12 @@ pub struct ModelFlags {
     /// Make an input of an ONNX model a constant, as in use_cache_branch=true or size=480,640
     #[arg(long = "set", value_name = "INPUT=VALUE", value_parser = parse_fixed)]
     fixed: Vec<(String, Vec<f64>)>,
-    /// f32, tf32, f16 or bf16 [default: the model's own types]
+    /// f32, tf32, f16 or bf16; or int8 or fp8, with --calibrate [default: the model's own types]
     #[arg(long)]
     pub precision: Option<Precision>,
+    /// Quantize the large weights to int8 or int4, by blocks
+    #[arg(long, value_name = "TYPE")]
+    weights: Option<Weights>,
     /// For a language model's folder: the most tokens of a prompt and its answer [default: 2048]
     #[arg(long, value_name = "TOKENS")]
     context: Option<usize>,
@@ -49,7 +52,10 @@ pub struct ModelFlags {
     /// Keep this node's operands and result in f32, whatever the precision; * and ? make a pattern,
     /// and it may be repeated
     #[arg(long = "keep-f32", value_name = "NODE")]
-    pub kept_in_f32: Vec<String>,
+    kept_in_f32: Vec<String>,
+    /// Do not quantize this node; it takes patterns too, and may be repeated
+    #[arg(long = "keep-wide", value_name = "NODE")]
+    kept_wide: Vec<String>,
     #[command(flatten)]
     pub calibration: CalibrationFlags,
     /// Let a value that is too large for --precision become infinite, with no error
@@ -134,6 +140,8 @@ impl ModelFlags {
         options = self.states.iter().fold(options, |o, (input, output)| o.state(input, output));
         options = self.scalars.iter().fold(options, |o, input| o.scalar(input));
         options = self.kept_in_f32.iter().fold(options, |o, node| o.keep_f32(node));
+        options = self.kept_wide.iter().fold(options, |o, node| o.keep_wide(node));
+        options = self.weights.into_iter().fold(options, Options::weights);
         if let Some(file) = &self.tuning {
             options = options.tuning(Tuning::load(file)?);
         }
@@ -173,6 +181,8 @@ impl ModelFlags {
             ("--scalar", !self.scalars.is_empty()),
             ("--small-arena", self.small_arena),
             ("--keep-f32", !self.kept_in_f32.is_empty()),
+            ("--keep-wide", !self.kept_wide.is_empty()),
+            ("--weights", self.weights.is_some()),
             ("--calibrate", !self.calibration.files.is_empty()),
             ("--no-overflow-check", self.no_overflow_check),
             ("--tuning", self.tuning.is_some()),

@@ -78,12 +78,13 @@ pub fn main(arguments: Arguments) -> Outcome {
         load_model(&path, &flags.options(device.arch())?.keep_values(separate_buffers))?;
     let inputs = inputs.for_model(&model)?;
     flags.precision = model.precision();
-    if let Some(found) = flags.calibration.apply(&mut model)? {
-        flags.kept_in_f32.extend(found.keep_f32);
-    }
-    let mut options = flags.options(device.arch())?.keep_values(separate_buffers);
+    flags.calibration.apply(&mut model)?;
+    let mut options = flags
+        .options(device.arch())?
+        .keep_values(separate_buffers)
+        .calibrated_like(model.options());
     let written = &model.reference(inputs.member);
-    let bounds = bounds.for_graph(written, flags.precision)?;
+    let bounds = bounds.for_graph(written, &model)?;
     let expected = expect.as_ref().map(|file| read_expected(file, written)).transpose()?;
 
     let gpu = device.gpu_or_interpreter()?;
@@ -120,7 +121,8 @@ pub fn main(arguments: Arguments) -> Outcome {
     {
         let replay = follow_swaps(&head, &found, &mut expected, &bounds, |exposed| {
             let options = flags.for_loaded_graph(device.arch())?.keep_values(separate_buffers);
-            Ok(run(&Model::from_graph(exposed, &options.overflow_check(false))?, 0)?.0)
+            let options = options.calibrated_like(model.options()).overflow_check(false);
+            Ok(run(&Model::from_graph(exposed, &options)?, 0)?.0)
         })?;
         rankings.extend(head.rankings.into_iter().map(|ranking| ranking.name).zip(replay.swaps));
         (outputs, followed) = (compare(&expected), replay.values);

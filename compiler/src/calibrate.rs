@@ -1,18 +1,21 @@
-//! Finding, from sample inputs, few nodes to keep in f32 so that the outputs meet a tolerance.
+//! Finding, from sample inputs, few nodes to keep wide so that the outputs meet a tolerance.
 //!
-//! Each overflow names its cure, so those nodes come first. If rounding still costs too much, every
-//! other node is kept too. Then groups of them are let go, for as long as the outputs allow it. The
-//! groups halve in each round, so one node among n takes about 2 log n trials to find.
+//! Each overflow names its cure, so those nodes come first. If rounding still costs too much, no layer
+//! is quantized, and if need be every node is kept in f32. Then groups of them are let go, for as long
+//! as the outputs allow it. The groups halve in each round, so one node among n takes about 2 log n
+//! trials to find.
+
+mod cases;
 
 use std::collections::HashMap;
 
 use graphshot_ir::closeness::{self, relative_error};
 use graphshot_ir::interpret::{RunError, run};
-use graphshot_ir::samples::{self, Sample};
 use graphshot_ir::{Graph, Op, Overflow, Tensor};
 
 use crate::precision::keep_flags;
 use crate::{Error, Model, Options};
+use cases::Case;
 
 /// Enough that the most harmless parts of a model are let go before a part with a harmful node.
 const FIRST_GROUPS: usize = 8;
@@ -28,6 +31,8 @@ const SPENT: f64 = 0.8;
 pub struct Calibration {
     /// The nodes that it keeps in f32, as [`Options::keep_f32`] takes them.
     pub keep_f32: Vec<String>,
+    /// The nodes that it does not quantize, as [`Options::keep_wide`] takes them.
+    pub keep_wide: Vec<String>,
     /// The relative error, by norm, of the worst output of any sample.
     pub error: f64,
     pub tolerance: f64,
@@ -37,17 +42,19 @@ pub struct Calibration {
 }
 
 impl Calibration {
-    /// The `--keep-f32` flags that give the same plan, quoted for a shell.
+    /// The flags that keep the same nodes, quoted for a shell.
     #[doc(hidden)]
     pub fn flags(&self) -> String {
-        keep_flags(&self.keep_f32)
+        let each = [("--keep-f32", &self.keep_f32), ("--keep-wide", &self.keep_wide)];
+        each.map(|(flag, nodes)| keep_flags(flag, nodes)).join(" ").trim().into()
     }
 }
 
 impl Model {
-    /// Keeps few nodes in f32, so that on the samples nothing overflows and each output is within
-    /// `tolerance` of the model's as written: by default 2e-2 in f16, and 1e-1 in bf16. It runs on
-    /// the interpreter.
+    /// Keeps few nodes in f32, or unquantized, so that on the samples nothing overflows and each
+    /// output is within `tolerance` of the model's as written: by default 2e-2 in f16, 1e-1 in bf16
+    /// or with 8 bits, and 5e-1 with 4. For an 8-bit precision it first finds the range of each
+    /// product's input. It runs on the interpreter.
     ///
     /// Each of `samples` has the inputs by name, for one sample or for several that are stacked
     /// along the first axis. A state that is left out is zeros.
@@ -56,18 +63,31 @@ impl Model {
         samples: &[Vec<(String, Tensor)>],
         tolerance: Option<f64>,
     ) -> Result<Calibration, Error> {
-        let tolerance = match (self.options().precision.narrow(), tolerance) {
-            (None, _) => return Err(refusal("it needs --precision f16 or bf16")),
+        let of_type = self.options().precision.narrow().map(closeness::tolerance);
+        let tolerance = match (self.options().quantized_tolerance().or(of_type), tolerance) {
+            (None, _) => {
+                return Err(refusal("it needs --precision f16 or bf16, or a flag that quantizes"));
+            }
             (_, Some(given)) if (0.0..f64::INFINITY).contains(&given) => given,
             (_, Some(given)) => return Err(refusal(format!("{given} is no tolerance"))),
-            (Some(narrow), None) => closeness::tolerance(narrow),
+            (Some(usual), None) => usual,
         };
-        let cases = Case::all(self, samples)?;
-        let mut search = Search { model: self, cases, tolerance, verdicts: HashMap::new() };
+        let stand_in = cases::stand_in(self, samples);
+        let subject = stand_in.as_ref().unwrap_or(self);
+        let (cases, ranges) = cases::all(subject, self, samples)?;
+        let options = Options {
+            ranges: ranges.clone(),
+            quantizes_few_rows: true,
+            ..subject.options().clone()
+        };
+        let model = &subject.with_options(options)?;
+        let mut search = Search { model, cases, tolerance, verdicts: HashMap::new() };
         let (kept, error) = search.find()?;
         let (samples, trials) = (search.cases.len(), search.verdicts.len());
-        *self = self.with_options(keeping(self.options(), &kept));
-        Ok(Calibration { keep_f32: kept, error, tolerance, samples, trials })
+        *self = self.with_options(Options { ranges, ..keeping(self.options(), &kept) })?;
+        let Options { kept_in_f32: keep_f32, kept_wide: keep_wide, .. } =
+            keeping(&Options::new(), &kept);
+        Ok(Calibration { keep_f32, keep_wide, error, tolerance, samples, trials })
     }
 }
 
@@ -75,28 +95,18 @@ fn refusal(why: impl std::fmt::Display) -> Error {
     Error::input(format!("--calibrate: {why}"))
 }
 
-fn keeping(options: &Options, nodes: &[String]) -> Options {
-    nodes.iter().fold(options.clone(), |options, node| options.keep_f32(node))
+/// A node by its name, and how it is kept.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Kept {
+    InF32(String),
+    Wide(String),
 }
 
-struct Case {
-    sample: Sample,
-    expected: Vec<Tensor>,
-}
-
-impl Case {
-    fn all(model: &Model, samples: &[Vec<(String, Tensor)>]) -> Result<Vec<Self>, Error> {
-        let mut cases = Vec::new();
-        let references = Vec::from_iter((0..model.graphs().len()).map(|m| model.reference(m)));
-        for named in samples {
-            for sample in samples::split(model.graphs(), named).map_err(refusal)? {
-                let failed = |why| refusal(format!("sample {} fails as it is: {why}", cases.len()));
-                let expected = run(&references[sample.member], &sample.inputs).map_err(failed)?;
-                cases.push(Self { sample, expected });
-            }
-        }
-        if cases.is_empty() { Err(refusal("there are no samples")) } else { Ok(cases) }
-    }
+fn keeping(options: &Options, nodes: &[Kept]) -> Options {
+    nodes.iter().fold(options.clone(), |options, kept| match kept {
+        Kept::InF32(node) => options.keep_f32(node),
+        Kept::Wide(node) => options.keep_wide(node),
+    })
 }
 
 /// How the worst sample fares with some nodes kept, or the first that misses the tolerance.
@@ -106,23 +116,25 @@ struct Verdict {
     /// What happens to which sample, in words.
     account: String,
     /// The nodes that cure an overflow, if there is one.
-    cure: Vec<String>,
+    cure: Vec<Kept>,
 }
 
 struct Search<'m> {
     model: &'m Model,
     cases: Vec<Case>,
     tolerance: f64,
-    verdicts: HashMap<Vec<String>, Verdict>,
+    verdicts: HashMap<Vec<Kept>, Verdict>,
 }
 
 impl Search<'_> {
     /// The nodes to keep, and the error with them.
-    fn find(&mut self) -> Result<(Vec<String>, f64), Error> {
+    fn find(&mut self) -> Result<(Vec<Kept>, f64), Error> {
         let mut kept = Vec::new();
-        let mut verdict = self.trial(&kept)?;
-        while add_new(&mut kept, verdict.cure) {
-            verdict = self.trial(&kept)?;
+        let mut verdict = self.without_overflows(&mut kept)?;
+        if verdict.error > self.tolerance {
+            let names = self.model.layers().iter().flatten().flat_map(|layer| &layer.name);
+            add_new(&mut kept, names.map(|name| Kept::Wide(name.to_string())).collect());
+            verdict = self.without_overflows(&mut kept)?;
         }
         if verdict.error > self.tolerance {
             // Keeping a node changes what is fused, and so other values may be stored and rounded.
@@ -143,8 +155,17 @@ impl Search<'_> {
         Ok((kept, error))
     }
 
+    /// Keeps more nodes, until no overflow is left that they could cure.
+    fn without_overflows(&mut self, kept: &mut Vec<Kept>) -> Result<Verdict, Error> {
+        let mut verdict = self.trial(kept)?;
+        while add_new(kept, verdict.cure.clone()) {
+            verdict = self.trial(kept)?;
+        }
+        Ok(verdict)
+    }
+
     /// Few enough of `nodes` for an error of `limit`, which all of them together meet.
-    fn prune(&mut self, nodes: &[String], limit: f64) -> Result<Vec<String>, Error> {
+    fn prune(&mut self, nodes: &[Kept], limit: f64) -> Result<Vec<Kept>, Error> {
         let mut size = nodes.len().div_ceil(FIRST_GROUPS).max(1);
         let mut groups = Vec::from_iter(nodes.chunks(size));
         let budget = self.verdicts.len() + MAX_TRIALS;
@@ -175,11 +196,11 @@ impl Search<'_> {
         }
     }
 
-    fn rounded(&self, kept: &[String]) -> Result<Vec<Graph>, Error> {
-        self.model.with_options(keeping(self.model.options(), kept).overflow_check(true)).rounded()
+    fn rounded(&self, kept: &[Kept]) -> Result<Vec<Graph>, Error> {
+        self.model.with_options(keeping(self.model.options(), kept).overflow_check(true))?.rounded()
     }
 
-    fn trial(&mut self, kept: &[String]) -> Result<Verdict, Error> {
+    fn trial(&mut self, kept: &[Kept]) -> Result<Verdict, Error> {
         if let Some(verdict) = self.verdicts.get(kept) {
             return Ok(verdict.clone());
         }
@@ -220,7 +241,7 @@ impl Search<'_> {
 }
 
 /// The nodes that would do away with each rounding, in the order of the graphs.
-fn cures(rounded: &[Graph]) -> Vec<String> {
+fn cures(rounded: &[Graph]) -> Vec<Kept> {
     let nodes = rounded.iter().flat_map(|graph| graph.all_nodes());
     let each = nodes.filter_map(|node| match &node.op {
         Op::Narrow { overflow, .. } => overflow.as_deref(),
@@ -229,12 +250,12 @@ fn cures(rounded: &[Graph]) -> Vec<String> {
     each.flat_map(cure).collect()
 }
 
-fn cure(overflow: &Overflow) -> Vec<String> {
-    overflow.cure.iter().map(|node| node.to_string()).collect()
+fn cure(overflow: &Overflow) -> Vec<Kept> {
+    overflow.cure.iter().map(|node| Kept::InF32(node.to_string())).collect()
 }
 
 /// Says whether any was new.
-fn add_new(nodes: &mut Vec<String>, more: Vec<String>) -> bool {
+fn add_new(nodes: &mut Vec<Kept>, more: Vec<Kept>) -> bool {
     let before = nodes.len();
     for node in more {
         if !nodes.contains(&node) {

@@ -24,6 +24,7 @@ mod precision;
 
 mod import;
 mod optimize;
+mod quantize;
 
 mod fuse;
 
@@ -49,7 +50,7 @@ pub use calibrate::Calibration;
 pub use error::Error;
 pub use machine::Arch;
 pub use model::Model;
-pub use options::{Options, Precision, Tuning};
+pub use options::{Options, Precision, Tuning, Weights};
 #[doc(hidden)]
 pub use {
     assemble::{Program, Source, StoredValue, nvrtc},

@@ -1,6 +1,7 @@
 //! A model on its way through the compiler.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use graphshot_ir::Graph;
@@ -12,6 +13,7 @@ use crate::import::{Imported, Input};
 use crate::listing::{Listing, Stage};
 use crate::optimize::widen_statistics;
 use crate::pipeline::Compiled;
+use crate::quantize::{Layer, Store, quantize};
 use crate::select::Selection;
 use crate::{Error, Options, Precision, Tuning, pipeline, tune};
 
@@ -19,7 +21,13 @@ use crate::{Error, Options, Precision, Tuning, pipeline, tune};
 pub struct Model {
     options: Box<Options>,
     written: Vec<Graph>,
+    /// Optimized, and not yet quantized.
+    wide: Vec<Graph>,
     optimized: Vec<Graph>,
+    /// For each member, the layers that are quantized.
+    layers: Vec<Vec<Layer>>,
+    store: Arc<Mutex<Store>>,
+    path: Option<PathBuf>,
     attachments: Attachments,
 }
 
@@ -38,10 +46,18 @@ impl Model {
         if options.targets.is_empty() {
             return Err(Error::input("no architecture to compile for was given"));
         }
-        let (Imported { family: written, options, attachments }, optimized) =
+        let path = if let Input::File(path) = input { Some(path.into()) } else { None };
+        let (Imported { family: written, options, attachments }, wide) =
             pipeline::load(input, options)?;
         options.tuning.iter().try_for_each(|tuning| tuning.check_options(&options))?;
-        Ok(Self { options: Box::new(options), written, optimized, attachments })
+        let (options, (optimized, layers, store)) = (Box::new(options), Default::default());
+        Self { options, written, wide, optimized, layers, store, path, attachments }.quantized()
+    }
+
+    fn quantized(mut self) -> Result<Self, Error> {
+        let each = self.wide.iter().map(|graph| quantize(graph, &self.options, &mut self.store()));
+        (self.optimized, self.layers) = each.collect::<Result<_, _>>()?;
+        Ok(self)
     }
 
     /// Generates the kernels and compiles them. It needs NVRTC, and no GPU.
@@ -129,18 +145,38 @@ impl Model {
         tune::by_rank(&self.optimized[..1], &self.options, rank)
     }
 
-    pub(crate) fn options(&self) -> &Options {
+    pub fn options(&self) -> &Options {
         &self.options
     }
 
-    /// The same graphs. The options may differ only in what they keep in f32, and in their checks.
-    pub(crate) fn with_options(&self, options: Options) -> Self {
-        let (written, optimized) = (self.written.clone(), self.optimized.clone());
-        Self {
+    pub(crate) fn wide(&self) -> &[Graph] {
+        &self.wide
+    }
+
+    pub(crate) fn layers(&self) -> &[Vec<Layer>] {
+        &self.layers
+    }
+
+    pub(crate) fn store(&self) -> MutexGuard<'_, Store> {
+        self.store.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    /// The same model. The options may differ only in what calibration finds, and in their checks.
+    pub(crate) fn with_options(&self, options: Options) -> Result<Self, Error> {
+        let model = Self {
             options: Box::new(options),
-            written,
-            optimized,
+            written: self.written.clone(),
+            wide: self.wide.clone(),
+            optimized: Vec::new(),
+            layers: Vec::new(),
+            store: self.store.clone(),
+            path: self.path.clone(),
             attachments: self.attachments.clone(),
-        }
+        };
+        model.quantized()
     }
 }

@@ -36,6 +36,7 @@ pub fn compile<'a>(
     selections: impl Fn(Arch) -> Vec<Selection<'a>>,
     listing: &mut Listing,
 ) -> Result<Compiled, Error> {
+    options.check_calibrated()?;
     let (mut assembler, mut decisions, mut tuned) = (Assembler::default(), Vec::new(), Vec::new());
     for machine in options.targets.iter().map(|&arch| Machine::of(arch)) {
         for graph in family {
@@ -68,6 +69,7 @@ pub fn compile<'a>(
 
 /// The members as graphs that round wherever the first target's kernels do.
 pub fn rounded(family: &[Graph], options: &Options) -> Result<Vec<Graph>, Error> {
+    options.check_calibrated()?;
     let machine = Machine::of(options.targets[0]);
     let mut round = |graph: &Graph, level| {
         let piece = Piece::new(graph.clone(), level, options, machine)?;

@@ -18,7 +18,7 @@ from ._native import BadInputError, MachineError
 from ._samples import Samples, sample_files
 from ._session import Session
 
-Precision = Literal["f32", "tf32", "f16", "bf16"]
+Precision = Literal["f32", "tf32", "f16", "bf16", "int8", "fp8"]
 
 
 class InterpreterWarning(UserWarning):
@@ -32,6 +32,7 @@ def compile(
     shapes: Mapping[str, Sequence[int]] | None = None,
     set: Mapping[str, ArrayLike] | None = None,
     precision: Precision | None = None,
+    weights: Literal["int8", "int4"] | None = None,
     context: int | None = None,
     device: str = "auto",
     arch: str | Sequence[str] = (),
@@ -39,6 +40,7 @@ def compile(
     states: Mapping[str, str] | None = None,
     scalars: str | Sequence[str] = (),
     keep_f32: str | Sequence[str] = (),
+    keep_wide: str | Sequence[str] = (),
     calibrate: Samples | None = None,
     calibrate_tolerance: float | None = None,
     overflow_check: bool = True,
@@ -76,12 +78,14 @@ def compile(
         "shapes": {name: _sizes(name, shape) for name, shape in (shapes or {}).items()},
         "fixed": {name: _elements(name, value) for name, value in (set or {}).items()},
         "precision": precision,
+        "weights": weights,
         "context": None if context is None else _sizes("context", [context])[0],
         "targets": targets,
         "cuts": _names(cut),
         "states": list((states or {}).items()),
         "scalars": _names(scalars),
         "kept_in_f32": _names(keep_f32),
+        "kept_wide": _names(keep_wide),
         "calibrate_tolerance": calibrate_tolerance,
         "overflow_check": overflow_check,
         "tuning": tuning,
@@ -93,10 +97,11 @@ def compile(
         model = _native.Model(path, choices | {"files": files, "samples": samples})
     for notice in model.notices():
         warnings.warn(notice, stacklevel=2)
+    kept = model.kept_in_f32(), model.kept_wide()
     if ordinal is None:
-        return Session(_native.Runner.interpreter(model), model, None, model.kept_in_f32())
+        return Session(_native.Runner.interpreter(model), model, None, *kept)
     plan = model.compile()
-    return Session(_native.Runner.gpu(plan, ordinal), plan, ordinal, model.kept_in_f32())
+    return Session(_native.Runner.gpu(plan, ordinal), plan, ordinal, *kept)
 
 
 def load(path: str | PathLike[str], *, device: str = "auto") -> Session:

@@ -39,12 +39,14 @@ class Session:
         source: _native.Model | _native.Plan,
         ordinal: int | None,
         kept_in_f32: Sequence[str] = (),
+        kept_wide: Sequence[str] = (),
     ) -> None:
         def ports(described: list[tuple[str, str, list[int]]]) -> list[Port]:
             return [Port(name, ARRAY_DTYPES[own], tuple(shape)) for name, own, shape in described]
 
         self._runner, self._source, self._ordinal = runner, source, ordinal
         self._kept_in_f32 = tuple(kept_in_f32)
+        self._kept_wide = tuple(kept_wide)
         self._family = [(ports(inputs), ports(outputs)) for inputs, outputs in runner.family()]
         self._inputs, outputs = self._family[0]
         self._outputs = {port.name: index for index, port in enumerate(outputs)}
@@ -65,6 +67,11 @@ class Session:
     def kept_in_f32(self) -> list[str]:
         """What `keep_f32` named and `calibrate` found. A plan that is loaded does not say."""
         return list(self._kept_in_f32)
+
+    @property
+    def kept_wide(self) -> list[str]:
+        """Likewise for `keep_wide`: the nodes that are not quantized."""
+        return list(self._kept_wide)
 
     @property
     def family(self) -> list[tuple[list[Port], list[Port]]]:

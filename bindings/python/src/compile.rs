@@ -10,9 +10,9 @@ use pyo3::prelude::*;
 
 use crate::error::{BadInputError, MachineError, from_compiler, from_runtime};
 
-/// A model, and the nodes that it keeps in f32.
+/// A model, and the nodes that it keeps in f32, and those that it keeps wide.
 #[pyclass(frozen, module = "graphshot._native")]
-pub struct Model(pub graphshot::Model, Vec<String>);
+pub struct Model(pub graphshot::Model, Vec<String>, Vec<String>);
 
 #[pyclass(frozen, module = "graphshot._native")]
 pub struct Plan(pub graphshot::Plan);
@@ -27,12 +27,14 @@ struct Choices {
     shapes: Sizes,
     fixed: BTreeMap<String, Vec<f64>>,
     precision: Option<String>,
+    weights: Option<String>,
     context: Option<usize>,
     targets: Vec<String>,
     cuts: Vec<String>,
     states: Vec<(String, String)>,
     scalars: Vec<String>,
     kept_in_f32: Vec<String>,
+    kept_wide: Vec<String>,
     samples: Option<Vec<PathBuf>>,
     calibrate_tolerance: Option<f64>,
     overflow_check: bool,
@@ -54,6 +56,7 @@ impl Choices {
         options = self.states.iter().fold(options, |o, (input, output)| o.state(input, output));
         options = self.scalars.iter().fold(options, |o, input| o.scalar(input));
         options = self.kept_in_f32.iter().fold(options, |o, node| o.keep_f32(node));
+        options = self.kept_wide.iter().fold(options, |o, node| o.keep_wide(node));
         options = self.derivative.iter().fold(options, |o, input| o.derivative(input));
         options =
             self.files.iter().fold(options, |o, (name, path)| o.substitute_file(name, path.into()));
@@ -63,6 +66,9 @@ impl Choices {
         }
         if let Some(precision) = &self.precision {
             options = options.precision(precision.parse()?);
+        }
+        if let Some(weights) = &self.weights {
+            options = options.weights(weights.parse()?);
         }
         if !self.targets.is_empty() {
             let targets = self.targets.iter().map(|name| name.parse());
@@ -78,18 +84,24 @@ impl Model {
     fn new(py: Python<'_>, path: PathBuf, choices: Choices) -> PyResult<Self> {
         let load = || graphshot::Model::load(path, &choices.options()?);
         let mut model = py.detach(load).map_err(from_compiler)?;
-        let Choices { mut kept_in_f32, samples, calibrate_tolerance, .. } = choices;
+        let Choices { mut kept_in_f32, mut kept_wide, samples, calibrate_tolerance, .. } = choices;
         if let Some(paths) = samples {
             let samples: Result<Vec<_>, _> = paths.iter().map(|path| files::read(path)).collect();
             let samples = samples.map_err(|error| BadInputError::new_err(error.to_string()))?;
             let found = py.detach(|| model.calibrate(&samples, calibrate_tolerance));
-            kept_in_f32.extend(found.map_err(from_compiler)?.keep_f32);
+            let found = found.map_err(from_compiler)?;
+            kept_in_f32.extend(found.keep_f32);
+            kept_wide.extend(found.keep_wide);
         }
-        Ok(Self(model, kept_in_f32))
+        Ok(Self(model, kept_in_f32, kept_wide))
     }
 
     fn kept_in_f32(&self) -> Vec<String> {
         self.1.clone()
+    }
+
+    fn kept_wide(&self) -> Vec<String> {
+        self.2.clone()
     }
 
     fn notices(&self) -> Vec<String> {

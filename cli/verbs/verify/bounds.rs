@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use graphshot::{DType, Precision, Tensor};
+use graphshot::{DType, Model, Precision, Tensor};
 use graphshot_ir::Graph;
 use graphshot_ir::closeness::tolerance;
 
@@ -56,7 +56,7 @@ pub struct Bound {
 }
 
 impl BoundFlags {
-    pub fn for_graph(&self, graph: &Graph, precision: Option<Precision>) -> Outcome<Bounds> {
+    pub fn for_graph(&self, graph: &Graph, model: &Model) -> Outcome<Bounds> {
         let outputs = graph_signature(graph, graph.outputs());
         for (flag, given) in [("--atol", &self.atol), ("--rtol", &self.rtol)] {
             for (place, (name, _)) in given.iter().enumerate() {
@@ -71,7 +71,8 @@ impl BoundFlags {
                 }
             }
         }
-        let tolerance = self.tolerance.unwrap_or_else(|| default_tolerance(graph, precision));
+        let tolerance = self.tolerance.or(model.options().quantized_tolerance());
+        let tolerance = tolerance.unwrap_or_else(|| default_tolerance(graph, model.precision()));
         let outputs = outputs.iter().map(|(output, ty)| {
             // A bound for all outputs is meant for floats, and must not forgive a wrong label.
             let pick = |given: &[NamedBound]| {

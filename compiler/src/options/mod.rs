@@ -1,5 +1,6 @@
 //! What a caller can choose about a compilation.
 
+mod quantizing;
 mod tuning;
 
 use std::collections::{BTreeMap, HashSet};
@@ -11,6 +12,7 @@ use std::str::FromStr;
 use graphshot_ir::{Bindings, DType};
 
 use crate::{Arch, Error};
+pub use quantizing::{Ranges, Weights};
 pub use tuning::Tuning;
 
 /// How f32 values are stored and multiplied. Other types stay as the model declares them.
@@ -26,16 +28,31 @@ pub enum Precision {
     F16,
     /// Likewise, in bf16.
     BF16,
+    /// As f16, but large products take their inputs and weights in 8-bit integers. It needs
+    /// [`Model::calibrate`](crate::Model::calibrate).
+    Int8,
+    /// Likewise, in the 8-bit float E4M3.
+    Fp8,
 }
 
 impl Precision {
-    const NAMES: [(Self, &str); 4] =
-        [(Self::F32, "f32"), (Self::TF32, "tf32"), (Self::F16, "f16"), (Self::BF16, "bf16")];
+    const NAMES: [(Self, &str); 6] = [
+        (Self::F32, "f32"),
+        (Self::TF32, "tf32"),
+        (Self::F16, "f16"),
+        (Self::BF16, "bf16"),
+        (Self::Int8, "int8"),
+        (Self::Fp8, "fp8"),
+    ];
+
+    pub(crate) fn has_8_bits(self) -> bool {
+        matches!(self, Self::Int8 | Self::Fp8)
+    }
 
     pub(crate) fn narrow(self) -> Option<DType> {
         match self {
             Self::F32 | Self::TF32 => None,
-            Self::F16 => Some(DType::F16),
+            Self::F16 | Self::Int8 | Self::Fp8 => Some(DType::F16),
             Self::BF16 => Some(DType::BF16),
         }
     }
@@ -52,7 +69,9 @@ impl FromStr for Precision {
 
     fn from_str(name: &str) -> Result<Self, Error> {
         let known = Self::NAMES.iter().find(|known| known.1 == name).map(|known| known.0);
-        known.ok_or_else(|| Error::input(format!("`{name}` is not f32, tf32, f16 or bf16")))
+        known.ok_or_else(|| {
+            Error::input(format!("`{name}` is not f32, tf32, f16, bf16, int8 or fp8"))
+        })
     }
 }
 
@@ -76,6 +95,12 @@ pub struct Options {
     pub(crate) derivative: Option<String>,
     pub(crate) keep_values: bool,
     pub(crate) kept_in_f32: Vec<String>,
+    pub(crate) weights: Option<Weights>,
+    pub(crate) kept_wide: Vec<String>,
+    /// What calibration found, for an 8-bit precision.
+    pub(crate) ranges: Option<Ranges>,
+    /// Whether a product with a range is in 8 bits however few its rows, to stand for a larger batch.
+    pub(crate) quantizes_few_rows: bool,
     pub(crate) overflow_check: bool,
     pub(crate) tensor_cores: bool,
     pub(crate) across_layers: Option<bool>,
@@ -111,6 +136,10 @@ impl Options {
             derivative: None,
             keep_values: false,
             kept_in_f32: Vec::new(),
+            weights: None,
+            kept_wide: Vec::new(),
+            ranges: None,
+            quantizes_few_rows: false,
             overflow_check: true,
             tensor_cores: true,
             across_layers: None,

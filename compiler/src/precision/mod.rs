@@ -41,7 +41,7 @@ pub struct Precisions {
 impl Precisions {
     pub fn new(graph: &Graph, constants: &Constants, options: &Options) -> Self {
         let (chosen, readers) = (options.precision, Readers::new(graph));
-        let kept = kept_by_user(graph, options);
+        let kept = named_by(graph, &options.kept_in_f32);
         let ranges = match chosen.narrow() {
             Some(_) => range::of_all(graph, constants, &readers, &kept),
             None => vec![Range::default(); graph.values().len()],
@@ -139,22 +139,24 @@ pub fn narrow_bits(x: f32, dtype: DType) -> u16 {
     if dtype == DType::F16 { f16::from_f32(x).to_bits() } else { bf16::from_f32(x).to_bits() }
 }
 
-/// Refuses a name or a pattern of `--keep-f32` that fits no node of the model as it is written.
+/// Refuses a name or a pattern of `--keep-f32` or `--keep-wide` that fits no node of the model.
 pub fn check_kept_names(written: &Graph, options: &Options) -> Result<(), Error> {
     let nodes = written.all_nodes();
     let fits_none = |pattern: &&String| {
         let pattern = WildMatch::new(pattern);
         !nodes.iter().flat_map(|node| &node.origin.nodes).any(|name| pattern.matches(name))
     };
-    match options.kept_in_f32.iter().find(fits_none) {
-        Some(name) => Err(Error::input(format!("--keep-f32 {name}: the model has no such node"))),
-        None => Ok(()),
+    for (flag, names) in [("f32", &options.kept_in_f32), ("wide", &options.kept_wide)] {
+        if let Some(name) = names.iter().find(fits_none) {
+            return Err(Error::input(format!("--keep-{flag} {name}: the model has no such node")));
+        }
     }
+    Ok(())
 }
 
-/// By value: whether `--keep-f32` names its node. A node with no name goes with its readers.
-fn kept_by_user(graph: &Graph, options: &Options) -> Vec<bool> {
-    let patterns = Vec::from_iter(options.kept_in_f32.iter().map(|text| WildMatch::new(text)));
+/// By value: whether a pattern names its node. A node with no name goes with its readers.
+pub fn named_by(graph: &Graph, patterns: &[String]) -> Vec<bool> {
+    let patterns = Vec::from_iter(patterns.iter().map(|text| WildMatch::new(text)));
     let is_named = |node: &Node| {
         node.origin.nodes.iter().any(|name| patterns.iter().any(|pattern| pattern.matches(name)))
     };
@@ -213,7 +215,7 @@ fn is_cast_from(graph: &Graph, mut value: Value, precision: Precision) -> bool {
 
 /// By value: whether it becomes an angle or an index, with no product on the way. At 4,000, f16
 /// counts in twos.
-fn coordinates(graph: &Graph) -> Vec<bool> {
+pub fn coordinates(graph: &Graph) -> Vec<bool> {
     let mut exact = vec![false; graph.values().len()];
     for node in graph.nodes().iter().rev() {
         let result = node.results[0];

@@ -70,8 +70,9 @@ impl<'g> Overflows<'g> {
                 cure.extend(name.filter(|name| !cure.contains(*name)).cloned());
             }
         }
-        let mut ways =
-            Vec::from_iter((!cure.is_empty()).then(|| format!("`{}`", keep_flags(&cure))));
+        let mut ways = Vec::from_iter(
+            (!cure.is_empty()).then(|| format!("`{}`", keep_flags("--keep-f32", &cure))),
+        );
         ways.extend((self.dtype == DType::F16).then(|| "`--precision bf16`".into()));
         ways.push("`--calibrate SAMPLES.npz`, which finds all the nodes to keep in f32".into());
         let subjects = Vec::from_iter(values.iter().map(|&value| self.describe(value)));
@@ -97,13 +98,13 @@ impl<'g> Overflows<'g> {
     }
 }
 
-/// The flags that keep these nodes in f32, to be pasted into a shell.
-pub fn keep_flags(nodes: &[impl AsRef<str>]) -> String {
+/// The flag for each of these nodes, to be pasted into a shell.
+pub fn keep_flags(flag: &str, nodes: &[impl AsRef<str>]) -> String {
     let flags = nodes.iter().map(|node| {
         // No terminal shows a control character as it is, and `?` matches it.
         let pattern = node.as_ref().replace(char::is_control, "?");
         let joint = if pattern.starts_with('-') { '=' } else { ' ' };
-        format!("--keep-f32{joint}{}", shlex::try_quote(&pattern).expect("it has no NUL"))
+        format!("{flag}{joint}{}", shlex::try_quote(&pattern).expect("it has no NUL"))
     });
     Vec::from_iter(flags).join(" ")
 }

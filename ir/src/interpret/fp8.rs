@@ -1,10 +1,10 @@
 //! The 8-bit float E4M3: a sign, four bits of exponent and three of fraction, with no infinity.
 
-const LARGEST: f32 = 448.0;
+pub const LARGEST: f32 = 448.0;
 const LEAST_NORMAL: f32 = 1.0 / 64.0;
 const NAN: u8 = 0x7f;
 
-pub(super) fn encode(x: f32) -> u8 {
+pub fn encode(x: f32) -> u8 {
     if x.is_nan() {
         return NAN;
     }
@@ -15,7 +15,7 @@ pub(super) fn encode(x: f32) -> u8 {
     (u8::from(x.is_sign_negative()) << 7) | ((exponent + 6) * 8 + eighths) as u8
 }
 
-pub(super) fn decode(code: u8) -> f32 {
+pub fn decode(code: u8) -> f32 {
     let (exponent, fraction) = (code >> 3 & 15, code & 7);
     let eighths = if exponent == 0 { fraction } else { 8 + fraction };
     let size = f32::from(eighths) * 2f32.powi(i32::from(exponent.max(1)) - 10);

@@ -6,7 +6,8 @@ mod arithmetic;
 mod contract;
 mod control;
 mod elementwise;
-mod fp8;
+#[doc(hidden)]
+pub mod fp8;
 mod lanes;
 mod movement;
 mod random;

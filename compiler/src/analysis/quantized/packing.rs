@@ -16,7 +16,7 @@ pub const CELL_TERMS: usize = 64;
 pub const CELL_LINES: usize = 16;
 pub const PLANE_BYTES: usize = CELL_TERMS * CELL_LINES / 2;
 /// Smaller weights are written out, which lets every kind of kernel take them at its best.
-const LEAST_ELEMENTS: usize = 1 << 14;
+pub const LEAST_ELEMENTS: usize = 1 << 14;
 
 pub struct Quantized {
     pub parts: Parts,
