@@ -4,6 +4,7 @@ A sum that differs in its last bit may flip a rounding, and that flips more in e
 each model is also cut at its quantized tensors, and each piece starts from onnxruntime's values.
 """
 
+import json
 import subprocess
 
 import numpy as np
@@ -51,6 +52,16 @@ def ours(model, inputs, folder):
     command += [f"--shape={name}={'x'.join(map(str, x.shape))}" for name, x in inputs.items()]
     subprocess.run([*command, "--inputs=inputs.npz", "--outputs=out.npz"], cwd=folder, check=True)
     return dict(np.load(folder / "out.npz"))
+
+
+def for_hopper(verb, folder):
+    """What the command says of the model that `ours` has run."""
+    command = [BUILT / "graphshot", *verb.split(), "model.onnx", "--arch=sm_90a", "--precision=f16"]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def weight_bytes(folder):
+    return json.loads(for_hopper("inspect --kernels --json", folder))["weight_bytes"]
 
 
 def in_pieces(model, inputs):
@@ -130,3 +141,37 @@ def test_statically_quantized_cnn(form, activations, tmp_path):
     steps = np.rint(abs(ours(model, inputs, tmp_path)["y"] - theirs(model, inputs)["y"]) / step)
     print(f"{np.count_nonzero(steps)} of {steps.size} logits differ")
     assert steps.max() <= 1
+
+
+def test_fp8_weights_stay_bytes_and_reach_the_tensor_cores(tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+    g (float[64, 256] x) => (float[64, 256] y) <float s = {0.125}> {
+        q = QuantizeLinear(x, s, zero)  a = DequantizeLinear(q, s, zero)
+        b = DequantizeLinear(w, s, zero)  y = MatMul(a, b)
+    }""")
+    fp8 = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.FLOAT8E4M3FN)
+    numbers = np.float32(np.random.default_rng(0).normal(size=(256, 256)))
+    for name, array in {"w": numbers, "zero": np.zeros(())}.items():
+        model.graph.initializer.append(numpy_helper.from_array(array.astype(fp8), name))
+    inputs = {"x": 30 * numbers[:64]}
+    found, right = ours(model, inputs, tmp_path)["y"], theirs(model, inputs)["y"]
+    np.testing.assert_allclose(found, right, atol=1e-3)
+    assert weight_bytes(tmp_path) <= 1.1 * numbers.size
+    assert "e4m3.e4m3" in for_hopper("compile --emit=cuda", tmp_path)
+
+
+def test_a_table_that_is_also_a_head_is_held_once(tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+    g (int64[3] ids) => (float[3, 512] y) <int64[2] flat = {512, 128}> {
+        table = Reshape(w, flat)
+        x = com.microsoft.GatherBlockQuantized<bits = 4, block_size = 32>(table, ids, scales)
+        y = com.microsoft.MatMulNBits<K = 256, N = 512, bits = 4, block_size = 32>(x, w, scales)
+    }""")
+    rng = np.random.default_rng(0)
+    w, scales = rng.integers(256, size=(512, 8, 16), dtype=np.uint8), rng.random((512, 8), "f")
+    for name, array in {"w": w, "scales": scales}.items():
+        model.graph.initializer.append(numpy_helper.from_array(array, name))
+    inputs = {"ids": np.int64([5, -1, 0])}
+    found, right = ours(model, inputs, tmp_path)["y"], theirs(model, inputs)["y"]
+    np.testing.assert_allclose(found, right, atol=1e-2)
+    assert weight_bytes(tmp_path) <= 1.1 * (w.nbytes + scales.nbytes)

@@ -3,7 +3,7 @@
 //! A weight of such a type stays the file's bytes, which ops unpack. The IR value then holds the
 //! numbers themselves, in a wider type, and the builder remembers their format.
 
-use graphshot_ir::{Binary, DType, Tensor, Unary};
+use graphshot_ir::{Binary, DType, Op, Tensor, Unary};
 
 use super::error::{Refusal, unsupported};
 use super::val::{Built, Val};
@@ -40,6 +40,9 @@ enum Specials {
     UnsignedZero,
 }
 
+/// The float that the IR converts to and from, and that tensor cores multiply.
+const E4M3: Float = Float { fraction_bits: 3, bias: 7, largest: 448.0, specials: Specials::Finite };
+
 impl Format {
     pub const U8: Self = Self { name: "uint8", bits: 8, kind: Kind::Unsigned };
     pub const I8: Self = Self { name: "int8", bits: 8, kind: Kind::Signed };
@@ -52,7 +55,7 @@ impl Format {
         let (name, bits, kind) = match code {
             4 => ("uint16", 16, Kind::Unsigned),
             5 => ("int16", 16, Kind::Signed),
-            17 => ("float8e4m3fn", 8, float(3, 7, 448.0, Specials::Finite)),
+            17 => ("float8e4m3fn", 8, Kind::Float(E4M3)),
             18 => ("float8e4m3fnuz", 8, float(3, 8, 240.0, Specials::UnsignedZero)),
             19 => ("float8e5m2", 8, float(2, 15, 57344.0, Specials::Infinite)),
             20 => ("float8e5m2fnuz", 8, float(2, 16, 57344.0, Specials::UnsignedZero)),
@@ -107,6 +110,7 @@ impl Format {
                 let sign = f64::from(1 << (self.bits - 1));
                 codes.cast(self.holder())?.binary(Binary::Xor, sign)?.minus(sign)?
             }
+            Kind::Float(float) if float == E4M3 => codes.reshape(shape)?.apply(Op::FromFp8, &[])?,
             Kind::Float(float) => {
                 let table = (0..1 << self.bits).map(|code| float.number(code, self.bits) as f32);
                 let table = bytes.builder.constant(Tensor::vector(table.collect()));
@@ -154,6 +158,9 @@ impl Float {
     }
 
     fn nearest(self, x: Val, saturate: bool) -> Built {
+        if self == E4M3 && saturate {
+            return x.apply(Op::ToFp8, &[])?.apply(Op::FromFp8, &[]);
+        }
         // The logarithm may err only next to a power of two, which the steps on both sides round to.
         let top = self.largest.log2() as i32 + self.bias;
         let exponent = x.unary(Unary::Abs)?.unary(Unary::Log)?.times(std::f64::consts::LOG2_E)?;

@@ -55,7 +55,7 @@ pub fn matmul(s: Site) -> Built {
 }
 
 pub fn gather(s: Site) -> Built {
-    let (table, indices, grid) = (s.input(0)?, s.input(1)?, Grid::at(s, 2)?);
+    let (mut table, indices, grid) = (s.input(0)?, s.input(1)?, Grid::at(s, 2)?);
     format_of(table)?;
     require!(grid.scale.rank() == table.rank(), "{} does not fit {}", grid.scale.ty(), table.ty());
     let axis = table.axis(s.int("gather_axis", 0)?)?;
@@ -68,26 +68,23 @@ pub fn gather(s: Site) -> Built {
     let wanted = indices.cast(DType::I64)?.reshape(&[indices.elements()])?;
     let valid = wanted.clip(-(extent as f64), extent as f64 - 1.0)?;
 
-    let rows = if axis == blocked {
-        require!(table.format().is_some(), "it cannot gather bytes along their blocks");
-        grid.in_blocks(table, blocked, block, Grid::dequantize)?.gather(axis, valid)?
-    } else {
-        // Only the rows that are read are unpacked.
-        let mut rows = table.gather(axis, valid)?;
-        let mut grid = grid.map(|parameter| {
-            let mut shape = parameter.shape_from_rank(table.rank())?;
+    let mut grid = grid.map(|parameter| {
+        let mut shape = parameter.shape_from_rank(table.rank())?;
+        if axis != blocked {
             shape[axis] = extent;
-            parameter.broadcast(&shape)?.gather(axis, valid)
-        })?;
-        if table.format().is_none() {
-            let is_packed = table.dtype() == DType::U8 && blocked + 1 == table.rank();
-            require!(is_packed, "{} must be u8, with its blocks on the last axis", table.ty());
-            let bits = bits(s)?;
-            rows = unpack(rows, bits, table.shape()[blocked] * (8 / bits))?;
-            grid.zero = Some(zero_points(grid.zero, bits, grid.scale)?);
         }
-        grid.in_blocks(rows, blocked, block, Grid::dequantize)?
-    };
+        parameter.broadcast(&shape)
+    })?;
+    if table.format().is_none() {
+        require!(axis != blocked, "it cannot gather bytes along their blocks");
+        let is_packed = table.dtype() == DType::U8 && blocked + 1 == table.rank();
+        require!(is_packed, "{} must be u8, with its blocks on the last axis", table.ty());
+        let bits = bits(s)?;
+        table = unpack(table, bits, table.shape()[blocked] * (8 / bits))?;
+        grid.zero = Some(zero_points(grid.zero, bits, grid.scale)?);
+    }
+    // Kernels unpack only the rows that they read, and from the same codes as a tied product.
+    let rows = grid.in_blocks(table, blocked, block, Grid::dequantize)?.gather(axis, valid)?;
     // Unlike Gather, this op is defined to give zeros for an index out of range.
     let rows = wanted.binary(Binary::Eq, valid)?.along(axis, rows)?.select(rows, 0.0)?;
     rows.reshape_axes(axis..axis + 1, &indices.shape())?.cast(grid.scale.dtype())
