@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use graphshot::{Calibration, Model};
+use graphshot::{Calibration, Model, Tensor};
 use serde_json::{Value, json};
 
 use crate::failure::Outcome;
@@ -23,16 +23,20 @@ pub struct CalibrationFlags {
 }
 
 impl CalibrationFlags {
+    /// The tensors of each file.
+    pub fn samples(&self, model: &Model) -> Outcome<Vec<Vec<(String, Tensor)>>> {
+        let graph = &model.graphs()[0];
+        let inputs = graph_signature(graph, graph.plain_inputs());
+        self.files.iter().map(|file| read_named(file, &inputs)).collect()
+    }
+
     /// Calibrates the model if there are samples, and says what it found.
     pub fn apply(&self, model: &mut Model) -> Outcome<Option<Calibration>> {
         if self.files.is_empty() {
             model.options().check_calibrated()?;
             return Ok(None);
         }
-        let graph = &model.graphs()[0];
-        let inputs = graph_signature(graph, graph.plain_inputs());
-        let samples = self.files.iter().map(|file| read_named(file, &inputs));
-        let samples = samples.collect::<Outcome<Vec<_>>>()?;
+        let samples = self.samples(model)?;
         let found = during("calibrating", || model.calibrate(&samples, self.calibrate_tolerance))?;
         let Calibration { ref keep_f32, ref keep_wide, error, tolerance, samples, .. } = found;
         let how = if model.options().quantized_tolerance().is_some() { "wide" } else { "in f32" };

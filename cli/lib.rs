@@ -34,6 +34,7 @@ mod interpreter;
 mod paths;
 mod print;
 mod progress;
+mod quantized;
 mod report;
 mod roofline;
 mod running;

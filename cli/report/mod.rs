@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use crate::estimate;
 use crate::inputs::{describe, plan_signature};
+use crate::quantized::Layers;
 use crate::source::kernel_count;
 pub use profile::Profile;
 
@@ -31,6 +32,9 @@ pub struct Subject<'a> {
     pub model: &'a Model,
     pub program: &'a Program,
     pub profile: Option<&'a Profile>,
+    pub layers: &'a Layers,
+    /// Of the outputs, on the samples of a calibration.
+    pub error: Option<f64>,
 }
 
 pub fn page(subject: &Subject) -> String {
@@ -44,7 +48,7 @@ pub fn page(subject: &Subject) -> String {
     )
 }
 
-fn data(&Subject { title, precision, model, program, profile }: &Subject) -> Value {
+fn data(&Subject { title, precision, model, program, profile, layers, error }: &Subject) -> Value {
     let (variant, written) = (&program.variants[0], &model.graphs()[0]);
     let mut steps = Vec::new();
     flatten(&variant.graph, None, &mut steps);
@@ -66,6 +70,8 @@ fn data(&Subject { title, precision, model, program, profile }: &Subject) -> Val
         "written": ops::as_written(written, &homes),
         "rewritten": ops::rewritten(&model.optimized()[0], &homes),
         "rules": ops::rules(&model.optimized()[0]),
+        "quantized": layers.json(),
+        "error": error,
         "kernels": kernels,
         "paragraphs": paragraphs.texts,
         "arena": {

@@ -13,6 +13,7 @@ use crate::failure::Outcome;
 use crate::inputs::{Signature, describe, graph_signature, plan_signature};
 use crate::print::Align::{Left, Right};
 use crate::print::{self, bytes, counted, listed};
+use crate::quantized::Layers;
 use crate::source::{ModelFlags, Source, generate, kernel_count, ops};
 
 #[derive(clap::Args)]
@@ -45,8 +46,16 @@ pub fn main(Arguments { path, json, kernels, flags }: Arguments) -> Outcome {
             let program = generate(&model)?;
             show_plan(&program.variants, program.sources.len(), &program.constants)
         }
-        Source::Model(model) if json => print::json(model_json(&model)),
-        Source::Model(model) => model.graphs().iter().try_for_each(print_graph),
+        Source::Model(model) => {
+            let layers = Layers::of(&model, &flags.calibration.samples(&model)?)?;
+            if json {
+                let mut facts = model_json(&model);
+                facts["quantized"] = layers.json();
+                return print::json(facts);
+            }
+            model.graphs().iter().try_for_each(print_graph)?;
+            layers.print(true)
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use crate::device::arch_of;
 use crate::failure::{Failure, Outcome};
 use crate::paths::{check_kind, check_not_among, named_after, weight_files};
 use crate::print::{self, bytes, counted};
+use crate::quantized::Layers;
 use crate::report::{self, Profile};
 use crate::source::generate;
 use crate::source::{ModelFlags, kernel_count, load_model};
@@ -44,7 +45,8 @@ pub fn main(
     check_not_among(&output, weight_files(&model.graphs()[0]).chain([&path]).chain(&profile_path))?;
     check_kind(&output, "html", b"<!doctype html>")?;
 
-    flags.calibration.apply(&mut model)?;
+    let calibration = flags.calibration.apply(&mut model)?;
+    let layers = Layers::of(&model, &flags.calibration.samples(&model)?)?;
     let program = generate(&model)?;
     profile.iter().try_for_each(|profile| profile.check(&program.variants[0]))?;
     let subject = report::Subject {
@@ -53,6 +55,8 @@ pub fn main(
         model: &model,
         program: &program,
         profile: profile.as_ref(),
+        layers: &layers,
+        error: calibration.map(|found| found.error),
     };
     let page = report::page(&subject);
     write_atomically(&output, |file| file.write_all(page.as_bytes())).map_err(|error| {

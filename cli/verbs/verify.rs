@@ -21,6 +21,7 @@ use crate::compare::{Closeness, Gap};
 use crate::failure::{Failure, Outcome, refuse};
 use crate::inputs::{Inputs, describe, graph_signature, read_named};
 use crate::print::{self, counted, listed, notice};
+use crate::quantized::Layers;
 use crate::running::RunFlags;
 use crate::source::{compile, interpret, load_model};
 
@@ -33,7 +34,7 @@ pub struct Arguments {
     expect: Option<PathBuf>,
     #[command(flatten)]
     bounds: BoundFlags,
-    /// Also list the error of each value that a kernel stores
+    /// Also list the error of each value that a kernel stores, and of each quantized layer
     #[arg(long)]
     values: bool,
     /// Give each value a GPU allocation of its own, so that compute-sanitizer sees an overrun
@@ -142,6 +143,11 @@ pub fn main(arguments: Arguments) -> Outcome {
             Err(fault) => print::result(fault),
         })?;
     }
+    let names = written.inputs().iter().map(|port| port.name.clone());
+    let layers = Layers::of(model, &[names.zip(inputs.tensors.iter().cloned()).collect()])?;
+    if !json {
+        layers.print(values)?;
+    }
     let mut traced = Vec::new();
     if values || !differing.is_empty() {
         let mut stored = match &gpu {
@@ -174,6 +180,7 @@ pub fn main(arguments: Arguments) -> Outcome {
             "values": all(&traced),
             "rankings": Vec::from_iter(rankings),
             "overflow": overflow,
+            "quantized": layers.json(),
             "first_diverging": diverging.map(|value| &value.name),
         }))?;
     }

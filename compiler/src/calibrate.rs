@@ -11,9 +11,10 @@ use std::collections::HashMap;
 
 use graphshot_ir::closeness::{self, relative_error};
 use graphshot_ir::interpret::{RunError, run};
-use graphshot_ir::{Graph, Op, Overflow, Tensor};
+use graphshot_ir::{Graph, Op, Overflow, Tensor, samples};
 
 use crate::precision::keep_flags;
+use crate::quantize::{LayerCost, costs};
 use crate::{Error, Model, Options};
 use cases::Case;
 
@@ -88,6 +89,26 @@ impl Model {
         let Options { kept_in_f32: keep_f32, kept_wide: keep_wide, .. } =
             keeping(&Options::new(), &kept);
         Ok(Calibration { keep_f32, keep_wide, error, tolerance, samples, trials })
+    }
+
+    /// The quantized layers, with the costliest first. Their results are compared on the first of
+    /// the samples, if there is one.
+    #[doc(hidden)]
+    pub fn layer_costs(&self, samples: &[Vec<(String, Tensor)>]) -> Result<Vec<LayerCost>, Error> {
+        if self.layers().iter().all(Vec::is_empty) {
+            return Ok(Vec::new());
+        }
+        let stand_in = cases::stand_in(self, samples);
+        let subject = stand_in.as_ref().unwrap_or(self);
+        let split = samples.first().map(|named| samples::split(subject.graphs(), named));
+        let sample = split.transpose().map_err(Error::input)?.into_iter().flatten().next();
+        let (member, inputs) =
+            sample.as_ref().map_or((0, None), |x| (x.member, Some(&x.inputs[..])));
+        let mut costs = costs(&subject.wide()[member], &subject.layers()[member], inputs)
+            .map_err(Error::input)?;
+        let cost = |layer: &LayerCost| layer.result_error.unwrap_or(layer.weights_error);
+        costs.sort_by(|a, b| cost(b).total_cmp(&cost(a)));
+        Ok(costs)
     }
 }
 

@@ -58,4 +58,5 @@ pub use {
     import::onnx,
     listing::Stage,
     optimize::{lower, rewrite},
+    quantize::LayerCost,
 };

@@ -21,6 +21,13 @@ const link = (text, onclick) => html("button", { onclick }, text);
 const kernelLink = (at, actions) => link(`${at} ${data.kernels[at].label}`, () => actions.chooseKernel(at));
 const ruleLink = (rule, actions, text = rule) => link(text, () => actions.find(rule));
 
+function layerLink({ name, weights, input, weights_error, result_error }, actions) {
+  const cost = result_error === null ? `${weights_error.toExponential(1)} in its weights`
+                                     : `${result_error.toExponential(1)} in its result`;
+  return link(`${name}: ${[weights, input && `${input} input`, cost].filter(Boolean).join(", ")}`,
+              () => actions.find(name));
+}
+
 function overview(actions) {
   const refused = new Map();
   data.kernels.forEach(({ refusal }, at) => {
@@ -40,6 +47,8 @@ function overview(actions) {
     chips("In no kernel", removed.flatMap((row) => row.names)),
     chips(data.profile ? "Slowest kernels" : "Slowest kernels, by estimate",
           slowest.slice(0, 5).map((at) => kernelLink(at, actions))),
+    chips("Quantized, with the error that each layer adds by itself",
+          data.quantized.map((layer) => layerLink(layer, actions))),
   ];
 }
 

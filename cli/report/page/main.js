@@ -83,6 +83,7 @@ function drawHeader() {
     "kernels out": `${data.kernelCount}`,
     weights: bytes(data.weightBytes),
     arena: bytes(data.arena.bytes),
+    ...(data.error !== null && { "error on samples": data.error.toExponential(1) }),
     ...(data.estimate && { estimate: micros(data.estimate) }),
     ...(data.profile && { replay: micros(replayTime()) }),
   };

@@ -79,6 +79,10 @@ fn hull(a: [f32; 2], b: [f32; 2]) -> [f32; 2] {
 }
 
 impl QuantizedInput {
+    pub fn type_name(self) -> &'static str {
+        if self.code == Code::Fp8 { "fp8" } else { self.code.dtype().name() }
+    }
+
     /// Adds the ops that take a value to its codes and back. Either way to a byte saturates.
     pub fn spell(self, g: &mut Graph, x: Value) -> Built {
         let wide = g.cast(x, DType::F32)?;

@@ -5,12 +5,13 @@
 
 mod activations;
 mod codes;
+mod cost;
 mod weights;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use graphshot_ir::{Binary, DType, Graph, Node, Op, TypeError, Value};
+use graphshot_ir::{Binary, DType, Graph, Node, Op, Origin, TypeError, Value};
 
 use crate::analysis::{
     Code, LEAST_ELEMENTS, Readers, comes_from_codes, constant_values, foldable_values,
@@ -21,6 +22,7 @@ use crate::{Error, Options, Weights};
 use activations::QuantizedInput;
 pub use activations::{Candidate, run_for_ranges};
 use codes::{Format, Scheme};
+pub use cost::{LayerCost, costs};
 pub use weights::Store;
 use weights::{Depth, QuantizedWeights};
 
@@ -34,6 +36,8 @@ const LEAST_DEPTH: usize = 32;
 pub struct Layer {
     /// As `--keep-wide` takes it.
     pub name: Option<Arc<str>>,
+    /// In the wide graph, unless it is within a loop or a branch.
+    result: Option<Value>,
     /// Which operand the weights are.
     place: usize,
     weights: QuantizedWeights,
@@ -72,7 +76,7 @@ pub fn quantize(
             let mut sides = sides.collect::<Result<Vec<_>, _>>()?.into_iter();
             let op = node.op.map_regions(|_| {
                 let (side, layers) = sides.next().unwrap_or_default();
-                all.extend(layers);
+                all.extend(layers.into_iter().map(|layer| Layer { result: None, ..layer }));
                 side
             });
             controls.insert(node.results[0], op);
@@ -120,7 +124,7 @@ impl<'g> Survey<'g> {
 
     fn layer(&self, result: Value, place: usize, weights: QuantizedWeights) -> Layer {
         let name = self.graph.producer(result).and_then(|node| node.origin.nodes.first().cloned());
-        Layer { name, place, weights, input: None }
+        Layer { name, result: Some(result), place, weights, input: None }
     }
 
     /// By their results: the products whose inputs have been calibrated.
@@ -227,7 +231,10 @@ impl<'g> Survey<'g> {
                 };
                 if let Some(input) = input {
                     if !rounded.contains_key(operand) {
+                        // These ops serve several nodes, and fall to kernels on both sides.
+                        g.set_origin(Origin::default());
                         rounded.insert(*operand, input.spell(g, *image)?);
+                        g.set_origin(node.origin.clone());
                     }
                     *image = rounded[operand];
                 }
