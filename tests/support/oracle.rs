@@ -100,6 +100,7 @@ pub fn is_approximate(op: &Op) -> bool {
 pub fn evaluate_wide(op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>, RunError> {
     let results = match op {
         Op::Cast(dtype) if dtype.is_float() => evaluate(&Op::Cast(DType::F64), operands),
+        Op::ToFp8 => evaluate(op, &[&evaluate(&Op::Cast(DType::F32), operands)?[0]]),
         op => evaluate(op, operands),
     };
     Ok(results?.iter().map(widen).collect())

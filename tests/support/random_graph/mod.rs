@@ -8,6 +8,7 @@ mod known;
 mod numerics;
 mod outliers;
 mod products;
+mod quantized;
 mod shrink;
 mod steps;
 mod windows;
@@ -55,6 +56,8 @@ impl Case {
             (rng.pick(&steps::LARGE_THEMES), MAX_LARGE_ELEMENTS)
         } else if seed % 13 == 12 {
             (numerics::THEME, MAX_ELEMENTS)
+        } else if seed % 23 == 22 {
+            (quantized::THEME, MAX_ELEMENTS)
         } else {
             (rng.pick(&steps::THEMES), MAX_ELEMENTS)
         };
