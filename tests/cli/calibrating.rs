@@ -20,7 +20,7 @@ fn layers(harmful: &[usize]) -> String {
     format!("{DENSE}graph g(h0: f32[N, 16, 64]) -> (y = h40) {{\n{body}}}")
 }
 
-fn normal(shape: &[usize], scale: f32) -> Tensor {
+pub fn normal(shape: &[usize], scale: f32) -> Tensor {
     let unit = interpret::random_tensor(&TensorType::new(DType::F32, shape), 77).unwrap();
     Tensor::new(shape, unit.values::<f32>().unwrap().iter().map(|x| x * scale).collect()).unwrap()
 }

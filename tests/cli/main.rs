@@ -8,6 +8,7 @@ mod disks;
 mod estimates;
 mod limits;
 mod names;
+mod quantizing;
 mod running;
 mod saved;
 mod usage;

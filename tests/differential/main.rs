@@ -14,6 +14,7 @@ mod lines;
 mod outliers;
 mod planted;
 mod quantized;
+mod quantizing;
 mod random;
 mod state;
 mod tiles;

@@ -64,3 +64,23 @@ def test_samples_are_files_or_dictionaries(layers, write, tmp_path):
 def test_bad_samples_are_refused(layers, options, words):
     with pytest.raises(graphshot.BadInputError, match=words):
         graphshot.compile(layers, precision="f16", device="cpu", **options)
+
+
+def test_quantizing(write, device):
+    model = write("""graph g(x: f32[32, 128]) -> (y) {
+      y = matmul(x, random(f32[128, 128], seed = 1))
+    }""")
+    feed = {"x": np.tile(X, (2, 2))}
+    [right] = graphshot.compile(model, device="cpu").run(None, feed)
+
+    def error(**options):
+        session = graphshot.compile(model, device=device, **options)
+        found = session.run(None, feed)[0]
+        return np.linalg.norm(found - right) / np.linalg.norm(right), session.kept_wide
+
+    assert 0.05 < error(weights="int4")[0] < 0.12
+    assert error(weights="int4", keep_wide="y") == (pytest.approx(0, abs=1e-5), ["y"])
+    assert 0.005 < error(precision="int8", calibrate=feed)[0] < 0.02
+    assert error(precision="fp8", calibrate=feed, calibrate_tolerance=0.01)[1] == ["y"]
+    with pytest.raises(graphshot.BadInputError, match="calibrate"):
+        error(precision="int8")
