@@ -26,7 +26,7 @@ impl CalibrationFlags {
     /// The tensors of each file.
     pub fn samples(&self, model: &Model) -> Outcome<Vec<Vec<(String, Tensor)>>> {
         let graph = &model.graphs()[0];
-        let inputs = graph_signature(graph, graph.plain_inputs());
+        let inputs = graph_signature(graph, graph.given_inputs());
         self.files.iter().map(|file| read_named(file, &inputs)).collect()
     }
 

@@ -38,8 +38,15 @@ pub struct Gap {
 }
 
 impl Gap {
-    /// The two must have one shape.
     pub fn between(found: &Tensor, expected: &Tensor, closeness: Option<Closeness>) -> Self {
+        if found.shape() != expected.shape() {
+            let worst = format!("in shape, {:?} for {:?}", found.shape(), expected.shape());
+            return Self {
+                error: f64::INFINITY,
+                outside: closeness.map_or(0, |_| 1),
+                worst: Some(worst),
+            };
+        }
         let distances = distances(found, expected);
         if distances.iter().all(|&distance| distance == 0.0) {
             return Self { error: 0.0, outside: 0, worst: None };

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use graphshot::{DType, Model, Tensor, TensorType};
+use graphshot_ir::counts::Counts;
 use graphshot_ir::{Graph, Op, Port, files, interpret, with_element};
 use graphshot_runtime::format;
 
@@ -60,8 +61,8 @@ impl NamedFile {
 /// The names and types of the inputs, or of the outputs, of one member of a shape family.
 pub type Signature = Vec<(String, TensorType)>;
 
-pub fn graph_signature(graph: &Graph, ports: &[Port]) -> Signature {
-    ports.iter().map(|port| (port.name.clone(), graph.ty(port.value).clone())).collect()
+pub fn graph_signature<'a>(graph: &Graph, ports: impl IntoIterator<Item = &'a Port>) -> Signature {
+    ports.into_iter().map(|port| (port.name.clone(), graph.ty(port.value).clone())).collect()
 }
 
 pub fn plan_signature(ports: &[format::Port]) -> Signature {
@@ -70,6 +71,24 @@ pub fn plan_signature(ports: &[format::Port]) -> Signature {
 
 pub fn describe(signature: &Signature) -> String {
     listed(signature.iter().map(|(name, ty)| format!("{name}: {ty}")))
+}
+
+/// A variant's inputs, with their ranges.
+pub fn describe_inputs(variant: &format::Variant) -> String {
+    describe_ranged(&plan_signature(variant.given_inputs()), &variant.counts)
+}
+
+fn describe_ranged(signature: &Signature, counts: &Counts) -> String {
+    listed(signature.iter().map(|(name, ty)| format!("{name}: {}", counts.spell_input((name, ty)))))
+}
+
+/// A variant's outputs, with their capacities.
+pub fn describe_outputs(variant: &format::Variant) -> String {
+    let ports = variant.taken_outputs().iter();
+    listed(
+        ports
+            .map(|port| format!("{}: {}", port.name, variant.counts.spell_output(port.declared()))),
+    )
 }
 
 pub struct Inputs {
@@ -86,7 +105,8 @@ impl InputFlags {
     }
 
     pub fn for_model(&self, model: &Model) -> Outcome<Inputs> {
-        let family = model.graphs().iter().map(|g| graph_signature(g, g.inputs()));
+        let family =
+            model.graphs().iter().map(|g| (graph_signature(g, g.inputs_and_states()), g.counts()));
         self.read(family.collect(), model.graphs()[0].states().len())
     }
 
@@ -94,17 +114,27 @@ impl InputFlags {
         match source {
             Source::Model(model) => self.for_model(model),
             Source::Plan(plan) => {
-                let family = plan.variants().iter().map(|v| [&*v.inputs, &*v.states].concat());
-                self.read(family.map(|ports| plan_signature(&ports)).collect(), plan.states().len())
+                let family = plan
+                    .variants()
+                    .iter()
+                    .map(|v| (plan_signature(&[v.given_inputs(), &v.states].concat()), &v.counts));
+                self.read(family.collect(), plan.states().len())
             }
         }
     }
 
     /// The last `states` of a signature are zeros unless a file has them.
-    fn read(&self, family: Vec<Signature>, states: usize) -> Outcome<Inputs> {
-        let first = &family[0];
+    fn read(&self, family: Vec<(Signature, &Counts)>, states: usize) -> Outcome<Inputs> {
+        let first = &family[0].0;
         if self.files().next().is_none() {
-            return Ok(Inputs { member: 0, tensors: self.random(first)? });
+            let (mut tensors, plain) = (self.random(first)?, first.len() - states);
+            // A cache starts empty, since a random length would not fit it.
+            for (tensor, (_, ty)) in tensors.iter_mut().zip(first).skip(plain) {
+                if family[0].1.has_sizes {
+                    *tensor = zeros(ty);
+                }
+            }
+            return Ok(Inputs { member: 0, tensors });
         }
         let mut given = self.read_files(first)?;
         for (name, ty) in &first[first.len() - states..] {
@@ -117,13 +147,17 @@ impl InputFlags {
                 refuse!("element {at} of the input `{name}` is not finite");
             }
         }
-        let fits = |member: &Signature| member.iter().zip(&tensors).all(|(p, t)| p.1 == *t.ty());
+        let shapes = Vec::from_iter(tensors.iter().map(Tensor::shape));
+        let fits = |(member, counts): &(Signature, &Counts)| {
+            let ports = Vec::from_iter(member.iter().map(|(name, ty)| (&**name, ty)));
+            counts.sizes(&ports, &shapes).is_some()
+        };
         if let Some(member) = family.iter().position(fits) {
             return Ok(Inputs { member, tensors });
         }
         let found = first.iter().zip(&tensors).map(|((name, _), t)| (name.clone(), t.ty().clone()));
-        let mut members = Vec::new();
-        for member in family.iter().map(describe) {
+        let (mut members, counts) = (Vec::new(), Counts::spanning(family.iter().map(|x| x.1)));
+        for member in family.iter().map(|(member, _)| describe_ranged(member, &counts)) {
             if !members.contains(&member) {
                 members.push(member);
             }
@@ -220,6 +254,10 @@ fn numpy_name(dtype: DType) -> &'static str {
         DType::I32 => "int32",
         DType::I8 => "int8",
         DType::U8 => "uint8",
+        DType::I16 => "int16",
+        DType::U16 => "uint16",
+        DType::U32 => "uint32",
+        DType::U64 => "uint64",
         other => other.name(),
     }
 }

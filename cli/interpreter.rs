@@ -26,8 +26,8 @@ impl Interpreter {
     /// Returns the outputs, and advances the states. A new state may be a view of an input.
     pub fn run(&mut self, member: usize, inputs: Vec<Tensor>) -> Result<Vec<Tensor>, RunError> {
         let graph = &self.graphs[member];
-        let mut outputs = interpret::run(graph, &[inputs, self.states.clone()].concat())?;
-        self.states = outputs.split_off(graph.plain_outputs().len());
+        let mut outputs = interpret::call(graph, &[inputs, self.states.clone()].concat())?;
+        self.states = outputs.split_off(graph.taken_outputs().len());
         Ok(outputs)
     }
 

@@ -1,5 +1,6 @@
 //! The model or plan that a verb works on, and the flags that say how to compile a model.
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use graphshot::{Arch, Model, Options, Plan, Precision, Tensor, Tuning, Weights};
@@ -16,9 +17,19 @@ use crate::progress::during;
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Compiling a model")]
 pub struct ModelFlags {
-    /// Fix a symbolic dimension; several sizes, as in N=1,8,32, make a family of shapes
+    /// Fix a symbolic dimension; several sizes, as in N=1,8,32, make a family of shapes, and with a
+    /// range, as in S=1..512, each call chooses
     #[arg(long = "dim", value_name = "NAME=SIZE", value_parser = parse_dim)]
-    dims: Vec<Sizes>,
+    dims: Vec<Dim>,
+    /// The sizes that a range is compiled for besides its last, as in S=32,128 [default: up to eight]
+    #[arg(long, value_name = "NAME=SIZES", value_parser = parse_list)]
+    capacities: Vec<Sizes>,
+    /// Take the sizes of these dimensions in step, as in N,S, and not in every combination
+    #[arg(long = "pair", value_name = "NAME,NAME")]
+    paired: Vec<String>,
+    /// The most elements on each axis of a tensor whose size depends on the data
+    #[arg(long = "bound", value_name = "TENSOR=N", value_parser = parse_bound)]
+    bounds: Vec<Sizes>,
     /// Fix an input's shape, as in image=1x3x224x224
     #[arg(long = "shape", value_name = "NAME=SHAPE", value_parser = parse_shape)]
     shapes: Vec<Sizes>,
@@ -84,9 +95,37 @@ fn parse_sizes(text: &str, separator: char) -> Option<Sizes> {
     Some(Sizes { name: name.into(), sizes: sizes.collect::<Option<_>>()? })
 }
 
-fn parse_dim(text: &str) -> Result<Sizes, &'static str> {
-    let dim = parse_sizes(text, ',').filter(|dim| !dim.sizes.is_empty());
-    dim.ok_or("write a name and whole numbers, such as N=1 or N=1,8,32")
+#[derive(Clone)]
+enum Dim {
+    Listed(Sizes),
+    Range(String, RangeInclusive<usize>),
+}
+
+impl Dim {
+    fn name(&self) -> &String {
+        let (Self::Listed(Sizes { name, .. }) | Self::Range(name, _)) = self;
+        name
+    }
+}
+
+fn parse_dim(text: &str) -> Result<Dim, &'static str> {
+    let range = || {
+        let (name, sizes) = text.rsplit_once('=').filter(|(name, _)| !name.is_empty())?;
+        let (least, most) = sizes.split_once("..")?;
+        Some(Dim::Range(name.into(), least.trim().parse().ok()?..=most.trim().parse().ok()?))
+    };
+    let dim = parse_list(text).ok().map(Dim::Listed).or_else(range);
+    dim.ok_or("write a name and whole numbers, such as N=1 or N=1,8,32 or S=1..512")
+}
+
+fn parse_list(text: &str) -> Result<Sizes, &'static str> {
+    let list = parse_sizes(text, ',').filter(|list| !list.sizes.is_empty());
+    list.ok_or("write a name and whole numbers, such as S=32,128")
+}
+
+fn parse_bound(text: &str) -> Result<Sizes, &'static str> {
+    let bound = parse_sizes(text, ',').filter(|bound| bound.sizes.len() == 1);
+    bound.ok_or("write a tensor's name and a whole number, such as selected=300")
 }
 
 fn parse_shape(text: &str) -> Result<Sizes, &'static str> {
@@ -121,10 +160,17 @@ impl ModelFlags {
     pub fn options(&self, present: Option<Arch>) -> Outcome<Options> {
         let mut options = Options::new().optimize(!self.no_opt).small_arena(self.small_arena);
         options = options.overflow_check(!self.no_overflow_check);
-        for (flag, list) in [("--dim", &self.dims), ("--shape", &self.shapes)] {
-            for (index, Sizes { name, .. }) in list.iter().enumerate() {
-                if list[..index].iter().any(|earlier| earlier.name == *name) {
-                    refuse!("{flag} {name} is given twice; a family is written as --dim N=1,8");
+        let names = |list: &[Sizes]| Vec::from_iter(list.iter().map(|each| each.name.clone()));
+        let family = "; a family is written as --dim N=1,8";
+        for (flag, names, advice) in [
+            ("--dim", self.dims.iter().map(Dim::name).cloned().collect(), family),
+            ("--shape", names(&self.shapes), family),
+            ("--capacities", names(&self.capacities), ""),
+            ("--bound", names(&self.bounds), ""),
+        ] {
+            for (index, name) in names.iter().enumerate() {
+                if names[..index].contains(name) {
+                    refuse!("{flag} {name} is given twice{advice}");
                 }
             }
         }
@@ -134,7 +180,13 @@ impl ModelFlags {
             }
             options = options.set(input, elements);
         }
-        options = self.dims.iter().fold(options, |o, dim| o.dim(&dim.name, &dim.sizes));
+        options = self.dims.iter().fold(options, |o, dim| match dim {
+            Dim::Listed(Sizes { name, sizes }) => o.dim(name, sizes),
+            Dim::Range(name, sizes) => o.range(name, sizes.clone()),
+        });
+        options = self.capacities.iter().fold(options, |o, x| o.capacities(&x.name, &x.sizes));
+        options = self.paired.iter().fold(options, |o, x| o.pair(&Vec::from_iter(x.split(','))));
+        options = self.bounds.iter().fold(options, |o, x| o.bound(&x.name, x.sizes[0]));
         options = self.shapes.iter().fold(options, |o, input| o.shape(&input.name, &input.sizes));
         options = self.cuts.iter().fold(options, |o, tensor| o.cut(tensor));
         options = self.states.iter().fold(options, |o, (input, output)| o.state(input, output));
@@ -172,6 +224,9 @@ impl ModelFlags {
         let flags = [
             ("--dim", !self.dims.is_empty()),
             ("--shape", !self.shapes.is_empty()),
+            ("--capacities", !self.capacities.is_empty()),
+            ("--pair", !self.paired.is_empty()),
+            ("--bound", !self.bounds.is_empty()),
             ("--set", !self.fixed.is_empty()),
             ("--precision", self.precision.is_some()),
             ("--context", self.context.is_some()),
@@ -227,7 +282,7 @@ pub fn generate(model: &Model) -> Outcome<Program> {
 }
 
 pub fn interpret(graph: &Graph, inputs: &[Tensor]) -> Outcome<Vec<Tensor>> {
-    Ok(during("interpreting", || graphshot_ir::interpret::run(graph, inputs))?)
+    Ok(during("interpreting", || graphshot_ir::interpret::call(graph, inputs))?)
 }
 
 /// The names of a graph's ops. Constants do not count.

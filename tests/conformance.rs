@@ -11,7 +11,7 @@ use support::host::{run_all_on_host, run_on_host};
 use support::onnx_cases::{Case, SUITE, folder, is_standard};
 
 fn assert_interpreted(prepare: fn(&Graph) -> Graph) {
-    let run = |case: &Case| interpret::run(&prepare(&case.graph), &case.inputs);
+    let run = |case: &Case| interpret::call(&prepare(&case.graph), &case.inputs);
     let outputs = SUITE.imported.par_iter().map(|case| run(case).map_err(|e| e.to_string()));
     SUITE.assert_all_pass(outputs.collect());
 }
@@ -45,7 +45,8 @@ fn the_cases_pass_when_printed_and_parsed_back() {
         if again.to_string() != printed || nodes(&again) != nodes(&case.graph) {
             return Err(format!("it parses to another graph:\n{again}"));
         }
-        interpret::run(&again, &case.inputs).map_err(|error| error.to_string())
+        let results = interpret::run(&again, &case.inputs).map_err(|error| error.to_string())?;
+        Ok(case.graph.trim(results))
     };
     SUITE.assert_all_pass(SUITE.imported.par_iter().map(run).collect());
 }

@@ -45,6 +45,7 @@ extern "C" __global__ void __launch_bounds__(64) k(const float* x, float* y, uns
         peak_live_bytes: 0,
         states: Vec::new(),
         scalars: Vec::new(),
+        counts: Default::default(),
         faults: vec!["bad index".into()],
         graph: NodeGraph { nodes: vec![node] },
     };

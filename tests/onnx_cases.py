@@ -22,7 +22,10 @@ import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from onnx_composite_cases import composite_cases
+from onnx_counted_cases import counted_cases, named_models
 from onnx_decoder_cases import decoder_cases
+from onnx_detector_cases import detector_cases
+from onnx_integer_cases import integer_cases
 from onnx_own_cases import own_cases
 from onnx_quantized_cases import quantized_cases
 
@@ -42,7 +45,7 @@ NUMERIC = {"bool", "bfloat16", "float16", "float32", "float64"} | {
 }
 
 # A model's inputs and outputs cannot have these types, which its quantized tensors can.
-QUANTIZED = r"u?int(2|4|16)|float[48]_e[245].*"
+QUANTIZED = r"u?int(2|4)|float[48]_e[245].*"
 
 REDUCTIONS = ["Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "LogSum", "LogSumExp", "SumSquare"]
 
@@ -192,6 +195,18 @@ def write_case(case: Any, folder: Path) -> dict[str, Any] | None:
     }
 
 
+def write_counted(folder: Path) -> None:
+    index = []
+    for number, (model, runs) in enumerate(counted_cases()):
+        (own := folder / f"counted_{number}").mkdir(parents=True, exist_ok=True)
+        onnx.save(model, own / "model.onnx")
+        types = [write_tensors(own, f"run{at}", [x, *ys]) for at, (x, ys) in enumerate(runs)]
+        index.append({"name": own.name, "runs": types})
+    (folder / "counted.json").write_text(json.dumps(index))
+    for name, model in named_models().items():
+        onnx.save(model, folder / f"sized_{name}.onnx")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -204,6 +219,8 @@ def main() -> None:
     sound = [case for case in cases if not re.fullmatch("|".join(UNSOUND), case.name)]
     standard = [entry for case in sound if (entry := write_case(case, folder / case.name))]
     ours = [*own_cases(), *quantized_cases(), *decoder_cases(), *composite_cases()]
+    ours += [*detector_cases(), *integer_cases()]
+    write_counted(folder)
     own = [write_case(case, folder / case.name) for case in ours]
     # The index comes last, so that it is never there without its cases.
     (folder / "index.json").write_text(json.dumps(standard + own))

@@ -12,7 +12,7 @@ use graphshot_runtime::format::{Node, NodeGraph, Work};
 use serde_json::{Value, json};
 
 use crate::estimate;
-use crate::inputs::{describe, plan_signature};
+use crate::inputs::describe_inputs;
 use crate::quantized::Layers;
 use crate::source::kernel_count;
 pub use profile::Profile;
@@ -61,7 +61,7 @@ fn data(&Subject { title, precision, model, program, profile, layers, error }: &
         "title": title,
         "target": variant.target,
         "precision": precision.map(|precision| precision.to_string()),
-        "inputs": describe(&plan_signature(&variant.inputs)),
+        "inputs": describe_inputs(variant),
         "members": model.graphs().len(),
         "opCount": crate::source::ops(written).count(),
         "kernelCount": kernel_count(variant),

@@ -24,7 +24,7 @@ pub fn main(flags: TimingFlags) -> Outcome {
     let (mut session, preparing) = timed(|| Engine::new(&plan, gpu.clone())?.session())?;
     let ((), first_call) = timed(|| session.set_all(&inputs).and_then(|()| session.run()))?;
     let variant = &plan.variants()[session.variant()?];
-    let (inputs, states) = inputs.split_at(variant.inputs.len());
+    let (inputs, states) = inputs.split_at(variant.given_inputs().len());
     let (has_state, deadline) = (!states.is_empty(), flags.deadline());
     let steady = during("measuring", || measure(&mut session, inputs, has_state, deadline))?;
     let compiling = loading + building;

@@ -13,7 +13,7 @@ use super::inspect::ports_json;
 use crate::calibration::calibration_json;
 use crate::device::arch_of;
 use crate::failure::Outcome;
-use crate::inputs::{describe, plan_signature};
+use crate::inputs::{describe_inputs, plan_signature};
 use crate::paths::{check_kind, check_not_among, named_after, weight_files};
 use crate::print::{self, bytes, counted, listed, notice};
 use crate::source::{ModelFlags, compile, generate, kernel_count, load_model, ops};
@@ -119,7 +119,7 @@ pub fn main(arguments: Arguments) -> Outcome {
 fn variant_json(variant: &Variant) -> Value {
     json!({
         "target": variant.target,
-        "inputs": ports_json(plan_signature(&variant.inputs)),
+        "inputs": ports_json(plan_signature(variant.given_inputs())),
         "kernel_nodes": kernel_count(variant),
         "arena_bytes": variant.arena_bytes,
     })
@@ -149,7 +149,7 @@ fn summarize(model: &Model, plan: &Plan) -> Outcome {
         print::result(format_args!(
             "  {} ({}): {ops} in, {} out, arena {}",
             variant.target,
-            describe(&plan_signature(&variant.inputs)),
+            describe_inputs(variant),
             counted(kernel_count(variant), "kernel"),
             bytes(variant.arena_bytes)
         ))

@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 
 use crate::estimate::{self, replay_microseconds};
 use crate::failure::Outcome;
-use crate::inputs::{Signature, describe, graph_signature, plan_signature};
+use crate::inputs::{
+    Signature, describe, describe_inputs, describe_outputs, graph_signature, plan_signature,
+};
 use crate::print::Align::{Left, Right};
 use crate::print::{self, bytes, counted, listed};
 use crate::quantized::Layers;
@@ -99,8 +101,8 @@ fn print_plan(variants: &[Variant], modules: usize, weights: u64) -> Outcome {
         print::result("")?;
         print::result(format_args!("for {}", variant.target))?;
         print_facts([
-            ("inputs", describe(&plan_signature(&variant.inputs))),
-            ("outputs", describe(&plan_signature(&variant.outputs))),
+            ("inputs", describe_inputs(variant)),
+            ("outputs", describe_outputs(variant)),
             ("arena", format!("{arena}, of which at most {live} are in use at once")),
             ("kernels", format!("{}{}", kernel_count(variant), time.unwrap_or_default())),
         ])?;
@@ -177,9 +179,10 @@ fn plan_json(variants: &[Variant], weights: u64) -> Value {
     let describe = |variant: &Variant| {
         json!({
             "target": variant.target,
-            "inputs": ports_json(plan_signature(&variant.inputs)),
-            "outputs": ports_json(plan_signature(&variant.outputs)),
+            "inputs": ports_json(plan_signature(variant.given_inputs())),
+            "outputs": ports_json(plan_signature(variant.taken_outputs())),
             "states": ports_json(plan_signature(&variant.states)),
+            "ranges": variant.counts.ranges,
             "kernel_nodes": kernel_count(variant),
             "arena_bytes": variant.arena_bytes,
             "peak_live_bytes": variant.peak_live_bytes,

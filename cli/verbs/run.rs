@@ -47,7 +47,7 @@ pub fn main(Arguments { path, outputs, run }: Arguments) -> Outcome {
             Some(gpu) => on_gpu(&source.plan()?, gpu, &inputs.tensors)?,
             None => {
                 let graph = &model.rounded()?[inputs.member];
-                let names = graph.outputs().iter().map(|port| port.name.clone());
+                let names = graph.outputs_and_states().map(|port| port.name.clone());
                 names.zip(interpret(graph, &inputs.tensors)?).collect()
             }
         },

@@ -109,7 +109,8 @@ pub fn main(arguments: Arguments) -> Outcome {
     };
 
     let compare = |expected: &[Option<Tensor>]| {
-        let each = written.outputs().iter().zip(&bounds.outputs).zip(found.iter().zip(expected));
+        let each =
+            written.outputs_and_states().zip(&bounds.outputs).zip(found.iter().zip(expected));
         Vec::from_iter(each.filter_map(|((port, &bound), (found, expected))| {
             let about = found.ty().to_string();
             Some(Compared::new(&port.name, about, bound, found, expected.as_ref()?))
@@ -118,6 +119,7 @@ pub fn main(arguments: Arguments) -> Outcome {
     let mut outputs = compare(&expected);
     let (mut rankings, mut followed) = (Vec::new(), HashMap::new());
     if outputs.iter().any(|output| !output.agrees)
+        && written.counts().is_empty()
         && let Some(head) = Head::of(written, &inputs.tensors, &bounds)?
     {
         let replay = follow_swaps(&head, &found, &mut expected, &bounds, |exposed| {
@@ -154,7 +156,9 @@ pub fn main(arguments: Arguments) -> Outcome {
             Some(gpu) => gpu_values(&path, options, gpu, &inputs)?,
             None => interpreted_values(&model.rounded()?[inputs.member], &inputs)?,
         };
-        stored.extend(written.outputs().iter().map(|port| port.name.clone()).zip(found));
+        // Inside the graph, a value that is counted has the shape of its capacity.
+        let outputs = written.outputs_and_states().map(|port| port.name.clone()).zip(found);
+        stored.extend(outputs.filter(|(name, _)| !written.counts().counts_output(name)));
         traced = trace(written, stored, &inputs, &followed, bounds.tolerance)?;
         if !json {
             print_trace(&traced, values)?;
@@ -240,7 +244,7 @@ fn follow_swaps(
 
 /// In the order of the outputs. The file may leave some out.
 fn read_expected(file: &Path, graph: &Graph) -> Outcome<Vec<Option<Tensor>>> {
-    let outputs = graph_signature(graph, graph.outputs());
+    let outputs = graph_signature(graph, graph.outputs_and_states());
     let (tensors, file) = (read_named(file, &outputs)?, file.display());
     if tensors.is_empty() {
         refuse!("{file} holds no tensor to compare with");
@@ -249,7 +253,7 @@ fn read_expected(file: &Path, graph: &Graph) -> Outcome<Vec<Option<Tensor>>> {
         let Some((_, ty)) = outputs.iter().find(|(output, _)| output == name) else {
             refuse!("{file} holds `{name}`, but the model's outputs are {}", describe(&outputs));
         };
-        if ty.shape != tensor.shape() {
+        if ty.shape != tensor.shape() && graph.counts().is_empty() {
             refuse!("`{name}` is {} in {file}, but the model gives {ty}", tensor.ty());
         }
     }
@@ -294,9 +298,13 @@ fn gpu_values(path: &Path, options: Options, gpu: &Device, inputs: &Inputs) -> O
     Ok(values.map(|value| (value.name.to_string(), value.read(&arena))).collect())
 }
 
+fn filled(graph: &Graph, inputs: &Inputs) -> Vec<Tensor> {
+    graph.fill(&inputs.tensors, 0).expect("the inputs chose this member")
+}
+
 fn interpreted_values(graph: &Graph, inputs: &Inputs) -> Outcome<Named> {
     let mut values = Vec::new();
-    interpret::run_observed(graph, &inputs.tensors, |value, tensor| {
+    interpret::run_observed(graph, &filled(graph, inputs), |value, tensor| {
         values.extend(graph.value_name(value).map(|name| (name.to_string(), tensor.clone())));
     })?;
     Ok(values)
@@ -313,7 +321,7 @@ fn trace(
 ) -> Outcome<Vec<Compared>> {
     let stored: HashMap<_, _> = stored.into_iter().collect();
     let mut gaps = Vec::new();
-    interpret::run_observed(written, &inputs.tensors, |value, expected| {
+    interpret::run_observed(written, &filled(written, inputs), |value, expected| {
         if let Some(node) = written.producer(value)
             && let Some(name) = written.value_name(value)
             && let Some(found) = stored.get(&**name)

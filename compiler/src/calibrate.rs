@@ -10,7 +10,7 @@ mod cases;
 use std::collections::HashMap;
 
 use graphshot_ir::closeness::{self, relative_error};
-use graphshot_ir::interpret::{RunError, run};
+use graphshot_ir::interpret::{RunError, call};
 use graphshot_ir::{Graph, Op, Overflow, Tensor, samples};
 
 use crate::precision::keep_flags;
@@ -229,11 +229,14 @@ impl Search<'_> {
         let mut worst = Verdict { error: 0.0, account: String::new(), cure: Vec::new() };
         for (index, Case { sample, expected }) in self.cases.iter().enumerate() {
             let graph = &graphs[sample.member];
-            match run(graph, &sample.inputs) {
+            match call(graph, &sample.inputs) {
                 Ok(found) => {
-                    for ((port, found), expected) in graph.outputs().iter().zip(found).zip(expected)
+                    for ((port, found), expected) in
+                        graph.outputs_and_states().zip(found).zip(expected)
                     {
-                        let error = relative_error(&found, expected);
+                        let is_alike = found.shape() == expected.shape();
+                        let error =
+                            if is_alike { relative_error(&found, expected) } else { f64::INFINITY };
                         if error > worst.error {
                             let name = &port.name;
                             worst.error = error;

@@ -146,7 +146,7 @@ impl<'a> Bench<'a> {
             dtype => interpret::evaluate(&graphshot_ir::Op::Cast(dtype), &[&Tensor::scalar(1i64)])
                 .map(|one| one[0].broadcast(&port.ty.shape)),
         };
-        let inputs: Result<Vec<_>, _> = (0..).zip(&variant.inputs).map(input).collect();
+        let inputs: Result<Vec<_>, _> = (0..).zip(variant.given_inputs()).map(input).collect();
         let expected = session.call(&inputs.map_err(Error::input)?)?;
         session.reset_state()?;
         let replay = session.time_replays(20)? / 20;
@@ -171,10 +171,11 @@ impl<'a> Bench<'a> {
     /// Compares the outputs of the last timing with those of the untuned plan.
     fn check(&mut self, decision: &Decision, rank: usize) -> Result<(), Error> {
         self.session.download()?;
-        for (port, expected) in self.variant.outputs.iter().zip(&self.expected) {
+        for (port, expected) in self.variant.taken_outputs().iter().zip(&self.expected) {
             let found = self.session.output_tensor(&port.name)?;
             let agrees = || relative_error_where_finite(&found, expected) <= self.tolerance;
-            if port.ty.dtype.is_float() && !agrees() {
+            // Rounding may change which elements pass a threshold.
+            if port.ty.dtype.is_float() && found.shape() == expected.shape() && !agrees() {
                 return Err(Error::input(format!(
                     "with `{}`, the kernel `{}` changes the output `{}` by more than rounding \
                      explains; compile without tuning, and check the model with `graphshot verify`",

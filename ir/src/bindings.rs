@@ -12,6 +12,8 @@ use formula::Formula;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Bindings {
     pub dims: BTreeMap<String, usize>,
+    /// For each of the `dims` that is a range: its least size. Its capacity is in `dims`.
+    pub least: BTreeMap<String, usize>,
     /// By the name of the input.
     pub shapes: BTreeMap<String, Vec<usize>>,
     /// The files to read in place of those that a program of text IR names.
@@ -93,6 +95,20 @@ impl Bindings {
         let flags = distinct(unbound.iter().flat_map(|input| input.missing_flags(&dims, &waiting)));
         let inputs: Vec<_> = unbound.iter().map(ToString::to_string).collect();
         Err(BindError::Unbound { inputs: inputs.join(", "), flags: flags.join(" ") })
+    }
+
+    /// The same, with each range at its least size.
+    pub fn at_least(&self) -> Self {
+        let mut least = self.clone();
+        least.dims.append(&mut least.least);
+        least
+    }
+
+    /// Whether a dimension is a range, or is worked out from one.
+    pub fn is_range(&self, name: &str) -> bool {
+        let formula = Formula::parse(name).filter(|_| !self.dims.contains_key(name));
+        self.least.contains_key(name)
+            || formula.is_some_and(|formula| formula.names().any(|x| self.least.contains_key(x)))
     }
 
     fn check_names(&self, inputs: &[DeclaredInput]) -> Result<(), BindError> {

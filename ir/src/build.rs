@@ -10,6 +10,14 @@ use crate::{
 
 pub(crate) type Built = Result<Value, TypeError>;
 
+/// The start and the step of positions that are evenly spaced.
+pub fn even_spacing(positions: &[i64]) -> Option<(usize, isize)> {
+    let start = *positions.first()?;
+    let step = positions.get(1).map_or(1, |second| second - start);
+    let is_even = step != 0 && positions.windows(2).all(|pair| pair[1] - pair[0] == step);
+    is_even.then_some((start as usize, step as isize))
+}
+
 impl Graph {
     pub fn constant(&mut self, tensor: Tensor) -> Value {
         let op = Op::Constant(Constant { tensor, source: None });
@@ -126,10 +134,8 @@ impl Graph {
 
     /// The listed positions as a slice, if they are one. A slice needs no table and no check.
     pub fn evenly_spaced(&mut self, x: Value, axis: usize, positions: &[i64]) -> Option<Built> {
-        let start = *positions.first()?;
-        let step = positions.get(1).map_or(1, |second| second - start);
-        let is_slice = step != 0 && positions.windows(2).all(|pair| pair[1] - pair[0] == step);
-        is_slice.then(|| self.slice_axis(x, axis, start as usize, step as isize, positions.len()))
+        let (start, step) = even_spacing(positions)?;
+        Some(self.slice_axis(x, axis, start, step, positions.len()))
     }
 
     /// As in NumPy: a vector is a row on the left, and a column on the right.

@@ -38,6 +38,9 @@ pub fn distances(found: &Tensor, expected: &Tensor) -> Vec<f64> {
     if let (Ok(ours), Ok(theirs)) = (found.values::<i64>(), expected.values::<i64>()) {
         return ours.iter().zip(theirs.iter()).map(|(a, b)| a.abs_diff(*b) as f64).collect();
     }
+    if let (Ok(ours), Ok(theirs)) = (found.values::<u64>(), expected.values::<u64>()) {
+        return ours.iter().zip(theirs.iter()).map(|(a, b)| a.abs_diff(*b) as f64).collect();
+    }
     let distance = |(a, b): (f64, f64)| {
         if a == b || (a.is_nan() && b.is_nan()) {
             0.0

@@ -100,6 +100,10 @@ fn infer_core(op: &Op, operands: &[&TensorType]) -> Inferred {
             check_indices(indices, *extent)?;
             Ok(TensorType::new(DType::I64, indices.shape.clone()))
         }
+        (Op::Assert(_), [condition]) => {
+            require!(condition.dtype == DType::Bool, "the condition must be bool");
+            Ok(TensorType::new(DType::I64, condition.shape.clone()))
+        }
         (Op::Reshape { shape }, [x]) => {
             let result = TensorType::new(x.dtype, shape.clone());
             require!(result.elements() == x.elements(), "{shape:?} has another number of elements");

@@ -2,6 +2,8 @@
 
 mod atomic;
 #[doc(hidden)]
+pub mod counts;
+#[doc(hidden)]
 pub mod reading;
 mod tensor;
 mod types;
@@ -50,6 +52,7 @@ mod widen;
 #[cfg(feature = "graph")]
 pub use {
     bindings::{BindError, Bindings, BoundInputs, DeclaredInput, Dim},
+    build::even_spacing,
     composite::{Border, Composite, Distribution},
     control::{DEFAULT_TRIP_LIMIT, Region},
     derivative::DerivativeError,

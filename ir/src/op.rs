@@ -47,6 +47,8 @@ pub enum Op {
     WrapIndex {
         extent: usize,
     },
+    /// Maps true to the i64 zero. False fails the run with this message.
+    Assert(Arc<str>),
 
     Reshape {
         shape: Vec<usize>,
@@ -269,6 +271,7 @@ impl Op {
             Self::ToFp8 => "to_fp8",
             Self::FromFp8 => "from_fp8",
             Self::WrapIndex { .. } => "wrap_index",
+            Self::Assert(_) => "assert",
             Self::Reshape { .. } => "reshape",
             Self::Transpose { .. } => "transpose",
             Self::Broadcast { .. } => "broadcast",
@@ -304,6 +307,7 @@ impl Op {
                 | Self::ToFp8
                 | Self::FromFp8
                 | Self::WrapIndex { .. }
+                | Self::Assert(_)
         )
     }
 
@@ -323,8 +327,11 @@ impl Op {
         matches!(self, Self::Conv { .. } | Self::MatMul)
     }
 
-    /// Whether it takes indices from the data, and so can fail the run.
+    /// Whether it takes indices from the data, or checks it, and so can fail the run.
     pub fn checks_indices(&self) -> bool {
-        matches!(self, Self::Gather { .. } | Self::Scatter { .. } | Self::WrapIndex { .. })
+        matches!(
+            self,
+            Self::Gather { .. } | Self::Scatter { .. } | Self::WrapIndex { .. } | Self::Assert(_)
+        )
     }
 }

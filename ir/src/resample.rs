@@ -172,7 +172,7 @@ impl Sampling {
         }
 
         let dtype = match g.dtype(x) {
-            DType::F64 | DType::I64 | DType::I32 => DType::F64,
+            DType::F64 | DType::I64 | DType::I32 | DType::U64 | DType::U32 => DType::F64,
             _ => DType::F32,
         };
         let x = g.cast(x, dtype)?;

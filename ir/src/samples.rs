@@ -1,12 +1,12 @@
 //! Sample inputs for a family of graphs, from named tensors that may hold several samples at once.
 
 use crate::interpret::evaluate;
-use crate::{Element, Graph, Op, Port, Tensor, with_element};
+use crate::{Element, Graph, Op, Port, Tensor, TensorType, with_element};
 
 pub struct Sample {
     /// Which of the family's graphs it fits.
     pub member: usize,
-    /// In the order of that graph's inputs.
+    /// In the order of that graph's inputs, as [`call`](crate::interpret::call) takes them.
     pub inputs: Vec<Tensor>,
 }
 
@@ -14,6 +14,9 @@ pub struct Sample {
 /// new axis, or one whose extent in the graph is 1. A state that is left out is zeros.
 pub fn split(family: &[Graph], named: &[(String, Tensor)]) -> Result<Vec<Sample>, String> {
     let given = in_order(&family[0], named)?;
+    if !family[0].counts().ranges.is_empty() {
+        return single(family, given);
+    }
     let counts = Vec::from_iter(family.iter().map(|graph| count_samples(graph, &given)));
     let member = counts.iter().position(|&count| count == Some(1));
     let Some(member) = member.or(counts.iter().position(Option::is_some)) else {
@@ -30,10 +33,7 @@ pub fn split(family: &[Graph], named: &[(String, Tensor)]) -> Result<Vec<Sample>
     let sample = |index: usize| {
         let input = |(port, tensor): (&Port, &Option<Tensor>)| {
             let ty = graph.ty(port.value);
-            let Some(tensor) = tensor else {
-                let zero = with_element!(ty.dtype, T => Tensor::scalar(T::from_f64(0.0)));
-                return zero.broadcast(&ty.shape);
-            };
+            let Some(tensor) = tensor else { return zeros(ty) };
             let bytes = tensor.to_bytes().slice(index * ty.bytes()..(index + 1) * ty.bytes());
             Tensor::from_bytes(ty.clone(), bytes).expect("that is its size")
         };
@@ -42,16 +42,30 @@ pub fn split(family: &[Graph], named: &[(String, Tensor)]) -> Result<Vec<Sample>
     Ok((0..counts[member].unwrap_or(0)).map(sample).collect())
 }
 
+fn zeros(ty: &TensorType) -> Tensor {
+    with_element!(ty.dtype, T => Tensor::scalar(T::from_f64(0.0))).broadcast(&ty.shape)
+}
+
+/// With ranges, no axis can be told from one that stacks samples.
+fn single(family: &[Graph], given: Vec<Option<Tensor>>) -> Result<Vec<Sample>, String> {
+    let ports = family[0].inputs_and_states().zip(given);
+    let inputs = ports.map(|(port, x)| x.unwrap_or_else(|| zeros(family[0].ty(port.value))));
+    let inputs = Vec::from_iter(inputs);
+    let member = family.iter().position(|graph| graph.fill(&inputs, 0).is_some());
+    let misfit = "the samples have the wrong shapes; with ranges, each file is one sample";
+    Ok(vec![Sample { member: member.ok_or(misfit)?, inputs }])
+}
+
 /// For each input, its tensor in its element type, unless it is a state that is left out.
 fn in_order(graph: &Graph, named: &[(String, Tensor)]) -> Result<Vec<Option<Tensor>>, String> {
-    let is_input = |name: &String| graph.inputs().iter().any(|port| port.name == *name);
+    let is_input = |name: &String| graph.inputs_and_states().any(|port| port.name == *name);
     if let Some((name, _)) = named.iter().find(|(name, _)| !is_input(name)) {
         return Err(format!("the model has no input `{name}`; it has {}", signature(graph)));
     }
     let find = |(place, port): (usize, &Port)| {
         let (name, ty) = (&port.name, graph.ty(port.value));
         let Some((_, tensor)) = named.iter().find(|(given, _)| given == name) else {
-            let is_state = place >= graph.plain_inputs().len();
+            let is_state = place >= graph.given_inputs().len();
             let missing = format!("the samples lack the input `{name}`, of type {ty}");
             return if is_state { Ok(None) } else { Err(missing) };
         };
@@ -69,7 +83,7 @@ fn in_order(graph: &Graph, named: &[(String, Tensor)]) -> Result<Vec<Option<Tens
         }
         Ok(Some(cast))
     };
-    graph.inputs().iter().enumerate().map(find).collect()
+    graph.inputs_and_states().enumerate().map(find).collect()
 }
 
 fn count_samples(graph: &Graph, given: &[Option<Tensor>]) -> Option<usize> {
@@ -91,6 +105,6 @@ fn count_samples(graph: &Graph, given: &[Option<Tensor>]) -> Option<usize> {
 }
 
 fn signature(graph: &Graph) -> String {
-    let ports = graph.inputs().iter();
+    let ports = graph.inputs_and_states();
     Vec::from_iter(ports.map(|port| format!("{}: {}", port.name, graph.ty(port.value)))).join(", ")
 }

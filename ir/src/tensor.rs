@@ -48,6 +48,10 @@ element!(i64, I64, |x| x as f64, |x| x as i64);
 element!(i32, I32, f64::from, |x| x as i32);
 element!(i8, I8, f64::from, |x| x as i8);
 element!(u8, U8, f64::from, |x| x as u8);
+element!(i16, I16, f64::from, |x| x as i16);
+element!(u16, U16, f64::from, |x| x as u16);
+element!(u32, U32, f64::from, |x| x as u32);
+element!(u64, U64, |x| x as f64, |x| x as u64);
 element!(bool, Bool, |x| f64::from(u8::from(x)), |x| x != 0.0);
 
 /// Evaluates `$body` with `$T` naming the Rust type of `$dtype`.
@@ -56,7 +60,8 @@ element!(bool, Bool, |x| f64::from(u8::from(x)), |x| x != 0.0);
 macro_rules! with_element {
     ($dtype:expr, $T:ident => $body:expr) => {
         $crate::with_element!(@each $dtype, $T, $body, F64 f64, F32 f32, F16 $crate::f16,
-            BF16 $crate::bf16, I64 i64, I32 i32, I8 i8, U8 u8, Bool bool)
+            BF16 $crate::bf16, I64 i64, I32 i32, I8 i8, U8 u8, Bool bool,
+            I16 i16, U16 u16, U32 u32, U64 u64)
     };
     (@each $dtype:expr, $T:ident, $body:expr, $($name:ident $type:ty),*) => {
         match $dtype {

@@ -19,11 +19,15 @@ pub enum DType {
     U8,
     /// One byte, 0 or 1.
     Bool,
+    I16,
+    U16,
+    U32,
+    U64,
 }
 
 impl DType {
     #[doc(hidden)]
-    pub const ALL: [DType; 9] = [
+    pub const ALL: [DType; 13] = [
         Self::F64,
         Self::F32,
         Self::F16,
@@ -33,14 +37,18 @@ impl DType {
         Self::I8,
         Self::U8,
         Self::Bool,
+        Self::I16,
+        Self::U16,
+        Self::U32,
+        Self::U64,
     ];
 
     /// Bytes in one element.
     pub fn size(self) -> usize {
         match self {
-            Self::F64 | Self::I64 => 8,
-            Self::F32 | Self::I32 => 4,
-            Self::F16 | Self::BF16 => 2,
+            Self::F64 | Self::I64 | Self::U64 => 8,
+            Self::F32 | Self::I32 | Self::U32 => 4,
+            Self::F16 | Self::BF16 | Self::I16 | Self::U16 => 2,
             Self::I8 | Self::U8 | Self::Bool => 1,
         }
     }
@@ -50,7 +58,12 @@ impl DType {
     }
 
     pub fn is_integer(self) -> bool {
-        matches!(self, Self::I64 | Self::I32 | Self::I8 | Self::U8)
+        !self.is_float() && self != Self::Bool
+    }
+
+    #[doc(hidden)]
+    pub fn is_unsigned(self) -> bool {
+        matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
     }
 
     /// The type that arithmetic on this one is done in: f32 for the 16-bit floats.
@@ -69,6 +82,10 @@ impl DType {
             Self::I8 => "i8",
             Self::U8 => "u8",
             Self::Bool => "bool",
+            Self::I16 => "i16",
+            Self::U16 => "u16",
+            Self::U32 => "u32",
+            Self::U64 => "u64",
         }
     }
 

@@ -169,6 +169,7 @@ mod tests {
             peak_live_bytes: 0,
             states: Vec::new(),
             scalars: Vec::new(),
+            counts: Default::default(),
             faults: Vec::new(),
             graph: Default::default(),
         };

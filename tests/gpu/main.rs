@@ -2,6 +2,7 @@
 
 mod attention;
 mod conformance;
+mod counts;
 mod decoder;
 mod endurance;
 mod exact;

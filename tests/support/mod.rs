@@ -4,6 +4,7 @@
 #![allow(dead_code)]
 
 pub mod attention;
+pub mod counted;
 pub mod decoder;
 pub mod exact;
 pub mod gemv;

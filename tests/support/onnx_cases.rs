@@ -90,8 +90,9 @@ pub fn folder() -> PathBuf {
     let folder = given.as_ref().map_or(root.join("target/onnx-cases"), PathBuf::from);
     let modified = |path: PathBuf| path.metadata().and_then(|file| file.modified()).ok();
     let written = modified(folder.join("index.json"));
-    let sources = ["", "_own", "_quantized", "_decoder", "_composite"]
-        .map(|kind| format!("tests/onnx{kind}_cases.py"));
+    let sources =
+        ["", "_own", "_quantized", "_decoder", "_composite", "_counted", "_detector", "_integer"]
+            .map(|kind| format!("tests/onnx{kind}_cases.py"));
     let is_stale = given.is_none() && sources.iter().any(|s| modified(root.join(s)) > written);
     if written.is_none() || is_stale {
         let python = Some(root.join(".venv/bin/python")).filter(|python| python.exists());
@@ -170,7 +171,7 @@ impl Case {
     }
 }
 
-fn read(path: &Path, ty: &Json) -> Tensor {
+pub fn read(path: &Path, ty: &Json) -> Tensor {
     let name = ty["dtype"].as_str().unwrap().replace("float", "f").replace("uint", "u");
     let dtype = DType::from_name(&name.replace("int", "i"));
     let dtype = dtype.unwrap_or_else(|| panic!("{} is of a type to refuse", path.display()));

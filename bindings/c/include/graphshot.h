@@ -48,6 +48,10 @@ typedef enum graphshot_dtype {
   GRAPHSHOT_DTYPE_U8 = 7,
   // One byte, 0 or 1.
   GRAPHSHOT_DTYPE_BOOL = 8,
+  GRAPHSHOT_DTYPE_I16 = 9,
+  GRAPHSHOT_DTYPE_U16 = 10,
+  GRAPHSHOT_DTYPE_U32 = 11,
+  GRAPHSHOT_DTYPE_U64 = 12,
 } graphshot_dtype;
 
 // Why there is no token.
@@ -70,7 +74,8 @@ typedef struct graphshot_plan graphshot_plan;
 // One caller's memory and graph. Threads that share one take turns.
 typedef struct graphshot_session graphshot_session;
 
-// An input or an output: a dense, row-major tensor.
+// An input or an output: a dense, row-major tensor. Where a size is known only at run time, `shape`
+// and `bytes` have its capacity.
 typedef struct graphshot_port {
   const char *name;
   enum graphshot_dtype dtype;
@@ -174,6 +179,29 @@ enum graphshot_status graphshot_session_get_output(struct graphshot_session *ses
 
 // Fills with zeros what a plan with state keeps from one launch to the next, as in a new session.
 enum graphshot_status graphshot_session_reset_state(struct graphshot_session *session);
+
+// Copies an input of this shape from host memory. The shapes of all the inputs choose the member.
+enum graphshot_status graphshot_session_set_shaped_input(struct graphshot_session *session,
+                                                         const char *name,
+                                                         const size_t *shape,
+                                                         size_t rank,
+                                                         const void *host_data,
+                                                         size_t bytes);
+
+// Like `graphshot_session_bind_input`, for an input of this shape. If the input has a range, each
+// launch first copies it within the GPU.
+enum graphshot_status graphshot_session_bind_shaped_input(struct graphshot_session *session,
+                                                          const char *name,
+                                                          const size_t *shape,
+                                                          size_t rank,
+                                                          const void *device_data);
+
+// Writes the shape that an output had in the last launch that was waited for. `rank` must be the
+// output's. Its elements are dense in that shape, also where it is bound to more memory.
+enum graphshot_status graphshot_session_output_shape(struct graphshot_session *session,
+                                                     const char *name,
+                                                     size_t *shape,
+                                                     size_t rank);
 
 // The message of this thread's last failure, or an empty string. It lasts until the next failure.
 const char *graphshot_last_error(void);

@@ -5,6 +5,7 @@
 mod plan;
 mod pointers;
 mod session;
+mod shapes;
 mod status;
 mod tokens;
 

@@ -31,9 +31,14 @@ pub enum Dtype {
     U8 = 7,
     /// One byte, 0 or 1.
     Bool = 8,
+    I16 = 9,
+    U16 = 10,
+    U32 = 11,
+    U64 = 12,
 }
 
-/// An input or an output: a dense, row-major tensor.
+/// An input or an output: a dense, row-major tensor. Where a size is known only at run time, `shape`
+/// and `bytes` have its capacity.
 #[repr(C)]
 pub struct Port {
     pub name: *const c_char,
@@ -71,13 +76,18 @@ impl Plan {
                 DType::I8 => Dtype::I8,
                 DType::U8 => Dtype::U8,
                 DType::Bool => Dtype::Bool,
+                DType::I16 => Dtype::I16,
+                DType::U16 => Dtype::U16,
+                DType::U32 => Dtype::U32,
+                DType::U64 => Dtype::U64,
                 other => return Err(Failure(Status::BadPlan, format!("C has no type {other}"))),
             };
             let (name, shape) = (names[names.len() - 1].as_ptr(), ty.shape.as_ptr());
             Ok(Port { name, dtype, rank: ty.rank(), shape, bytes: ty.bytes() })
         };
         let mut list = |ports: &[_]| ports.iter().map(&mut describe).collect::<Outcome<_>>();
-        let ports = family(&inner).map(|own| Ok([list(&own.inputs)?, list(&own.outputs)?]));
+        let ports =
+            family(&inner).map(|own| Ok([list(own.given_inputs())?, list(own.taken_outputs())?]));
         Ok(Self { ports: ports.collect::<Outcome<_>>()?, inner, _names: names })
     }
 }

@@ -32,17 +32,17 @@ pub(crate) struct State {
 }
 
 #[derive(Clone, Copy)]
-enum Side {
+pub(crate) enum Side {
     Input,
     Output,
 }
 
 impl State {
-    fn port_type(&self, side: Side, member: usize, name: &str) -> Outcome<TensorType> {
+    pub fn port_type(&self, side: Side, member: usize, name: &str) -> Outcome<TensorType> {
         let variant = member_of(&self.plan, member)?;
         let (role, ports) = match side {
-            Side::Input => ("input", &variant.inputs),
-            Side::Output => ("output", &variant.outputs),
+            Side::Input => ("input", variant.given_inputs()),
+            Side::Output => ("output", variant.taken_outputs()),
         };
         let port = ports.iter().find(|port| port.name == name).ok_or_else(|| {
             let names = Vec::from_iter(ports.iter().map(|port| &port.name));
@@ -52,7 +52,12 @@ impl State {
     }
 
     /// The memory must last as `graphshot_session_bind_input` says.
-    unsafe fn borrow(&mut self, name: &str, ty: TensorType, address: u64) -> Outcome<DeviceTensor> {
+    pub unsafe fn borrow(
+        &mut self,
+        name: &str,
+        ty: TensorType,
+        address: u64,
+    ) -> Outcome<DeviceTensor> {
         // SAFETY: the caller's promise.
         let checked = unsafe { DeviceTensor::from_raw(self.inner.device(), address, ty) };
         let checked = checked.map_err(|error| {
@@ -93,7 +98,7 @@ pub(crate) unsafe fn with_state(
     }
 }
 
-unsafe fn with_port(
+pub(crate) unsafe fn with_port(
     session: *mut Session,
     name: *const c_char,
     call: impl FnOnce(&mut State, &str) -> Outcome,

@@ -68,6 +68,17 @@ static void runs(graphshot_plan* plan) {
   FAILS(graphshot_session_get_output(session, "y", y, 8), BAD_CALL, "`y` takes 24 bytes");
   SUCCEEDS(graphshot_session_get_output(session, "y", y, sizeof y));
   EXPECT(!memcmp(y, expected, sizeof y));
+
+  size_t shape[2] = {2, 2};
+  FAILS(graphshot_session_set_shaped_input(session, "x", shape, 1, x, 8), BAD_CALL, "2 axes");
+  FAILS(graphshot_session_set_shaped_input(session, "x", shape, 2, x, 16), BAD_CALL, "`x`");
+  shape[0] = 1;
+  SUCCEEDS(graphshot_session_set_shaped_input(session, "x", shape, 2, x, 8));
+  SUCCEEDS(graphshot_session_enqueue(session, NULL));
+  SUCCEEDS(graphshot_session_wait(session));
+  shape[0] = shape[1] = 0;
+  SUCCEEDS(graphshot_session_output_shape(session, "y", shape, 2));
+  EXPECT(shape[0] == 1 && shape[1] == 2);
   graphshot_session_free(session);
 }
 

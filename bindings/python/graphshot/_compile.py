@@ -29,6 +29,10 @@ def compile(
     path: str | PathLike[str],
     *,
     dims: Mapping[str, int | Sequence[int]] | None = None,
+    ranges: Mapping[str, tuple[int, int]] | None = None,
+    capacities: Mapping[str, Sequence[int]] | None = None,
+    pair: Sequence[Sequence[str]] = (),
+    bounds: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     set: Mapping[str, ArrayLike] | None = None,
     precision: Precision | None = None,
@@ -52,8 +56,9 @@ def compile(
 ) -> Session:
     """Compiles an `.onnx` or `.gsir` file, or a language model's folder.
 
-    `dims` fixes symbolic dimensions, and several sizes for one make a family of shapes. `shapes`
-    fixes whole inputs, and `set` makes inputs of an ONNX model constants. `device` is `cuda:N`,
+    `dims` fixes symbolic dimensions, and several sizes for one make a family of shapes. `ranges`
+    has the least and the most size of those that each call chooses. `shapes` fixes whole inputs,
+    and `set` makes inputs of an ONNX model constants. `device` is `cuda:N`,
     `cpu` for the interpreter, or `auto`: the first GPU, or else the interpreter, with a warning.
     `arch` defaults to that GPU's. `states` pairs inputs with the outputs that replace them, by name
     or as in `{"past*": "present*"}`. `matrices` has SciPy sparse matrices, by the names of the files
@@ -75,6 +80,10 @@ def compile(
             ordinal = None
     choices: dict[str, object] = {
         "dims": {name: _sizes(name, sizes) for name, sizes in (dims or {}).items()},
+        "ranges": {name: _range(name, ends) for name, ends in (ranges or {}).items()},
+        "capacities": {name: _sizes(name, sizes) for name, sizes in (capacities or {}).items()},
+        "paired": [list(pair)] if pair and isinstance(pair[0], str) else [list(x) for x in pair],
+        "bounds": {name: _sizes(name, [most])[0] for name, most in (bounds or {}).items()},
         "shapes": {name: _sizes(name, shape) for name, shape in (shapes or {}).items()},
         "fixed": {name: _elements(name, value) for name, value in (set or {}).items()},
         "precision": precision,
@@ -149,6 +158,12 @@ def _elements(name: str, value: ArrayLike) -> list[float]:
         return [float(x) for x in np.asarray(value).astype(np.float64, casting="same_kind").flat]
     except (TypeError, ValueError):
         raise BadInputError(f"`set` needs numbers for `{name}`, not {value!r}") from None
+
+
+def _range(name: str, ends: tuple[int, int]) -> tuple[int, ...]:
+    if isinstance(ends, range) or len(sizes := _sizes(name, ends)) != 2:
+        raise BadInputError(f"the range of `{name}` is its least and most size, not {ends!r}")
+    return tuple(sizes)
 
 
 def _sizes(name: str, sizes: SupportsIndex | Iterable[SupportsIndex]) -> list[int]:

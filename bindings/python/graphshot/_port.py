@@ -12,6 +12,10 @@ _NAMES = {
     "i32": ("int32", "int32"),
     "i8": ("int8", "int8"),
     "u8": ("uint8", "uint8"),
+    "i16": ("int16", "int16"),
+    "u16": ("uint16", "uint16"),
+    "u32": ("uint32", "uint32"),
+    "u64": ("uint64", "uint64"),
     "bool": ("bool", "bool"),
 }
 ARRAY_DTYPES = {own: array for own, (array, _) in _NAMES.items()}

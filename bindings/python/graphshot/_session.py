@@ -1,5 +1,6 @@
 """A compiled model, ready to run."""
 
+import math
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -52,6 +53,7 @@ class Session:
         self._outputs = {port.name: index for index, port in enumerate(outputs)}
         self._states = ports(runner.states())
         self._shortcut: Shortcut | None = None
+        self._has_counts = runner.has_counts()
         self._members = {
             tuple(port.shape for port in inputs): member
             for member, (inputs, _) in enumerate(self._family)
@@ -79,11 +81,11 @@ class Session:
         return [(list(inputs), list(outputs)) for inputs, outputs in self._family]
 
     def get_inputs(self) -> list[Port]:
-        """Their shapes are those of the family's first member."""
+        """Their shapes are those of the family's first member, at capacity."""
         return list(self._inputs)
 
     def get_outputs(self) -> list[Port]:
-        """Their shapes are those of the family's first member."""
+        """Their shapes are those of the family's first member, at capacity."""
         return list(self._family[0][1])
 
     def get_states(self) -> list[Port]:
@@ -193,6 +195,8 @@ class Session:
                 may_return_early &= library is leader and library.frees_in_stream_order
             shapes.append(value.shape)
 
+        if self._has_counts:
+            return self._call_counted(operands, shapes, leader, stream)
         member = self._members.get(tuple(shapes))
         if member is None:
             self._refuse_shapes(shapes)
@@ -206,6 +210,27 @@ class Session:
         results, places = leader.outputs(runner, member, ports, self._ordinal, stream)
         runner.run(member, operands + places, stream, may_return_early)
         return leader.finish(results)
+
+    def _call_counted(
+        self, operands: list[object], shapes: list[Any], leader: Library | None, stream: int
+    ) -> list[Any]:
+        """The outputs are made at their capacities, and cut to the shapes that the run finds."""
+        runner = self._runner
+        member = runner.member_taking(shapes)
+        ports = self._family[member][1]
+        if leader is None or self._ordinal is None:
+            results = [_host.empty(port) for port in ports]
+            places = [result.reshape(-1).view(np.uint8) for result in results]
+            found = runner.run_counted(member, shapes, [*operands, *places], None)
+            cut = map(_front, results, found)
+            return [_host.finish(x.copy(), port) for x, port in zip(cut, ports, strict=True)]
+        if type(leader) is Library:
+            raise BadInputError(
+                "with sizes that vary, GPU arrays must be PyTorch's, CuPy's or JAX's"
+            )
+        results, places = leader.outputs(runner, member, ports, self._ordinal, stream)
+        found = runner.run_counted(member, shapes, [*operands, *places], stream)
+        return list(map(_front, leader.finish(results), found))
 
     def _refuse_names(self, feed: Mapping[str, Any]) -> NoReturn:
         names = [port.name for port in self._inputs]
@@ -233,6 +258,10 @@ def _warning_when_full(text: _native.Text) -> Iterator[str]:
     yield from text
     if text.has_filled_context():
         warnings.warn("the context is full; `context=` makes a longer one", stacklevel=2)
+
+
+def _front(array: Any, shape: Sequence[int]) -> Any:
+    return array.reshape(-1)[: math.prod(shape)].reshape(tuple(shape))
 
 
 def _listed(ports: list[Port]) -> str:

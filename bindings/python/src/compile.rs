@@ -24,6 +24,10 @@ type Sizes = BTreeMap<String, Vec<usize>>;
 #[pyo3(from_item_all)]
 struct Choices {
     dims: Sizes,
+    ranges: BTreeMap<String, (usize, usize)>,
+    capacities: Sizes,
+    paired: Vec<Vec<String>>,
+    bounds: BTreeMap<String, usize>,
     shapes: Sizes,
     fixed: BTreeMap<String, Vec<f64>>,
     precision: Option<String>,
@@ -50,6 +54,15 @@ impl Choices {
         let mut options = Options::new().optimize(self.optimize).small_arena(self.small_arena);
         options = options.overflow_check(self.overflow_check);
         options = self.dims.iter().fold(options, |o, (name, sizes)| o.dim(name, sizes));
+        options =
+            self.ranges.iter().fold(options, |o, (name, ends)| o.range(name, ends.0..=ends.1));
+        options =
+            self.capacities.iter().fold(options, |o, (name, sizes)| o.capacities(name, sizes));
+        options = self
+            .paired
+            .iter()
+            .fold(options, |o, names| o.pair(&Vec::from_iter(names.iter().map(String::as_str))));
+        options = self.bounds.iter().fold(options, |o, (tensor, &most)| o.bound(tensor, most));
         options = self.shapes.iter().fold(options, |o, (name, shape)| o.shape(name, shape));
         options = self.fixed.iter().fold(options, |o, (input, elements)| o.set(input, elements));
         options = self.cuts.iter().fold(options, |o, tensor| o.cut(tensor));

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use graphshot::{
     Device, DeviceTensor, Engine, Error, ErrorKind, Interpreter, Session, Tensor, TensorType,
 };
+use graphshot_ir::counts::Counts;
 use graphshot_ir::{Graph, Port, with_element};
 use graphshot_runtime::Decoder;
 use graphshot_runtime::format::PORT_ALIGNMENT;
@@ -23,6 +24,7 @@ const REMEMBERED_LOANS: usize = 4;
 type Ports = Vec<(String, TensorType)>;
 type Described<'a> = Vec<(&'a str, &'static str, &'a [usize])>;
 
+#[derive(Clone)]
 struct Member {
     inputs: Ports,
     outputs: Ports,
@@ -30,6 +32,7 @@ struct Member {
     lent_states: usize,
     /// Whether a kernel can meet bad data that the call at fault must wait for, and report.
     can_fail: bool,
+    counts: Counts,
 }
 
 #[pyclass(frozen, module = "graphshot._native")]
@@ -65,10 +68,11 @@ impl Runner {
             ports.iter().map(|port| (port.name.clone(), graph.ty(port.value).clone())).collect()
         };
         let member = |graph| Member {
-            inputs: typed(graph, Graph::plain_inputs(graph)),
-            outputs: typed(graph, graph.plain_outputs()),
+            inputs: typed(graph, Graph::given_inputs(graph)),
+            outputs: typed(graph, graph.taken_outputs()),
             lent_states: 0,
             can_fail: true,
+            counts: graph.counts().clone(),
         };
         let (family, first) = (graphs.iter().map(member).collect(), &graphs[0]);
         let states = typed(first, &first.inputs()[first.plain_inputs().len()..]);
@@ -86,9 +90,8 @@ impl Runner {
     fn with_lent_states(&self) -> Self {
         let family = self.family.iter().map(|member| Member {
             inputs: [&member.inputs[..], &self.states].concat(),
-            outputs: member.outputs.clone(),
             lent_states: member.lent_states + self.states.len(),
-            can_fail: member.can_fail,
+            ..member.clone()
         });
         Self::new(family.collect(), Vec::new(), self.backend.clone())
     }
@@ -153,6 +156,46 @@ impl Runner {
         self.family.iter().position(|member| member.inputs.iter().zip(&inputs).all(fits))
     }
 
+    /// Whether some sizes are known only at run time, so that a call needs `run_counted`.
+    fn has_counts(&self) -> bool {
+        self.family[0].counts.has_sizes
+    }
+
+    /// The member that takes inputs of these shapes.
+    fn member_taking(&self, shapes: Vec<Vec<usize>>) -> PyResult<usize> {
+        let given = Vec::from_iter(shapes.iter().map(Vec::as_slice));
+        let takes =
+            |member: &Member| member.counts.sizes(&declared(&member.inputs), &given).is_some();
+        self.family.iter().position(takes).ok_or_else(|| {
+            let counts = Counts::spanning(self.family.iter().map(|member| &member.counts));
+            let mut wanted = Vec::from_iter(self.family.iter().map(|member| {
+                let ports = declared(&member.inputs).into_iter();
+                let ports = ports.map(|port| format!("{}: {}", port.0, counts.spell_input(port)));
+                format!("({})", Vec::from_iter(ports).join(", "))
+            }));
+            wanted.dedup();
+            let wanted = wanted.join(" or ");
+            bad_input(format!(
+                "the inputs have the shapes {shapes:?}, and the model takes {wanted}"
+            ))
+        })
+    }
+
+    /// Like `run`, for inputs of these shapes. The places for the outputs have their capacities.
+    /// It waits, and returns the outputs' real shapes.
+    fn run_counted(
+        &self,
+        py: Python<'_>,
+        member: usize,
+        shapes: Vec<Vec<usize>>,
+        operands: Vec<Bound<'_, PyAny>>,
+        stream: Option<usize>,
+    ) -> PyResult<Vec<Vec<usize>>> {
+        let mut own = self.family[member].clone();
+        own.inputs.iter_mut().zip(shapes).for_each(|((_, ty), shape)| ty.shape = shape);
+        self.call(py, (member, &own), operands, stream, false)
+    }
+
     /// `operands` are the inputs, and then the places for the outputs. With a `stream`, the work goes
     /// on it, and with `may_return_early` it need not have ended by the return.
     fn run(
@@ -163,7 +206,20 @@ impl Runner {
         stream: Option<usize>,
         may_return_early: bool,
     ) -> PyResult<()> {
-        let own = &self.family[member];
+        self.call(py, (member, &self.family[member]), operands, stream, may_return_early).map(drop)
+    }
+}
+
+impl Runner {
+    /// Returns the outputs' shapes, if they are counted.
+    fn call(
+        &self,
+        py: Python<'_>,
+        (member, own): (usize, &Member),
+        operands: Vec<Bound<'_, PyAny>>,
+        stream: Option<usize>,
+        may_return_early: bool,
+    ) -> PyResult<Vec<Vec<usize>>> {
         assert_eq!(operands.len(), own.inputs.len() + own.outputs.len());
         let ordinal = match *self.backend {
             Backend::Gpu { ordinal, .. } => Some(ordinal),
@@ -181,13 +237,15 @@ impl Runner {
             Backend::Gpu { turn, .. } => {
                 let mut gpu = lock(turn);
                 gpu.bind(own, &checked)?;
-                gpu.run(own, &checked, stream, may_return_early).map_err(from_runtime)
+                gpu.run(own, &checked, stream, may_return_early).map_err(from_runtime)?;
+                let counted = own.outputs.iter().filter(|_| own.counts.has_sizes);
+                let shapes =
+                    counted.map(|(name, _)| gpu.session.output_shape(name).map(<[_]>::to_vec));
+                shapes.collect::<Result<_, _>>().map_err(from_runtime)
             }
         })
     }
-}
 
-impl Runner {
     fn new(family: Vec<Member>, states: Ports, backend: Arc<Backend>) -> Self {
         Self { family, states, backend, turns: AtomicU64::new(0) }
     }
@@ -219,10 +277,12 @@ impl Runner {
         let engine = Engine::new(plan, device.clone())?;
         let variants = plan.variants().iter().filter(|variant| variant.target == engine.target());
         let family = variants.map(|variant| {
-            let [inputs, outputs] = [&variant.inputs, &variant.outputs].map(|ports| {
-                ports.iter().map(|port| (port.name.clone(), port.ty.clone())).collect()
-            });
-            Member { inputs, outputs, lent_states: 0, can_fail: variant.checks_data() }
+            let [inputs, outputs] =
+                [variant.given_inputs(), variant.taken_outputs()].map(|ports| {
+                    ports.iter().map(|port| (port.name.clone(), port.ty.clone())).collect()
+                });
+            let (can_fail, counts) = (variant.checks_data(), variant.counts.clone());
+            Member { inputs, outputs, lent_states: 0, can_fail, counts }
         });
         let states: Ports = plan.states().map(|(name, ty)| (name.into(), ty.clone())).collect();
         let lately_lent =
@@ -248,6 +308,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn declared(ports: &Ports) -> Vec<(&str, &TensorType)> {
+    ports.iter().map(|(name, ty)| (&**name, ty)).collect()
+}
+
 fn describe(ports: &Ports) -> Described<'_> {
     ports.iter().map(|(name, ty)| (&**name, ty.dtype.name(), &*ty.shape)).collect()
 }
@@ -262,7 +326,7 @@ fn on_interpreter(
     number: usize,
     member: &Member,
     operands: &[Operand],
-) -> PyResult<()> {
+) -> PyResult<Vec<Vec<usize>>> {
     let on_host = operands.iter().map(|operand| match operand {
         Operand::Host(bytes) => Ok(bytes),
         _ => Err(bad_input("a session on the CPU takes no tensor that is on a GPU")),
@@ -276,12 +340,12 @@ fn on_interpreter(
     }
     let results = interpreter.run(number, inputs).map_err(from_interpreter)?;
     interpreter.states.iter_mut().for_each(|state| *state = owned(state));
-    outputs.iter().zip(results).for_each(|(place, result)| place.fill(&result.to_bytes()));
+    outputs.iter().zip(&results).for_each(|(place, result)| place.fill(&result.to_bytes()));
     on_host[lent]
         .iter()
         .zip(&interpreter.states)
         .for_each(|(place, state)| place.fill(&state.to_bytes()));
-    Ok(())
+    Ok(results.iter().map(|result| result.shape().into()).collect())
 }
 
 fn recall<'a>(

@@ -61,6 +61,7 @@ fn variant(target: &str, blocks: usize, probe_bytes: usize) -> Variant {
         outputs: vec![output],
         states: Vec::new(),
         scalars: Vec::new(),
+        counts: Default::default(),
         arena_bytes: 0,
         peak_live_bytes: 0,
         faults: Vec::new(),

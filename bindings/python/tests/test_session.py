@@ -64,7 +64,10 @@ def test_results_belong_to_the_caller(write, device):
 
 
 @pytest.mark.parametrize("shape", [[], [0, 3], [3]])
-@pytest.mark.parametrize("dtype", ["f64", "f32", "f16", "bf16", "i64", "i32", "i8", "u8", "bool"])
+@pytest.mark.parametrize(
+    "dtype",
+    ["f64", "f32", "f16", "bf16", "i64", "i32", "i16", "i8", "u64", "u32", "u16", "u8", "bool"],
+)
 def test_every_type_passes_through(write, device, dtype, shape):
     path = write(f"graph g(x: {dtype}{shape}) -> (y = max(x, x)) {{}}")
     session = graphshot.compile(path, device=device)

@@ -57,7 +57,7 @@ pub struct Bound {
 
 impl BoundFlags {
     pub fn for_graph(&self, graph: &Graph, model: &Model) -> Outcome<Bounds> {
-        let outputs = graph_signature(graph, graph.outputs());
+        let outputs = graph_signature(graph, graph.outputs_and_states());
         for (flag, given) in [("--atol", &self.atol), ("--rtol", &self.rtol)] {
             for (place, (name, _)) in given.iter().enumerate() {
                 if let Some(name) = name
@@ -120,7 +120,7 @@ impl Bound {
         Self { norm: Some(tolerance), elements: None }
     }
 
-    /// The gap between two tensors of one shape, and whether it is within this bound.
+    /// The gap between two tensors, and whether it is within this bound.
     pub fn judge(&self, found: &Tensor, expected: &Tensor) -> (Gap, bool) {
         let gap = Gap::between(found, expected, self.elements);
         let agrees = gap.outside == 0 && self.norm.is_none_or(|tolerance| gap.error <= tolerance);

@@ -116,6 +116,7 @@ impl Assembler {
             outputs: declared.plain_outputs().iter().map(port).collect(),
             states: declared.states().map(|(input, _)| port(&declared.inputs()[input])).collect(),
             scalars: (0..declared.inputs().len()).filter(|&i| declared.is_scalar(i)).collect(),
+            counts: declared.counts().clone(),
             arena_bytes: arena.bytes,
             peak_live_bytes: arena.peak_live_bytes,
             faults: vec![STALLED_MESSAGE.into()],

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use graphshot_ir::interpret::run;
+use graphshot_ir::interpret::call;
 use graphshot_ir::samples::{self, Sample};
 use graphshot_ir::{Graph, Tensor};
 
@@ -44,7 +44,7 @@ pub fn all(
             // Beside 8 bits the rewrites change nothing, so one run gives outputs and ranges.
             let expected = match &mut ranges {
                 Some(all) => run_for_ranges(&subject.wide()[member], inputs, &watched[member], all),
-                None => run(&references[member], inputs),
+                None => call(&references[member], inputs),
             };
             let failed = |why| refusal(format!("sample {} fails as it is: {why}", cases.len()));
             let expected = expected.map_err(failed)?;

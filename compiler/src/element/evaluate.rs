@@ -193,9 +193,10 @@ impl<'c> Evaluator<'c> {
         }
         let Facts { shape, scalar, ramp, .. } = self.cx.constants.facts(value);
         if let Some(tensor) = scalar {
-            return match tensor.values::<i64>() {
-                Ok(integer) => self.dag.add(Expr::Literal(integer[0] as u64), DType::I64),
-                Err(_) => self.dag.number(tensor.dtype(), tensor.to_f64()[0]),
+            return match (tensor.values::<i64>(), tensor.values::<u64>()) {
+                (Ok(integer), _) => self.dag.add(Expr::Literal(integer[0] as u64), DType::I64),
+                (_, Ok(integer)) => self.dag.add(Expr::Literal(integer[0]), DType::U64),
+                _ => self.dag.number(tensor.dtype(), tensor.to_f64()[0]),
             };
         }
         let point = maps::broadcast(point, shape);
@@ -332,6 +333,13 @@ impl<'c> Evaluator<'c> {
             Op::WrapIndex { extent } => {
                 let index = self.checked(result, node.operands[0], x[0], extent);
                 self.dag.convert(index, dtype)
+            }
+            // A failure is checked as the index 1 would be, on an axis of one element.
+            Op::Assert(ref message) => {
+                let [holds, fails] = [0.0, 1.0].map(|index| self.dag.number(dtype, index));
+                let index = self.dag.add(Expr::Select(x[0], holds, fails), dtype);
+                let fault = Fault::Assertion(message.clone());
+                self.dag.add(Expr::Checked { index, extent: 1, fault }, dtype)
             }
             _ => self.dag.round(x[0], dtype),
         }

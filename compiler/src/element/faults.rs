@@ -1,5 +1,7 @@
 //! What kernels can report through the status word.
 
+use std::sync::Arc;
+
 use graphshot_ir::{Graph, Value};
 
 use crate::precision::Overflows;
@@ -14,6 +16,8 @@ pub const STALLED_MESSAGE: &str =
 pub enum Fault {
     /// An index is out of range for an axis of this extent, in the op that has this result.
     Index { reader: Value, extent: usize },
+    /// An `assert` with this message has failed.
+    Assertion(Arc<str>),
     /// One of these values is too large for the type that `--precision` narrows it to.
     Overflow(Vec<Value>),
     /// The loop of this name has not ended after so many trips.
@@ -32,6 +36,7 @@ impl Fault {
             Self::Limit { name, trips } => {
                 format!("{name}: the loop has not ended after its limit of {trips} trips")
             }
+            Self::Assertion(message) => message.to_string(),
             Self::Overflow(values) => overflows.of(values).message,
         }
     }

@@ -223,6 +223,7 @@ impl Dag {
             DType::F64 => nearest.to_bits(),
             DType::F32 => (nearest as f32).to_bits().into(),
             DType::I64 => number as i64 as u64,
+            DType::U64 => number as u64,
             _ => nearest as i64 as u64,
         };
         self.add(Expr::Literal(bits), dtype.arithmetic())

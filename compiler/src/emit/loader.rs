@@ -81,14 +81,20 @@ impl Chunk {
 }
 
 /// Fills chunks of shared memory, each given by its address, when it is needed, and its elements.
-/// Chunks that lie in global memory as they are go by asynchronous copies, and so do scattered
-/// elements of four bytes or more.
+/// Chunks that lie in global memory as they are, or are zeros by one flag, go by asynchronous copies, and
+/// so do scattered elements of four bytes or more.
 pub fn print_fills(out: &mut Printer, chunks: &[(String, Condition, &[Scalar])]) {
     let mut computed = Vec::new();
     for chunk @ (address, guard, lanes) in chunks {
         let size = CHUNK_BYTES / lanes.len();
         if let Some((from, mask)) = out.as_one_load(lanes) {
             out.line_if(guard, format!("copy_chunk({address}, {from}, {mask});"));
+        } else if let Some((flag, loads)) = out.as_loads_or_zeros(lanes)
+            && let Some((from, mask)) = out.as_one_load(&loads)
+        {
+            out.define(&[flag]);
+            let flag = out.name(flag);
+            out.line_if(guard, format!("copy_chunk({address}, {from}, {flag} && ({mask}));"));
         } else if size >= 4 && lanes.iter().all(|&lane| out.global_load(lane).is_some()) {
             for (place, &lane) in lanes.iter().enumerate() {
                 let (from, mask) = out.as_one_load(&[lane]).expect("it is a load");

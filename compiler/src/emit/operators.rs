@@ -22,7 +22,7 @@ pub fn literal(dtype: DType, bits: u64) -> String {
         DType::F64 => format!("__longlong_as_double(i64({bits:#x}ull))"),
         DType::Bool => (bits != 0).to_string(),
         _ if i32::try_from(bits as i64).is_ok() => format!("{}({})", type_name(dtype), bits as i64),
-        _ => format!("i64({bits:#x}ull)"),
+        _ => format!("{}({bits:#x}ull)", type_name(dtype)),
     };
     if text.starts_with('-') { format!("({text})") } else { text }
 }

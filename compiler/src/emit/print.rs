@@ -362,6 +362,24 @@ impl<'d> Printer<'d> {
         })
     }
 
+    /// The flag and the `x` of lanes that are each `select(flag, x, 0)`, with `x` in the lanes' own type.
+    pub fn as_loads_or_zeros(&self, lanes: &[Scalar]) -> Option<(Scalar, Vec<Scalar>)> {
+        let unconverted = |scalar| match *self.dag.expr(scalar) {
+            Expr::Convert(x) | Expr::Narrow { x, .. } => x,
+            _ => scalar,
+        };
+        let parts = lanes.iter().map(|&lane| match *self.dag.expr(unconverted(lane)) {
+            Expr::Select(flag, x, zero) if *self.dag.expr(zero) == Expr::Literal(0) => {
+                let is_exact = self.dag.dtype(x) == self.dag.dtype(lane).arithmetic();
+                let x = unconverted(x);
+                (is_exact && self.dag.dtype(x) == self.dag.dtype(lane)).then_some((flag, x))
+            }
+            _ => None,
+        });
+        let (flags, loads): (Vec<_>, Vec<_>) = parts.collect::<Option<_>>()?;
+        flags.iter().all(|&flag| flag == flags[0]).then_some((flags[0], loads))
+    }
+
     /// The f32 scalars that these narrow numbers are rounded from, if that can be done several at once.
     fn unrounded(&self, lanes: &[Scalar]) -> Option<Vec<Scalar>> {
         let dtype = self.dag.dtype(lanes[0]);

@@ -6,7 +6,8 @@ mod states;
 
 use std::path::Path;
 
-use graphshot_ir::{Bindings, Graph, Value, reading, text};
+use graphshot_ir::counts::Counts;
+use graphshot_ir::{Bindings, Graph, Port, Tensor, Value, reading, text};
 use graphshot_runtime::format::Attachments;
 
 use crate::graphs::limits;
@@ -33,6 +34,12 @@ pub fn import(input: Input, options: &Options) -> Result<Imported, Error> {
     if let Some(name) = options.fixed.keys().next().filter(|_| !is_onnx) {
         return Err(Error::input(format!("--set {name}: it is for the inputs of an ONNX model")));
     }
+    let counted =
+        [("--dim", options.ranges.keys().next()), ("--bound", options.bounds.keys().next())];
+    if let Some((flag, Some(name))) = counted.into_iter().find(|x| x.1.is_some() && !is_onnx) {
+        let why = "sizes that are known only at run time are for ONNX models";
+        return Err(Error::input(format!("{flag} {name}: {why}")));
+    }
     let family = match input {
         Input::File(path) if path.is_dir() => {
             let checkpoint = Checkpoint::open(path)?;
@@ -45,6 +52,7 @@ pub fn import(input: Input, options: &Options) -> Result<Imported, Error> {
         Input::File(_) if options.context.is_some() => {
             return Err(Error::input("--context is for a language model's folder"));
         }
+        Input::File(path) if is_onnx => onnx::import_family(path, &options)?,
         Input::File(path) => {
             let read = |bindings: Bindings| read(path, &bindings, &options);
             options.family()?.into_iter().map(read).collect::<Result<_, _>>()?
@@ -58,7 +66,15 @@ pub fn import(input: Input, options: &Options) -> Result<Imported, Error> {
 fn complete(mut family: Vec<Graph>, options: &Options) -> Result<Vec<Graph>, Error> {
     family.iter().try_for_each(limits::check_ops)?;
     family.iter().try_for_each(Graph::verify).map_err(Error::input)?;
+    if family.iter().any(|graph| graph.counts().has_sizes) {
+        family.iter_mut().for_each(add_sizes);
+    }
     if let Some(input) = &options.derivative {
+        if family[0].counts().has_sizes {
+            let why =
+                "it needs fixed sizes, and this model has some that are known only at run time";
+            return Err(Error::input(format!("--derivative {input}: {why}")));
+        }
         let derived = family.iter().map(|graph| graph.with_derivative(input));
         let flagged = |why| Error::input(format!("--derivative {input}: {why}"));
         family = derived.collect::<Result<_, _>>().map_err(flagged)?;
@@ -68,22 +84,30 @@ fn complete(mut family: Vec<Graph>, options: &Options) -> Result<Vec<Graph>, Err
     Ok(family)
 }
 
+/// The members of a family have the same ports, even if one has nothing to count.
+fn add_sizes(graph: &mut Graph) {
+    if !graph.counts().has_sizes {
+        let none = graph.constant(Tensor::vector(Vec::<i64>::new()));
+        graph.add_output(Counts::SIZES, none);
+        graph.set_counts(Counts { has_sizes: true, ..Counts::default() });
+    }
+}
+
 fn is_text(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gsir"))
 }
 
 fn read(path: &Path, bindings: &Bindings, options: &Options) -> Result<Graph, Error> {
     let cuts = &options.cuts;
-    if !is_text(path) {
-        let advances_seed = options.states.contains(&(onnx::SEED.into(), onnx::NEXT_SEED.into()));
-        let ports = onnx::Ports { cuts: cuts.clone(), fixed: options.fixed.clone(), advances_seed };
-        return onnx::import_with(path, bindings, &ports).map_err(Error::input);
-    }
     let source = reading::text(path)
         .map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))?;
     let weights = onnx::read_weights;
-    let import =
-        |file: &Path, shapes: &Bindings| onnx::import(file, shapes, &[]).map_err(|e| e.to_string());
+    let import = |file: &Path, shapes: &Bindings| match onnx::import(file, shapes, &[]) {
+        Ok(model) if model.counts().has_sizes => {
+            Err("it has sizes that depend on the data, so compile it by itself".into())
+        }
+        imported => imported.map_err(|error| error.to_string()),
+    };
     cut(text::parse_with(&source, path, bindings, &weights, &import).map_err(Error::input)?, cuts)
 }
 
@@ -104,12 +128,18 @@ fn cut(graph: Graph, cuts: &[String]) -> Result<Graph, Error> {
     Ok(graph)
 }
 
+fn names(ports: &[Port]) -> Vec<&str> {
+    ports.iter().map(|port| &*port.name).collect()
+}
+
 /// Gives each member of a family the states and scalars that the options name.
 fn declare_roles(family: &mut [Graph], options: &Options) -> Result<(), Error> {
     for graph in &mut *family {
         for (input, output) in &options.states {
             let flagged = |why| Error::input(format!("--state {input}={output}: {why}"));
-            for (input, output) in states::pairs(graph, input, output).map_err(flagged)? {
+            let [inputs, outputs] = [graph.given_inputs(), graph.taken_outputs()].map(names);
+            let pairs = states::pairs([&inputs, &outputs], input, output).map_err(flagged)?;
+            for (input, output) in pairs {
                 graph.make_state(&input, &output).map_err(flagged)?;
             }
         }

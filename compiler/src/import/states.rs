@@ -1,7 +1,5 @@
 //! Which inputs and outputs a `--state` pairs, by their names or by a pattern for each.
 
-use graphshot_ir::{Graph, Port};
-
 /// A name that fits a pattern.
 struct Match<'g> {
     name: &'g str,
@@ -9,14 +7,19 @@ struct Match<'g> {
     starred: &'g str,
 }
 
-/// The names of each input and its next value, in the order of the inputs.
-pub fn pairs(graph: &Graph, input: &str, output: &str) -> Result<Vec<(String, String)>, String> {
+/// The names of each input and its next value, in the order of the inputs. `ports` has the names of
+/// the inputs, and those of the outputs.
+pub fn pairs(
+    ports: [&[&str]; 2],
+    input: &str,
+    output: &str,
+) -> Result<Vec<(String, String)>, String> {
     // A name may have a `*` of its own.
-    if !input.contains('*') || graph.inputs().iter().any(|port| port.name == input) {
+    if !input.contains('*') || ports[0].contains(&input) {
         return Ok(vec![(input.into(), output.into())]);
     }
-    let inputs = matches(input, graph.plain_inputs(), "input")?;
-    let outputs = matches(output, graph.plain_outputs(), "output")?;
+    let inputs = matches(input, ports[0], "input")?;
+    let outputs = matches(output, ports[1], "output")?;
     let mut pairs: Vec<(String, String)> = Vec::new();
     for Match { name, starred } in inputs {
         let partners = outputs.iter().filter(|next| ends_in_words(starred, next.starred));
@@ -36,16 +39,16 @@ pub fn pairs(graph: &Graph, input: &str, output: &str) -> Result<Vec<(String, St
     }
 }
 
-fn matches<'g>(pattern: &str, ports: &'g [Port], kind: &str) -> Result<Vec<Match<'g>>, String> {
+fn matches<'g>(pattern: &str, ports: &[&'g str], kind: &str) -> Result<Vec<Match<'g>>, String> {
     let Some((start, end)) = pattern.split_once('*').filter(|(_, end)| !end.contains('*')) else {
         return Err("a pattern has one `*` on each side, as in 'past*=present*'".into());
     };
-    let fit = |Port { name, .. }: &'g Port| {
+    let fit = |&name: &&'g str| {
         Some(Match { name, starred: name.strip_prefix(start)?.strip_suffix(end)? })
     };
     let found = Vec::from_iter(ports.iter().filter_map(fit));
     if found.is_empty() {
-        let names = Vec::from_iter(ports.iter().map(|port| format!("`{}`", port.name)));
+        let names = Vec::from_iter(ports.iter().map(|name| format!("`{name}`")));
         return Err(format!("no {kind} fits `{pattern}` among [{}]", names.join(", ")));
     }
     Ok(found)

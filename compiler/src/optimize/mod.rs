@@ -171,7 +171,7 @@ impl<'o> Piece<'o> {
 /// The values of `piece` that a bad index may have changed, since it turns into zero. They matter
 /// only if `whole` has a state, in which a write to the wrong place would outlast the failed run.
 fn suspects(piece: &Graph, whole: &Graph) -> HashSet<Value> {
-    let hands_on = |op: &Op| matches!(op, Op::WrapIndex { .. } | Op::Gather { .. });
+    let hands_on = |op: &Op| matches!(op, Op::WrapIndex { .. } | Op::Gather { .. } | Op::Assert(_));
     let mut suspects = HashSet::new();
     if whole.states().len() == 0 {
         return suspects;

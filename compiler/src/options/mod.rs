@@ -1,15 +1,17 @@
 //! What a caller can choose about a compilation.
 
+mod family;
 mod quantizing;
 mod tuning;
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::hash::Hash;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use graphshot_ir::{Bindings, DType};
+use graphshot_ir::DType;
 
 use crate::{Arch, Error};
 pub use quantizing::{Ranges, Weights};
@@ -79,6 +81,10 @@ impl FromStr for Precision {
 #[derive(Clone, Debug)]
 pub struct Options {
     pub(crate) dims: BTreeMap<String, Vec<usize>>,
+    pub(crate) ranges: BTreeMap<String, RangeInclusive<usize>>,
+    pub(crate) capacities: BTreeMap<String, Vec<usize>>,
+    pub(crate) paired: Vec<Vec<String>>,
+    pub(crate) bounds: BTreeMap<String, usize>,
     pub(crate) shapes: BTreeMap<String, Vec<usize>>,
     pub(crate) fixed: BTreeMap<String, Vec<f64>>,
     pub(crate) files: BTreeMap<String, PathBuf>,
@@ -93,6 +99,7 @@ pub struct Options {
     pub(crate) scalars: Vec<String>,
     pub(crate) small_arena: bool,
     pub(crate) derivative: Option<String>,
+    pub(crate) poisons_spare: bool,
     pub(crate) keep_values: bool,
     pub(crate) kept_in_f32: Vec<String>,
     pub(crate) weights: Option<Weights>,
@@ -121,6 +128,10 @@ impl Options {
     pub fn new() -> Self {
         Self {
             dims: BTreeMap::new(),
+            ranges: BTreeMap::new(),
+            capacities: BTreeMap::new(),
+            paired: Vec::new(),
+            bounds: BTreeMap::new(),
             shapes: BTreeMap::new(),
             fixed: BTreeMap::new(),
             files: BTreeMap::new(),
@@ -134,6 +145,7 @@ impl Options {
             scalars: Vec::new(),
             small_arena: false,
             derivative: None,
+            poisons_spare: false,
             keep_values: false,
             kept_in_f32: Vec::new(),
             weights: None,
@@ -151,7 +163,36 @@ impl Options {
 
     /// Binds a symbolic dimension. Several sizes make a family of shapes, of every combination.
     pub fn dim(mut self, name: &str, sizes: &[usize]) -> Self {
-        self.dims.insert(name.into(), distinct(sizes));
+        self.ranges.remove(name);
+        self.dims.insert(name.into(), sizes.to_vec());
+        self
+    }
+
+    /// Lets a symbolic dimension have any size in a range, which each call chooses.
+    pub fn range(mut self, name: &str, sizes: RangeInclusive<usize>) -> Self {
+        self.dims.remove(name);
+        self.ranges.insert(name.into(), sizes);
+        self
+    }
+
+    /// The sizes that a range is compiled for, besides its last. A call runs at the least that holds
+    /// it. By default there are up to eight.
+    pub fn capacities(mut self, name: &str, sizes: &[usize]) -> Self {
+        self.capacities.insert(name.into(), sizes.to_vec());
+        self
+    }
+
+    /// Takes the sizes of these dimensions together, the first of each and so on, and not in every
+    /// combination.
+    pub fn pair(mut self, names: &[&str]) -> Self {
+        self.paired.push(names.iter().map(|&name| name.into()).collect());
+        self
+    }
+
+    /// The most elements on each axis of a tensor whose size depends on the data. A call that needs
+    /// more fails.
+    pub fn bound(mut self, tensor: &str, most: usize) -> Self {
+        self.bounds.insert(tensor.into(), most);
         self
     }
 
@@ -264,32 +305,18 @@ impl Options {
         self
     }
 
+    /// For tests: each node fills the unused capacity of its results with NaN, or with a large integer.
+    #[doc(hidden)]
+    pub fn poison_spare(mut self, poisons: bool) -> Self {
+        self.poisons_spare = poisons;
+        self
+    }
+
     /// Reuses no memory, so that every stored value can be read after a run.
     #[doc(hidden)]
     pub fn keep_values(mut self, keep: bool) -> Self {
         self.keep_values = keep;
         self
-    }
-
-    /// The bindings of each member of the family.
-    pub(crate) fn family(&self) -> Result<Vec<Bindings>, Error> {
-        const MAX_MEMBERS: usize = 256;
-        let (shapes, files) = (self.shapes.clone(), self.files.clone());
-        let mut family = vec![Bindings { dims: BTreeMap::new(), shapes, files }];
-        for (name, sizes) in &self.dims {
-            if sizes.is_empty() || family.len() * sizes.len() > MAX_MEMBERS {
-                let limit = format!("a family has from 1 to {MAX_MEMBERS} combinations of sizes");
-                return Err(Error::input(format!("--dim {name}: {limit}")));
-            }
-            let bound = |member: &Bindings, size: usize| {
-                let mut member = member.clone();
-                member.dims.insert(name.clone(), size);
-                member
-            };
-            let each = family.iter().flat_map(|m| sizes.iter().map(move |&size| bound(m, size)));
-            family = each.collect();
-        }
-        Ok(family)
     }
 }
 

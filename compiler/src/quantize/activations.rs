@@ -104,7 +104,7 @@ pub fn run_for_ranges(
     ranges: &mut Ranges,
 ) -> Result<Vec<Tensor>, RunError> {
     let watched: HashSet<_> = products.iter().map(|product| product.input).collect();
-    interpret::run_observed(graph, inputs, |value, tensor| {
+    interpret::call_observed(graph, inputs, |value, tensor| {
         if watched.contains(&value) {
             let numbers = tensor.distinct_in_memory_order().to_f64();
             let seen = numbers.iter().fold([0.0; 2], |range, &x| hull(range, [x as f32; 2]));

@@ -44,7 +44,7 @@ pub fn costs(
         }
     }
     let mut pending = HashMap::new();
-    interpret::run_observed(wide, inputs, |value, tensor| {
+    interpret::call_observed(wide, inputs, |value, tensor| {
         if let Some(&(index, node)) = makers.get(&value)
             && let Some(input) = pending.remove(&index)
         {

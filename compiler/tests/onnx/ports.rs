@@ -32,8 +32,8 @@ fn merged() -> Model {
 #[test]
 fn a_set_input_settles_a_branch_or_a_shape() {
     let twice = Options::new().set("times", &[2.0]);
-    assert_says(&load(merged(), Options::new()).unwrap_err(), &["input times", "--set"]);
-    assert_says(&load(merged(), twice.clone()).unwrap_err(), &["f32[4] and f32[2]", "--set"]);
+    assert_says(&load(merged(), Options::new()).unwrap_err(), &["--bound out=N", "--set"]);
+    assert!(load(merged(), twice.clone()).unwrap().counts().counts_output("y"));
     for (flag, expected) in [(1.0, &[1.0, 2.0, 1.0, 2.0][..]), (0.0, &[-1.0, -2.0])] {
         let graph = load(merged(), twice.clone().set("use_cache", &[flag])).unwrap();
         assert_eq!(port_names(graph.inputs()), "x");

@@ -34,7 +34,7 @@ fn large_weights_are_named_wherever_the_file_holds_them() {
     let value = Attribute { tensor, ..attribute("value", AttributeKind::Tensor) };
     let floats = ramp("", LARGE, 10.0).floats;
     let list = Attribute { floats, ..attribute("value_floats", AttributeKind::Floats) };
-    let unsupported = proto::Tensor { dtype: 12, ..ramp("unused", 9, 0.0) };
+    let unsupported = proto::Tensor { dtype: 14, ..ramp("unused", 9, 0.0) };
     let model = Model::new("y", &lines).attribute(0, value).attribute(1, list);
     let model = model.weight(ramp("w", LARGE, 100.0)).weight(unsupported);
     let (text, outputs) = round_trip(model, &Options::new(), &[]);

@@ -38,17 +38,17 @@ fn weights_of_the_wrong_size_are_refused() {
 /// In the wider type that holds them, a sum would not wrap, and an output would have another type.
 #[test]
 fn only_ops_that_move_or_dequantize_take_such_types() {
-    let weight = || stored(INT16, &[2], &[32767, 1]);
+    let weight = || stored(INT4, &[2], &[0x17]);
     let sum = Model::new("y", &["t = Transpose(w)", "y = Add(t, t)"]).weight(weight());
-    assert_says(&sum.refusal(), &["make_y (Add) is not supported", "int16"]);
+    assert_says(&sum.refusal(), &["make_y (Add) is not supported", "int4"]);
     let output = Model::new("y", &["y = Identity(w)"]).weight(weight());
-    assert_says(&output.refusal(), &["y (output) is not supported", "int16"]);
+    assert_says(&output.refusal(), &["y (output) is not supported", "int4"]);
     let input = Model::new("y", &["y = DequantizeLinear(x, s)"]).input("x", INT4, &["2"]);
     assert_says(&input.input("s", F32, &[]).refusal(), &["x (input) is not supported", "int4"]);
 
     let cast = Model::new("y", &["c = Cast(w)", "y = Add(c, c)"]).weight(weight());
     let graph = with_ints(cast, &[("to", I32.into())]).import().unwrap();
-    assert_eq!(interpret::run(&graph, &[]).unwrap()[0].to_f64(), [65534.0, 2.0]);
+    assert_eq!(interpret::run(&graph, &[]).unwrap()[0].to_f64(), [14.0, 2.0]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use super::*;
 fn detector() -> Model {
     let lines = [
         "scores = Relu(x)",
-        "found = NonZero(scores)",
+        "found = StringSplit(scores)",
         "kept = Neg(found)",
         "bits = ImageDecoder(kept)",
         "y = com.example.Rank(bits)",
@@ -18,7 +18,7 @@ fn every_unsupported_node_is_listed_at_once() {
     let Err(ImportError::Nodes(problems)) = detector().import() else { panic!("it was imported") };
     let nodes = Vec::from_iter(problems.nodes.iter().map(|p| (&*p.node, &*p.op, p.is_unsupported)));
     let expected = [
-        ("make_found", "NonZero", true),
+        ("make_found", "StringSplit", true),
         ("make_bits", "ImageDecoder", true),
         ("make_y", "com.example.Rank", true),
     ];
@@ -32,7 +32,7 @@ fn nodes_of_one_op_share_a_line() {
     let mut lines = Vec::new();
     for n in 0..54 {
         lines.push(format!("q{n} = ImageDecoder(x)"));
-        lines.extend([format!("s{n} = Neg(shape)"), format!("r{n} = Reshape(x, s{n})")]);
+        lines.extend([format!("s{n} = Neg(shape)"), format!("r{n} = ReduceSum(x, s{n})")]);
     }
     let outputs = Vec::from_iter((0..54).map(|n| format!("q{n}, r{n}"))).join(", ");
     let model = Model::new(&outputs, &Vec::from_iter(lines.iter().map(String::as_str)));
@@ -40,7 +40,7 @@ fn nodes_of_one_op_share_a_line() {
     let expected = [
         "cannot import 108 nodes",
         "54 ImageDecoder nodes (make_q0, make_q1, make_q2, ...) are not supported: ",
-        "54 Reshape nodes (make_r0, make_r1, make_r2, ...) are not supported: input s0: it is",
+        "54 ReduceSum nodes (make_r0, make_r1, make_r2, ...) are not supported: input s0: it is",
         "--cut s0",
     ];
     assert_eq!(refusal.lines().count(), expected.len(), "{refusal}");
@@ -49,8 +49,8 @@ fn nodes_of_one_op_share_a_line() {
 
 #[test]
 fn unsupported_nodes_come_before_unbound_sizes() {
-    let model = Model::new("y", &["y = NonZero(x)"]).input("x", F32, &["N"]);
-    assert_says(&model.refusal(), &["make_y (NonZero)"]);
+    let model = Model::new("y", &["y = StringSplit(x)"]).input("x", F32, &["N"]);
+    assert_says(&model.refusal(), &["make_y (StringSplit)"]);
 }
 
 #[test]
@@ -68,10 +68,10 @@ fn a_cut_at_a_node_suggests_its_tensor() {
 }
 
 #[test]
-fn a_shape_from_the_data_is_refused() {
-    let model = Model::new("y", &["y = Reshape(x, shape)"]).input("x", F32, &["4"]);
-    let refusal = model.input("shape", I64, &["2"]).refusal();
-    assert_says(&refusal, &["make_y (Reshape) is not supported", "input shape", "compile time"]);
+fn axes_from_the_data_are_refused() {
+    let model = Model::new("y", &["y = ReduceSum(x, axes)"]).input("x", F32, &["4"]);
+    let refusal = model.input("axes", I64, &["1"]).refusal();
+    assert_says(&refusal, &["make_y (ReduceSum) is not supported", "input axes", "compile time"]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_PI_2, PI};
 
 use super::{Expanded, reciprocal, select_or};
 use crate::Binary::{Add, And, Div, Eq, Gt, Lt, Or, Rem, Sub, Xor};
-use crate::{DType, Graph, Unary, Value};
+use crate::{Graph, Unary, Value};
 
 pub(super) fn rsqrt(g: &mut Graph, x: Value) -> Expanded {
     let root = g.unary(Unary::Sqrt, x)?;
@@ -14,7 +14,7 @@ pub(super) fn rsqrt(g: &mut Graph, x: Value) -> Expanded {
 /// The result takes the divisor's sign, even where it is zero.
 pub(super) fn modulo(g: &mut Graph, x: Value, divisor: Value) -> Expanded {
     let remainder = g.binary(Rem, x, divisor)?;
-    if g.dtype(x) == DType::U8 {
+    if g.dtype(x).is_unsigned() {
         return Ok(remainder);
     }
     let is_negative = g.binary_scalar(Lt, divisor, 0.0)?;

@@ -8,7 +8,10 @@ use crate::{DType, Graph, Reduction, Unary, Value};
 pub(super) fn mean(g: &mut Graph, x: Value, axes: &[usize]) -> Expanded {
     let dtype = g.dtype(x);
     // A narrow integer type may hold neither the sum nor the count.
-    let wide = g.cast(x, if dtype.is_integer() { DType::I64 } else { dtype.arithmetic() })?;
+    let wide = g.cast(
+        x,
+        if dtype.is_integer() && dtype != DType::U64 { DType::I64 } else { dtype.arithmetic() },
+    )?;
     let sum = g.reduce(Reduction::Sum, wide, axes)?;
     let count: usize = axes.iter().map(|&axis| g.shape(x)[axis]).product();
     let mean = g.binary_scalar(Div, sum, count as f64)?;

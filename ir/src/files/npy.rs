@@ -18,6 +18,10 @@ fn type_code(dtype: DType) -> Option<&'static str> {
         DType::I32 => "i4",
         DType::I8 => "i1",
         DType::U8 => "u1",
+        DType::I16 => "i2",
+        DType::U16 => "u2",
+        DType::U32 => "u4",
+        DType::U64 => "u8",
         DType::Bool => "b1",
     })
 }

@@ -1,14 +1,17 @@
-//! The inputs that a caller does not send with each replay: states, and scalars.
+//! The inputs that a caller does not send with each replay: states, scalars, and sizes.
 //!
 //! To the interpreter and to every pass they are inputs like any other.
 
 use super::{Graph, Port, Value};
+use crate::Tensor;
+use crate::counts::{Counts, Declared};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Roles {
     /// So many of the last inputs are states, and as many of the last outputs their next values.
     pub state_count: usize,
     scalars: Vec<String>,
+    counts: Counts,
 }
 
 impl Graph {
@@ -67,7 +70,49 @@ impl Graph {
         Ok(())
     }
 
-    /// Gives the result of a pass the states and scalars of the graph that it was made from.
+    pub fn counts(&self) -> &Counts {
+        &self.roles.counts
+    }
+
+    pub fn set_counts(&mut self, counts: Counts) {
+        self.roles.counts = counts;
+    }
+
+    /// The inputs that a caller gives: neither states nor sizes.
+    pub fn given_inputs(&self) -> &[Port] {
+        self.counts().given(self.plain_inputs())
+    }
+
+    /// The outputs that a caller gets: neither states nor sizes.
+    pub fn taken_outputs(&self) -> &[Port] {
+        self.counts().taken(self.plain_outputs())
+    }
+
+    /// What [`call`](crate::interpret::call) takes.
+    pub fn inputs_and_states(&self) -> impl Iterator<Item = &Port> {
+        self.given_inputs().iter().chain(&self.inputs[self.plain_inputs().len()..])
+    }
+
+    /// What [`call`](crate::interpret::call) gives.
+    pub fn outputs_and_states(&self) -> impl Iterator<Item = &Port> {
+        self.taken_outputs().iter().chain(&self.outputs[self.plain_outputs().len()..])
+    }
+
+    /// The graph's inputs for a caller's, which may be under their capacity. See [`Counts::fill`].
+    pub fn fill(&self, given: &[Tensor], spare: u8) -> Option<Vec<Tensor>> {
+        self.counts().fill(&self.declared(self.plain_inputs()), given, spare)
+    }
+
+    /// The graph's outputs in their real shapes. See [`Counts::trim`].
+    pub fn trim(&self, results: Vec<Tensor>) -> Vec<Tensor> {
+        self.counts().trim(&self.declared(self.plain_outputs()), results)
+    }
+
+    pub fn declared<'a>(&'a self, ports: &'a [Port]) -> Vec<Declared<'a>> {
+        ports.iter().map(|port| (&*port.name, self.ty(port.value))).collect()
+    }
+
+    /// Gives the result of a pass the states, scalars and counts of the graph that it was made from.
     pub fn with_roles_of(self, original: &Graph) -> Self {
         Self { roles: original.roles.clone(), ..self }
     }

@@ -152,11 +152,51 @@ impl Number for i64 {
     }
 }
 
-fn integer_power(mut base: i64, exponent: i64) -> i64 {
+impl Number for u64 {
+    fn unary(op: Unary, _: DType, x: &mut [u64]) {
+        let function: fn(u64) -> u64 = match op {
+            Unary::Neg => u64::wrapping_neg,
+            Unary::Abs | Unary::Relu => |x| x,
+            Unary::Sign => |x| x.min(1),
+            Unary::Not => |x| !x,
+            _ => unreachable!("{} is not defined on integers", op.name()),
+        };
+        map(x, function);
+    }
+
+    fn binary(op: Binary) -> fn(u64, u64) -> u64 {
+        match op {
+            Binary::Add => u64::wrapping_add,
+            Binary::Sub => u64::wrapping_sub,
+            Binary::Mul => u64::wrapping_mul,
+            Binary::Div => |a, b| a.checked_div(b).unwrap_or(0),
+            Binary::Rem => |a, b| a.checked_rem(b).unwrap_or(0),
+            Binary::Pow => |a, b| wrapping_power(a as i64, b) as u64,
+            Binary::Min => u64::min,
+            Binary::Max => u64::max,
+            Binary::And => |a, b| a & b,
+            Binary::Or => |a, b| a | b,
+            Binary::Xor => |a, b| a ^ b,
+            Binary::Shl => |a, b| a.unbounded_shl(b.min(64) as u32),
+            Binary::Shr => |a, b| a.unbounded_shr(b.min(64) as u32),
+            _ => comparison(op),
+        }
+    }
+
+    fn from_count(count: usize) -> u64 {
+        count as u64
+    }
+}
+
+fn integer_power(base: i64, exponent: i64) -> i64 {
     if exponent < 0 && base.unsigned_abs() != 1 {
         return 0;
     }
-    let (mut power, mut bits) = (1i64, exponent.unsigned_abs());
+    wrapping_power(base, exponent.unsigned_abs())
+}
+
+fn wrapping_power(mut base: i64, mut bits: u64) -> i64 {
+    let mut power = 1i64;
     while bits > 0 {
         if bits & 1 == 1 {
             power = power.wrapping_mul(base);

@@ -56,8 +56,22 @@ pub(super) fn select(operands: [&Tensor; 3], ty: &TensorType) -> Computed {
     })
 }
 
-/// Storing a lane converts it.
+/// Storing a lane converts it, but for a u64, which is stored as its bits.
 pub(super) fn cast(x: &Tensor, ty: &TensorType) -> Computed {
+    if x.dtype() == DType::U64 {
+        let convert: fn(u64) -> u64 = match ty.dtype {
+            DType::F64 => |x| (x as f64).to_bits(),
+            DType::F32 => |x| (x as f32).to_bits().into(),
+            DType::F16 => |x| f16::from_f32(x as f32).to_bits().into(),
+            DType::BF16 => |x| bf16::from_f32(x as f32).to_bits().into(),
+            DType::Bool => |x| x.min(1),
+            _ => |x| x,
+        };
+        return map::<u64, 1>([x], ty, &|lanes, _| {
+            lanes.iter_mut().for_each(|lane| *lane = convert(*lane));
+            Ok(())
+        });
+    }
     with_number!(x.dtype(), L => map::<L, 1>([x], ty, &|_, _| Ok(())))
 }
 
@@ -92,6 +106,13 @@ pub(super) fn wrap_indices(indices: &Tensor, extent: usize, ty: &TensorType) -> 
         }
         Ok(())
     })
+}
+
+pub(super) fn assert(condition: &Tensor, message: &Arc<str>, ty: &TensorType) -> Computed {
+    if condition.without_repeats().to_f64().contains(&0.0) {
+        return Err(Fault::Blamed(Box::new(RunError::Assertion(message.clone()))));
+    }
+    Ok(Tensor::scalar(0i64).broadcast(&ty.shape))
 }
 
 pub(super) fn wrap_index(index: i64, extent: usize) -> Computed<usize> {

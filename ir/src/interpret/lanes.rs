@@ -67,9 +67,14 @@ stored!(integer i64);
 stored!(integer i32);
 stored!(integer i8);
 stored!(integer u8);
+stored!(integer i16);
+stored!(integer u16);
+stored!(integer u32);
+stored!(u64, |x| x as i64, |x| x as Self, |x| x, |x: Self| x);
 stored!(bool, i64::from, |x| x != 0, u8::from, |x: u8| x != 0);
 
-/// f64 holds any float, i64 any integer or bool, and u64 the bits of an element that is only moved.
+/// f64 holds any float, and i64 any other element but a u64. u64 holds that, and the bits of an element
+/// that is only moved.
 pub(super) trait Lane: Pod + Default + Send + Sync {
     fn load<T: Stored>(element: T) -> Self;
     fn store<T: Stored>(self) -> T;
@@ -120,6 +125,9 @@ macro_rules! with_number {
     ($dtype:expr, $L:ident => $body:expr) => {
         if $dtype.is_float() {
             type $L = f64;
+            $body
+        } else if $dtype == $crate::DType::U64 {
+            type $L = u64;
             $body
         } else {
             type $L = i64;

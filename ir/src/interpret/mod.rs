@@ -38,6 +38,10 @@ pub enum RunError {
     TripLimit { node: String, limit: usize },
     #[error("{}", .0.message)]
     Overflow(Arc<Overflow>),
+    #[error("{0}")]
+    Assertion(Arc<str>),
+    #[error("the inputs do not have shapes that the graph takes together")]
+    InputShapes,
 }
 
 /// A failure, before it is known which node to blame.
@@ -72,6 +76,24 @@ type Computed<T = Tensor> = Result<T, Fault>;
 /// Runs a graph on inputs in its own order. Nodes that no output needs are not run.
 pub fn run(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>, RunError> {
     run_observed(graph, inputs, |_, _| {})
+}
+
+/// Like [`run`], with the ports as a caller sees them: in their real shapes, and with none for sizes.
+pub fn call(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>, RunError> {
+    call_observed(graph, inputs, |_, _| {})
+}
+
+/// Like [`call`], and shows `observe` each input, and each value as it is computed, at its capacity.
+pub fn call_observed(
+    graph: &Graph,
+    inputs: &[Tensor],
+    observe: impl FnMut(Value, &Tensor),
+) -> Result<Vec<Tensor>, RunError> {
+    if graph.counts().is_empty() {
+        return run_observed(graph, inputs, observe);
+    }
+    let filled = graph.fill(inputs, 0).ok_or(RunError::InputShapes)?;
+    Ok(graph.trim(run_observed(graph, &filled, observe)?))
 }
 
 /// Like [`run`], and shows `observe` each input, and each value as it is computed.
@@ -186,6 +208,7 @@ fn apply(op: &Op, operands: &[&Tensor], ty: &TensorType) -> Computed<Vec<Tensor>
         Op::ToFp8 => elementwise::convert(operands[0], ty, |x| fp8::encode(x as f32).into()),
         Op::FromFp8 => elementwise::convert(operands[0], ty, |x| fp8::decode(x as u8).into()),
         Op::WrapIndex { extent } => elementwise::wrap_indices(operands[0], *extent, ty),
+        Op::Assert(message) => elementwise::assert(operands[0], message, ty),
 
         Op::Reshape { shape } => movement::reshape(operands[0], shape),
         Op::Transpose { order } => Ok(operands[0].transposed(order)),

@@ -75,7 +75,7 @@ impl Number {
             _ => {
                 let range = match dtype {
                     DType::Bool => 0..2,
-                    DType::U8 => 0..256,
+                    _ if dtype.is_unsigned() => 0..1 << width,
                     _ => -(1 << (width - 1))..1 << (width - 1),
                 };
                 self.integer()
@@ -163,8 +163,8 @@ pub(super) fn from_element(dtype: DType, bytes: &[u8]) -> Number {
     let (bits, unused) = (word(bytes), 64 - 8 * bytes.len());
     let wide = match dtype {
         DType::Bool => return Number::Bool(bits != 0),
-        DType::U8 => return Number::Integer(bits.into()),
-        DType::I64 | DType::I32 | DType::I8 => {
+        DType::U8 | DType::U16 | DType::U32 | DType::U64 => return Number::Integer(bits.into()),
+        DType::I64 | DType::I32 | DType::I16 | DType::I8 => {
             return Number::Integer(((bits << unused) as i64 >> unused).into());
         }
         DType::F64 => f64::from_bits(bits),

@@ -27,6 +27,7 @@ pub(super) static BLANKS: LazyLock<Vec<Op>> = LazyLock::new(|| {
         Op::ToFp8,
         Op::FromFp8,
         Op::WrapIndex { extent: 0 },
+        Op::Assert("".into()),
         Op::Reshape { shape: vec![] },
         Op::Transpose { order: vec![] },
         Op::Broadcast { shape: vec![] },
@@ -122,7 +123,7 @@ fn operand_count(op: &Op) -> Option<usize> {
 /// The type of a bare number that is a condition or an index, and so takes none from its neighbours.
 pub(super) fn own_dtype(op: &Op, operand: usize) -> Option<DType> {
     match (op, operand) {
-        (Op::Select | Op::While { .. } | Op::If { .. }, 0) => Some(DType::Bool),
+        (Op::Select | Op::Assert(_) | Op::While { .. } | Op::If { .. }, 0) => Some(DType::Bool),
         (Op::Composite(Composite::Draw { .. }), _) => Some(DType::I64),
         (Op::WrapIndex { .. }, 0) | (Op::Gather { .. } | Op::Scatter { .. }, 1) => Some(DType::I64),
         _ => None,
@@ -154,6 +155,7 @@ pub(super) fn read_attributes(
         Op::Iota { length } => *length = args.required("length")?.count()?,
         Op::Cast(dtype) => *dtype = args.required("to")?.dtype()?,
         Op::WrapIndex { extent } => *extent = args.required("extent")?.count()?,
+        Op::Assert(message) => *message = args.required("message")?.string()?.to_string().into(),
         Op::Reshape { shape } => *shape = new_shape(&args.required("shape")?, x)?,
         Op::Transpose { order } => {
             *order = match args.optional("order") {
@@ -332,6 +334,7 @@ pub(super) fn write_attributes(op: &Op) -> Vec<String> {
         Op::Iota { length } => out.bare(length),
         Op::Cast(dtype) | Op::Narrow { dtype, .. } => out.bare(dtype),
         Op::WrapIndex { extent } => out.put("extent", extent),
+        Op::Assert(message) => out.string("message", message),
         Op::Reshape { shape } | Op::Broadcast { shape } => out.bare(format!("{shape:?}")),
         Op::Transpose { order } => out.bare(format!("{order:?}")),
         Op::Slice { starts, steps, shape } => {

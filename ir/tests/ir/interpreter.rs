@@ -104,6 +104,19 @@ fn integers_wrap_and_never_trap() {
     check("!constant(u8[1], 1) ^ 3", [253]);
     let beyond_f64 = try_evaluate("constant(i64[], 9007199254740992) + 1").unwrap();
     assert_eq!(beyond_f64, Tensor::scalar(9_007_199_254_740_993i64));
+    check("constant(i16[2], [32767, -32768]) + [1, -1]", [-32768, 32767]);
+    check("constant(u16[1], 0) - 1", [65535]);
+    check("(constant(u32[1], 0) - 1) / 2", [i32::MAX]);
+    check("constant(u64[1], 0) - 1 > 1", [1]);
+    let half = try_evaluate("shr(constant(u64[], 0) - 1, 1) + 2").unwrap();
+    assert_eq!(half, Tensor::scalar((1u64 << 63) + 1));
+}
+
+#[test]
+fn an_assertion_is_zero_or_fails_the_run() {
+    check(r#"assert([1, 2] > 0, "it is not positive") + 3"#, [3, 3]);
+    let error = try_evaluate(r#"assert([1, 0] > 0, "it is not positive")"#).unwrap_err();
+    assert_eq!(error.to_string(), "it is not positive");
 }
 
 #[test]

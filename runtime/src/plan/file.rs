@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
-use graphshot_ir::reading;
+use graphshot_ir::{DType, reading};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
@@ -14,7 +14,8 @@ use super::format::{Module, Variant};
 
 /// The high bit and the line ending give away a transfer that treated the file as text.
 pub const MAGIC: &[u8] = b"\x89SHOT\r\n\0";
-const VERSION: u64 = 1;
+/// The newest that it reads. A plan is written in the first version that holds all that it uses.
+const VERSION: u64 = 2;
 
 /// The magic, then as little-endian u64: version, file length, checksum.
 const PREAMBLE_BYTES: usize = 32;
@@ -65,7 +66,15 @@ pub fn encode(contents: &Contents) -> Vec<Cow<'_, [u8]>> {
     let mut checksum = Xxh3::new();
     checksum.update(&head);
     payload.parts.iter().for_each(|part| checksum.update(part));
-    let words = [VERSION, (payload_start + payload.bytes) as u64, checksum.digest()];
+    let is_new = |variant: &Variant| {
+        let mut ports = variant.inputs.iter().chain(&variant.outputs).chain(&variant.states);
+        !variant.counts.is_empty() || ports.any(|port| port.ty.dtype > DType::Bool)
+    };
+    let words = [
+        if contents.variants.iter().any(is_new) { 2 } else { 1 },
+        (payload_start + payload.bytes) as u64,
+        checksum.digest(),
+    ];
     let preamble = [MAGIC, words.map(u64::to_le_bytes).as_flattened()].concat();
 
     [preamble.into(), head.into()]
@@ -108,10 +117,10 @@ fn check_integrity(file: &[u8]) -> Result<(), String> {
         return Err(format!("the plan is cut short, at {found} bytes; {AGAIN}"));
     }
     let (version, length, checksum) = (word(file, 1), word(file, 2), word(file, 3));
-    if version != VERSION {
+    if !(1..=VERSION).contains(&version) {
         let upgrade = if version > VERSION { "upgrade graphshot, or " } else { "" };
         return Err(format!(
-            "the plan has format version {version}, and this graphshot reads version {VERSION}; \
+            "the plan has format version {version}, and this graphshot reads up to version {VERSION}; \
              {upgrade}compile the model again with this one"
         ));
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use graphshot_ir::counts::{Counts, Declared};
 use graphshot_ir::{DType, TensorType};
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +37,9 @@ pub struct Variant {
     pub states: Vec<Port>,
     /// The inputs that kernels take by value, and that are nowhere in the GPU's memory.
     pub scalars: Vec<usize>,
+    /// The sizes of its inputs and outputs that are known only at run time.
+    #[serde(default, skip_serializing_if = "Counts::is_empty")]
+    pub counts: Counts,
     pub arena_bytes: u64,
     /// The most bytes of the arena that are in use at once, which no placement can do with less than.
     pub peak_live_bytes: u64,
@@ -52,6 +56,16 @@ impl Variant {
     pub fn checks_data(&self) -> bool {
         // Every plan has the first fault, a stalled kernel, which no data can cause.
         self.faults.iter().skip(1).any(|message| !message.starts_with(OVERFLOW))
+    }
+
+    /// The inputs that a caller gives. The sizes of the ranges follow them.
+    pub fn given_inputs(&self) -> &[Port] {
+        self.counts.given(&self.inputs)
+    }
+
+    /// The outputs that a caller gets. Their sizes follow them.
+    pub fn taken_outputs(&self) -> &[Port] {
+        self.counts.taken(&self.outputs)
     }
 
     /// The space must be one of its inputs or outputs.
@@ -72,6 +86,12 @@ pub const PORT_ALIGNMENT: u64 = 16;
 pub struct Port {
     pub name: String,
     pub ty: TensorType,
+}
+
+impl Port {
+    pub fn declared(&self) -> Declared<'_> {
+        (&self.name, &self.ty)
+    }
 }
 
 /// Nodes, each listed after all that it depends on.

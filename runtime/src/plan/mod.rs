@@ -2,6 +2,7 @@
 
 mod ancestry;
 mod conditions;
+mod counts;
 mod file;
 pub mod format;
 mod races;
@@ -65,14 +66,15 @@ impl Plan {
         file::encode(&self.0).concat()
     }
 
-    /// The inputs' names and types. In a family of shapes, they are the first member's.
+    /// The inputs' names and types. In a family of shapes, they are the first member's. An axis
+    /// with a range has that member's capacity.
     pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
-        self.variants()[0].inputs.iter().map(|port| (port.name.as_str(), &port.ty))
+        self.variants()[0].given_inputs().iter().map(|port| (port.name.as_str(), &port.ty))
     }
 
     /// The outputs' names and types. In a family of shapes, they are the first member's.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
-        self.variants()[0].outputs.iter().map(|port| (port.name.as_str(), &port.ty))
+        self.variants()[0].taken_outputs().iter().map(|port| (port.name.as_str(), &port.ty))
     }
 
     /// The names and types of what each session keeps on the GPU from one replay to the next.

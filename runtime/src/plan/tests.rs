@@ -45,6 +45,7 @@ fn variant(nodes: Vec<Node>) -> Variant {
         peak_live_bytes: 0,
         states: Vec::new(),
         scalars: Vec::new(),
+        counts: Default::default(),
         faults: Vec::new(),
         graph: NodeGraph { nodes },
     }
@@ -254,7 +255,7 @@ fn foreign_and_newer_files_say_what_to_do() {
     let message = |bytes: &[u8]| Plan::from_bytes(bytes).unwrap_err().to_string();
     assert!(message(b"graph f() -> () {}").contains("graphshot compile"));
     let mut newer = plan().to_bytes();
-    newer[8] += 1;
+    newer[8] = 3;
     assert!(message(&newer).contains("upgrade graphshot"));
 }
 

@@ -6,7 +6,7 @@ use graphshot_ir::DType;
 
 use super::format::*;
 use super::races::{accesses, find_race};
-use super::{Contents, conditions};
+use super::{Contents, conditions, counts};
 
 const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
 const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
@@ -50,6 +50,10 @@ pub(super) fn validate_plan(plan: &Contents) -> Check {
             variant.states == first.states && variant.scalars == first.scalars,
             "its variants differ in their states or scalars"
         );
+        require!(
+            counts::are_alike(&variant.counts, &first.counts),
+            "its variants differ in their ranges"
+        );
         for node in variant.graph.all_nodes() {
             if let Work::Kernel(launch) = &node.work {
                 let (built, wanted) = (&plan.modules[launch.module].target, &variant.target);
@@ -75,6 +79,7 @@ pub fn validate(
         let is_single = variant.inputs.get(input).is_some_and(|port| port.ty.elements() == 1);
         require!(is_single, "the scalar {input} is no input of one element");
     }
+    require!(counts::are_valid(variant), "its counts do not fit its inputs and outputs");
 
     let nodes = &variant.graph.nodes;
     Validator { variant, nodes, target, module_count, constant_bytes }.graph()?;

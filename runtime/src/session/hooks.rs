@@ -20,7 +20,7 @@ impl Session {
     pub fn call(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>, Error> {
         self.set_all(inputs)?;
         self.run()?;
-        let outputs = (0..self.memory.outputs().len()).map(|index| self.output_tensor_at(index));
+        let outputs = (0..self.shapes.len()).map(|index| self.output_tensor_at(index));
         outputs.chain((0..inputs.len() - self.given.len()).map(|i| self.state_at(i))).collect()
     }
 
@@ -71,8 +71,7 @@ impl Session {
         let member = self.member()?;
         self.start_downloads()?;
         self.stream.wait()?;
-        self.finished = Some(member);
-        Ok(())
+        self.finish(member)
     }
 
     /// The GPU's time for `replays` back-to-back replays in all, by device events.

@@ -3,10 +3,12 @@
 use std::ops::Range;
 
 use super::arena::Arena;
-use crate::cuda::{Buffer, HostWord, Place, Staged, Stream, Transfer};
+use crate::cuda::{
+    Buffer, HostWord, Operation, Place, PlainLauncher, Queue, Staged, Stream, Transfer,
+};
 use crate::device_tensor::Lease;
 use crate::format::{Address, Port, Space, Variant};
-use crate::{DeviceTensor, Engine, Error, Tensor};
+use crate::{DeviceTensor, Engine, Error, Tensor, TensorType};
 
 /// The members of a shape family share it, so each part has the size that the largest needs.
 pub struct Memory {
@@ -31,6 +33,9 @@ pub struct Slot {
     /// The bits of an input that kernels take by value.
     pub scalar: u64,
     pub is_copied_in_graph: bool,
+    /// Whether it is an input with a range. Kernels may read all of its capacity, which a bound tensor
+    /// need not have, so that is copied to its own memory.
+    has_range: bool,
     /// How many elements the graph copies, if not all.
     pub limit: Option<usize>,
     /// The memory's revision when it last changed.
@@ -59,6 +64,8 @@ impl Memory {
                 bound: None,
                 scalar: 0,
                 is_copied_in_graph: copies.contains(&port),
+                has_range: matches!(port, Space::Input(_))
+                    && first.counts.counts_input(&first.port(port).name),
                 limit: None,
                 revision: 0,
                 fetched: None,
@@ -110,10 +117,35 @@ impl Memory {
         self.slot_mut(port)
     }
 
+    pub fn set_scalar(&mut self, port: Space, bits: u64) {
+        if self.slot(port).scalar != bits {
+            self.change(port).scalar = bits;
+        }
+    }
+
+    /// The copies that bring bound inputs with ranges to where kernels read them.
+    pub fn staged(&self) -> impl Iterator<Item = Transfer> {
+        self.slots.iter().filter(|slot| slot.has_range).filter_map(|slot| {
+            let (tensor, to) = (slot.bound.as_ref()?, Place::Device(slot.own.device.address()));
+            Some(Transfer {
+                from: Place::Device(tensor.address()),
+                to,
+                bytes: tensor.ty().bytes() as u64,
+            })
+        })
+    }
+
+    pub fn stage(&self, queue: Queue) -> Result<(), Error> {
+        let mut copies = self.staged().filter(|copy| copy.bytes > 0);
+        copies
+            .try_for_each(|copy| PlainLauncher::default().launch(queue, &mut Operation::Copy(copy)))
+    }
+
     pub fn bind(&mut self, port: Space, tensor: Option<&DeviceTensor>) {
         match (&self.slot(port).bound, tensor) {
             (None, None) => {}
             (Some(old), Some(new)) if old.is(new) => {}
+            _ if self.slot(port).has_range => self.slot_mut(port).bound = tensor.cloned(),
             _ => self.change(port).bound = tensor.cloned(),
         }
     }
@@ -140,7 +172,7 @@ impl Memory {
             Space::State(index) => self.states[index].tensor.address(),
             Space::Status => self.status.address,
             Space::Input(_) | Space::Output(_) => match self.slot(space) {
-                Slot { bound: Some(tensor), .. } => tensor.address(),
+                Slot { bound: Some(tensor), has_range: false, .. } => tensor.address(),
                 slot => slot.own.device.address(),
             },
         };
@@ -166,7 +198,11 @@ impl Memory {
                 )));
             }
             let Some(tensor) = &slot.bound else { continue };
-            if tensor.ty() != ty {
+            let is_output = place >= self.input_count;
+            if !slot.has_range
+                && tensor.ty() != ty
+                && !(is_output && holds(variant, name, ty, tensor.ty()))
+            {
                 let found = tensor.ty();
                 return Err(Error::bad_call(format!(
                     "for these inputs `{name}` is {ty}, but it is bound to {found}"
@@ -221,6 +257,12 @@ impl Memory {
         self.leases.clear();
         Ok(status)
     }
+}
+
+/// Whether an output may be bound to a tensor of another shape: its size varies, and that has room.
+pub fn holds(variant: &Variant, output: &str, ty: &TensorType, room: &TensorType) -> bool {
+    let varies = !variant.counts.ranges.is_empty() || variant.counts.counts_output(output);
+    varies && room.dtype == ty.dtype && room.elements() >= ty.elements()
 }
 
 fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {

@@ -16,7 +16,7 @@ use std::fmt;
 
 use crate::cuda::{Executable, Graph, Queue, Stream};
 use crate::format::{Port, Space};
-use crate::{Device, Engine, Error, ErrorKind};
+use crate::{Device, Engine, Error, ErrorKind, TensorType};
 use family::Given;
 pub use hooks::Stopwatch;
 use memory::Memory;
@@ -49,6 +49,8 @@ pub struct Session {
     exported: BTreeSet<usize>,
     /// The member whose outputs are on the host.
     finished: Option<usize>,
+    /// The real shape of each of those.
+    shapes: Vec<Vec<usize>>,
 }
 
 #[derive(Clone, Copy)]
@@ -60,7 +62,7 @@ struct Launched {
 impl Session {
     pub(crate) fn new(engine: &Engine, options: &SessionOptions) -> Result<Self, Error> {
         let copies = options.wiring(engine)?.copies;
-        let inputs = &engine.member(0).inputs;
+        let (inputs, outputs) = (engine.member(0).given_inputs(), engine.member(0).taken_outputs());
         let mut session = Self {
             stream: Stream::new(engine.device().context)?,
             replays: Vec::new(),
@@ -74,6 +76,7 @@ impl Session {
             prepared: 0,
             exported: BTreeSet::new(),
             finished: None,
+            shapes: outputs.iter().map(|_| Vec::with_capacity(TensorType::MAX_RANK)).collect(),
         };
         for port in copies {
             session.memory.slot(port).own.device.fill(&session.stream, 0)?;
@@ -134,6 +137,22 @@ impl Session {
             self.start_downloads()?;
         }
         self.check_status(member)?;
+        self.finish(member)
+    }
+
+    /// Notes that a member's outputs are on the host, and reads their shapes.
+    fn finish(&mut self, member: usize) -> Result<(), Error> {
+        let variant = self.engine.member(member);
+        let mut sizes: &[i64] = &[];
+        if !variant.counts.outputs.is_empty() {
+            let last = variant.outputs.len() - 1;
+            let host = self.memory.slot(Space::Output(last)).own.host(&self.stream)?;
+            sizes = bytemuck::cast_slice(&host[..variant.outputs[last].ty.bytes()]);
+        }
+        for (shape, Port { name, ty }) in self.shapes.iter_mut().zip(&variant.outputs) {
+            shape.clone_from(&ty.shape);
+            variant.counts.resize(name, shape, sizes);
+        }
         self.finished = Some(member);
         Ok(())
     }
@@ -142,7 +161,7 @@ impl Session {
     fn wait_for_unknown_member(&mut self) -> Result<(), Error> {
         self.finished = None;
         self.check_status(self.prepared)?;
-        if self.memory.outputs().iter().all(|slot| slot.fetched.is_none()) {
+        if self.memory.outputs()[..self.shapes.len()].iter().all(|slot| slot.fetched.is_none()) {
             return Ok(());
         }
         Err(Error::bad_call(
@@ -154,10 +173,11 @@ impl Session {
     /// Launches on the caller's stream, or else on the session's. Returns the member.
     pub(crate) fn start(&mut self, foreign: Option<Queue>) -> Result<usize, Error> {
         let member = self.get_ready()?;
-        let replay = &mut self.replays[member];
+        let (replay, memory) = (&mut self.replays[member], &self.memory);
+        let launch = |queue| memory.stage(queue).and_then(|()| replay.launch(queue));
         match foreign {
-            Some(queue) => self.stream.divert(queue, |queue| replay.launch(queue)),
-            None => self.stream.with(|queue| replay.launch(queue)),
+            Some(queue) => self.stream.divert(queue, launch),
+            None => self.stream.with(launch),
         }?;
         self.launched = Some(Launched { member, is_downloading: false });
         Ok(member)
@@ -191,6 +211,12 @@ impl Session {
 
     /// The caller's launches cannot wait for the session's stream, so it must be idle.
     fn hand_over(&mut self, member: usize) -> Result<(), Error> {
+        if self.memory.staged().next().is_some() {
+            return Err(Error::bad_call(
+                "a bound input with a range is copied before each launch, which the caller's graph \
+                 would not do; set it from the host, or compile for fixed sizes",
+            ));
+        }
         self.launched = None;
         self.check_status(member)?;
         self.exported.insert(member);
@@ -198,10 +224,15 @@ impl Session {
     }
 
     fn member(&mut self) -> Result<usize, Error> {
-        let member = match self.chosen {
-            Some(member) => member,
-            None => family::choose(self.engine.family(), &self.given)?,
-        };
+        if let Some(member) = self.chosen {
+            return Ok(member);
+        }
+        let member = family::choose(self.engine.family(), &self.given)?;
+        let variant = self.engine.member(member);
+        for range in 0..variant.counts.ranges.len() {
+            let size = family::range_size(variant, &self.given, range).unwrap_or(0);
+            self.memory.set_scalar(Space::Input(self.given.len() + range), size as u64);
+        }
         Ok(*self.chosen.insert(member))
     }
 

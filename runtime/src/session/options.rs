@@ -116,8 +116,8 @@ pub(super) struct Wiring<E> {
 
 /// The input of that name, or else the output.
 pub(super) fn port(variant: &Variant, name: &str) -> Result<Space, Error> {
-    find(&variant.inputs, "input", name).map(Space::Input).or_else(|no_input| {
-        let output = find(&variant.outputs, "output", name).map(Space::Output);
+    find(variant.given_inputs(), "input", name).map(Space::Input).or_else(|no_input| {
+        let output = find(variant.taken_outputs(), "output", name).map(Space::Output);
         output.map_err(|no_output| no_output.within(&no_input.to_string()))
     })
 }

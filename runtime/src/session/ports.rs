@@ -3,8 +3,8 @@
 use graphshot_ir::{DType, Element, Tensor, TensorType};
 
 use super::family::{self, Given, Size};
-use super::{Session, find, options};
-use crate::format::{Port, Space};
+use super::{Session, find, memory, options};
+use crate::format::{Port, Space, Variant};
 use crate::{DeviceTensor, Error, ErrorKind, cuda};
 
 impl Session {
@@ -39,7 +39,8 @@ impl Session {
         Ok(bytemuck::checked::cast_slice_mut(host))
     }
 
-    /// Has launches read an input from this tensor, with no copy.
+    /// Has launches read an input from this tensor, with no copy. If the input has a range, each launch
+    /// first copies it within the GPU.
     pub fn bind_input(&mut self, name: &str, tensor: &DeviceTensor) -> Result<(), Error> {
         let (index, ty) = (self.input_index(name)?, tensor.ty());
         self.check_in_memory(index, name)?;
@@ -51,11 +52,18 @@ impl Session {
 
     /// Has launches write an output to this tensor, and not bring it to the host. By then it must
     /// share no memory with any other input or output.
+    ///
+    /// An output whose size varies takes a tensor of any shape that holds its capacity. Its elements
+    /// then lie dense at the start, in the shape that [`output_shape`](Self::output_shape) gives.
     pub fn bind_output(&mut self, name: &str, tensor: &DeviceTensor) -> Result<(), Error> {
         let port = Space::Output(self.output_index(name)?);
         self.check_bindable(port, name, tensor)?;
         let types = self.engine.family().map(|variant| &variant.port(port).ty);
-        if !types.clone().any(|ty| ty == tensor.ty()) {
+        let fits = |variant: &Variant| {
+            let ty = &variant.port(port).ty;
+            ty == tensor.ty() || memory::holds(variant, name, ty, tensor.ty())
+        };
+        if !self.engine.family().any(fits) {
             let (types, found) = (family::alternatives(types), tensor.ty());
             return Err(Error::bad_call(format!("the output `{name}` is {types}, not {found}")));
         }
@@ -99,7 +107,8 @@ impl Session {
 
     /// The shape of an output of the last run.
     pub fn output_shape(&self, name: &str) -> Result<&[usize], Error> {
-        Ok(&self.finished_port(self.output_index(name)?)?.ty.shape)
+        let index = self.output_index(name)?;
+        self.finished_port(index).map(|_| &self.shapes[index][..])
     }
 
     /// A copy of an output of the last run.
@@ -109,9 +118,9 @@ impl Session {
 
     pub(super) fn output_tensor_at(&self, index: usize) -> Result<Tensor, Error> {
         let (Port { name, ty }, bytes) = self.result(index)?;
-        Tensor::from_bytes(ty.clone(), bytes.to_vec()).map_err(|_| {
-            Error::bad_call(format!("only a part of `{name}` was copied; use `output`"))
-        })
+        Tensor::from_bytes(TensorType::new(ty.dtype, &*self.shapes[index]), bytes.to_vec()).map_err(
+            |_| Error::bad_call(format!("only a part of `{name}` was copied; use `output`")),
+        )
     }
 
     pub(super) fn set_tensor_at(&mut self, index: usize, tensor: &Tensor) -> Result<(), Error> {
@@ -136,9 +145,7 @@ impl Session {
         if self.engine.member(0).scalars.contains(&index) {
             cuda::check_alive()?;
             let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-            if self.memory.slot(port).scalar != bits {
-                self.memory.change(port).scalar = bits;
-            }
+            self.memory.set_scalar(port, bits);
         } else {
             let slot = self.memory.slot_mut(port);
             slot.own.host_mut(&self.stream)?[..bytes.len()].copy_from_slice(bytes);
@@ -191,11 +198,13 @@ impl Session {
     }
 
     fn input_index(&self, name: &str) -> Result<usize, Error> {
-        find(&self.engine.member(0).inputs, "input", name).map_err(|e| self.unless_state(name, e))
+        find(self.engine.member(0).given_inputs(), "input", name)
+            .map_err(|e| self.unless_state(name, e))
     }
 
     fn output_index(&self, name: &str) -> Result<usize, Error> {
-        find(&self.engine.member(0).outputs, "output", name).map_err(|e| self.unless_state(name, e))
+        find(self.engine.member(0).taken_outputs(), "output", name)
+            .map_err(|e| self.unless_state(name, e))
     }
 
     fn finished_port(&self, index: usize) -> Result<&Port, Error> {
@@ -212,6 +221,7 @@ impl Session {
                 port.name
             ))
         })?;
-        Ok((port, &slot.own.host(&self.stream)?[..bytes]))
+        let real = self.shapes[index].iter().product::<usize>() * port.ty.dtype.size();
+        Ok((port, &slot.own.host(&self.stream)?[..bytes.min(real)]))
     }
 }

@@ -61,6 +61,7 @@ impl Session {
         let saved: Vec<_> = saved.collect::<Result<_, _>>()?;
         let member = self.get_ready()?;
         self.launched = None;
+        self.stream.with(|queue| self.memory.stage(queue))?;
         let outcome = work(self, member, &saved);
         let status = self.check_status(member);
         self.memory.restore(&self.stream, &saved)?;

@@ -69,6 +69,7 @@ fn by_hand(
         peak_live_bytes: 0,
         states: Vec::new(),
         scalars: Vec::new(),
+        counts: Default::default(),
         faults: Vec::new(),
         graph: NodeGraph { nodes },
     };

@@ -17,7 +17,7 @@ use std::process::Command;
 
 use graphshot_compiler::Program;
 use graphshot_ir::Tensor;
-use graphshot_runtime::format::{Launch, Variant, Work, validate};
+use graphshot_runtime::format::{Launch, Port, Variant, Work, validate};
 use rayon::prelude::*;
 
 use build::{Kernel, Libraries, RUNNER};
@@ -74,15 +74,20 @@ pub fn run_all_on_host(calls: &[(&Program, &[Tensor])]) -> Vec<HostResult> {
 struct Call<'a> {
     program: &'a Program,
     variant: &'a Variant,
-    inputs: &'a [Tensor],
+    /// As the kernels take them: at capacity, and with the sizes of any ranges.
+    inputs: Vec<Tensor>,
 }
 
 impl<'a> Call<'a> {
     fn new(program: &'a Program, inputs: &'a [Tensor]) -> HostResult<Self> {
         let types = || inputs.iter().map(Tensor::ty);
-        let fits = |variant: &&Variant| {
-            variant.inputs.iter().chain(&variant.states).map(|port| &port.ty).eq(types())
+        let fill = |variant: &Variant| {
+            let ports = Vec::from_iter(variant.inputs.iter().map(Port::declared));
+            let filled = variant.counts.fill(&ports, inputs, POISONS[0])?;
+            let wanted = variant.inputs.iter().chain(&variant.states).map(|port| &port.ty);
+            wanted.eq(filled.iter().map(Tensor::ty)).then_some(filled)
         };
+        let fits = |variant: &&Variant| fill(variant).is_some();
         let fitting = Vec::from_iter(program.variants.iter().filter(fits));
         assert!(!fitting.is_empty(), "no variant takes {:?}", Vec::from_iter(types()));
         for variant in &fitting {
@@ -96,7 +101,7 @@ impl<'a> Call<'a> {
             })
         };
         let variant = fitting.into_iter().find(is_portable).ok_or(HostError::NotPortable)?;
-        Ok(Self { program, variant, inputs })
+        Ok(Self { program, variant, inputs: fill(variant).unwrap() })
     }
 
     fn kernels(&self) -> impl Iterator<Item = Kernel<'a>> {
@@ -118,7 +123,7 @@ impl<'a> Call<'a> {
         if let Some(log) = self.kernels().find_map(|k| libraries.symbols[&k].as_ref().err()) {
             return Err(HostError::Broken(format!("a kernel does not compile:\n{log}")));
         }
-        let mut job = Job::new(self.variant, &self.program.constants, self.inputs);
+        let mut job = Job::new(self.variant, &self.program.constants, &self.inputs);
         for (poison, backwards) in POISONS.into_iter().zip([false, true]) {
             job.replay(poison, backwards, |launch| {
                 libraries.symbols[&self.kernel(launch)].as_ref().unwrap()
@@ -152,7 +157,8 @@ impl<'a> Call<'a> {
             let not_bool = || HostError::Broken(format!("{} is not all 0 and 1", port.name));
             Some(tensor).filter(|tensor| tensor.to_bytes() == bytes).ok_or_else(not_bool)
         });
-        outputs.collect()
+        let ports = Vec::from_iter(self.variant.outputs.iter().map(Port::declared));
+        Ok(self.variant.counts.trim(&ports, outputs.collect::<HostResult>()?))
     }
 }
 

@@ -86,7 +86,7 @@ pub fn tensor_of(ty: &TensorType, mut element: impl FnMut() -> f64) -> Tensor {
 
 fn round_tensor(ty: &TensorType, rng: &mut Rng) -> Tensor {
     tensor_of(ty, || match ty.dtype {
-        DType::Bool | DType::U8 => rng.below(3) as f64,
+        dtype if dtype == DType::Bool || dtype.is_unsigned() => rng.below(3) as f64,
         dtype if dtype.is_integer() => rng.below(5) as f64 - 2.0,
         _ => rng.below(17) as f64 / 4.0 - 2.0,
     })

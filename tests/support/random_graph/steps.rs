@@ -311,6 +311,12 @@ fn gather(g: &mut Generator, x: Value) -> Option<Value> {
     };
     let indices =
         if g.rng.one_in(8) { g.add(Op::WrapIndex { extent }, &[indices])? } else { indices };
+    if extent.is_multiple_of(5) && g.dtype(indices) == DType::I64 {
+        let fits = with_scalar(g, Binary::Lt, indices, extent as f64)?;
+        let zeros = g.add(Op::Assert("an index is too large".into()), &[fits])?;
+        let checked = g.add(Op::Binary(Binary::Add), &[indices, zeros])?;
+        return g.add(Op::Gather { axis }, &[x, checked]);
+    }
     g.add(Op::Gather { axis }, &[x, indices])
 }
 

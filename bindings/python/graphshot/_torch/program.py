@@ -15,7 +15,9 @@ from .._port import ARRAY_DTYPES
 
 Node = Any
 
-DTYPES = {getattr(torch, array): own for own, array in ARRAY_DTYPES.items()}
+# PyTorch has few ops on the wide unsigned types, and so no rules to follow.
+_LEFT_OUT = ("u16", "u32", "u64")
+DTYPES = {getattr(torch, array): own for own, array in ARRAY_DTYPES.items() if own not in _LEFT_OUT}
 _WEIGHTS = "weights.safetensors"
 
 
@@ -58,7 +60,7 @@ def tensor_type(like: Value) -> str:
 def cast(x: Any, dtype: Any) -> str:
     """A value or a Python number, as an expression of that type."""
     if isinstance(x, Value):
-        if x.dtype.is_floating_point and dtype in (torch.int8, torch.uint8):
+        if x.dtype.is_floating_point and dtype in (torch.int16, torch.int8, torch.uint8):
             # PyTorch wraps what does not fit, where a direct cast would saturate.
             return f"cast(cast({x}, i64), {type_name(dtype)})"
         return x.text if x.dtype == dtype else f"cast({x}, {type_name(dtype)})"

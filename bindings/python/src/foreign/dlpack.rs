@@ -37,8 +37,8 @@ pub struct DataType {
 impl From<DType> for DataType {
     fn from(dtype: DType) -> Self {
         let code = match dtype {
-            DType::I64 | DType::I32 | DType::I8 => 0,
-            DType::U8 => 1,
+            DType::I64 | DType::I32 | DType::I16 | DType::I8 => 0,
+            DType::U64 | DType::U32 | DType::U16 | DType::U8 => 1,
             DType::F64 | DType::F32 | DType::F16 => 2,
             DType::BF16 => 4,
             DType::Bool => 6,

@@ -69,9 +69,10 @@ impl HostBytes {
         Tensor::from_bytes(ty.clone(), Bytes::from_owner(self.clone())).expect("the size fits")
     }
 
+    /// Fills its start: a counted output is shorter than its place.
     pub fn fill(&self, bytes: &[u8]) {
-        assert!(!self.0.readonly() && bytes.len() == self.0.len_bytes());
-        // SAFETY: the buffer is held, contiguous, writable and of this length.
+        assert!(!self.0.readonly() && bytes.len() <= self.0.len_bytes());
+        // SAFETY: the buffer is held, contiguous, writable and at least this long.
         unsafe { std::ptr::copy(bytes.as_ptr(), self.0.buf_ptr().cast(), bytes.len()) }
     }
 }

@@ -2,6 +2,9 @@
 
 using i8 = signed char;
 using u8 = unsigned char;
+using i16 = short;
+using u16 = unsigned short;
+using u32 = unsigned;
 using i64 = long long;
 using u64 = unsigned long long;
 
@@ -77,18 +80,20 @@ __device__ inline float one_plus_erf(float x) {
   return x < 0.0f ? tail : 2.0f - tail;
 }
 
+template <class T> constexpr bool IS_SIGNED = T(-1) < T(1);
+template <class T> __device__ inline bool is_minus_one(T x) { return IS_SIGNED<T> && x == T(-1); }
 template <class T> __device__ inline T wrapping_add(T a, T b) { return T(u64(a) + u64(b)); }
 template <class T> __device__ inline T wrapping_sub(T a, T b) { return T(u64(a) - u64(b)); }
 template <class T> __device__ inline T wrapping_mul(T a, T b) { return T(u64(a) * u64(b)); }
 template <class T> __device__ inline T wrapping_abs(T x) { return wrapping_mul(x, sign(x)); }
 template <class T> __device__ inline T wrapping_div(T a, T b) {
-  return b == 0 || i64(b) == -1 ? wrapping_mul(a, b) : T(a / b);
+  return b == 0 || is_minus_one(b) ? wrapping_mul(a, b) : T(a / b);
 }
 template <class T> __device__ inline T wrapping_rem(T a, T b) {
-  return b == 0 || i64(b) == -1 ? T(0) : T(a % b);
+  return b == 0 || is_minus_one(b) ? T(0) : T(a % b);
 }
 template <class T> __device__ inline T wrapping_pow(T base, T exponent) {
-  const bool inverse = i64(exponent) < 0;
+  const bool inverse = IS_SIGNED<T> && i64(exponent) < 0;
   if (inverse && base != 1 && i64(base) != -1) return 0;
   T power = 1;
   for (u64 bits = inverse ? exponent & 1 : exponent; bits != 0; bits >>= 1) {
@@ -101,12 +106,12 @@ template <class T> __device__ inline T shift_left(T x, T count) {
   return u64(count) < 64 ? T(u64(x) << count) : T(0);
 }
 template <class T> __device__ inline T shift_right(T x, T count) {
+  if (!IS_SIGNED<T>) return u64(count) < 64 ? T(u64(x) >> count) : T(0);
   return T(i64(x) >> minimum(u64(count), 63ull));
 }
 
 template <class T, class Float> __device__ inline T saturate_to(Float x) {
-  constexpr bool SIGNED = T(-1) < T(1);
-  constexpr T GREATEST = T(~0ull >> (64 - 8 * sizeof(T) + SIGNED)), LEAST = T(~GREATEST);
+  constexpr T GREATEST = T(~0ull >> (64 - 8 * sizeof(T) + IS_SIGNED<T>)), LEAST = T(~GREATEST);
   return x != x ? T(0) : x >= Float(GREATEST) ? GREATEST : x <= Float(LEAST) ? LEAST : T(x);
 }
 

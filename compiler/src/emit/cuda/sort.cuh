@@ -35,8 +35,7 @@ __device__ inline u64 order_of(bf16 x) { return float_order<unsigned short>(x.bi
 __device__ inline u64 order_of(float x) { return float_order(__float_as_uint(x), 0x7f800000u); }
 __device__ inline u64 order_of(double x) { return float_order<u64>(__double_as_longlong(x), 0x7ffull << 52); }
 template <class Integer> __device__ inline u64 order_of(Integer x) {
-  constexpr bool SIGNED = Integer(-1) < Integer(1);
-  return u64(x) + (u64(SIGNED) << 8 * sizeof(Integer) - 1);
+  return u64(x) + (u64(IS_SIGNED<Integer>) << 8 * sizeof(Integer) - 1);
 }
 
 // A bitonic sorting network over the entries of a block's threads, RUN in each. Sorted, entry `i` of

@@ -30,6 +30,10 @@ pub enum ImportError {
     Bind(#[from] BindError),
     #[error("--cut {name}: the model has no such tensor{}", suggest(similar))]
     UnknownCut { name: String, similar: Vec<String> },
+    #[error("--bound {name}: the model has no such tensor")]
+    UnknownBound { name: String },
+    #[error("{0}")]
+    State(String),
     #[error("--set {name}: {reason}")]
     Set { name: String, reason: String },
     #[error(transparent)]
@@ -95,7 +99,7 @@ impl fmt::Display for Problems {
             write!(f, "\n  {}", printable(&sentence(group)))?;
         }
         if !self.cuts.is_empty() {
-            let flags: Vec<_> = self.cuts.iter().map(|name| cut_flag(name)).collect();
+            let flags: Vec<_> = self.cuts.iter().map(|name| shell_flag("--cut", name)).collect();
             let flags = printable(&flags.join(" "));
             write!(f, "\nTo compile the part of the model before that, add `{flags}`")?;
         }
@@ -104,11 +108,11 @@ impl fmt::Display for Problems {
 }
 
 /// A flag that can be pasted into a shell.
-fn cut_flag(name: &str) -> String {
-    if name.chars().all(|c| c.is_alphanumeric() || "_./:".contains(c)) {
-        format!("--cut {name}")
+pub(super) fn shell_flag(option: &str, value: &str) -> String {
+    if value.chars().all(|c| c.is_alphanumeric() || "_./:=".contains(c)) {
+        format!("{option} {value}")
     } else {
-        format!("--cut='{}'", name.replace('\'', r"'\''"))
+        format!("{option}='{}'", value.replace('\'', r"'\''"))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Element types of quantized tensors that the IR lacks: 2, 4 and 16-bit integers, and small floats.
+//! Element types of quantized tensors that the IR lacks: 2 and 4-bit integers, and small floats.
 //!
 //! A weight of such a type stays the file's bytes, which ops unpack. The IR value then holds the
 //! numbers themselves, in a wider type, and the builder remembers their format.
@@ -46,6 +46,8 @@ const E4M3: Float = Float { fraction_bits: 3, bias: 7, largest: 448.0, specials:
 impl Format {
     pub const U8: Self = Self { name: "uint8", bits: 8, kind: Kind::Unsigned };
     pub const I8: Self = Self { name: "int8", bits: 8, kind: Kind::Signed };
+    pub const U16: Self = Self { name: "uint16", bits: 16, kind: Kind::Unsigned };
+    pub const I16: Self = Self { name: "int16", bits: 16, kind: Kind::Signed };
 
     /// The format that ONNX gives this number, unless the IR has that type.
     pub fn numbered(code: i64) -> Option<Self> {
@@ -53,8 +55,6 @@ impl Format {
             Kind::Float(Float { fraction_bits, bias, largest, specials })
         };
         let (name, bits, kind) = match code {
-            4 => ("uint16", 16, Kind::Unsigned),
-            5 => ("int16", 16, Kind::Signed),
             17 => ("float8e4m3fn", 8, Kind::Float(E4M3)),
             18 => ("float8e4m3fnuz", 8, float(3, 8, 240.0, Specials::UnsignedZero)),
             19 => ("float8e5m2", 8, float(2, 15, 57344.0, Specials::Infinite)),
@@ -81,7 +81,8 @@ impl Format {
     fn holder(self) -> DType {
         match self.kind {
             Kind::Float(_) => DType::F32,
-            _ if self.bits > 8 => DType::I32,
+            Kind::Signed if self.bits > 8 => DType::I16,
+            Kind::Unsigned if self.bits > 8 => DType::U16,
             Kind::Signed => DType::I8,
             Kind::Unsigned => DType::U8,
         }
@@ -89,7 +90,7 @@ impl Format {
 
     /// Notes that a new value stands for elements of this format.
     pub fn mark(self, x: Val) -> Val {
-        if self != Self::U8 && self != Self::I8 {
+        if self.bits < 8 || matches!(self.kind, Kind::Float(_)) {
             x.builder.formats.borrow_mut().insert(x.value, self);
         }
         x
@@ -98,12 +99,7 @@ impl Format {
     /// The tensor of this shape that a vector of bytes stores.
     pub fn decode<'a>(self, bytes: Val<'a>, shape: &[usize]) -> Built<'a> {
         let count = shape.iter().product();
-        let codes = if self.bits == 16 {
-            let half = |at| bytes.reshape(&[count, 2])?.slice(1, at, 1, 1)?.cast(DType::I32);
-            half(0)?.plus(half(1)?.times(256.0)?)?
-        } else {
-            unpack(bytes, self.bits, count)?
-        };
+        let codes = unpack(bytes, self.bits, count)?;
         let numbers = match self.kind {
             Kind::Unsigned => codes,
             Kind::Signed => {

@@ -132,6 +132,8 @@ pub struct Tensor {
     pub raw: Bytes,
     #[prost(double, repeated, tag = "10")]
     pub doubles: Vec<f64>,
+    #[prost(uint64, repeated, tag = "11")]
+    pub uint64s: Vec<u64>,
     #[prost(message, repeated, tag = "13")]
     pub external: Vec<Entry>,
     #[prost(bool, tag = "14")]

@@ -2,6 +2,7 @@
 
 use graphshot_ir::{DType, Tensor, TensorType};
 
+use super::counts::Size;
 use super::error::{Lowered, Refusal, invalid, require, unsupported};
 use super::proto::{self, Attribute, AttributeKind};
 use super::val::{Built, GraphBuilder, Val};
@@ -82,6 +83,24 @@ impl<'a> Site<'a> {
         match self.optional(index) {
             Some(_) => self.known_ints(index).map(Some),
             None => self.ints(name),
+        }
+    }
+
+    /// A list of integers that may be known only at run time.
+    pub fn known_sizes(self, index: usize) -> Lowered<Vec<Size>> {
+        self.known(index, |x| x.evaluate_sizes())
+    }
+
+    /// The sizes of new axes, each of which needs a capacity.
+    pub fn counts(self, index: usize) -> Lowered<Vec<Size>> {
+        self.known_sizes(index)?.iter().map(|size| self.builder.count(size)).collect()
+    }
+
+    /// Like [`list`](Self::list), and its numbers may be known only at run time.
+    pub fn size_list(self, name: &str, index: usize) -> Lowered<Vec<Size>> {
+        match self.optional(index) {
+            Some(_) => self.known_sizes(index),
+            None => Ok(self.required_list(name, index)?.into_iter().map(Size::from).collect()),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::{env, fs};
 
 use crate::onnx::OPSETS;
-use crate::onnx::ops::{PREVIEW, PREVIEW_DOMAIN, REFUSED, SUPPORTED, contrib};
+use crate::onnx::ops::{PREVIEW, PREVIEW_DOMAIN, SUPPORTED, contrib};
 
 const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/onnx.md");
 const START: &str = "<!-- Generated: UPDATE_DOCS=1 cargo test -p graphshot-compiler manual -->\n";
@@ -32,12 +32,7 @@ fn tables() -> String {
             text += &format!("| {topic}{domain} | {ops} |\n");
         }
     }
-    text += "\nIt refuses all others. These have a reason of their own:\n\n";
-    text += "| Ops | Why, and what to do |\n|---|---|\n";
-    for (ops, reason) in REFUSED {
-        text += &format!("| {} | {reason}. |\n", ops.join(", "));
-    }
-    text
+    text + "\nIt refuses all others.\n"
 }
 
 #[test]

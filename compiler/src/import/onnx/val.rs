@@ -8,7 +8,8 @@ use graphshot_ir::{
     Binary, Composite, DType, Graph, Op, Reduction, Tensor, TensorType, TypeError, Unary, Value,
 };
 
-use super::error::{Lowered, invalid, require};
+use super::counts::{self, Ledger, Size, lost_count, sizes_of};
+use super::error::{Lowered, invalid, require, unsupported};
 use super::fold::KnownValues;
 use super::format::Format;
 use super::seed::Streams;
@@ -21,6 +22,7 @@ pub struct GraphBuilder {
     /// Of the values that stand for elements of a type that the IR lacks.
     pub formats: RefCell<HashMap<Value, Format>>,
     pub streams: RefCell<Streams>,
+    pub ledger: RefCell<Ledger>,
     folder: RefCell<KnownValues>,
 }
 
@@ -42,8 +44,16 @@ impl GraphBuilder {
         self.build(|g| g.positions(shape, axis))
     }
 
+    /// Adds nodes that know nothing of counts.
     pub fn build(&self, add: impl FnOnce(&mut Graph) -> Result<Value, TypeError>) -> Built<'_> {
-        Ok(self.val(add(&mut self.graph.borrow_mut())?))
+        let first = self.graph.borrow().nodes().len();
+        let result = add(&mut self.graph.borrow_mut())?;
+        let graph = self.graph.borrow();
+        graph.nodes()[first..]
+            .iter()
+            .flat_map(|node| &node.operands)
+            .for_each(|&x| self.take_whole(x));
+        Ok(self.val(result))
     }
 }
 
@@ -86,12 +96,14 @@ pub fn axes_among(axes: &[i64], rank: usize) -> Lowered<Vec<usize>> {
 
 /// Types and constants.
 impl<'g> Val<'g> {
+    /// For a value that is not [counted](super::counts), as is all that reads its shape.
     pub fn ty(self) -> TensorType {
+        self.builder.take_whole(self.value);
         self.builder.graph.borrow().ty(self.value).clone()
     }
 
     pub fn dtype(self) -> DType {
-        self.ty().dtype
+        self.builder.graph.borrow().dtype(self.value)
     }
 
     pub fn format(self) -> Option<Format> {
@@ -103,7 +115,7 @@ impl<'g> Val<'g> {
     }
 
     pub fn rank(self) -> usize {
-        self.ty().rank()
+        self.builder.graph.borrow().ty(self.value).rank()
     }
 
     pub fn elements(self) -> usize {
@@ -117,8 +129,13 @@ impl<'g> Val<'g> {
 
     /// The shape, which must have at least `rank` axes.
     pub fn shape_from_rank(self, rank: usize) -> Lowered<Vec<usize>> {
+        self.rank_from(rank).map(|_| self.shape())
+    }
+
+    /// The rank, which must be at least this.
+    pub fn rank_from(self, rank: usize) -> Lowered<usize> {
         require!(self.rank() >= rank, "{} must have at least {rank} axes", self.ty());
-        Ok(self.shape())
+        Ok(self.rank())
     }
 
     pub fn axis(self, axis: i64) -> Lowered<usize> {
@@ -126,10 +143,16 @@ impl<'g> Val<'g> {
     }
 
     pub fn is_constant(self) -> bool {
-        !self.builder.folder.borrow_mut().varies(&self.builder.graph.borrow(), self.value)
+        !self.is_counted()
+            && !self.builder.folder.borrow_mut().varies(&self.builder.graph.borrow(), self.value)
     }
 
     pub fn evaluate(self) -> Lowered<Tensor> {
+        if self.is_counted() {
+            return Err(unsupported!(
+                "it is needed at compile time, but its size is known only at run time"
+            ));
+        }
         self.builder.folder.borrow_mut().evaluate(&self.builder.graph.borrow(), self.value)
     }
 
@@ -148,6 +171,9 @@ impl<'g> Val<'g> {
 impl<'g> Val<'g> {
     /// Adds an op on this value and `others`, and returns all its results.
     pub fn apply_many(self, op: Op, others: &[Val<'g>]) -> Lowered<Vec<Val<'g>>> {
+        if self.is_counted() || others.iter().any(|x| x.is_counted()) {
+            return counts::rules::apply(op, &[&[self], others].concat());
+        }
         let operands: Vec<_> = [self].iter().chain(others).map(|x| x.value).collect();
         let results = self.builder.graph.borrow_mut().add_node(op, &operands)?;
         Ok(results.into_iter().map(|value| self.builder.val(value)).collect())
@@ -207,7 +233,7 @@ impl<'g> Val<'g> {
     }
 
     pub fn cast(self, dtype: DType) -> Built<'g> {
-        self.builder.build(|g| g.cast(self.value, dtype))
+        if self.dtype() == dtype { Ok(self) } else { self.apply(Op::Cast(dtype), &[]) }
     }
 
     /// This value in the type that its arithmetic is done in.
@@ -224,7 +250,9 @@ impl<'g> Val<'g> {
         if axes.is_empty() {
             return Ok(self);
         }
-        self.builder.build(|g| g.reduce(kind, self.value, axes))
+        let mut axes = axes.to_vec();
+        axes.sort_unstable();
+        self.apply(Op::Reduce { kind, axes }, &[])
     }
 
     pub fn sum(self, axes: &[usize]) -> Built<'g> {
@@ -238,44 +266,61 @@ impl<'g> Val<'g> {
     }
 
     pub fn matmul(self, other: Val<'g>) -> Built<'g> {
-        self.builder.build(|g| g.matmul(self.value, other.value))
+        if !self.is_counted() && !other.is_counted() {
+            return self.builder.build(|g| g.matmul(self.value, other.value));
+        }
+        match (self.rank(), other.rank()) {
+            (_, 1) => {
+                self.matmul(other.reshape_axes(1..1, &[1])?)?.squeeze(&[self.rank().max(1) - 1])
+            }
+            (1, rank @ 2..) => self.reshape_axes(0..0, &[1])?.matmul(other)?.squeeze(&[rank - 2]),
+            _ => self.apply(Op::MatMul, &[other]),
+        }
     }
 }
 
 /// Moving elements. An axis given to these must exist.
 impl<'g> Val<'g> {
     pub fn reshape(self, shape: &[usize]) -> Built<'g> {
+        if self.is_counted() {
+            return self.reshape_to(&sizes_of(shape));
+        }
         self.builder.build(|g| g.reshape(self.value, shape))
     }
 
     /// Reshapes a run of axes, and keeps the others.
     pub fn reshape_axes(self, axes: Range<usize>, extents: &[usize]) -> Built<'g> {
+        if self.is_counted() {
+            return self.reshape_axes_to(axes, &sizes_of(extents));
+        }
         self.builder.build(|g| g.reshape_axes(self.value, axes, extents))
     }
 
     /// Drops axes of extent one.
     pub fn squeeze(self, axes: &[usize]) -> Built<'g> {
-        let shape = self.shape();
-        require!(axes.iter().all(|&a| shape[a] == 1), "the axes {axes:?} of {shape:?} must be 1");
+        let shape = self.sizes();
+        let may_be_one = |&axis: &usize| shape[axis].is(1) || shape[axis].varies();
+        require!(axes.iter().all(may_be_one), "the axes {axes:?} of {shape:?} must be 1");
         let kept = (0..shape.len()).filter(|axis| !axes.contains(axis));
-        self.reshape(&kept.map(|axis| shape[axis]).collect::<Vec<_>>())
+        self.reshape_to(&kept.map(|axis| shape[axis].clone()).collect::<Vec<_>>())
     }
 
     /// Lays this vector along one axis of `other`, so that the two broadcast.
     pub fn along(self, axis: usize, other: Val<'g>) -> Built<'g> {
-        let mut column = vec![1; other.rank()];
-        column[axis] = other.shape()[axis];
         require!(
-            self.shape() == [column[axis]],
+            self.may_have(&[other.size(axis)]),
             "{} must have one element for each on axis {axis} of {}",
             self.ty(),
             other.ty()
         );
-        self.reshape(&column)
+        let mut column = vec![Size::from(1); other.rank()];
+        column[axis] = self.size(0);
+        self.reshape_to(&column)
     }
 
     pub fn transpose(self, order: &[usize]) -> Built<'g> {
-        self.builder.build(|g| g.transpose(self.value, order))
+        let is_same = order.iter().copied().eq(0..self.rank());
+        if is_same { Ok(self) } else { self.apply(Op::Transpose { order: order.into() }, &[]) }
     }
 
     pub fn swap_axes(self, first: usize, second: usize) -> Built<'g> {
@@ -285,28 +330,31 @@ impl<'g> Val<'g> {
     }
 
     pub fn broadcast(self, shape: &[usize]) -> Built<'g> {
+        if self.is_counted() {
+            return self.broadcast_to(&sizes_of(shape));
+        }
         self.builder.build(|g| g.broadcast(self.value, shape))
     }
 
     /// Repeats each element of an axis `count` times.
     pub fn stretch(self, axis: usize, count: usize) -> Built<'g> {
-        self.builder.build(|g| g.repeat(self.value, axis, axis + 1, count))
-    }
-
-    /// Repeats a whole axis `count` times.
-    pub fn tile(self, axis: usize, count: usize) -> Built<'g> {
-        self.builder.build(|g| g.repeat(self.value, axis, axis, count))
+        self.repeated(axis, axis + 1, &count.into())
     }
 
     pub fn slice(self, axis: usize, start: usize, step: isize, length: usize) -> Built<'g> {
+        if self.is_counted() {
+            let slice = || self.slice(axis, start, step, length);
+            return match self.size(axis).varies() {
+                true => Err(lost_count()),
+                false => self.builder.counted(&self.sizes_with(axis, length), slice),
+            };
+        }
         self.builder.build(|g| g.slice_axis(self.value, axis, start, step, length))
     }
 
     pub fn reverse(self, axis: usize) -> Built<'g> {
-        match self.shape()[axis] {
-            0 | 1 => Ok(self),
-            extent => self.slice(axis, extent - 1, -1, extent),
-        }
+        let size = self.size(axis);
+        self.window(axis, &(size.clone() - 1), -1, &size)
     }
 
     pub fn pad(self, before: Vec<usize>, after: Vec<usize>, fill: impl Operand<'g>) -> Built<'g> {
@@ -331,16 +379,23 @@ impl<'g> Val<'g> {
     }
 
     pub fn gather_elements(self, axis: usize, indices: Val<'g>) -> Built<'g> {
+        if self.is_counted() || indices.is_counted() {
+            return self.gather_counted_elements(axis, indices);
+        }
         self.builder.build(|g| g.gather_elements(self.value, indices.value, axis))
     }
 
+    /// The listed positions of a fixed axis as a slice, if they are one.
     pub fn evenly_spaced(self, axis: usize, positions: &[i64]) -> Option<Built<'g>> {
-        let slice = self.builder.graph.borrow_mut().evenly_spaced(self.value, axis, positions)?;
-        Some(self.builder.build(|_| slice))
+        let (start, step) = graphshot_ir::even_spacing(positions)?;
+        Some(self.slice(axis, start, step, positions.len()))
     }
 
     /// The i64 positions along one of this value's axes, shaped to broadcast against it.
     pub fn positions(self, axis: usize) -> Built<'g> {
-        self.builder.positions(&self.shape(), axis)
+        if self.size(axis).varies() {
+            return self.builder.count_up(&self.size(axis))?.along(axis, self);
+        }
+        self.builder.positions(&self.capacities(), axis)
     }
 }

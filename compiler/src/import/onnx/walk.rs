@@ -7,10 +7,9 @@ mod control;
 mod inlined;
 mod sequences;
 
-use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use graphshot_ir::{Origin, Tensor, Value};
+use graphshot_ir::{Origin, Value};
 
 use super::catalog::Held;
 use super::error::{Lowered, Problem, invalid, require, unsupported};
@@ -98,8 +97,9 @@ pub struct Walk<'m> {
     /// The tensors of all sequences.
     items: Vec<Value>,
     visited: usize,
-    /// The initializers that were read, which each trip of an unrolled loop reads again.
-    loaded: HashMap<*const proto::Tensor, Tensor>,
+    /// The most elements on each counted axis of these tensors, and whether that was of use.
+    pub bounds: BTreeMap<String, (usize, bool)>,
+    pub poisons_spare: bool,
 }
 
 impl<'m> Walk<'m> {
@@ -122,7 +122,8 @@ impl<'m> Walk<'m> {
             value_names: inputs.cloned().collect(),
             items: Vec::new(),
             visited: 0,
-            loaded: HashMap::new(),
+            bounds: BTreeMap::new(),
+            poisons_spare: false,
         }
     }
 
@@ -135,7 +136,7 @@ impl<'m> Walk<'m> {
     ) -> Vec<Slot<'m>> {
         for node in needed(nodes, outputs, |name| scope.slots.contains_key(name)).0 {
             let name = format!("{}{}", scope.prefix, label(node));
-            let results = self.node(scope, node, &name).unwrap_or_else(|refusal| {
+            let results = self.counted_node(scope, node, &name).unwrap_or_else(|refusal| {
                 self.report(refusal.at(&name, &qualified_op(node)));
                 Vec::new()
             });
@@ -205,12 +206,7 @@ impl<'m> Walk<'m> {
             Some(&Slot::Stored(stored)) => stored,
             Some(&slot) => return Ok(slot),
         };
-        let tensor = match self.loaded.entry(stored) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(new) => new
-                .insert(self.weights.read(stored).map_err(|r| r.within(&format!("weight {name}")))?)
-                .clone(),
-        };
+        let tensor = self.weights.read(stored).map_err(|r| r.within(&format!("weight {name}")))?;
         self.builder.graph.borrow_mut().set_origin(Origin::default());
         let value = self.weights.constant(self.builder, tensor, Held::Initializer(stored))?.value;
         self.name(value, name.into());
@@ -225,6 +221,33 @@ impl<'m> Walk<'m> {
         self.visited = self.visited.max(built) + 1;
         require!(self.visited <= MAX_NODES, "the model unfolds to over {MAX_NODES} nodes");
         Ok(())
+    }
+
+    /// [`node`](Self::node), with the bounds of its results.
+    fn counted_node(
+        &mut self,
+        scope: &mut Scope<'m>,
+        node: &'m proto::Node,
+        name: &str,
+    ) -> Lowered<Vec<Slot<'m>>> {
+        let builder = self.builder;
+        let tensors = Vec::from_iter(node.outputs.iter().map(|x| format!("{}{x}", scope.prefix)));
+        let bound = |tensor: &String| Some((tensor.clone(), Some(self.bounds.get(tensor)?.0)));
+        let first = || (tensors.first().cloned().unwrap_or_default(), None);
+        builder.ledger.borrow_mut().target = tensors.iter().find_map(bound).unwrap_or_else(first);
+        let mut results = builder.following_counts(|| self.node(scope, node, name))?;
+        for (tensor, result) in tensors.into_iter().zip(&mut results) {
+            let Slot::Ready(value) = result else { continue };
+            if let Some((most, is_used)) = self.bounds.get_mut(&tensor) {
+                builder.ledger.borrow_mut().target = (tensor, Some(*most));
+                *is_used = true;
+                *value = builder.val(*value).bounded()?.value;
+            }
+            if self.poisons_spare {
+                *value = builder.val(*value).poisoned()?.value;
+            }
+        }
+        Ok(results)
     }
 
     /// The node's results. None at all means that they are unknown.
@@ -270,7 +293,9 @@ impl<'m> Walk<'m> {
             return Err(invalid!("its input {} is a sequence, and not a tensor", node.inputs[at]));
         }
         let inputs = ops::legacy::modern_inputs(site)?;
-        let results = lower.apply(Site { inputs: &inputs, ..site })?;
+        let results = ops::rows::apply(lower, Site { inputs: &inputs, ..site })?;
+        let results =
+            results.into_iter().map(|x| x.settled(&inputs)).collect::<Lowered<Vec<_>>>()?;
         let extra = (results.len()..node.outputs.len()).find(|&index| site.wants_output(index));
         require!(extra.is_none(), "it has only {} outputs here", results.len());
         let marked = results.into_iter().map(|x| passed_on.map_or(x, |format| format.mark(x)));

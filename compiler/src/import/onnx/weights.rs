@@ -1,7 +1,7 @@
 //! Reading tensors, from the model's file or from the data files beside it.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -37,15 +37,17 @@ pub fn dtype(code: i64) -> Lowered<DType> {
         1 => return Ok(DType::F32),
         2 => return Ok(DType::U8),
         3 => return Ok(DType::I8),
+        4 => return Ok(DType::U16),
+        5 => return Ok(DType::I16),
         6 => return Ok(DType::I32),
         7 => return Ok(DType::I64),
         9 => return Ok(DType::Bool),
         10 => return Ok(DType::F16),
         11 => return Ok(DType::F64),
+        12 => return Ok(DType::U32),
+        13 => return Ok(DType::U64),
         16 => return Ok(DType::BF16),
         8 => "string",
-        12 => "uint32",
-        13 => "uint64",
         14 | 15 => "complex",
         24 => "float8e8m0",
         27 | 28 => "float6",
@@ -68,6 +70,8 @@ pub struct Weights<'m> {
     /// By [`Held::address`].
     names: HashMap<usize, String>,
     data_files: RefCell<HashMap<PathBuf, Bytes>>,
+    /// Reading may copy, so the members of a family and the trips of a loop share what was read.
+    loaded: RefCell<HashMap<*const proto::Tensor, Tensor>>,
 }
 
 impl<'m> Weights<'m> {
@@ -75,7 +79,13 @@ impl<'m> Weights<'m> {
         let absolute = path.file_name().and_then(|name| reading::beside(path, name.as_ref()).ok());
         let names = catalog(model).into_iter().map(|(name, held)| (held.address(), name)).collect();
         let absolute = absolute.unwrap_or(path.into());
-        Self { model: path, absolute, names, data_files: RefCell::default() }
+        Self {
+            model: path,
+            absolute,
+            names,
+            data_files: RefCell::default(),
+            loaded: RefCell::default(),
+        }
     }
 
     /// The value of a tensor that was read from `held`.
@@ -92,6 +102,13 @@ impl<'m> Weights<'m> {
 
     /// Elements of a [`Format`] come as a vector of their bytes.
     pub fn read(&self, tensor: &proto::Tensor) -> Lowered<Tensor> {
+        Ok(match self.loaded.borrow_mut().entry(tensor) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(self.decode(tensor)?).clone(),
+        })
+    }
+
+    fn decode(&self, tensor: &proto::Tensor) -> Lowered<Tensor> {
         let (shape, format) = (shape(tensor)?, Format::numbered(tensor.dtype.into()));
         let ty = match format {
             Some(format) => {
@@ -117,9 +134,10 @@ impl<'m> Weights<'m> {
             DType::I64 => Tensor::new(shape, tensor.int64s.clone()),
             DType::I32 => Tensor::new(shape, narrow.collect()),
             DType::I8 => Tensor::new(shape, narrow.map(|x| x as i8).collect()),
-            DType::U8 if format.is_some_and(|format| format.bits == 16) => {
-                Tensor::new(shape, narrow.flat_map(|x| (x as u16).to_le_bytes()).collect())
-            }
+            DType::I16 => Tensor::new(shape, narrow.map(|x| x as i16).collect()),
+            DType::U16 => Tensor::new(shape, narrow.map(|x| x as u16).collect()),
+            DType::U32 => Tensor::new(shape, tensor.uint64s.iter().map(|&x| x as u32).collect()),
+            DType::U64 => Tensor::new(shape, tensor.uint64s.clone()),
             DType::U8 => Tensor::new(shape, narrow.map(|x| x as u8).collect()),
             DType::Bool => Tensor::new(shape, narrow.map(|x| x != 0).collect()),
             other => unreachable!("no ONNX type is read as {other}"),

@@ -3,6 +3,7 @@
 use graphshot_ir::{Binary, Composite, DType, Reduction, Unary};
 
 use super::Results;
+use crate::onnx::counts::Size;
 use crate::onnx::error::{require, unsupported};
 use crate::onnx::site::Site;
 use crate::onnx::val::{Built, Val};
@@ -28,7 +29,7 @@ pub fn dropout(s: Site) -> Results {
     }
     let x = s.input(0)?;
     let mask = if s.opset < 10 { x.dtype() } else { DType::Bool };
-    Ok(vec![x, s.builder.scalar(mask, 1.0).broadcast(&x.shape())?])
+    Ok(vec![x, s.builder.scalar(mask, 1.0).broadcast_to(&x.sizes())?])
 }
 
 pub fn leaky<'a>(x: Val<'a>, slope: Val<'a>) -> Built<'a> {
@@ -83,9 +84,9 @@ pub fn over_classes(s: Site, op: fn(Val, usize) -> Built) -> Built {
     if s.opset >= 13 {
         return op(x, s.axis(-1)?);
     }
-    let (axis, shape) = (s.axis(1)?, x.shape());
-    let rows = x.reshape_axes(axis..shape.len(), &[shape[axis..].iter().product()])?;
-    op(rows, axis)?.reshape(&shape)
+    let (axis, shape) = (s.axis(1)?, x.sizes());
+    let rows = x.reshape_axes_to(axis..shape.len(), &[Size::product(&shape[axis..])])?;
+    op(rows, axis)?.reshape_to(&shape)
 }
 
 pub fn softmax(x: Val, axis: usize) -> Built {

@@ -10,22 +10,22 @@ use crate::onnx::val::{Built, Val};
 
 /// From `[batch, tokens, hidden]` to `[batch, heads, tokens, size]`, unless it is that already.
 fn split_heads<'a>(s: Site<'a>, x: Val<'a>, attribute: &str) -> Built<'a> {
-    if x.rank() == 3 { into_heads(x, s.count(attribute)?) } else { x.dims::<4>().map(|_| x) }
+    if x.rank() == 3 { into_heads(x, s.count(attribute)?) } else { x.sized::<4>().map(|_| x) }
 }
 
 pub fn into_heads(x: Val, heads: usize) -> Built {
-    let [_, _, hidden] = x.dims()?;
+    let hidden = x.sized::<3>()?[2].fixed()?;
     require!(heads > 0 && hidden.is_multiple_of(heads), "{heads} heads do not divide {}", x.ty());
     x.reshape_axes(2..3, &[heads, hidden / heads])?.swap_axes(1, 2)
 }
 
 /// Undoes `split_heads` of a value with the rank of `original`.
 pub fn merge_heads<'a>(x: Val<'a>, original: Val) -> Built<'a> {
-    let [batch, heads, tokens, size] = x.dims()?;
+    let [batch, heads, tokens, size] = x.sized()?;
     if original.rank() == 4 {
         Ok(x)
     } else {
-        x.swap_axes(1, 2)?.reshape(&[batch, tokens, heads * size])
+        x.swap_axes(1, 2)?.reshape_to(&[batch, tokens, heads * size])
     }
 }
 
@@ -40,7 +40,7 @@ pub fn attention(s: Site) -> Results {
     let capped = capped(s, product)?;
     let bias = bias(s, product)?;
     let biased = bias.map_or(Ok(capped), |bias| capped.plus(bias))?;
-    require!(biased.shape() == product.shape(), "the mask must broadcast to {}", product.ty());
+    require!(biased.may_have(&product.sizes()), "the mask must broadcast to {}", product.ty());
     let wants_f64 = s.dtype("softmax_precision")? == Some(DType::F64);
     let mut weights = softmax(if wants_f64 { biased.cast(DType::F64)? } else { biased }, 3)?;
     let mut mixed = mix(weights, values)?;
@@ -63,7 +63,7 @@ pub fn attention(s: Site) -> Results {
 
 /// Repeats each head of keys or values for the heads of `queries` that share it.
 fn shared<'a>(x: Val<'a>, queries: Val) -> Built<'a> {
-    let ([_, heads, _, _], [_, key_heads, _, _]) = (queries.dims()?, x.dims()?);
+    let (heads, key_heads) = (queries.sized::<4>()?[1].fixed()?, x.sized::<4>()?[1].fixed()?);
     require!(
         key_heads > 0 && heads.is_multiple_of(key_heads),
         "{key_heads} heads of keys do not divide {heads} heads of queries"
@@ -74,7 +74,7 @@ fn shared<'a>(x: Val<'a>, queries: Val) -> Built<'a> {
 /// The scaled product, in f32 at least.
 pub fn scores<'a>(queries: Val<'a>, keys: Val<'a>, scale: Option<f64>) -> Built<'a> {
     // Both factors take a share of the scale, which keeps a product of 16-bit floats in range.
-    let scale = scale.unwrap_or(1.0 / (queries.dims::<4>()?[3] as f64).sqrt());
+    let scale = scale.unwrap_or(1.0 / (queries.sized::<4>()?[3].fixed()? as f64).sqrt());
     let share = scale.abs().sqrt();
     let keys = shared(keys, queries)?.swap_axes(2, 3)?.scaled(share)?;
     queries.scaled(share.copysign(scale))?.matmul(keys)?.widen()
@@ -97,13 +97,22 @@ fn bias<'a>(s: Site<'a>, scores: Val<'a>) -> Lowered<Option<Val<'a>>> {
     if let Some(mask) = s.optional(3) {
         let last = mask.axis(-1)?;
         // From opset 24 on a short mask hides the keys after it, even if it could broadcast.
-        let width = mask.shape()[last];
-        let broadcasts = width == 1 && s.opset < 24;
-        let missing = [0, if broadcasts { 0 } else { scores.shape()[3].saturating_sub(width) }];
+        let width = mask.size(last);
+        let broadcasts = width.is(1) && s.opset < 24;
+        let missing = if broadcasts { 0.into() } else { (scores.size(3) - width).max(&0.into()) };
+        let padded = |x: Val<'a>, fill| match missing.varies() {
+            true => x.padded(last, [&0.into(), &missing], Ok(x.like(fill)))?.window(
+                last,
+                &0.into(),
+                1,
+                &scores.size(3),
+            ),
+            false => x.pad_axis(last, [0, missing.capacity()], fill),
+        };
         if mask.dtype() == DType::Bool {
-            allowed.push(mask.pad_axis(last, missing, 0.0)?);
+            allowed.push(padded(mask, 0.0)?);
         } else {
-            bias = Some(mask.cast(scores.dtype())?.pad_axis(last, missing, f64::NEG_INFINITY)?);
+            bias = Some(padded(mask.cast(scores.dtype())?, f64::NEG_INFINITY)?);
         }
     }
     for condition in allowed {
@@ -114,15 +123,16 @@ fn bias<'a>(s: Site<'a>, scores: Val<'a>) -> Lowered<Option<Val<'a>>> {
 
 /// The conditions that causality, a sliding window and padded keys set.
 fn visibility<'a>(s: Site<'a>, scores: Val<'a>) -> Results<'a> {
-    let [batch, _, tokens, _] = scores.dims()?;
+    let [batch, _, tokens, _] = scores.sized()?;
+    let column = [batch, 1.into(), 1.into(), 1.into()];
     let (mut query, key, mut conditions) = (scores.positions(2)?, scores.positions(3)?, Vec::new());
     if let Some(past) = s.optional(4) {
-        query = query.plus(past.dims::<4>()?[2] as f64)?;
+        query = query.plus(s.builder.value_of(&past.sized::<4>()?[2])?)?;
     } else if let Some(lengths) = s.optional(6) {
-        query = query.plus(lengths.reshape(&[batch, 1, 1, 1])?.minus(tokens as f64)?)?;
+        query = query.plus(lengths.reshape_to(&column)?.minus(s.builder.value_of(&tokens)?)?)?;
     }
     if let Some(lengths) = s.optional(6) {
-        conditions.push(key.binary(Binary::Lt, lengths.reshape(&[batch, 1, 1, 1])?)?);
+        conditions.push(key.binary(Binary::Lt, lengths.reshape_to(&column)?)?);
     }
     let ahead = if s.flag("is_causal", false)? { 0 } else { s.int("right_window_size", -1)? };
     for (distance, limit) in [([key, query], ahead), ([query, key], s.int("left_window_size", -1)?)]
@@ -140,24 +150,29 @@ pub fn rotary_embedding<'a>(s: Site<'a>, input: Val<'a>) -> Built<'a> {
     let table = |index| {
         let table = s.input(index)?;
         let rows = s.optional(3).map_or(Ok(table), |positions| table.gather(0, positions))?;
-        require!(2 * rows.dims::<3>()?[2] == rotated, "{} cannot rotate {rotated}", table.ty());
+        require!(
+            2 * rows.sized::<3>()?[2].fixed()? == rotated,
+            "{} cannot rotate {rotated}",
+            table.ty()
+        );
         Ok(rows)
     };
     merge_heads(rotate(x, [table(1)?, table(2)?], s.flag("interleaved", false)?)?, input)
 }
 
 pub fn rotated_width(s: Site, x: Val) -> Lowered<usize> {
-    let (depth, given) = (x.dims::<4>()?[3], size(s.int("rotary_embedding_dim", 0)?)?);
+    let (depth, given) = (x.sized::<4>()?[3].fixed()?, size(s.int("rotary_embedding_dim", 0)?)?);
     Ok(if given == 0 { depth } else { given })
 }
 
 /// Turns the first pairs of each head by the angles whose cosines and sines are given, as
 /// `[batch, tokens, pairs]`.
 pub fn rotate<'a>(x: Val<'a>, [cos, sin]: [Val<'a>; 2], interleaved: bool) -> Built<'a> {
-    let ([_, _, _, depth], [batch, tokens, half]) = (x.dims()?, cos.dims()?);
+    let ([.., depth], [batch, tokens, half]) = (x.sized::<4>()?, cos.sized()?);
+    let (depth, half, shape) = (depth.fixed()?, half.fixed()?, [batch, 1.into(), tokens, half]);
     let rotated = 2 * half;
     require!(rotated <= depth, "it cannot pair {rotated} of {depth}");
-    let for_heads = |table: Val<'a>| table.reshape(&[batch, 1, tokens, half])?.widen();
+    let for_heads = |table: Val<'a>| table.reshape_to(&shape)?.widen();
     let (cos, sin) = (for_heads(cos)?, for_heads(sin)?);
     let (second, step) = if interleaved { (1, 2) } else { (half, 1) };
     let (a, b) = (x.slice(3, 0, step, half)?, x.slice(3, second, step, half)?);
@@ -172,6 +187,6 @@ pub fn rotate<'a>(x: Val<'a>, [cos, sin]: [Val<'a>; 2], interleaved: bool) -> Bu
     if rotated < depth {
         result = result.concat(3, &[x.slice(3, rotated, 1, depth - rotated)?])?;
     }
-    require!(result.shape() == x.shape(), "its angles {} do not fit {}", cos.ty(), x.ty());
+    require!(result.may_have(&x.sizes()), "its angles {} do not fit {}", cos.ty(), x.ty());
     Ok(result)
 }

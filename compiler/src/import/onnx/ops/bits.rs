@@ -76,7 +76,7 @@ impl Fields {
         is_negative.select(word.binary(Binary::Or, sign)?, word)
     }
 
-    /// The f64 that a signed integer's bits stand for.
+    /// The f64 that an integer's bits stand for.
     fn decode(self, word: Val) -> Built {
         let (word, one) = (word.cast(DType::I64)?, (1i64 << self.fraction_bits) as f64);
         let fraction = word.binary(Binary::And, one - 1.0)?;
@@ -88,6 +88,9 @@ impl Fields {
         let special =
             fraction.binary(Binary::Eq, 0.0)?.select(finite.like(f64::INFINITY), f64::NAN)?;
         let size = exponent.binary(Binary::Eq, self.top() as f64)?.select(special, finite)?;
-        word.binary(Binary::Lt, 0.0)?.select(size.unary(Unary::Neg)?, size)
+        let sign = integer(word, 1 << (self.exponent_bits + self.fraction_bits));
+        word.binary(Binary::And, sign)?
+            .binary(Binary::Ne, 0.0)?
+            .select(size.unary(Unary::Neg)?, size)
     }
 }

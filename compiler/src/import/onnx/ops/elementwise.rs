@@ -61,6 +61,6 @@ pub fn is_infinite(s: Site) -> Built {
         (true, true) => x.unary(Unary::Abs)?.binary(Binary::Eq, f64::INFINITY),
         (false, true) => x.binary(Binary::Eq, f64::INFINITY),
         (true, false) => x.binary(Binary::Eq, f64::NEG_INFINITY),
-        (false, false) => s.builder.scalar(DType::Bool, 0.0).broadcast(&x.shape()),
+        (false, false) => s.builder.scalar(DType::Bool, 0.0).broadcast_to(&x.sizes()),
     }
 }

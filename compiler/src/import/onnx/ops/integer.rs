@@ -60,7 +60,7 @@ impl<'a> Factor<'a> {
 
 fn scaled<'a>(sums: Val<'a>, scale: Val<'a>) -> Built<'a> {
     let result = sums.cast(DType::F32)?.times(scale)?;
-    require!(result.shape() == sums.shape(), "the scales {} do not fit {}", scale.ty(), sums.ty());
+    require!(result.may_have(&sums.sizes()), "the scales {} do not fit {}", scale.ty(), sums.ty());
     Ok(result)
 }
 
@@ -73,9 +73,7 @@ fn requantized<'a>(s: Site<'a>, index: usize, sums: Val<'a>, scale: Val<'a>) -> 
 
 pub fn with_bias<'a>(x: Val<'a>, bias: Option<Val<'a>>) -> Built<'a> {
     let Some(bias) = bias else { return Ok(x) };
-    // Only to check that it fits.
-    bias.broadcast(&x.shape())?;
-    x.plus(bias)
+    x.plus(bias.spreading_over(x)?)
 }
 
 pub fn matmul_integer(s: Site) -> Built {
@@ -103,7 +101,7 @@ pub fn qlinear_matmul(s: Site) -> Built {
 pub fn qgemm(s: Site) -> Built {
     let matrix = |index, attribute| {
         let q = s.input(index)?;
-        q.dims::<2>()?;
+        q.sized::<2>()?;
         if s.flag(attribute, false)? { q.swap_axes(0, 1) } else { Ok(q) }
     };
     let a = Factor::left(matrix(0, "transA")?, Grid::at(s, 1)?)?;

@@ -19,10 +19,13 @@ mod random;
 mod recurrent;
 mod reduce;
 mod resize;
+pub mod rows;
 mod sample;
+mod selection;
 mod shape;
 mod signal;
 mod stateful;
+mod suppression;
 mod window;
 
 use graphshot_ir::{Binary as B, Distribution, Reduction as R, Unary as U};
@@ -108,8 +111,7 @@ pub fn find(domain: &str, op: &str) -> Lowered<Lower> {
     if let Some(&(_, lower)) = rows.find(|(name, _)| *name == op) {
         return Ok(lower);
     }
-    let known = REFUSED.iter().find(|(ops, _)| ops.contains(&op)).map(|&(_, reason)| reason);
-    Err(unsupported!("{}", known.unwrap_or(NOT_IMPLEMENTED)))
+    Err(unsupported!("{NOT_IMPLEMENTED}"))
 }
 
 /// Refuses elements of a [`Format`] to an op that would take them for the type that holds them.
@@ -143,6 +145,7 @@ pub const SUPPORTED: &[(&str, &[(&str, Lower)])] = &[
     ("Reductions and losses", REDUCTIONS),
     ("Shapes and constants", SHAPES),
     ("Indexing", INDEXING),
+    ("Sizes that depend on the data", SELECTIONS),
     ("Control flow", CONTROL),
     ("Sequences and optionals", CONTAINERS),
     ("Signals", SIGNALS),
@@ -155,11 +158,12 @@ pub const PREVIEW_DOMAIN: &str = "ai.onnx.preview";
 pub const PREVIEW: &[(&str, &[(&str, Lower)])] =
     &[("Products", &[("FlexAttention", Nested(Control::FlexAttention))])];
 
-/// Ops that are refused for a reason of their own, which ends with the way out.
-pub const REFUSED: &[(&[&str], &str)] = &[(
-    &["Compress", "NonMaxSuppression", "NonZero", "Unique"],
-    "its result's shape depends on the data. End the model before it with --cut",
-)];
+const SELECTIONS: &[(&str, Lower)] = &[
+    ("Compress", One(selection::compress)),
+    ("NonMaxSuppression", One(suppression::non_max_suppression)),
+    ("NonZero", One(selection::non_zero)),
+    ("Unique", Many(selection::unique)),
+];
 
 const CONTROL: &[(&str, Lower)] = &[
     ("GRU", Many(recurrent::gru)),

@@ -40,11 +40,11 @@ pub fn batch(s: Site) -> Built {
     }
     let (x, mut parameters) = (s.input(0)?, s.rest()?);
     let op = Composite::BatchNorm { epsilon: epsilon(s)? };
-    let shape = x.shape_from_rank(1)?;
-    if shape.len() > 1 && s.flag("spatial", true)? {
+    if x.rank_from(1)? > 1 && s.flag("spatial", true)? {
         return x.composite(op, &parameters);
     }
     // Each element of a sample is a channel of its own.
+    let shape = x.shape();
     let channels = shape[1..].iter().product();
     for parameter in &mut parameters {
         *parameter = parameter.reshape(&[channels])?;
@@ -84,7 +84,7 @@ pub fn root_mean_square_with_inverse<'a>(
 ) -> Lowered<[Val<'a>; 2]> {
     let inverse = inverse_deviation(x, &Vec::from_iter(axis..x.rank()), epsilon)?;
     let result = x.times(inverse)?.times(scale.cast(x.dtype())?)?;
-    require!(result.shape() == x.shape(), "its scale {} must broadcast to {}", scale.ty(), x.ty());
+    require!(result.may_have(&x.sizes()), "its scale {} must broadcast to {}", scale.ty(), x.ty());
     Ok([result, inverse])
 }
 
@@ -99,21 +99,21 @@ pub fn root_mean_square(s: Site) -> Results {
 }
 
 pub fn instance<'a>(s: Site<'a>, x: Val<'a>) -> Built<'a> {
-    x.shape_from_rank(2)?;
+    x.rank_from(2)?;
     affine(s, standardise(s, x, 2)?)
 }
 
 pub fn group<'a>(s: Site<'a>, x: Val<'a>) -> Built<'a> {
-    let (shape, groups) = (x.shape_from_rank(2)?, s.count("num_groups")?);
-    let channels = shape[1];
+    x.rank_from(2)?;
+    let (shape, channels, groups) = (x.sizes(), x.extent(1)?, s.count("num_groups")?);
     require!(channels.is_multiple_of(groups), "{groups} groups do not divide {channels} channels");
     let grouped = stashed(s, x)?.reshape_axes(1..2, &[groups, channels / groups])?;
     let grouped = standardise(s, grouped, 2)?.cast(x.dtype())?;
     // Before opset 21 there was one scale for each group, and not for each channel.
     if s.opset < 21 && s.input(1)?.shape() == [groups] {
-        return affine(s, grouped)?.reshape(&shape);
+        return affine(s, grouped)?.reshape_to(&shape);
     }
-    affine(s, grouped.reshape(&shape)?)
+    affine(s, grouped.reshape_to(&shape)?)
 }
 
 pub fn mean_variance<'a>(s: Site<'a>, x: Val<'a>) -> Built<'a> {

@@ -1,4 +1,4 @@
-//! Pack and Unpack: small codes in a stream of bytes, low bits first.
+//! Pack and Unpack: small codes in a stream of words, low bits first.
 
 use graphshot_ir::{Binary, DType, Tensor};
 
@@ -13,11 +13,15 @@ struct Digits {
     count: usize,
 }
 
-const BYTE: Digits = Digits::binary(8);
-
 impl Digits {
     const fn binary(count: usize) -> Self {
         Self { radix: 2, count }
+    }
+
+    /// The bits of the stream's elements.
+    fn word(dtype: DType) -> Lowered<Self> {
+        require!(matches!(dtype, DType::U8 | DType::U32), "its words are u8 or u32, not {dtype}");
+        Ok(Self::binary(8 * dtype.size()))
     }
 
     /// A group's codes, and the bits of its number.
@@ -60,24 +64,30 @@ impl Digits {
 /// Gives `convert` the node's axis as the last, in i64, and that axis's extent.
 fn along_axis<'a>(s: Site<'a>, convert: impl Fn(Val<'a>, usize) -> Built<'a>) -> Built<'a> {
     let (x, axis) = (s.input(0)?, s.axis(-1)?);
-    require!(x.dtype() == DType::U8, "it takes u8, not {}", x.ty());
     let converted = convert(x.swap_axes(axis, x.rank() - 1)?.cast(DType::I64)?, x.shape()[axis])?;
-    converted.cast(DType::U8)?.swap_axes(axis, x.rank() - 1)
+    converted.swap_axes(axis, x.rank() - 1)
 }
 
 pub fn pack(s: Site) -> Built {
-    let [codes, bits] = Digits::read(s)?;
-    require!(s.dtype("output_type")?.is_none_or(|ty| ty == DType::U8), "it gives u8");
+    let ([codes, bits], x) = (Digits::read(s)?, s.input(0)?);
+    require!(x.dtype() == DType::U8, "it takes u8, not {}", x.ty());
+    let dtype = s.dtype("output_type")?.unwrap_or(DType::U8);
+    let word = Digits::word(dtype)?;
     along_axis(s, |x, length| {
-        BYTE.join(bits.split(codes.join(x)?, length.div_ceil(codes.count) * bits.count)?)
+        let stream = bits.split(codes.join(x)?, length.div_ceil(codes.count) * bits.count)?;
+        word.join(stream)?.cast(dtype)
     })
 }
 
 pub fn unpack(s: Site) -> Built {
     let ([codes, bits], count) = (Digits::read(s)?, size(s.known_int(1)?)?);
-    let used = count.div_ceil(codes.count) * bits.count;
-    along_axis(s, |x, bytes| {
-        require!(bytes == used.div_ceil(8), "{bytes} bytes do not hold just {count} codes");
-        codes.split(bits.join(BYTE.split(x, used)?)?, count)
+    let (word, used) =
+        (Digits::word(s.input(0)?.dtype())?, count.div_ceil(codes.count) * bits.count);
+    along_axis(s, |x, words| {
+        require!(
+            words == used.div_ceil(word.count),
+            "{words} words do not hold just {count} codes"
+        );
+        codes.split(bits.join(word.split(x, used)?)?, count)?.cast(DType::U8)
     })
 }

@@ -17,7 +17,7 @@ pub fn einsum(s: Site) -> Built {
 
 pub fn gemm(s: Site) -> Built {
     let (mut a, mut b) = (s.input(0)?, s.input(1)?);
-    b.dims::<2>()?;
+    b.sized::<2>()?;
     if s.flag("transA", false)? && a.rank() > 1 {
         a = a.swap_axes(a.rank() - 2, a.rank() - 1)?;
     }
@@ -28,7 +28,13 @@ pub fn gemm(s: Site) -> Built {
     let bias = s.optional(2).filter(|_| beta != 0.0);
     if let Some(bias) = bias {
         // Only to check that it fits.
-        bias.broadcast(&product.shape())?;
+        let fitted = bias.broadcast_to(&product.sizes())?;
+        require!(
+            fitted.may_have(&product.sizes()),
+            "{} does not broadcast to {}",
+            bias.ty(),
+            product.ty()
+        );
     }
     if alpha == 1.0 && (beta == 1.0 || bias.is_none()) {
         return bias.map_or(Ok(product), |bias| product.plus(bias));

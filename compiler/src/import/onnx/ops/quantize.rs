@@ -90,12 +90,21 @@ pub fn format_of(q: Val) -> Lowered<Format> {
     }
 }
 
+/// QuantizeLinear and DequantizeLinear take 16 bits too, which the integer products do not.
+fn linear_format_of(q: Val) -> Lowered<Format> {
+    match q.dtype() {
+        DType::U16 => Ok(Format::U16),
+        DType::I16 => Ok(Format::I16),
+        _ => format_of(q),
+    }
+}
+
 /// Shapes a scale or a zero point to broadcast against `x`. A vector goes along `axis`.
 pub fn laid<'a>(parameter: Val<'a>, axis: i64, x: Val<'a>) -> Built<'a> {
     match parameter.rank() {
         _ if parameter.elements() == 1 => parameter.reshape(&[]),
         1 => parameter.along(x.axis(axis)?, x),
-        _ => parameter.broadcast(&x.shape()).map(|_| parameter),
+        _ => parameter.spreading_over(x),
     }
 }
 
@@ -125,11 +134,11 @@ fn float_type(s: Site, attribute: &str) -> Lowered<DType> {
 
 pub fn quantize_linear(s: Site) -> Built {
     let format = match (s.optional(2), named_type(s, "output_dtype")?) {
-        (Some(zero), _) => format_of(zero)?,
+        (Some(zero), _) => linear_format_of(zero)?,
         (None, None) => Format::U8,
         (None, Some(code)) => match Format::numbered(code) {
             Some(format) => format,
-            None => format_of(s.builder.scalar(weights::dtype(code)?, 0.0))?,
+            None => linear_format_of(s.builder.scalar(weights::dtype(code)?, 0.0))?,
         },
     };
     let (precision, saturate) = (float_type(s, "precision")?, s.flag("saturate", true)?);
@@ -142,7 +151,7 @@ pub fn quantize_linear(s: Site) -> Built {
 pub fn dequantize_linear(s: Site) -> Built {
     let q = s.input(0)?;
     if q.dtype() != DType::I32 {
-        format_of(q)?;
+        linear_format_of(q)?;
     }
     on_grid(s, q, Grid::dequantize)?.cast(float_type(s, "output_dtype")?)
 }

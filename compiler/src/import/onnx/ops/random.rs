@@ -2,23 +2,35 @@
 
 use graphshot_ir::{Binary, Composite, DType, Distribution, Op, Reduction, TensorType, Unary};
 
+use crate::onnx::counts::{Size, sizes_of};
 use crate::onnx::error::{invalid, require};
 use crate::onnx::site::{Site, sizes};
 use crate::onnx::val::Built;
 
 /// Each node has a stream of its own, and another on each trip of the loops around it.
-fn draw<'a>(s: Site<'a>, kind: Distribution, dtype: DType, shape: &[usize]) -> Built<'a> {
+fn draw<'a>(s: Site<'a>, kind: Distribution, dtype: DType, shape: &[Size]) -> Built<'a> {
     require!(dtype.is_float(), "it takes floats, not {dtype}");
     let (seed, stream) = s.builder.next_stream((s.float("seed", 0.0)? as f32).to_bits())?;
-    let ty = TensorType::new(dtype.arithmetic(), shape);
-    seed.composite(Composite::Draw { kind, ty }, &[stream])
+    let drawn = |shape: Vec<usize>| {
+        let ty = TensorType::new(dtype.arithmetic(), shape);
+        seed.composite(Composite::Draw { kind, ty }, &[stream])
+    };
+    if !shape.iter().any(Size::varies) {
+        return drawn(shape.iter().map(Size::capacity).collect());
+    }
+    // A number depends on its place among the real elements, so no capacity changes it.
+    let total = [Size::product(shape)];
+    s.builder.counted(&total, || drawn(vec![total[0].capacity()]))?.reshape_to(shape)
 }
 
 /// RandomNormal and RandomUniform, and their forms that take the shape and type of an input.
 pub fn numbers(s: Site, kind: Distribution) -> Built {
     let (shape, dtype) = match s.optional(0) {
-        Some(like) => (like.shape(), like.dtype()),
-        None => (sizes(&s.ints("shape")?.ok_or(invalid!("it needs its shape"))?)?, DType::F32),
+        Some(like) => (like.sizes(), like.dtype()),
+        None => (
+            sizes_of(&sizes(&s.ints("shape")?.ok_or(invalid!("it needs its shape"))?)?),
+            DType::F32,
+        ),
     };
     let dtype = s.dtype("dtype")?.unwrap_or(dtype);
     let (origin, spread) = match kind {
@@ -35,7 +47,7 @@ pub fn numbers(s: Site, kind: Distribution) -> Built {
 
 pub fn bernoulli(s: Site) -> Built {
     let chances = s.input(0)?;
-    let drawn = draw(s, Distribution::Uniform, chances.dtype(), &chances.shape())?;
+    let drawn = draw(s, Distribution::Uniform, chances.dtype(), &chances.sizes())?;
     drawn.binary(Binary::Lt, chances.widen()?)?.cast(s.dtype("dtype")?.unwrap_or(chances.dtype()))
 }
 
@@ -48,7 +60,7 @@ pub fn multinomial(s: Site) -> Built {
     let logits = logits.cast(DType::F64)?.reshape(&[batch, 1, classes])?;
     let weights = logits.minus(logits.reduce(Reduction::Max, &[2])?)?.unary(Unary::Exp)?;
     let totals = weights.apply(Op::Scan { kind: Reduction::Sum, axis: 2 }, &[])?;
-    let shares = draw(s, Distribution::Uniform, DType::F64, &[batch, samples, 1])?;
+    let shares = draw(s, Distribution::Uniform, DType::F64, &sizes_of(&[batch, samples, 1]))?;
     let marks = shares.times(totals.slice(2, classes - 1, 1, 1)?)?;
     let chosen = totals.binary(Binary::Lt, marks)?.cast(DType::I32)?.sum(&[2])?.squeeze(&[2])?;
     chosen.cast(s.dtype("dtype")?.unwrap_or(DType::I32))

@@ -5,6 +5,7 @@ use graphshot_ir::{Binary, DType, Unary};
 use super::Results;
 use super::integer::Factor;
 use super::quantize::Grid;
+use crate::onnx::counts::{Size, sizes_of};
 use crate::onnx::error::{Lowered, invalid, require, unsupported};
 use crate::onnx::proto::AttributeKind;
 use crate::onnx::regions::Loop;
@@ -162,14 +163,23 @@ impl<'a> Cell<'a> {
 
 /// One direction's part of an input, which must have this shape.
 fn of_direction<'a>(s: Site<'a>, index: usize, direction: usize, shape: &[usize]) -> Built<'a> {
+    sized_of_direction(s, index, direction, &sizes_of(shape))
+}
+
+fn sized_of_direction<'a>(
+    s: Site<'a>,
+    index: usize,
+    direction: usize,
+    shape: &[Size],
+) -> Built<'a> {
     let mut all = s.input(index)?;
     if (FIRST_STATE..PEEPHOLES).contains(&index) && all.rank() == 3 && s.flag("layout", false)? {
         all = all.swap_axes(0, 1)?;
     }
-    let fits =
-        all.shape().split_first().is_some_and(|(&count, rest)| direction < count && rest == shape);
+    let count = all.sizes().first().map_or(Ok(0), Size::fixed)?;
+    let fits = direction < count && all.may_have(&[&[count.into()], shape].concat());
     require!(fits, "its input {index} is {}, but needs {shape:?} for each direction", all.ty());
-    all.slice(0, direction, 1, 1)?.reshape(shape)
+    all.slice(0, direction, 1, 1)?.reshape_to(shape)
 }
 
 fn activations(s: Site, kind: &Kind, direction: usize) -> Lowered<Vec<Unary>> {
@@ -216,20 +226,20 @@ fn layer<'a>(s: Site<'a>, kind: &Kind) -> Results<'a> {
 
 /// The first state after every step, and then the last of each state.
 fn run<'a>(s: Site<'a>, kind: &Kind, direction: usize, backwards: bool) -> Results<'a> {
-    s.input(0)?.dims::<3>()?;
+    s.input(0)?.sized::<3>()?;
     let x = if s.flag("layout", false)? { s.input(0)?.swap_axes(0, 1)? } else { s.input(0)? };
-    let [length, batch, features] = x.dims()?;
+    let [length, batch, features] = x.sized()?;
     let hidden = s.input(RECURRENCE)?.dims::<3>()?[kind.hidden_axis];
-    if length == 0 {
+    if length.is(0) {
         return Err(unsupported!("its sequence is empty"));
     }
     let width = kind.gates * hidden;
-    let or_zeros = |index, shape: &[usize]| match s.optional(index) {
-        Some(_) => of_direction(s, index, direction, shape),
-        None => x.like(0.0).broadcast(shape),
+    let or_zeros = |index, shape: &[Size]| match s.optional(index) {
+        Some(_) => sized_of_direction(s, index, direction, shape),
+        None => x.like(0.0).broadcast_to(shape),
     };
-    let bias = or_zeros(BIAS, &[2 * width])?;
-    let weights = (kind.matrix)(s, WEIGHTS, direction, [width, features])?;
+    let bias = or_zeros(BIAS, &[(2 * width).into()])?;
+    let weights = (kind.matrix)(s, WEIGHTS, direction, [width, features.fixed()?])?;
     let projected = weights.project(x, 0, width)?.plus(bias.slice(0, 0, 1, width)?)?;
     let cell = Cell {
         s,
@@ -239,20 +249,23 @@ fn run<'a>(s: Site<'a>, kind: &Kind, direction: usize, backwards: bool) -> Resul
         recurrence: (kind.matrix)(s, RECURRENCE, direction, [width, hidden])?,
         recurrent_bias: bias.slice(0, width, 1, width)?,
     };
-    let starts = (0..kind.states).map(|state| or_zeros(FIRST_STATE + state, &[batch, hidden]));
+    let starts = (0..kind.states)
+        .map(|state| or_zeros(FIRST_STATE + state, &[batch.clone(), hidden.into()]));
 
     let (repeated, states) = Loop::new(s.builder, &starts.collect::<Lowered<Vec<_>>>()?)?;
     let trip = repeated.trip;
-    let time = if backwards { trip.like(length as f64 - 1.0).minus(trip)? } else { trip };
+    let time =
+        if backwards { s.builder.value_of(&(length.clone() - 1))?.minus(trip)? } else { trip };
     let mut next = (kind.step)(&cell, projected.gather(0, time)?, &states)?;
     let mut emitted = next[0];
     if let Some(lengths) = s.optional(LENGTHS) {
-        let is_real = time.binary(Binary::Lt, lengths.cast(DType::I64)?.reshape(&[batch, 1])?)?;
+        let is_real =
+            time.binary(Binary::Lt, lengths.cast(DType::I64)?.reshape_to(&[batch, 1.into()])?)?;
         emitted = is_real.select(emitted, 0.0)?;
         let kept = next.iter().zip(states).map(|(&new, old)| is_real.select(new, old));
         next = kept.collect::<Lowered<_>>()?;
     }
-    let mut results = repeated.scan(length, &next, &[(emitted, time)])?;
+    let mut results = repeated.scan(&length, &next, &[(emitted, time)])?;
     results.rotate_right(1);
     Ok(results)
 }

@@ -3,7 +3,8 @@
 use graphshot_ir::{Binary, Composite, DType, Op, Reduction, Unary};
 
 use super::Results;
-use crate::onnx::site::{Site, size};
+use crate::onnx::error::require;
+use crate::onnx::site::Site;
 use crate::onnx::val::{Built, Val, axes_among};
 
 /// Reduces the given axes, and keeps them with extent one.
@@ -51,20 +52,25 @@ pub fn arg_extreme(s: Site, greatest: bool) -> Built {
 }
 
 pub fn top_k(s: Site) -> Results {
-    let count = size(if s.opset < 10 { s.required_int("k")? } else { s.known_int(1)? })?;
-    let op = Composite::TopK { axis: s.axis(-1)?, count, greatest: s.flag("largest", true)? };
-    s.input(0)?.apply_many(Op::Composite(op), &[])
+    let counts = if s.opset < 10 { vec![s.required_int("k")?.into()] } else { s.known_sizes(1)? };
+    require!(counts.len() == 1, "its k must be one number");
+    s.input(0)?.top_k(s.axis(-1)?, &counts[0], s.flag("largest", true)?)
 }
 
 pub fn scan(s: Site, kind: Reduction) -> Built {
     let mut x = s.input(0)?;
     let (axis, backwards) = (x.axis(s.known_int(1)?)?, s.flag("reverse", false)?);
-    let extent = x.shape()[axis];
+    let extent = x.size(axis);
     if backwards {
         x = x.reverse(axis)?;
     }
     if s.flag("exclusive", false)? {
-        x = x.pad_axis(axis, [1, 0], kind.identity(x.dtype()))?.slice(axis, 0, 1, extent)?;
+        x = x.pad_axis(axis, [1, 0], kind.identity(x.dtype()))?.window(
+            axis,
+            &0.into(),
+            1,
+            &extent,
+        )?;
     }
     let running = x.apply(Op::Scan { kind, axis }, &[])?;
     if backwards { running.reverse(axis) } else { Ok(running) }

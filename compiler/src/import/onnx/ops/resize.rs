@@ -2,9 +2,10 @@
 
 use graphshot_ir::resample::{Filter, Mapping, Sampling, Stretch};
 
+use crate::onnx::counts::{Size, lost_count};
 use crate::onnx::error::{Lowered, Refusal, invalid, require};
-use crate::onnx::site::{Site, size, sizes};
-use crate::onnx::val::{Built, axes_among};
+use crate::onnx::site::{Site, size};
+use crate::onnx::val::{Built, Val, axes_among};
 
 const ASYMMETRIC: Mapping = Stretch::unscale;
 const CROP: &str = "tf_crop_and_resize";
@@ -50,16 +51,44 @@ pub fn resize(s: Site) -> Built {
     let stretches = stretches(s, crops)?;
     let mut changes = stretches.iter().filter(|stretch| stretch.changes_anything());
     changes.try_for_each(|stretch| sampling.check_size(stretch)).map_err(Refusal::Unsupported)?;
-    s.builder.build(|g| sampling.apply(g, input.value, &stretches))
+    let (input, sizes) = counted(s, input, &stretches)?;
+    s.builder.counted(&sizes, || s.builder.build(|g| sampling.apply(g, input.value, &stretches)))
+}
+
+/// The input with its real edges repeated, and the result's sizes. A counted axis can change only by a
+/// mapping that needs no more than the scale.
+fn counted<'a>(
+    s: Site<'a>,
+    mut x: Val<'a>,
+    stretches: &[Stretch],
+) -> Lowered<(Val<'a>, Vec<Size>)> {
+    let mut sizes = x.sizes();
+    for &Stretch { axis, to, scale, .. } in stretches.iter().filter(|x| x.changes_anything()) {
+        if !sizes[axis].varies() {
+            sizes[axis] = to.into();
+            continue;
+        }
+        let mapping = s.text("coordinate_transformation_mode")?.unwrap_or("half_pixel");
+        let is_plain = ["half_pixel", "asymmetric", "pytorch_half_pixel"].contains(&mapping);
+        if !is_plain || s.flag("exclude_outside", false)? || scale[0].fract() != 0.0 {
+            return Err(lost_count());
+        }
+        sizes[axis] = (x.size(axis) * scale[0] as i64).over(&(scale[1] as i64).into());
+        if mapping == "pytorch_half_pixel" {
+            s.builder.require_at_most(&2.into(), &sizes[axis], "it leaves under two elements")?;
+        }
+        x = x.edged(axis)?;
+    }
+    Ok((x, sizes))
 }
 
 fn stretches(s: Site, crops: bool) -> Lowered<Vec<Stretch>> {
-    let shape = s.input(0)?.shape();
+    let shape = s.input(0)?.capacities();
     let axes = s.ints("axes")?.unwrap_or_else(|| (0..shape.len() as i64).collect());
     let axes = axes_among(&axes, shape.len())?;
     let extents: Vec<_> = axes.iter().map(|&axis| shape[axis]).collect();
-    let targets = match s.optional(3).filter(|given| given.elements() > 0) {
-        Some(_) => by_sizes(s, &extents)?,
+    let targets = match s.optional(3).filter(|given| !given.capacities().contains(&0)) {
+        Some(_) => by_sizes(s, &axes, &extents)?,
         None => by_scales(s, &extents)?,
     };
     let count = axes.len();
@@ -99,9 +128,22 @@ fn fraction(scale: f64) -> [f64; 2] {
     candidates.find(|[above, below]| (above / below) as f32 == scale as f32).unwrap_or([scale, 1.0])
 }
 
-fn by_sizes(s: Site, extents: &[usize]) -> Lowered<Vec<Target>> {
-    let wanted = sizes(&s.known_ints(3)?)?;
-    require!(wanted.len() == extents.len(), "it needs {} sizes", extents.len());
+fn by_sizes(s: Site, axes: &[usize], extents: &[usize]) -> Lowered<Vec<Target>> {
+    let (x, given) = (s.input(0)?, s.known_sizes(3)?);
+    require!(given.len() == extents.len(), "it needs {} sizes", extents.len());
+    // A counted axis must grow by a whole factor, which then holds for its capacity too.
+    let at_capacity = |((to, &axis), &from): ((&Size, &usize), &usize)| match x.size(axis) {
+        count if !count.varies() => to.fixed(),
+        count
+            if to.over(&count) * count.clone() == *to
+                && s.text("keep_aspect_ratio_policy")?.is_none_or(|policy| policy == "stretch") =>
+        {
+            Ok(to.over(&count).fixed()? * from)
+        }
+        _ => Err(lost_count()),
+    };
+    let wanted =
+        given.iter().zip(axes).zip(extents).map(at_capacity).collect::<Lowered<Vec<_>>>()?;
     let scales = wanted.iter().zip(extents).map(|(&to, &from)| [to as f64, from as f64]);
     let by_ratio = |a: &[f64; 2], b: &[f64; 2]| (a[0] / a[1]).total_cmp(&(b[0] / b[1]));
     let common = match s.text("keep_aspect_ratio_policy")?.unwrap_or("stretch") {

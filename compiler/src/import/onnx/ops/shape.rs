@@ -1,9 +1,10 @@
-//! Constants, and ops that rearrange elements in a way that is known at compile time.
+//! Constants, and ops that rearrange elements by their positions alone.
 
-use graphshot_ir::{Border, Composite, DType, Op, Tensor, TensorType, broadcast_shapes};
+use graphshot_ir::{Binary, Border, Composite, DType, Tensor, TensorType, Unary};
 
 use super::Results;
 use crate::onnx::catalog::Held;
+use crate::onnx::counts::{Size, inferred};
 use crate::onnx::error::{Lowered, invalid, require, unsupported};
 use crate::onnx::proto::AttributeKind;
 use crate::onnx::site::{Site, size, sizes};
@@ -31,12 +32,21 @@ pub fn constant(s: Site) -> Built {
 
 pub fn constant_of_shape(s: Site) -> Built {
     let fill = s.builder.constant(s.tensor("value")?.unwrap_or(Tensor::scalar(0f32)));
-    fill.reshape(&[])?.broadcast(&sizes(&s.known_ints(0)?)?)
+    fill.reshape(&[])?.broadcast_to(&s.counts(0)?)
 }
 
 pub fn range(s: Site) -> Built {
     let (start, delta) = (s.input(0)?.reshape(&[])?, s.input(2)?.reshape(&[])?);
-    let step = s.known_float(2)?;
+    let length = match (0..3).all(|at| s.optional(at).is_some_and(Val::is_constant)) {
+        true => fixed_length(s)?.into(),
+        false => s.builder.count(&computed_length(start, s.input(1)?.reshape(&[])?, delta)?)?,
+    };
+    let counter = s.builder.count_up(&length)?;
+    start.widened(|start| counter.cast(start.dtype())?.times(delta.widen()?)?.plus(start))
+}
+
+fn fixed_length(s: Site) -> Lowered<usize> {
+    let (start, step) = (s.input(0)?, s.known_float(2)?);
     require!(step != 0.0, "its delta is zero");
     let distance = match start.dtype().is_integer() {
         true => (i128::from(s.known_int(1)?) - i128::from(s.known_int(0)?)) as f64,
@@ -46,68 +56,105 @@ pub fn range(s: Site) -> Built {
     if start.dtype().arithmetic() == DType::F32 {
         count = (count as f32).into();
     }
-    let counter = s.builder.positions(&[size(count.ceil().max(0.0) as i64)?], 0)?;
-    start.widened(|start| counter.cast(start.dtype())?.times(delta.widen()?)?.plus(start))
+    size(count.ceil().max(0.0) as i64)
+}
+
+fn computed_length<'a>(start: Val<'a>, limit: Val<'a>, delta: Val<'a>) -> Lowered<Size> {
+    if let [Some(start), Some(limit), Some(delta)] =
+        [start.as_sizes()?, limit.as_sizes()?, delta.as_sizes()?]
+        && let Some(step) = delta[0].constant().filter(|&step| step != 0)
+    {
+        let distance = (limit[0].clone() - start[0].clone()) * step.signum();
+        return Ok(distance.max(&0.into()).over_rounding_up(step.saturating_abs()));
+    }
+    let wide = if start.dtype().is_float() { start.dtype().arithmetic() } else { DType::F64 };
+    let steps = limit.cast(wide)?.minus(start.cast(wide)?)?.over(delta.cast(wide)?)?;
+    let checked = start.builder.assertion(delta.binary(Binary::Ne, 0.0)?, "its delta is zero")?;
+    start.builder.keep_checks(checked);
+    Ok(steps.unary(Unary::Ceil)?.cast(DType::I64)?.evaluate_sizes()?[0].max(&0.into()))
 }
 
 /// Counts a negative position from the end, and keeps the result in `low..=high`.
-fn clamped(position: i64, extent: usize, low: i64, high: i64) -> i64 {
-    (if position < 0 { position + extent as i64 } else { position }).max(low).min(high)
+fn clamped(position: &Size, extent: &Size, low: i64, high: &Size) -> Size {
+    let is_negative = (-position.clone()).max(&0.into()).min(&1.into());
+    (position.clone() + is_negative * extent.clone()).max(&low.into()).min(high)
 }
 
 pub fn shape(s: Site) -> Built {
-    let shape = s.input(0)?.shape();
-    let edge = |position| clamped(position, shape.len(), 0, shape.len() as i64) as usize;
+    let (sizes, rank) = (s.input(0)?.sizes(), s.input(0)?.rank().into());
+    let edge = |position: i64| clamped(&position.into(), &rank, 0, &rank).capacity();
     let (start, end) = (edge(s.int("start", 0)?), edge(s.int("end", i64::MAX)?));
-    let extents = shape[start..end.max(start)].iter().map(|&extent| extent as i64);
-    Ok(s.builder.constant(Tensor::vector(extents.collect())))
+    s.builder.vector_of(&sizes[start..end.max(start)])
 }
 
 pub fn element_count(s: Site) -> Built {
-    Ok(s.builder.constant(Tensor::scalar(s.input(0)?.elements() as i64)))
+    s.builder.value_of(&Size::product(&s.input(0)?.sizes()))
 }
 
 pub fn reshape(s: Site) -> Built {
     let (x, wanted, allow_zero) =
-        (s.input(0)?, s.required_list("shape", 1)?, s.flag("allowzero", false)?);
-    let misfit = || invalid!("{} cannot take the shape {wanted:?}", x.ty());
-    let extent = |(axis, &extent): (usize, &i64)| match extent {
-        -1 => Ok(1),
-        0 if !allow_zero => x.shape().get(axis).copied().ok_or_else(misfit),
-        _ => size(extent).map_err(|_| misfit()),
+        (s.input(0)?, s.size_list("shape", 1)?, s.flag("allowzero", false)?);
+    let (sizes, misfit) = (x.sizes(), || invalid!("{} cannot take the shape {wanted:?}", x.ty()));
+    let elements = Size::product(&sizes);
+    let extent = |(axis, wanted): (usize, &Size)| match wanted.constant() {
+        Some(-1) => Ok(1.into()),
+        Some(0) if !allow_zero => sizes.get(axis).cloned().ok_or_else(misfit),
+        Some(extent) => size(extent).map(Size::from).map_err(|_| misfit()),
+        // No axis of a tensor that has elements is longer than the whole.
+        None if wanted.most() == i64::MAX && s.builder.ledger.borrow().target.1.is_none() => {
+            let most = x.capacities().iter().product::<usize>().into();
+            s.builder.require_at_most(wanted, &most, "the new shape has too many elements")?;
+            s.builder.count(&wanted.min(&most))
+        }
+        None => s.builder.count(wanted),
     };
     let mut shape = wanted.iter().enumerate().map(extent).collect::<Lowered<Vec<_>>>()?;
-    let mut inferred = (0..wanted.len()).filter(|&axis| wanted[axis] == -1);
-    if let Some(axis) = inferred.next() {
-        let others = TensorType::new(x.dtype(), shape.clone()).elements();
-        let extent = x.elements().checked_div(others).filter(|_| inferred.next().is_none());
-        shape[axis] = extent.ok_or_else(misfit)?;
+    let mut open = (0..wanted.len()).filter(|&axis| wanted[axis].is(-1));
+    if let Some(axis) = open.next() {
+        if open.next().is_some() || Size::product(&shape).is(0) {
+            return Err(misfit());
+        }
+        shape[axis] = inferred(&sizes, &shape);
     }
-    x.reshape(&shape).map_err(|_| misfit())
+    match elements.varies() || shape.iter().any(Size::varies) {
+        true => x.reshape_to(&shape),
+        false => x.reshape_to(&shape).map_err(|_| misfit()),
+    }
 }
 
 pub fn flatten(s: Site) -> Built {
     let x = s.input(0)?;
     let axis = if s.int("axis", 1)? == x.rank() as i64 { x.rank() } else { s.axis(1)? };
-    let shape = x.shape();
-    x.reshape(&[shape[..axis].iter().product(), shape[axis..].iter().product()])
+    let sizes = x.sizes();
+    x.reshape_to(&[Size::product(&sizes[..axis]), Size::product(&sizes[axis..])])
 }
 
 pub fn squeeze(s: Site) -> Built {
     let x = s.input(0)?;
     match s.list("axes", 1)? {
         Some(axes) => x.squeeze(&axes_among(&axes, x.rank())?),
-        None => x.reshape(&x.shape().into_iter().filter(|&n| n != 1).collect::<Vec<_>>()),
+        None => {
+            // The rank must be the same in every run.
+            let reason = "a counted axis is 1 in this run, so name the axes to squeeze";
+            for size in x.sizes().iter().filter(|size| size.varies()) {
+                s.builder.require_at_most(
+                    &1.into(),
+                    &(size.clone() - 1).max(&(-size.clone() + 1)),
+                    reason,
+                )?;
+            }
+            x.reshape_to(&Vec::from_iter(x.sizes().into_iter().filter(|size| !size.is(1))))
+        }
     }
 }
 
 pub fn unsqueeze(s: Site) -> Built {
     let (x, axes) = (s.input(0)?, s.required_list("axes", 1)?);
     require!(axes.len() <= TensorType::MAX_RANK, "it adds too many axes");
-    let (mut axes, mut shape) = (axes_among(&axes, x.rank() + axes.len())?, x.shape());
+    let (mut axes, mut shape) = (axes_among(&axes, x.rank() + axes.len())?, x.sizes());
     axes.sort_unstable();
-    axes.into_iter().for_each(|axis| shape.insert(axis, 1));
-    x.reshape(&shape)
+    axes.into_iter().for_each(|axis| shape.insert(axis, 1.into()));
+    x.reshape_to(&shape)
 }
 
 pub fn transpose(s: Site) -> Built {
@@ -119,15 +166,13 @@ pub fn transpose(s: Site) -> Built {
 }
 
 pub fn expand(s: Site) -> Built {
-    let (x, wanted) = (s.input(0)?, sizes(&s.known_ints(1)?)?);
-    let shape = broadcast_shapes(&x.shape(), &wanted);
-    x.broadcast(&shape.ok_or_else(|| invalid!("{} does not broadcast with {wanted:?}", x.ty()))?)
+    s.input(0)?.broadcast_to(&s.counts(1)?)
 }
 
 pub fn tile(s: Site) -> Built {
-    let (x, counts) = (s.input(0)?, sizes(&s.known_ints(1)?)?);
+    let (x, counts) = (s.input(0)?, s.counts(1)?);
     require!(counts.len() == x.rank(), "{counts:?} must have a count for each axis of {}", x.ty());
-    counts.into_iter().enumerate().try_fold(x, |x, (axis, count)| x.tile(axis, count))
+    counts.into_iter().enumerate().try_fold(x, |x, (axis, count)| x.repeated(axis, axis, &count))
 }
 
 pub fn concat(s: Site) -> Built {
@@ -138,15 +183,13 @@ pub fn concat(s: Site) -> Built {
 
 pub fn split(s: Site) -> Results {
     let (x, axis, parts) = (s.input(0)?, s.axis(0)?, s.node.outputs.len());
-    let extent = x.shape()[axis];
-    let sizes = match s.list("split", 1)? {
-        Some(given) => sizes(&given)?,
-        None => {
-            let most = extent.div_ceil(parts);
-            (0..parts).map(|part| extent.saturating_sub(part * most).min(most)).collect()
-        }
-    };
-    x.apply_many(Op::Composite(Composite::Split { axis, sizes }), &[])
+    let extent = x.size(axis);
+    if s.optional(1).is_some() || s.ints("split")?.is_some() {
+        return x.split(axis, &s.size_list("split", 1)?);
+    }
+    let most = extent.over_rounding_up(parts as i64);
+    let length = |part: usize| (extent.clone() - most.clone() * part).max(&0.into()).min(&most);
+    x.split(axis, &Vec::from_iter((0..parts).map(length)))
 }
 
 /// The axes that an optional list names, or else the first `count`.
@@ -158,21 +201,21 @@ fn listed_axes(axes: Option<Vec<i64>>, x: Val, count: usize) -> Lowered<Vec<usiz
 
 pub fn slice(s: Site) -> Built {
     let mut x = s.input(0)?;
-    let (starts, ends) = (s.required_list("starts", 1)?, s.required_list("ends", 2)?);
+    let (starts, ends) = (s.size_list("starts", 1)?, s.size_list("ends", 2)?);
     let steps = s.list("steps", 4)?.unwrap_or(vec![1; starts.len()]);
     require!([ends.len(), steps.len()] == [starts.len(); 2], "its lists differ in length");
     for (at, axis) in listed_axes(s.list("axes", 3)?, x, starts.len())?.into_iter().enumerate() {
-        let (extent, step) = (x.shape()[axis], steps[at]);
+        let (extent, step) = (x.size(axis), steps[at]);
         require!(step != 0, "a step is zero");
-        let high = extent as i64 - i64::from(step < 0);
-        let start = clamped(starts[at], extent, 0, high);
-        let end = clamped(ends[at], extent, -i64::from(step < 0), high);
-        let distance = ((end - start) * step.signum()).max(0) as usize;
-        x = match distance.div_ceil(step.unsigned_abs() as usize) {
-            0 => x.slice(axis, 0, 1, 0),
-            1 => x.slice(axis, start as usize, 1, 1),
-            length => x.slice(axis, start as usize, step as isize, length),
-        }?;
+        let high = extent.clone() - i64::from(step < 0);
+        let start = clamped(&starts[at], &extent, 0, &high);
+        let end = clamped(&ends[at], &extent, -i64::from(step < 0), &high);
+        let distance = ((end - start.clone()) * step.signum()).max(&0.into());
+        let mut length = distance.over_rounding_up(step.saturating_abs());
+        if length.capacity() > extent.capacity() {
+            length = length.min(&extent);
+        }
+        x = x.window(axis, &start, step as isize, &length)?;
     }
     Ok(x)
 }
@@ -185,18 +228,32 @@ const BORDERS: &[(&str, Option<Border>)] = &[
 ];
 
 pub fn pad(s: Site) -> Built {
-    let (x, widths) = (s.input(0)?, s.required_list("pads", 1)?);
+    let (x, widths) = (s.input(0)?, s.size_list("pads", 1)?);
     let axes = s.list("axes", 3)?;
     let count = axes.as_ref().map_or(x.rank(), Vec::len);
     require!(widths.len() == 2 * count, "its pads {widths:?} must be {} numbers", 2 * count);
     let axes = listed_axes(axes, x, count)?;
+    let with = match s.choice("mode", BORDERS)? {
+        Some(border) => Err(border),
+        None => Ok(s.optional(2).unwrap_or(x.like(s.float("value", 0.0)?)).reshape(&[])?),
+    };
+    let fixed: Option<Vec<_>> = widths.iter().map(Size::constant).collect();
+    let Some(widths) = fixed.filter(|_| !x.is_counted()) else {
+        return (0..count).try_fold(x, |x, at| {
+            let sides = [&widths[at], &widths[count + at]];
+            let Err(_) = with else { return x.padded(axes[at], sides, with) };
+            // A border is made of what the negative widths leave.
+            let [head, tail] = sides.map(|width| width.min(&0.into()));
+            let left = x.padded(axes[at], [&head, &tail], Ok(x.like(0.0)))?;
+            left.padded(axes[at], sides.map(|width| width.max(&0.into())).each_ref(), with)
+        });
+    };
     let sides: Vec<_> = (0..count).map(|at| (axes[at], [widths[at], widths[count + at]])).collect();
     let (x, before, after) = crop(x, &sides)?;
-    let Some(border) = s.choice("mode", BORDERS)? else {
-        let fill = s.optional(2).unwrap_or(x.like(s.float("value", 0.0)?));
-        return x.pad(before, after, fill.reshape(&[])?);
-    };
-    x.composite(Composite::Extend { border, before, after }, &[])
+    match with {
+        Ok(fill) => x.pad(before, after, fill),
+        Err(border) => x.composite(Composite::Extend { border, before, after }, &[]),
+    }
 }
 
 /// Cuts off the negative widths, and returns the others: before and after, for every axis.

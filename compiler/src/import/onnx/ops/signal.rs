@@ -20,9 +20,9 @@ fn length(s: Site, index: usize) -> Lowered<Option<usize>> {
 
 /// The real and imaginary parts, which are on the last axis. That stays, with extent one.
 fn parts(x: Val) -> Lowered<[Val; 2]> {
-    let last = x.shape_from_rank(2)?.len() - 1;
-    match x.shape()[last] {
-        1 => Ok([x, x.like(0.0).broadcast(&x.shape())?]),
+    let last = x.rank_from(2)? - 1;
+    match x.extent(last)? {
+        1 => Ok([x, x.like(0.0).broadcast_to(&x.sizes())?]),
         count => {
             require!(count == 2, "the last axis of {} must be 1 or 2", x.ty());
             Ok([x.slice(last, 0, 1, 1)?, x.slice(last, 1, 1, 1)?])
@@ -37,21 +37,15 @@ fn transform<'a>(x: Val<'a>, axis: usize, inverse: bool) -> Built<'a> {
     result[0].concat(x.rank() - 1, &result[1..])
 }
 
-/// Cuts an axis to this length, or pads it with zeros.
-fn fitted(x: Val, axis: usize, length: usize) -> Built {
-    let kept = x.shape()[axis].min(length);
-    x.slice(axis, 0, 1, kept)?.pad_axis(axis, [0, length - kept], 0.0)
-}
-
 fn forward(x: Val, axis: usize, is_one_sided: bool) -> Built {
     let spectrum = transform(x, axis, false)?;
-    if is_one_sided { fitted(spectrum, axis, x.shape()[axis] / 2 + 1) } else { Ok(spectrum) }
+    if is_one_sided { spectrum.fitted(axis, x.extent(axis)? / 2 + 1) } else { Ok(spectrum) }
 }
 
 /// The real signal of a spectrum's first half.
 fn inverse_of_half(half: Val, axis: usize, length: usize) -> Built {
     // A bin's mirror image would add as much again to the real part. The ends have no image.
-    let spectrum = fitted(fitted(half, axis, length / 2 + 1)?, axis, length)?;
+    let spectrum = half.fitted(axis, length / 2 + 1)?.fitted(axis, length)?;
     let has_image = spectrum.positions(axis)?.times(2.0)?.binary(Binary::Rem, length as f64)?;
     let doubled = has_image.binary(Binary::Ne, 0.0)?.select(spectrum.times(2.0)?, spectrum)?;
     transform(doubled, axis, true)?.slice(half.rank() - 1, 0, 1, 1)
@@ -64,27 +58,29 @@ pub fn dft<'a>(s: Site<'a>, x: Val<'a>) -> Built<'a> {
     };
     require!(axis + 1 < x.rank(), "the last axis holds the parts of a number, and not a signal");
     let (is_inverse, is_one_sided) = (s.flag("inverse", false)?, s.flag("onesided", false)?);
-    let extent = x.shape()[axis];
+    let extent = x.extent(axis)?;
     let whole = if is_inverse && is_one_sided { 2 * extent.saturating_sub(1) } else { extent };
     let length = length(s, 1)?.unwrap_or(whole);
     require!(length > 0, "{} leaves it no signal", x.ty());
     match (is_inverse, is_one_sided) {
         (true, true) => inverse_of_half(x, axis, length),
-        (true, false) => transform(fitted(x, axis, length)?, axis, true),
-        (false, _) => forward(fitted(x, axis, length)?, axis, is_one_sided),
+        (true, false) => transform(x.fitted(axis, length)?, axis, true),
+        (false, _) => forward(x.fitted(axis, length)?, axis, is_one_sided),
     }
 }
 
 pub fn stft<'a>(s: Site<'a>, signal: Val<'a>) -> Built<'a> {
     // PyTorch's older exporter leaves out the last axis of a real signal.
     let signal = if signal.rank() == 2 { signal.reshape_axes(2..2, &[1])? } else { signal };
-    let ([_, samples, _], window) = (signal.dims()?, s.optional(2));
+    let ([_, samples, _], window) = (signal.sized()?, s.optional(2));
     let step = length(s, 1)?.ok_or(invalid!("it needs its frame_step"))?;
-    let width = length(s, 3)?.or(window.map(Val::elements)).unwrap_or(samples);
-    require!((1..=samples).contains(&width), "a frame of {width} does not fit {}", signal.ty());
-    let shape = [(samples - width) / step + 1, width];
-    let starts = s.builder.positions(&shape, 0)?.scaled(step as f64)?;
-    let mut frames = signal.gather(1, starts.plus(s.builder.positions(&shape, 1)?)?)?;
+    let width = length(s, 3)?.or(window.map(Val::elements)).map_or_else(|| samples.fixed(), Ok)?;
+    let fits = width > 0 && (samples.varies() || width <= samples.capacity());
+    require!(fits, "a frame of {width} does not fit {}", signal.ty());
+    let slack = s.builder.at_least(&(samples - width), 0, "a frame does not fit its signal")?;
+    let starts = s.builder.count_up(&(slack.over(&step.into()) + 1))?.reshape_axes(1..1, &[1])?;
+    let places = starts.scaled(step as f64)?.plus(s.builder.positions(&[1, width], 1)?)?;
+    let mut frames = signal.gather(1, places)?;
     if let Some(window) = window {
         frames = frames.times(window.widen()?.along(2, frames)?)?;
     }

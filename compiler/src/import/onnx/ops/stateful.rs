@@ -129,7 +129,7 @@ pub fn linear_attention(s: Site) -> Results {
             let trip = repeated.trip;
             let [next, output] = tokens.step(carried[0], |x| x.gather(1, trip))?;
             let slices = [(output, trip), (next, trip)];
-            repeated.scan(length, &[next], &slices[..1 + usize::from(wants_states)])?
+            repeated.scan(&length.into(), &[next], &slices[..1 + usize::from(wants_states)])?
         }
     };
     let scale = Some(s.float("scale", 0.0)?).filter(|&scale| scale != 0.0);

@@ -38,7 +38,16 @@ impl Geometry {
     /// The window as it is written, before any padding is worked out.
     pub fn read(s: Site, weights: Option<Val>) -> Lowered<Self> {
         let x = s.input(0)?;
-        let extents = x.shape_from_rank(3)?.split_off(2);
+        x.rank_from(3)?;
+        // Padding that is worked out from an extent cannot follow a count.
+        let is_fitted = s.flag("ceil_mode", false)? || s.ints("output_shape")?.is_some();
+        let is_same = s.text("auto_pad")?.is_some_and(|padding| padding.starts_with("SAME"));
+        let is_strided =
+            s.ints("strides")?.is_some_and(|all| all.iter().any(|&stride| stride != 1));
+        if is_fitted || (is_same && is_strided) {
+            (2..x.rank()).try_for_each(|axis| x.extent(axis).map(drop))?;
+        }
+        let extents = x.capacities().split_off(2);
         let rank = extents.len();
         let size = match weights {
             Some(weights) => weights.shape_from_rank(3)?.split_off(2),
@@ -147,7 +156,7 @@ pub fn channels_first<'a>(
     if !s.flag("channels_last", false)? {
         return op(x);
     }
-    let last = x.shape_from_rank(2)?.len() - 1;
+    let last = x.rank_from(2)? - 1;
     let first = x.transpose(&Vec::from_iter([0, last].into_iter().chain(1..last)))?;
     op(first)?.transpose(&Vec::from_iter([0].into_iter().chain(2..=last).chain([1])))
 }
@@ -222,7 +231,7 @@ pub fn lp_pool<'a>(s: Site<'a>, x: Val<'a>) -> Built<'a> {
 }
 
 pub fn global<'a>(x: Val<'a>, reduce: impl Fn(Val<'a>, &[usize]) -> Built<'a>) -> Built<'a> {
-    reduce(x, &Vec::from_iter(2..x.shape_from_rank(2)?.len()))
+    reduce(x, &Vec::from_iter(2..x.rank_from(2)?))
 }
 
 pub fn global_lp_pool<'a>(s: Site<'a>, x: Val<'a>) -> Built<'a> {

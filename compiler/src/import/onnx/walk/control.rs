@@ -48,12 +48,16 @@ impl<'m> Walk<'m> {
             }
             Control::Loop => {
                 let (body, before) = (graph("body")?, self.problems.len());
+                let checks = s.builder.open_checks();
                 match self.repeat(scope, s, body) {
                     Ok(Some(results)) => ready(Some(results)),
-                    refused => match self.unroll_instead(scope, s, body, carried, before) {
-                        Some(results) => results,
-                        None => ready(refused?),
-                    },
+                    refused => {
+                        s.builder.close_checks(checks)?;
+                        match self.unroll_instead(scope, s, body, carried, before) {
+                            Some(results) => results,
+                            None => ready(refused?),
+                        }
+                    }
                 }
             }
             Control::Scan => ready(self.scan(scope, s, graph("body")?)?),
@@ -115,7 +119,12 @@ impl<'m> Walk<'m> {
         sides: [&'m proto::Graph; 2],
     ) -> Lowered<Vec<Slot<'m>>> {
         let first = s.builder.value_count();
-        let sides = [self.inline(scope, sides[0], &[])?, self.inline(scope, sides[1], &[])?];
+        let mut side = |graph| -> Lowered<_> {
+            let checks = s.builder.open_checks();
+            Ok((self.inline(scope, graph, &[])?, s.builder.close_checks(checks)?))
+        };
+        let (a, b) = (side(sides[0])?, side(sides[1])?);
+        let (sides, checks) = ([a.0, b.0], [a.1, b.1]);
         if sides.iter().any(|side| is_unknown(side)) {
             return Ok(Vec::new());
         }
@@ -134,7 +143,8 @@ impl<'m> Walk<'m> {
         if then.is_empty() {
             return Ok(sides[0].clone());
         }
-        let mut chosen = regions::branch(s.input(0)?, first, [&then, &otherwise])?.into_iter();
+        let mut chosen =
+            regions::counted_branch(s.input(0)?, first, [then, otherwise], checks)?.into_iter();
         let rebuild = |&slot: &Slot<'m>| {
             let tensors = Vec::from_iter(chosen.by_ref().take(self.tensors(slot).len()));
             match slot {
@@ -177,7 +187,7 @@ impl<'m> Walk<'m> {
         let known_count = known_count.map(|count| count.max(0) as usize);
         if let Some(length) = known_count.filter(|_| holds(first_test) && holds(next_test)) {
             let slices = Vec::from_iter(slices.iter().map(|&slice| (slice, repeated.trip)));
-            return repeated.scan(length, next, &slices).map(Some);
+            return repeated.scan(&length.into(), next, &slices).map(Some);
         }
         if (starts.len()..s.node.outputs.len()).any(|index| s.wants_output(index)) {
             return Err(unsupported!(
@@ -216,8 +226,8 @@ impl<'m> Walk<'m> {
             Ok(s.ints(name)?.and_then(|all| all.get(at).copied()).unwrap_or(0))
         };
         let axis = |at: usize| scanned[at].axis(setting("scan_input_axes", at)?);
-        let length = scanned[0].shape()[axis(0)?];
-        if length == 0 {
+        let length = scanned[0].size(axis(0)?);
+        if length.is(0) {
             return Err(unsupported!("it scans an empty axis"));
         }
 
@@ -227,11 +237,15 @@ impl<'m> Walk<'m> {
             if setting(name, at)? == 0 {
                 Ok(trip)
             } else {
-                trip.like(length as f64 - 1.0).minus(trip)
+                s.builder.value_of(&(length.clone() - 1))?.minus(trip)
             }
         };
         for (at, x) in scanned.iter().enumerate() {
-            require!(x.shape()[axis(at)?] == length, "its scan inputs differ in length");
+            s.builder.require_equal(
+                &x.size(axis(at)?),
+                &length,
+                "its scan inputs differ in length",
+            )?;
             given.push(x.gather(axis(at)?, position("scan_input_directions", at)?)?);
         }
         let Some(outputs) = self.body(scope, s, body, trip, &given)? else {
@@ -242,7 +256,7 @@ impl<'m> Walk<'m> {
             .ok_or(invalid!("its body must give each state"))?;
         let place = |(at, &x)| Ok((x, position("scan_output_directions", at)?));
         let placed = slices.iter().enumerate().map(place);
-        let mut results = repeated.scan(length, next, &placed.collect::<Lowered<Vec<_>>>()?)?;
+        let mut results = repeated.scan(&length, next, &placed.collect::<Lowered<Vec<_>>>()?)?;
         for (at, stack) in results[starts.len()..].iter_mut().enumerate() {
             let mut order = Vec::from_iter(1..stack.rank());
             order.insert(axis_among(setting("scan_output_axes", at)?, stack.rank())?, 0);

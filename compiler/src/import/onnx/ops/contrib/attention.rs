@@ -30,7 +30,7 @@ fn attend<'a>(
 ) -> Results<'a> {
     s.refuse_unless(&[("do_rotary", 0), ("past_present_share_buffer", 0)])?;
     let projected = with_bias(projected, s.optional(2))?;
-    let ([_, _, width], heads) = (projected.dims()?, s.count("num_heads")?);
+    let (width, heads) = (projected.sized::<3>()?[2].fixed()?, s.count("num_heads")?);
     let widths =
         s.ints("qkv_hidden_sizes")?.map_or(Ok(vec![width / 3; 3]), |given| sizes(&given))?;
     let fits = widths.len() == 3 && widths.iter().sum::<usize>() == width;
@@ -40,7 +40,7 @@ fn attend<'a>(
     };
     let with_past = |at: usize| match past {
         Some(past) => {
-            require!(past.dims::<5>()?[0] == 2, "its past {} is not keys and values", past.ty());
+            require!(past.sized::<5>()?[0].is(2), "its past {} is not keys and values", past.ty());
             past.slice(0, at - 1, 1, 1)?.squeeze(&[0])?.concat(2, &[part(at)?])
         }
         None => part(at),
@@ -61,7 +61,7 @@ pub fn multi_head(s: Site) -> Results {
         return Err(unsupported!("it has the output qk. Export the model without it"));
     }
     let [queries, keys, values] = multi_head_operands(s)?;
-    if s.flag("unidirectional", false)? && queries.shape()[2] != keys.shape()[2] {
+    if s.flag("unidirectional", false)? && queries.size(2) != keys.size(2) {
         return Err(unsupported!(
             "it is unidirectional, but has not one new key for each query. Export the model with a mask"
         ));
@@ -80,9 +80,9 @@ fn multi_head_operands(s: Site<'_>) -> Lowered<[Val<'_>; 3]> {
     let heads = s.count("num_heads")?;
     let unpacked = |input, at| {
         let packed = s.input(input)?;
-        let [batch, tokens, _, parts, depth] = packed.dims()?;
-        require!(parts == 3 - input, "{} must pack {} tensors", packed.ty(), 3 - input);
-        packed.slice(3, at, 1, 1)?.reshape(&[batch, tokens, heads * depth])
+        let [batch, tokens, _, parts, depth] = packed.sized()?;
+        require!(parts.fixed()? == 3 - input, "{} must pack {} tensors", packed.ty(), 3 - input);
+        packed.slice(3, at, 1, 1)?.reshape_to(&[batch, tokens, depth * heads as i64])
     };
     let mut parts = match (s.optional(1), s.optional(2)) {
         (None, None) => [unpacked(0, 0)?, unpacked(0, 1)?, unpacked(0, 2)?],
@@ -93,7 +93,7 @@ fn multi_head_operands(s: Site<'_>) -> Lowered<[Val<'_>; 3]> {
     for part in &mut parts {
         // Keys and values that are in heads already come from an earlier call, and have their bias.
         if part.rank() != 4 {
-            let [_, _, width] = part.dims()?;
+            let width = part.sized::<3>()?[2].fixed()?;
             let bias = s
                 .optional(3)
                 .map(|bias| bias.reshape(&[bias.elements()])?.slice(0, start, 1, width));
@@ -119,27 +119,29 @@ fn masked_attention<'a>(
         scores =
             with_bias(scores, Some(visible(mask, scores)?.select(scores.like(0.0), penalty)?))?;
     }
-    let [batch, heads, tokens, length] = scores.dims()?;
+    let [batch, heads, tokens, length] = scores.sized()?;
     if s.flag("unidirectional", false)? {
-        let latest = scores.positions(2)?.plus(length as f64 - tokens as f64)?;
+        let latest = scores.positions(2)?.plus(s.builder.value_of(&(length - tokens.clone()))?)?;
         scores =
             scores.positions(3)?.binary(Binary::Le, latest)?.select(scores, f64::NEG_INFINITY)?;
     }
     let mixed = mix(softmax(scores, 3)?, values)?;
-    mixed.swap_axes(1, 2)?.reshape(&[batch, tokens, heads * mixed.shape()[3]])
+    mixed.swap_axes(1, 2)?.reshape_to(&[batch, tokens, heads * mixed.size(3)])
 }
 
 /// Which keys the mask leaves, shaped to broadcast against the scores.
 fn visible<'a>(mask: Val<'a>, scores: Val<'a>) -> Built<'a> {
-    let (batch, key) = (scores.shape()[0], scores.positions(3)?);
+    let (batch, key) = (scores.size(0), scores.positions(3)?);
     // A vector has each sequence's end, and may go on with each one's start.
-    let bound = |at| mask.slice(0, at, 1, batch)?.cast(DType::I64)?.reshape(&[batch, 1, 1, 1]);
-    match mask.shape()[..] {
-        [count] if count == batch => key.binary(Binary::Lt, bound(0)?),
-        [count] if count == 2 * batch => key
-            .binary(Binary::Lt, bound(0)?)?
-            .binary(Binary::And, key.binary(Binary::Ge, bound(batch)?)?),
-        [count] if count == 3 * batch + 2 => Err(unsupported!(
+    let bound =
+        |at| mask.window(0, at, 1, &batch)?.cast(DType::I64)?.reshape_axes(1..1, &[1, 1, 1]);
+    let first = 0.into();
+    match &mask.sizes()[..] {
+        [count] if *count == batch => key.binary(Binary::Lt, bound(&first)?),
+        [count] if *count == batch.clone() * 2 => key
+            .binary(Binary::Lt, bound(&first)?)?
+            .binary(Binary::And, key.binary(Binary::Ge, bound(&batch)?)?),
+        [count] if *count == batch.clone() * 3 + 2 => Err(unsupported!(
             "its mask has the starts of packed sequences. Export the model with a mask of two axes"
         )),
         [_, _] => mask.reshape_axes(1..1, &[1, 1])?.binary(Binary::Gt, 0.0),

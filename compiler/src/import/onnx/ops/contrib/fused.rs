@@ -57,7 +57,7 @@ pub fn skip_root_mean_square(s: Site) -> Results {
         (s.input(0)?.dtype(), skip_sum(s, 3)?, s.float("epsilon", EPSILON)?);
     let [normal, inverse] =
         norm::root_mean_square_with_inverse(sum, sum.axis(-1)?, s.input(2)?, epsilon)?;
-    let no_mean = inverse.like(0.0).broadcast(&inverse.shape())?;
+    let no_mean = inverse.like(0.0).broadcast_to(&inverse.sizes())?;
     Ok(vec![normal.cast(dtype)?, no_mean, inverse, sum.cast(dtype)?])
 }
 
@@ -80,7 +80,7 @@ fn embed<'a>(
     to_floats: impl Fn(usize, Val<'a>) -> Built<'a>,
 ) -> Results<'a> {
     let words = s.input(0)?;
-    let ([batch, tokens], in_order) = (words.dims()?, words.positions(1)?);
+    let ([batch, tokens], in_order) = (words.sized()?, words.positions(1)?);
     let look_up = |table, ids| to_floats(table, s.input(table)?.gather(0, ids)?);
     let mut sum = look_up(2, words)?.plus(look_up(3, positions.unwrap_or(in_order))?)?;
     if let Some(segments) = s.optional(1) {
@@ -88,11 +88,11 @@ fn embed<'a>(
     }
     let lengths = match s.optional(7) {
         Some(mask) => {
-            let is_padding = mask.reshape(&[batch, tokens])?.binary(Binary::Eq, 0.0)?;
-            let ends = is_padding.select(in_order.cast(DType::I32)?, tokens as f64)?;
-            ends.reduce(Reduction::Min, &[1])?.reshape(&[batch])?
+            let is_padding = mask.reshape_to(&words.sizes())?.binary(Binary::Eq, 0.0)?;
+            let ends = is_padding.select(in_order, s.builder.value_of(&tokens)?)?;
+            ends.cast(DType::I32)?.reduce(Reduction::Min, &[1])?.squeeze(&[1])?
         }
-        None => s.builder.scalar(DType::I32, 0.0).broadcast(&[batch])?,
+        None => s.builder.scalar(DType::I32, 0.0).broadcast_to(&[batch])?,
     };
     let (scale, shift) = (to_floats(5, s.input(5)?)?, to_floats(6, s.input(6)?)?);
     Ok(vec![normalise(s, sum, scale, Some(shift))?[0].cast(dtype)?, lengths, sum.cast(dtype)?])

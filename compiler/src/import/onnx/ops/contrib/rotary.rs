@@ -14,8 +14,8 @@ pub fn embedding<'a>(s: Site<'a>, input: Val<'a>) -> Built<'a> {
         return Err(unsupported!("it has a scale. Export the model with that in its tables"));
     }
     let [rows, half] = s.input(2)?.dims()?;
-    let x = match (input.dims(), size(s.int("num_heads", 0)?)?) {
-        (Ok([_, _, hidden]), 0) => into_heads(input, hidden / (2 * half).max(1))?,
+    let x = match (input.sized(), size(s.int("num_heads", 0)?)?) {
+        (Ok([_, _, hidden]), 0) => into_heads(input, hidden.fixed()? / (2 * half).max(1))?,
         (Ok(_), heads) => into_heads(input, heads)?,
         (Err(_), _) => input,
     };
@@ -29,10 +29,10 @@ pub fn embedding<'a>(s: Site<'a>, input: Val<'a>) -> Built<'a> {
         // It is the first token's.
         positions = positions.reshape(&[1, 1])?.plus(x.positions(2)?.squeeze(&[0, 3])?)?;
     }
-    let tokens = x.shape()[2];
+    let tokens = x.size(2);
     require!(
-        positions.shape().last() == Some(&tokens),
-        "it needs a position for each of {tokens} tokens"
+        positions.may_have(&positions.sizes_with(positions.rank() - 1, tokens.clone())),
+        "it needs a position for each of {tokens:?} tokens"
     );
     merge_heads(rotate(x, angles(s, 2, positions)?, s.flag("interleaved", false)?)?, input)
 }
