@@ -12,11 +12,16 @@ from .._native import BadInputError
 from .counters import Counters
 from .memory import WRITTEN, Overlaps
 from .partition import build, leave_to_pytorch
-from .program import Unsupported
+from .program import Unsupported, require
+from .ranges import Ranges
 from .samples import Samples
 
-# For one graph of Dynamo's. Each new shape or set of weights takes one.
+# For one graph of Dynamo's. Each new shape, range or set of weights takes one.
 _MOST_COMPILES = 16
+# So many shapes get a compile each, which is quickest. Later ones share ranges, if they can.
+_MOST_EXACT_SHAPES = 2
+
+_Builder = Callable[[Sequence[Any]], tuple[Callable[[Sequence[Any]], Any], list[int]]]
 
 _address, _version = torch.Tensor.data_ptr, operator.attrgetter("_version")
 
@@ -75,12 +80,17 @@ class _Specializer:
         self._known: dict[object, list[_Compiled]] = {}
         self._left: set[object] = set()
         self._compiles, self._lock = 0, threading.Lock()
+        self._ranges: Ranges | None = None
+        self._why_no_range: Unsupported | None = None
 
     def run(self, *arguments: Any) -> Any:
         shapes = tuple([getattr(arguments[at], "shape", arguments[at]) for at in self._others])
+        known = self._known.get(shapes)
+        if known is None and self._ranges:
+            known = self._known.get(("range", self._ranges.spans(arguments)))
         # The weights have hardly ever changed, so they are checked while the GPU works,
         # unless the graph makes writes, which could not be taken back.
-        if (known := self._known.get(shapes)) and not (latest := known[-1]).written:
+        if known and not (latest := known[-1]).written:
             marks = latest.samples.mark()
             try:
                 results = latest.run(arguments)
@@ -114,25 +124,50 @@ class _Specializer:
         return list(map(_address, weights)), versions
 
     def _find(self, shapes: object, arguments: Sequence[Any]) -> _Compiled | None:
-        stamp, known = self._stamp(arguments), self._known.setdefault(shapes, [])
-        current = (own for own in reversed(known) if own.is_current(stamp, own.samples.mark()))
-        compiled = next(current, None)
-        if compiled is None:
-            try:
-                compiled = self._compile(arguments)
-            except Unsupported as reason:
-                leave_to_pytorch("a graph", reason)
-                self._left.add(shapes)
-                self._known[shapes] = []
+        is_new = shapes not in self._known and len(self._known) >= _MOST_EXACT_SHAPES
+        if is_new and (compiled := self._find_range(arguments)):
+            return compiled
+        try:
+            return self._current(shapes, arguments, self._build)
+        except Unsupported as reason:
+            leave_to_pytorch("a graph", reason)
+            self._left.add(shapes)
+            self._known[shapes] = []
+            return None
+
+    def _find_range(self, arguments: Sequence[Any]) -> _Compiled | None:
+        """None if these shapes must have a compile of their own."""
+        key = None
+        try:
+            # Writes in place need the caller's own memory, at its exact size.
+            writes = any(own.written for known in self._known.values() for own in known)
+            require(not writes, "it writes to its arguments")
+            ranges = self._ranges = self._ranges or Ranges(self._module, self._weights)
+            if (key := ("range", ranges.spans(arguments))) in self._left:
                 return None
-        self._known[shapes] = [*(own for own in known if own is not compiled), compiled]
+            return self._current(key, arguments, lambda x: (ranges.build(x, self._precision), []))
+        except Unsupported as reason:
+            self._why_no_range = reason
+            self._left.add(key)
+            return None
+
+    def _current(self, key: object, arguments: Sequence[Any], build: _Builder) -> _Compiled:
+        stamp, known = self._stamp(arguments), self._known.get(key, [])
+        current = (own for own in reversed(known) if own.is_current(stamp, own.samples.mark()))
+        compiled = next(current, None) or self._compile(arguments, build)
+        self._known[key] = [*(own for own in known if own is not compiled), compiled]
         return compiled
 
-    def _compile(self, arguments: Sequence[Any]) -> _Compiled:
+    def _build(self, arguments: Sequence[Any]) -> tuple[Callable[[Sequence[Any]], Any], list[int]]:
+        return build(self._module, arguments, self._weights, self._precision)
+
+    def _compile(self, arguments: Sequence[Any], build: _Builder) -> _Compiled:
+        if self._compiles >= _MOST_COMPILES:
+            why = f", and no range serves: {self._why_no_range}" if self._why_no_range else ""
+            changes = f"its shapes or its weights have changed {_MOST_COMPILES} times"
+            raise Unsupported(changes + why)
         self._compiles += 1
-        if self._compiles > _MOST_COMPILES:
-            raise Unsupported(f"its shapes or its weights have changed {_MOST_COMPILES} times")
-        run, written = build(self._module, arguments, self._weights, self._precision)
+        run, written = build(arguments)
         self._weights = [at for at in self._weights if arguments[at] not in WRITTEN]
         weights = [arguments[at].detach() for at in self._weights]
         stamp, samples = self._stamp(arguments), Samples([] if self._is_frozen else weights)
