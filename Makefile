@@ -8,7 +8,7 @@ GRAPHSHOT = cargo run --quiet --profile $(PROFILE) --
 VENV := .venv/installed
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo classify sentences chat install-c test test-rust test-c test-python packaging lint
+.PHONY: demo classify sentences chat speak transcribe python-package install-c test test-rust test-c test-python packaging lint
 .PHONY: gpu-suite gpu-test workspace nvrtc browser
 
 # Compiles an example for Hopper, and runs it on the GPU, or else on the interpreter.
@@ -30,6 +30,18 @@ sentences: nvrtc
 chat: export QUESTION ?= What is the capital of France?
 chat: nvrtc
 	cargo run --profile $(PROFILE) --example chat -- -- "$$QUESTION"
+
+# Fetches a voice of Piper's, and speaks TEXT to speech.wav. Other text than this needs espeak-ng.
+speak: export TEXT ?= Hello, this is a test of the speech system.
+speak: python-package
+	python examples/speak.py -- "$$TEXT"
+
+# Fetches Whisper-tiny, and transcribes SPEECH, or else what `speak` says.
+transcribe: python-package $(if $(SPEECH),,speak)
+	python examples/transcribe.py -- "$(or $(SPEECH),speech.wav)"
+
+python-package: nvrtc $(VENV)
+	VIRTUAL_ENV=$(CURDIR)/.venv maturin develop --quiet --profile $(PROFILE)
 
 # Puts the C library, its header, and its pkg-config and CMake files under PREFIX.
 install-c:
