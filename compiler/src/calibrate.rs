@@ -77,7 +77,7 @@ impl Model {
         let subject = stand_in.as_ref().unwrap_or(self);
         let (cases, ranges) = cases::all(subject, self, samples)?;
         let options = Options {
-            ranges: ranges.clone(),
+            activation_ranges: ranges.clone(),
             quantizes_few_rows: true,
             ..subject.options().clone()
         };
@@ -85,7 +85,10 @@ impl Model {
         let mut search = Search { model, cases, tolerance, verdicts: HashMap::new() };
         let (kept, error) = search.find()?;
         let (samples, trials) = (search.cases.len(), search.verdicts.len());
-        *self = self.with_options(Options { ranges, ..keeping(self.options(), &kept) })?;
+        *self = self.with_options(Options {
+            activation_ranges: ranges,
+            ..keeping(self.options(), &kept)
+        })?;
         let Options { kept_in_f32: keep_f32, kept_wide: keep_wide, .. } =
             keeping(&Options::new(), &kept);
         Ok(Calibration { keep_f32, keep_wide, error, tolerance, samples, trials })

@@ -105,7 +105,7 @@ pub struct Options {
     pub(crate) weights: Option<Weights>,
     pub(crate) kept_wide: Vec<String>,
     /// What calibration found, for an 8-bit precision.
-    pub(crate) ranges: Option<Ranges>,
+    pub(crate) activation_ranges: Option<Ranges>,
     /// Whether a product with a range is in 8 bits however few its rows, to stand for a larger batch.
     pub(crate) quantizes_few_rows: bool,
     pub(crate) overflow_check: bool,
@@ -150,7 +150,7 @@ impl Options {
             kept_in_f32: Vec::new(),
             weights: None,
             kept_wide: Vec::new(),
-            ranges: None,
+            activation_ranges: None,
             quantizes_few_rows: false,
             overflow_check: true,
             tensor_cores: true,

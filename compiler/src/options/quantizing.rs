@@ -49,8 +49,8 @@ impl Options {
     /// With the nodes that `calibrated` keeps, and the ranges that it has found.
     #[doc(hidden)]
     pub fn calibrated_like(self, calibrated: &Self) -> Self {
-        let Self { kept_in_f32, kept_wide, ranges, .. } = calibrated.clone();
-        Self { kept_in_f32, kept_wide, ranges, ..self }
+        let Self { kept_in_f32, kept_wide, activation_ranges, .. } = calibrated.clone();
+        Self { kept_in_f32, kept_wide, activation_ranges, ..self }
     }
 
     /// The relative error that quantizing may add to a deep network, if these options quantize.
@@ -62,7 +62,7 @@ impl Options {
     /// Refuses an 8-bit precision that has had no samples.
     #[doc(hidden)]
     pub fn check_calibrated(&self) -> Result<(), Error> {
-        if self.precision.has_8_bits() && self.ranges.is_none() {
+        if self.precision.has_8_bits() && self.activation_ranges.is_none() {
             return Err(Error::input(format!(
                 "--precision {} takes its scales from sample inputs; give them with --calibrate \
                  SAMPLES.npz, or use --weights, which needs none",

@@ -67,7 +67,7 @@ pub fn quantize(
         survey.add_weights_only(weights, store, &mut layers)?;
     }
     // Calibration does not see the values within a loop or a branch.
-    let within = Options { ranges: None, ..options.clone() };
+    let within = Options { activation_ranges: None, ..options.clone() };
     let (mut all, mut controls) = (Vec::new(), HashMap::new());
     for node in graph.nodes() {
         all.extend(layers.get(&node.results[0]).cloned());
@@ -133,7 +133,7 @@ impl<'g> Survey<'g> {
         options: &Options,
         store: &mut Store,
     ) -> Result<HashMap<Value, Layer>, Error> {
-        let Some(ranges) = &options.ranges else { return Ok(HashMap::new()) };
+        let Some(ranges) = &options.activation_ranges else { return Ok(HashMap::new()) };
         let mut products = self.candidates(options, store)?;
         products.retain(|product| {
             (product.has_rows || options.quantizes_few_rows)
