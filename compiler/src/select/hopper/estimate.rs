@@ -62,8 +62,7 @@ impl Problem<'_> {
         ];
         let stores = [
             ("streaming.stored_instruction", (rows * columns * (self.epilogue + 6)) as f64, 6e-6),
-            // A tile of bytes is soon multiplied, and then waits for what its epilogue loads.
-            ("streaming.store_latency", if self.product.bytes.is_some() { 4.0 } else { 1.0 }, 0.2),
+            ("streaming.store_latency", 1.0, 0.2),
         ];
         let start = [("streaming.block_start", tile.persistent.is_none().into(), 2.0)];
 

@@ -160,14 +160,9 @@ impl<'a> Problem<'a> {
     /// The registers that a multiplying thread has left for early loads, or `None` if it would spill.
     /// With 168 registers and 128 columns, 64 hold sums and 48 all else, which leaves 56.
     pub fn spare_registers(&self, tile: &Tile) -> Option<usize> {
-        // The epilogue of a product of bytes has a scale for each column besides its bias.
-        let least = if tile.is_triple {
-            40
-        } else if self.product.bytes.is_some() {
-            80
-        } else {
-            48
-        };
+        // After a product of bytes, a thread also holds a scale for each of its columns.
+        let scales = if self.product.bytes.is_some() { tile.columns / 4 } else { 0 };
+        let least = if tile.is_triple { 40 } else { 48 + scales };
         let warps_a_scheduler =
             (self.threads(tile) / 32 * tile.persistent.unwrap_or(1)).div_ceil(4);
         // The copying warps keep 40.
