@@ -1,6 +1,6 @@
 //! Whether an op's results are well defined on given operands, so that a test can check them.
 
-use graphshot_ir::{Binary, Composite, Graph, Op, Tensor, Unary};
+use graphshot_ir::{Binary, Composite, Graph, Op, Reduction, Tensor, Unary};
 
 use crate::support::oracle::{evaluate_wide, is_approximate, is_round, run_regions, widen};
 
@@ -29,6 +29,9 @@ pub fn judge(op: &Op, operands: &[&Known], max_magnitude: f64) -> Option<Vec<Kno
         return run_regions(op, operands, |x| &x.tensor, judge_graph);
     }
     let results = evaluate_wide(op, &Vec::from_iter(operands.iter().map(|x| &x.tensor))).ok()?;
+    if overflows_in_some_order(op, operands) {
+        return None;
+    }
     let floats = results.iter().filter(|x| x.dtype().is_float());
     let floats = Vec::from_iter(floats.flat_map(Tensor::to_f64));
     let operands_exact = operands.iter().all(|x| x.exact);
@@ -57,6 +60,23 @@ pub fn judge_graph(graph: &Graph, inputs: &[Known]) -> Option<Vec<Known>> {
         node.results.iter().zip(results).for_each(|(value, x)| known[value.index()] = Some(x));
     }
     graph.outputs().iter().map(|port| known[port.value.index()].clone()).collect()
+}
+
+/// Whether a product's large factors overflow if they meet first. A zero then makes it NaN, not 0.
+fn overflows_in_some_order(op: &Op, operands: &[&Known]) -> bool {
+    use Reduction::Prod;
+    let (Op::Reduce { kind: Prod, .. } | Op::Scan { kind: Prod, .. } | Op::Pool { kind: Prod, .. }) =
+        op
+    else {
+        return false;
+    };
+    let factors = &operands[0].tensor;
+    if !factors.dtype().is_float() {
+        return false;
+    }
+    let large = Vec::from_iter(factors.to_f64().into_iter().map(|x| x.abs().max(1.0)));
+    let most = evaluate_wide(op, &[&Tensor::new(factors.shape(), large).unwrap()]).unwrap();
+    most[0].to_f64().into_iter().any(|x| x > f32::MAX.into())
 }
 
 /// Whether a float result can jump when an operand moves by one rounding.
