@@ -298,13 +298,9 @@ fn gpu_values(path: &Path, options: Options, gpu: &Device, inputs: &Inputs) -> O
     Ok(values.map(|value| (value.name.to_string(), value.read(&arena))).collect())
 }
 
-fn filled(graph: &Graph, inputs: &Inputs) -> Vec<Tensor> {
-    graph.fill(&inputs.tensors, 0).expect("the inputs chose this member")
-}
-
 fn interpreted_values(graph: &Graph, inputs: &Inputs) -> Outcome<Named> {
     let mut values = Vec::new();
-    interpret::run_observed(graph, &filled(graph, inputs), |value, tensor| {
+    interpret::call_observed(graph, &inputs.tensors, |value, tensor| {
         values.extend(graph.value_name(value).map(|name| (name.to_string(), tensor.clone())));
     })?;
     Ok(values)
@@ -321,7 +317,7 @@ fn trace(
 ) -> Outcome<Vec<Compared>> {
     let stored: HashMap<_, _> = stored.into_iter().collect();
     let mut gaps = Vec::new();
-    interpret::run_observed(written, &filled(written, inputs), |value, expected| {
+    interpret::call_observed(written, &inputs.tensors, |value, expected| {
         if let Some(node) = written.producer(value)
             && let Some(name) = written.value_name(value)
             && let Some(found) = stored.get(&**name)
