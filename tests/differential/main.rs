@@ -16,6 +16,7 @@ mod planted;
 mod quantized;
 mod quantizing;
 mod random;
+mod spare;
 mod state;
 mod tiles;
 

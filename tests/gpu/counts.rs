@@ -6,8 +6,11 @@ use graphshot_ir::{DType, Tensor, TensorType, interpret};
 use graphshot_runtime::{Device, DeviceTensor, Engine, ErrorKind, Session};
 use rayon::prelude::*;
 
+use crate::exact::{check_all_by_rank, native_arch, portable_arch};
 use crate::support::counted::{CASES, Case};
 use crate::support::onnx_cases::folder;
+use crate::support::rng::Rng;
+use crate::support::{exact, spare};
 
 fn for_this_gpu() -> Options {
     let (major, minor) = Device::new(0).unwrap().capability();
@@ -113,4 +116,17 @@ fn a_cache_grows_until_it_is_full_and_then_stays_as_it_is() {
         (session.state("keys").unwrap(), session.state("past").unwrap()),
         (before, Tensor::scalar(5i64))
     );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn blocks_beyond_a_count_leave_no_trace() {
+    let case = |seed: u64| {
+        let mut rng = Rng::new(seed);
+        // The longest have tiles enough for blocks to persist.
+        let most = rng.pick(&[192, 512, 1024, 16_384]);
+        let arch = if seed % 5 == 4 { portable_arch() } else { native_arch() };
+        exact::Case::rounded(seed, spare::masked_layers(&mut rng, most), arch, 0.0)
+    };
+    check_all_by_rank(&Vec::from_iter((0..48).map(case)));
 }

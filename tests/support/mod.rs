@@ -19,4 +19,5 @@ pub mod random_graph;
 pub mod rng;
 pub mod single;
 pub mod sixteen_bits;
+pub mod spare;
 pub mod version1;

@@ -7,6 +7,7 @@ use graphshot_ir::{DType, Element, Graph, Op, Tensor, Value, bf16, f16, interpre
 use super::{Parts, Quantized, terms_of};
 use crate::Error;
 use crate::graphs::reached;
+use crate::index::{Index, maps};
 
 /// An op on constants is folded if its result has at most this many elements...
 const SMALL_ELEMENTS: usize = 1 << 22;
@@ -92,6 +93,13 @@ pub struct Facts {
 }
 
 impl Facts {
+    /// The element at a point that the constant is broadcast to, if it is a ramp.
+    pub fn on_ramp(&self, point: &[Index]) -> Option<Index> {
+        let (first, steps) = self.ramp.as_ref()?;
+        let rises = maps::broadcast(point, &self.shape).into_iter().zip(steps);
+        Some(rises.fold((*first).into(), |sum: Index, (index, &step)| sum + index * step))
+    }
+
     /// `dtype` is the constant's, which the tensor may hold in 16 bits.
     fn of(tensor: &Tensor, dtype: DType) -> Self {
         let distinct = tensor.without_repeats();

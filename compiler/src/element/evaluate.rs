@@ -1,7 +1,6 @@
 //! Turns an element of a value into a scalar expression, for any kind of kernel.
 
 use std::collections::HashMap;
-use std::ops::Add;
 
 use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value};
 
@@ -25,6 +24,8 @@ pub struct Stored {
     /// It has the view's type.
     pub scalar: Scalar,
     pub mask: Condition,
+    /// Where this does not hold, no result depends on it.
+    pub is_needed: Condition,
 }
 
 pub struct Evaluator<'c> {
@@ -34,6 +35,7 @@ pub struct Evaluator<'c> {
     pub dag: Dag,
     elements: HashMap<(Value, Vec<Index>), Scalar>,
     constant_orders: HashMap<Value, Vec<usize>>,
+    pub(super) counts: HashMap<Value, Index>,
     /// The current point of the domain, and the members' scalars there.
     here: Vec<Index>,
     members: HashMap<Value, Scalar>,
@@ -48,6 +50,7 @@ impl<'c> Evaluator<'c> {
             dag: Dag::default(),
             elements: HashMap::new(),
             constant_orders: HashMap::new(),
+            counts: HashMap::new(),
             here: Vec::new(),
             members: HashMap::new(),
         }
@@ -87,19 +90,36 @@ impl<'c> Evaluator<'c> {
         mask: &Condition,
     ) -> Stored {
         let Write { value, view } = write;
-        let scalar = self.narrow(x, &[*value], view.dtype);
-        Stored { view: view.clone(), at: view.address(at), scalar, mask: mask.clone() }
+        let is_needed = self.is_needed(*value, at);
+        let scalar = self.narrow_where(&is_needed, x, &[*value], view.dtype);
+        Stored { view: view.clone(), at: view.address(at), scalar, mask: mask.clone(), is_needed }
     }
 
     /// Converts an element of one of these values to the type that it is stored or multiplied in.
-    /// If `--precision` chose that type, and the element may not fit, the kernel checks that it does.
     pub fn narrow(&mut self, x: Scalar, values: &[Value], dtype: DType) -> Scalar {
-        let is_inserted = self.graph.dtype(values[0]) != dtype
-            && !self.cx.piece.quantized.contains_key(&values[0]);
-        if is_inserted && self.cx.piece.options.overflow_check && self.dag.may_overflow(x, dtype) {
-            return self.dag.add(Expr::Narrow { x, fault: Fault::Overflow(values.into()) }, dtype);
+        self.narrow_where(&Condition::ALWAYS, x, values, dtype)
+    }
+
+    fn narrow_where(
+        &mut self,
+        is_needed: &Condition,
+        x: Scalar,
+        values: &[Value],
+        dtype: DType,
+    ) -> Scalar {
+        if !self.checks_overflow(x, values[0], dtype) {
+            return self.dag.convert(x, dtype);
         }
-        self.dag.convert(x, dtype)
+        let (fault, is_needed) = (Fault::Overflow(values.into()), is_needed.clone());
+        self.dag.add(Expr::Narrow { x, fault, is_needed }, dtype)
+    }
+
+    /// Whether `--precision` chose this type for an element of a value, and the element may not fit.
+    pub(super) fn checks_overflow(&self, x: Scalar, value: Value, dtype: DType) -> bool {
+        self.graph.dtype(value) != dtype
+            && !self.cx.piece.quantized.contains_key(&value)
+            && self.cx.piece.options.overflow_check
+            && self.dag.may_overflow(x, dtype)
     }
 
     pub fn member_point(&self, value: Value) -> Vec<Index> {
@@ -191,7 +211,7 @@ impl<'c> Evaluator<'c> {
         if let Some(weights) = self.cx.piece.quantized.get(&value) {
             return self.dequantized(value, weights, point);
         }
-        let Facts { shape, scalar, ramp, .. } = self.cx.constants.facts(value);
+        let facts @ Facts { shape, scalar, .. } = self.cx.constants.facts(value);
         if let Some(tensor) = scalar {
             return match (tensor.values::<i64>(), tensor.values::<u64>()) {
                 (Ok(integer), _) => self.dag.add(Expr::Literal(integer[0] as u64), DType::I64),
@@ -199,11 +219,10 @@ impl<'c> Evaluator<'c> {
                 _ => self.dag.number(tensor.dtype(), tensor.to_f64()[0]),
             };
         }
-        let point = maps::broadcast(point, shape);
-        if let Some((first, steps)) = ramp {
-            let rises = point.iter().zip(steps).map(|(index, &step)| index.clone() * step);
-            return self.dag.add(Expr::Position(rises.fold((*first).into(), Index::add)), dtype);
+        if let Some(position) = facts.on_ramp(point) {
+            return self.dag.add(Expr::Position(position), dtype);
         }
+        let point = maps::broadcast(point, shape);
         let order = self.constant_orders.entry(value).or_insert_with(|| {
             maps::order_by_pace(&point, &[THREAD, LOADER, ITEM].map(Variable::Named))
         });
@@ -214,16 +233,21 @@ impl<'c> Evaluator<'c> {
 
     /// The left factor of a term of a result. It is zero where the term is not real.
     pub fn left_factor(&mut self, product: &Product, result: &[Index], term: &Term) -> Scalar {
-        let zero = self.dag.number(self.graph.dtype(product.left), 0.0);
-        self.element_or(product.left, &product.left_point(result, term), &term.is_real, zero)
+        self.factor(product, product.left, &product.left_point(result, term), term)
+    }
+
+    fn factor(&mut self, product: &Product, x: Value, point: &[Index], term: &Term) -> Scalar {
+        let zero = self.dag.number(self.graph.dtype(x), 0.0);
+        let element = self.element_or(x, point, &term.is_real, zero);
+        self.tamed(element, (x, point), self.cx.factor_type(product), zero)
     }
 
     pub fn right_factor(&mut self, product: &Product, result: &[Index], term: &Term) -> Scalar {
         let (right, point) = (product.right, product.right_point(result, term));
-        let zero = self.dag.number(self.graph.dtype(right), 0.0);
         if !self.cx.constants.contains(right) {
-            return self.element_or(right, &point, &term.is_real, zero);
+            return self.factor(product, right, &point, term);
         }
+        let zero = self.dag.number(self.graph.dtype(right), 0.0);
         let weight = self.constant(right, &point, self.cx.factor_type(product));
         self.dag.where_holds(&term.is_real, weight, zero)
     }

@@ -6,6 +6,7 @@ mod evaluate;
 mod faults;
 mod packed;
 mod scalar;
+mod spare;
 mod tiling;
 mod updates;
 mod view;
@@ -19,6 +20,7 @@ use crate::fuse::{Fused, GroupRef};
 pub use evaluate::*;
 pub use faults::*;
 pub use scalar::*;
+pub use spare::has_work;
 pub use tiling::*;
 pub use view::*;
 

@@ -78,10 +78,11 @@ pub enum Expr {
     Select(Scalar, Scalar, Scalar),
     /// Only f32 converts to and from the 16-bit floats.
     Convert(Scalar),
-    /// A conversion to 16 bits, which reports `fault` if a finite number becomes infinite.
+    /// A conversion to 16 bits, which reports `fault` if a finite number that `is_needed` becomes infinite.
     Narrow {
         x: Scalar,
         fault: Fault,
+        is_needed: Condition,
     },
     Call(&'static str, Scalar),
     /// An index from the data, wrapped into `0..extent`. A bad one reports `fault` and gives zero.

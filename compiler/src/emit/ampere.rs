@@ -3,7 +3,9 @@
 use super::loader::{Loader, packed_weights, print_fills, weights_of_tile};
 use super::operators::type_name;
 use super::{Kernel, Printer, instructions};
-use crate::element::{BLOCK, Context, Corner, Evaluator, Phase, STEP, Side, THREAD, Write};
+use crate::element::{
+    BLOCK, Context, Corner, Evaluator, Phase, STEP, Side, THREAD, Write, has_work,
+};
 use crate::fuse::Multiplier;
 use crate::index::{Condition, Index};
 use crate::select::Launch;
@@ -34,6 +36,7 @@ pub fn emit(cx: Context, design: &Design, writes: &[Write]) -> Kernel {
     }
 
     let mut out = Printer::new(&eval);
+    out.leave_unless(&has_work(&stored, blocks, 1));
     out.open("const auto fill = [&](int step)");
     if is_packed {
         let weights = packed_weights(&mut out, depth, multiplier);

@@ -8,7 +8,7 @@ use graphshot_ir::{Binary, DType, Node, Op, Reduction, Value, Window};
 use super::operators::type_name;
 use super::{Header, Kernel, Printer, operators, overwrite};
 use crate::analysis::Product;
-use crate::element::{Context, Evaluator, Phase, STEP, Scalar, Stored, Write};
+use crate::element::{Context, Evaluator, Phase, STEP, Scalar, Stored, Write, has_work};
 use crate::fuse::Anchor;
 use crate::index::{Condition, Index, maps};
 use crate::optimize::Level;
@@ -60,6 +60,7 @@ pub fn emit(cx: Context, walk: &Walk, writes: &[Write]) -> Kernel {
 
     let Draft { eval, passes, .. } = draft;
     let mut out = Printer::new(&eval);
+    out.leave_unless(&has_work(results.iter().chain(&terms), walk.blocks(), 1));
     let partials = passes.iter().flat_map(|pass| pass.partial.iter().copied());
     let stored = results.iter().chain(&terms).map(|stored| stored.scalar);
     let registers = if walk.blocks() * walk.threads <= MAX_EARLY_THREADS { 72 } else { 0 };

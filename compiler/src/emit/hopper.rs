@@ -6,7 +6,7 @@ use super::operators::type_name;
 use super::{Kernel, Printer};
 use crate::element::{
     COLUMN_GROUP, Context, Corner, Evaluator, LOADER, Phase, STALLED, STEP, Side, Stored, THREAD,
-    Write,
+    Write, has_work,
 };
 use crate::index::{Atom, Condition, Index};
 use crate::select::Launch;
@@ -31,14 +31,20 @@ pub fn emit(cx: Context, design: &Design, writes: &[Write]) -> Kernel {
     let early = eval.dag.early_atoms(places);
 
     let mut out = Printer::new(&eval);
+    let mut is_wanted = has_work(&stored, design.shares, design.launch.cluster);
+    if design.tile.persistent.is_none() {
+        out.leave_unless(&std::mem::take(&mut is_wanted));
+    } else if out.waits_for(&is_wanted) {
+        out.line("wait_to_copy();");
+    }
     let status = out.signature.status();
     out.line(format!("Pipeline pipeline({status});"));
-    design.print_copier(&mut out);
+    design.print_copier(&mut out, &is_wanted);
     if !design.computed.is_empty() {
-        design.print_loaders(&mut out, &chunks);
+        design.print_loaders(&mut out, &is_wanted, &chunks);
     }
     let results_at_once = RESULTS_AT_ONCE / if cx.group().halves.is_some() { 2 } else { 1 };
-    design.print_consumers(&mut out, &stored, &early, results_at_once * writes.len());
+    design.print_consumers(&mut out, &is_wanted, &stored, &early, results_at_once * writes.len());
 
     out.code.definitions = design.support();
     Kernel::new(&[cx], "tensor-core", design.launch, out)
@@ -126,7 +132,7 @@ impl Design<'_> {
         stored
     }
 
-    fn print_copier(&self, out: &mut Printer) {
+    fn print_copier(&self, out: &mut Printer, is_wanted: &Condition) {
         // The taps that share a copy come in a row, and the weights lie tap by tap.
         let (steps, halo) = (self.depth.steps(), self.halo.as_ref());
         let (channels, tap) = Index::named(STEP, steps).div_rem(self.tile.taps);
@@ -154,7 +160,7 @@ impl Design<'_> {
         let in_map_units =
             |position: Index| if is_in_f16 { (position * size).div_rem(2).0 } else { position };
 
-        self.open_tiles(out);
+        self.open_tiles(out, is_wanted);
         out.open("const auto fill = [&](int i, bool is_early)");
         out.line("const int step = pipeline.first_step + i;");
         let mut copies = Vec::new();
@@ -201,7 +207,7 @@ impl Design<'_> {
         out.close("");
     }
 
-    fn print_loaders(&self, out: &mut Printer, steps: &[Vec<Chunk>]) {
+    fn print_loaders(&self, out: &mut Printer, is_wanted: &Condition, steps: &[Vec<Chunk>]) {
         let runs: Vec<_> = steps.iter().flatten().map(|chunk| chunk.lanes.clone()).collect();
         out.open("if (pipeline.warp_start >= CONSUMERS)");
         out.line("const int loader = thread - CONSUMERS;");
@@ -210,7 +216,7 @@ impl Design<'_> {
             Some(_) => out.wait(&[], 0),
             None => out.wait(&runs.concat(), 48),
         }
-        self.open_tiles(out);
+        self.open_tiles(out, is_wanted);
         let end = if self.loads_in_one_go() { "1" } else { "pipeline.steps" };
         out.open(format!("for (int done = 0; done < {end}; done += {})", steps.len()));
         out.line("const int step = pipeline.first_step + done;");
@@ -228,7 +234,14 @@ impl Design<'_> {
         out.close("");
     }
 
-    fn print_consumers(&self, out: &mut Printer, stored: &[Stored], early: &[Atom], batch: usize) {
+    fn print_consumers(
+        &self,
+        out: &mut Printer,
+        is_wanted: &Condition,
+        stored: &[Stored],
+        early: &[Atom],
+        batch: usize,
+    ) {
         let roots = |stored: &[Stored]| Vec::from_iter(stored.iter().map(|stored| stored.scalar));
         let is_persistent = self.tile.persistent.is_some();
         let registers = self.spare_registers.min(if is_persistent { 64 } else { 32 });
@@ -244,7 +257,7 @@ impl Design<'_> {
         }
         out.line("pipeline.join_cluster();");
         out.wait(&[], 0);
-        self.open_tiles(out);
+        self.open_tiles(out, is_wanted);
         out.prefetch(&roots(stored), Phase::AfterWait, registers);
         out.line("Sum sums[SUMS] = {};");
         let consumer = if self.tile.is_triple { "TripleConsumer{pipeline}" } else { "pipeline" };
@@ -267,11 +280,15 @@ impl Design<'_> {
         self.close_tiles(out);
     }
 
-    /// A persistent block goes through its shares as if it were each one's block.
-    fn open_tiles(&self, out: &mut Printer) {
+    /// A persistent block goes through the shares that are wanted, as if it were each one's block.
+    fn open_tiles(&self, out: &mut Printer, is_wanted: &Condition) {
         if self.tile.persistent.is_some() {
             let Self { shares, launch: Launch { blocks, .. }, .. } = self;
             out.open(format!("for (int block = blockIdx.x; block < {shares}; block += {blocks})"));
+        }
+        if *is_wanted != Condition::ALWAYS {
+            let is_wanted = out.condition(is_wanted);
+            out.line(format!("if (!({is_wanted})) continue;"));
         }
     }
 

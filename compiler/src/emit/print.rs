@@ -103,6 +103,32 @@ impl<'d> Printer<'d> {
         }
     }
 
+    /// Has a block leave at once unless it [has work](crate::element::has_work).
+    pub fn leave_unless(&mut self, has_work: &Condition) {
+        if *has_work == Condition::ALWAYS {
+            return;
+        }
+        if self.waits_for(has_work) {
+            self.line(WAIT.trim());
+        }
+        let has_work = self.condition(has_work);
+        self.line(format!("if (!({has_work})) return {}", WAIT.trim()));
+        self.code.exits_early = true;
+    }
+
+    /// Whether a condition's counts need the earlier kernels to have ended.
+    pub fn waits_for(&self, condition: &Condition) -> bool {
+        let atoms = condition.indices().iter().flat_map(Index::terms);
+        let counts = atoms.filter_map(|(atom, _)| match atom.kind() {
+            AtomKind::Data { scalar, .. } => Some(Scalar(*scalar)),
+            _ => None,
+        });
+        self.dag.reached(&Vec::from_iter(counts), |_| false).into_iter().any(|scalar| {
+            self.global_load(scalar).is_some()
+                || matches!(self.dag.expr(scalar), Expr::Checked { .. })
+        })
+    }
+
     /// Works out what it can of an address while there is nothing else to do.
     fn define_early_atoms(&mut self, address: &Index) {
         for (atom, _) in address.terms() {
@@ -307,7 +333,7 @@ impl<'d> Printer<'d> {
         };
         let value = match atom.kind() {
             AtomKind::Variable(Variable::Named(name)) => return name.to_string(),
-            AtomKind::Variable(Variable::Axis(_)) => unreachable!("an axis is only for analysis"),
+            AtomKind::Variable(_) => unreachable!("axes and counts are only for analysis"),
             AtomKind::Quotient(x, divisor) => format!("{} / {divisor}", unsigned(x)),
             AtomKind::Remainder(x, divisor) => format!("{} % {divisor}", unsigned(x)),
             AtomKind::Data { scalar, .. } => self.name(Scalar(*scalar)),
@@ -427,8 +453,11 @@ impl<'d> Printer<'d> {
         for Unchecked { lanes, mask, .. } in &runs {
             let (mut wide, mut code) = (Vec::new(), String::new());
             for &lane in lanes {
-                if let Expr::Narrow { x, fault } = self.dag.expr(lane) {
-                    wide.push(self.name(*x));
+                if let Expr::Narrow { x, fault, is_needed } = self.dag.expr(lane) {
+                    wide.push(match is_needed.as_constant() {
+                        Some(true) => self.name(*x),
+                        _ => format!("{} ? {} : 0.0f", self.condition(is_needed), self.name(*x)),
+                    });
                     code = self.signature.fault(fault);
                 }
             }

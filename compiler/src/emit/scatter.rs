@@ -109,8 +109,8 @@ impl Scatter<'_> {
                 let is_last = Condition::below(&(Index::from(walk.parts - 1) - &part), 1);
                 let left = dag.add(Expr::Select(ends, neutral, total), self.total_type());
                 stored.extend([(places, key), (totals, left)].map(|(view, scalar)| {
-                    let mask = is_last.clone().and(is_inside);
-                    Stored { view: view.clone(), at: view.address(line), scalar, mask }
+                    let (mask, is_needed) = (is_last.clone().and(is_inside), Condition::ALWAYS);
+                    Stored { view: view.clone(), at: view.address(line), scalar, mask, is_needed }
                 }));
             }
             let mask =

@@ -1,6 +1,6 @@
 //! Conditions on indices.
 
-use super::Index;
+use super::{Image, Index, Variable, coordinates};
 
 /// That some indices are all at least zero. The default always holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -39,7 +39,38 @@ impl Condition {
 
     /// Puts `point[i]` in place of each `Variable::Axis(i)`.
     pub fn at(&self, point: &[Index]) -> Self {
-        self.0.iter().fold(Self::ALWAYS, |all, index| all.and(&Self::not_negative(index.at(point))))
+        self.replacing(&mut coordinates(point))
+    }
+
+    /// With others in the place of some variables.
+    pub fn replacing(&self, image: Image) -> Self {
+        Self::all(self.0.iter().map(|index| index.replacing(image)))
+    }
+
+    fn all(indices: impl Iterator<Item = Index>) -> Self {
+        indices.fold(Self::ALWAYS, |all, index| all.and(&Self::not_negative(index)))
+    }
+
+    pub fn filtered(mut self, is_kept: impl Fn(&Index) -> bool) -> Self {
+        self.0.retain(is_kept);
+        self
+    }
+
+    /// A condition on counts and the kept variables, which holds if this one does for any of the others.
+    pub fn relaxed(&self, is_kept: &dyn Fn(Variable) -> bool) -> Self {
+        let greatest = self.0.iter().map(|index| (index.clone() * -1i64).least(is_kept) * -1i64);
+        // One that has lost its position only says that a count is not zero.
+        Self::all(greatest.filter(|index| index.terms().len() > 1))
+    }
+
+    /// A condition that holds if either does.
+    pub fn either(&self, other: &Self) -> Self {
+        let weaker = |a: &Index, b: &Index| match (a.clone() - b).bounds() {
+            (0.., _) => Some(a.clone()),
+            (_, ..=0) => Some(b.clone()),
+            _ => None,
+        };
+        Self::all(self.0.iter().filter_map(|a| other.0.iter().find_map(|b| weaker(a, b))))
     }
 
     /// Whether it holds, if that is the same everywhere.

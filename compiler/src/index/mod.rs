@@ -21,6 +21,9 @@ use xxhash_rust::xxh3::Xxh3;
 pub use condition::Condition;
 pub use division::gcd;
 
+/// A greater count is as good as this one, since no position that is compared with one reaches it.
+pub const MOST_COUNT: usize = 1 << 30;
+
 /// A constant plus multiples of atoms, in a normal form.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Index {
@@ -33,6 +36,8 @@ pub struct Index {
 pub enum Variable {
     /// A coordinate of some tensor, for analysis. It is never printed.
     Axis(usize),
+    /// One of the [counts](crate::analysis::Needed) of a piece. It is never printed either.
+    Count(usize),
     /// A variable of the kernel.
     Named(&'static str),
 }
@@ -72,6 +77,12 @@ impl Atom {
 
     pub fn extent(&self) -> i64 {
         self.0.extent
+    }
+
+    /// Whether it is a count, in an analysis or in a kernel.
+    fn is_count(&self) -> bool {
+        matches!(self.kind(), AtomKind::Variable(Variable::Count(_)))
+            || matches!(self.kind(), AtomKind::Data { .. } if self.extent() > MOST_COUNT as i64)
     }
 }
 
@@ -200,28 +211,58 @@ impl Index {
 
     /// Puts `point[i]` in place of each `Variable::Axis(i)`.
     pub fn at(&self, point: &[Index]) -> Self {
-        self.substitute(point, &mut HashMap::new())
+        self.replacing(&mut coordinates(point))
     }
 
-    fn substitute(&self, point: &[Index], done: &mut HashMap<Atom, Index>) -> Self {
+    /// With others in the place of some variables.
+    pub fn replacing(&self, image: Image) -> Self {
+        self.substitute(image, &mut HashMap::new())
+    }
+
+    fn substitute(&self, image: Image, done: &mut HashMap<Atom, Index>) -> Self {
         let mut sum = Self::from(self.constant);
         for (atom, factor) in &self.terms {
             if !done.contains_key(atom) {
-                let image = match atom.kind() {
-                    AtomKind::Variable(Variable::Axis(axis)) => point[*axis].clone(),
-                    AtomKind::Variable(_) | AtomKind::Data { .. } => Self::term(atom.clone(), 1),
-                    AtomKind::Quotient(x, d) => x.substitute(point, done).div_rem(*d as usize).0,
-                    AtomKind::Remainder(x, d) => x.substitute(point, done).div_rem(*d as usize).1,
+                let itself = || Self::term(atom.clone(), 1);
+                let replaced = match atom.kind() {
+                    AtomKind::Variable(variable) => image(*variable).unwrap_or_else(itself),
+                    AtomKind::Data { .. } => itself(),
+                    AtomKind::Quotient(x, d) => x.substitute(image, done).div_rem(*d as usize).0,
+                    AtomKind::Remainder(x, d) => x.substitute(image, done).div_rem(*d as usize).1,
                     AtomKind::Clamped(x) => {
-                        x.substitute(point, done).confined(atom.extent() as usize)
+                        x.substitute(image, done).confined(atom.extent() as usize)
                     }
                 };
-                done.insert(atom.clone(), image);
+                done.insert(atom.clone(), replaced);
             }
             sum = sum + done[atom].clone() * *factor;
         }
         sum.recombined()
     }
+
+    /// A lower bound, in the variables that are kept and in counts, whatever the other variables are.
+    fn least(&self, is_kept: &dyn Fn(Variable) -> bool) -> Self {
+        self.terms.iter().fold(self.constant.into(), |sum: Self, (atom, factor)| {
+            let itself = Self::term(atom.clone(), 1);
+            let least = match atom.kind() {
+                _ if atom.is_count() => itself.clone(),
+                AtomKind::Variable(variable) if is_kept(*variable) => itself.clone(),
+                AtomKind::Quotient(x, divisor) => x.least(is_kept).div_rem(*divisor as usize).0,
+                AtomKind::Clamped(x) => x.least(is_kept).clamped(atom.extent() as usize),
+                AtomKind::Remainder(x, _) if x.least(is_kept) == *x => itself.clone(),
+                _ => Self::ZERO,
+            };
+            sum + if *factor > 0 || least == itself { least } else { (atom.extent() - 1).into() }
+                * *factor
+        })
+    }
+}
+
+/// What takes the place of a variable, if anything does.
+pub type Image<'a> = &'a mut dyn FnMut(Variable) -> Option<Index>;
+
+fn coordinates(point: &[Index]) -> impl FnMut(Variable) -> Option<Index> {
+    |variable| if let Variable::Axis(axis) = variable { Some(point[axis].clone()) } else { None }
 }
 
 impl From<i64> for Index {

@@ -22,7 +22,7 @@ use std::collections::{HashMap, HashSet};
 use graphshot_ir::{Graph, Op, Value};
 
 use crate::analysis::{
-    Constants, Product, Quantized, find_pairs, find_quantized, find_tied_tables,
+    Constants, Needed, Product, Quantized, find_pairs, find_quantized, find_tied_tables,
 };
 use crate::graphs::{limits, prune};
 use crate::machine::Machine;
@@ -51,6 +51,7 @@ pub struct Piece<'o> {
     pub precisions: Precisions,
     /// The [pairs](find_pairs), which kernels compute again wherever they need them.
     pub pairs: HashSet<Value>,
+    pub needed: Needed,
     /// The weights that stay quantized.
     pub quantized: HashMap<Value, Quantized>,
     /// By the result of a product on the 8-bit tensor cores.
@@ -126,7 +127,7 @@ impl<'o> Piece<'o> {
         let others = visible_keys.values().chain(byte_products.values().map(|bytes| &bytes.right));
         let constants = Constants::new(&graph, others, &quantized)?;
         let precisions = Precisions::new(&graph, &constants, options);
-        let pairs = find_pairs(&graph);
+        let (pairs, needed) = (find_pairs(&graph), Needed::new(&graph, &constants));
         let mut tied_tables = find_tied_tables(&graph, &constants.folded);
         tied_tables.retain(|&gather, &mut product| {
             let weights = Product::of(&graph, product).map(|product| product.right);
@@ -141,6 +142,7 @@ impl<'o> Piece<'o> {
             constants,
             precisions,
             pairs,
+            needed,
             quantized,
             byte_products,
             tied_tables,

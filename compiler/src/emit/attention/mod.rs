@@ -6,7 +6,9 @@ use graphshot_ir::DType;
 
 use super::loader::print_fills;
 use super::{Header, Kernel, Printer, Scratch, instructions};
-use crate::element::{CHUNK_BYTES, Context, LINE_BYTES, Phase, STALLED, Scalar, View, Write};
+use crate::element::{
+    CHUNK_BYTES, Context, LINE_BYTES, Phase, STALLED, Scalar, View, Write, has_work,
+};
 use crate::fuse::Multiplier;
 use crate::index::Index;
 use crate::select::Launch;
@@ -41,6 +43,7 @@ pub fn emit(
     let stored = block.epilogue(writes);
 
     let mut out = Printer::new(&block.eval);
+    out.leave_unless(&has_work(&stored, problem.blocks(&shape), problem.splits));
     let declaration = match shape.method {
         Method::Warps => "Attention attention;".into(),
         Method::Warpgroups => "Warpgroups attention;".into(),

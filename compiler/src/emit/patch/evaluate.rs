@@ -1,6 +1,6 @@
 //! The scalars of each step of a chain: what a thread fetches, sums, and hands on.
 
-use graphshot_ir::{Binary, Reduction};
+use graphshot_ir::{Binary, DType, Reduction};
 
 use crate::element::{BLOCK, Context, Evaluator, ITEM, Scalar, Source, Stored, THREAD, Write};
 use crate::fuse::patch::{CHUNK, Design, Region, SIDE, Step, Work, WorkItem, filter_of};
@@ -80,6 +80,7 @@ impl<'d, 'l, 'c> PatchBlock<'d, 'l, 'c> {
             let ((y, x), [top, left]) = (pixel.div_rem(region.extents[1]), &self.origins[0][0]);
             let point = [self.image.clone(), channel, y + top, x + left];
             let element = self.eval.element_or(layer.input, &point, &Condition::ALWAYS, padding);
+            let element = self.eval.tamed(element, (layer.input, &point), layer.dtype, padding);
             self.eval.narrow(element, &[layer.input], layer.dtype)
         };
         let lanes = (0..CHUNK).map(lane).collect();
@@ -189,8 +190,11 @@ impl<'d, 'l, 'c> PatchBlock<'d, 'l, 'c> {
             let point = self.point(place, pixel, &(first.clone() + lane)).0;
             self.eval.enter(&point, &[(step.layer.result, sum)]);
             if let Some(next) = next {
-                let element = self.eval.element(next.layer.input, &point);
-                lanes.push(self.eval.narrow(element, &[next.layer.input], next.layer.dtype));
+                let (x, dtype) = (next.layer.input, next.layer.dtype);
+                let (element, zero) =
+                    (self.eval.element(x, &point), self.eval.dag.number(DType::F32, 0.0));
+                let element = self.eval.tamed(element, (x, &point), dtype, zero);
+                lanes.push(self.eval.narrow(element, &[x], dtype));
             } else {
                 let mask = is_wanted.clone().and(&is_inside);
                 let stored = self.writes.iter().map(|write| self.eval.stored(write, &mask));

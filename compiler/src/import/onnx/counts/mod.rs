@@ -3,7 +3,7 @@
 //! A counted axis has a fixed extent, its capacity, and a [`Size`] that says how much of it is in use.
 //! The rest is spare: it may hold anything, and no result depends on it. Counts live only here, beside
 //! the graph. Each op on a counted value is spelled in ops of fixed shape, which mask or move what
-//! they must, so no later stage knows of counts.
+//! they must. Later stages see only those masks, which [tell them](crate::analysis::Needed) what to skip.
 //!
 //! An ONNX op follows counts if it is written with [`Val`]'s ops and with [`Val::sizes`]. One that
 //! reads [`Val::shape`] of a counted value would take the capacity for the size, so it is refused.
@@ -18,7 +18,7 @@ mod reshape;
 pub mod rules;
 mod size;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use graphshot_ir::{Binary, Composite, DType, Op, Tensor, Value};
 
@@ -42,6 +42,8 @@ pub struct Ledger {
     bounds: HashMap<Size, (String, usize)>,
     /// The assertions so far, with the size that each holds to be at most zero.
     checks: Vec<(Option<Size>, Value)>,
+    /// The values that are known to have zeros in all their spare places.
+    cleared: HashSet<Value>,
     /// The states that grow, by their values.
     caches: HashMap<Value, ports::Cache>,
     /// What NonZero made of each operand, so that two such nodes have one count.
@@ -291,6 +293,13 @@ impl<'g> Val<'g> {
 
     /// With zeros in all its spare places.
     pub fn cleared(self) -> Built<'g> {
-        self.masked(&Vec::from_iter(0..self.rank()), 0.0)
+        if self.builder.ledger.borrow().cleared.contains(&self.value) {
+            return Ok(self);
+        }
+        let cleared = self.masked(&Vec::from_iter(0..self.rank()), 0.0)?;
+        if cleared.value != self.value {
+            self.builder.ledger.borrow_mut().cleared.insert(cleared.value);
+        }
+        Ok(cleared)
     }
 }

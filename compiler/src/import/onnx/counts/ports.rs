@@ -137,6 +137,8 @@ impl<'g> Borders<'g> {
             self.output_sizes.extend(known.is_none().then_some(size));
             self.counts.outputs.push(CountedAxis { port: name.into(), axis, count });
         }
+        // The mask tells the ops before it which places no caller sees.
+        let x = x.cleared()?;
         let dense = x.merged(0..x.rank())?;
         self.builder.uncounted(|| dense.reshape(&x.capacities()))?.straight_from(x)
     }

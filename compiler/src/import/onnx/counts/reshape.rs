@@ -110,7 +110,9 @@ impl<'g> Val<'g> {
                 );
             }
             let sources = combined(Binary::Add, terms.into_iter())?;
-            let flat = x.regrouped(axis..axis + run.len(), &[length], &[length.into()])?;
+            // The gather reads no spare place, and the mask lets the ops before it know.
+            let flat =
+                x.cleared()?.regrouped(axis..axis + run.len(), &[length], &[length.into()])?;
             let moved = flat.gather(axis, sources)?;
             x = moved.with_sizes(&moved.sizes_with(axis, Size::product(sizes)))?;
             merging.end -= run.len() - 1;
