@@ -9,7 +9,7 @@ VENV := .venv/installed
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 .PHONY: demo classify sentences chat speak transcribe python-package install-c test test-rust test-c test-python packaging lint
-.PHONY: gpu-suite gpu-test workspace nvrtc browser
+.PHONY: gpu-suite gpu-test card workspace nvrtc browser
 
 # Compiles an example for Hopper, and runs it on the GPU, or else on the interpreter.
 demo: nvrtc
@@ -87,6 +87,13 @@ gpu-suite: $(VENV)
 gpu-test: nvrtc gpu-suite test-python
 	tests/gpu/run
 	bindings/c/tests/run $(or $(CARGO_TARGET_DIR),target)/debug gpu
+
+# For a card that is new to graphshot: the GPU suite, and then some of the scoreboard, into card.json.
+card: nvrtc gpu-suite
+	pip install --quiet --requirement bench/requirements.txt
+	tests/gpu/run; suite=$$?; \
+	python bench/scoreboard.py --graphshot prebuilt/graphshot --json card.json \
+		resnet18 resnet50 mobilenet_v2 bert vit smol_step attention product sort && exit $$suite
 
 # All packages together, so that their dependencies get one set of features, and are built once.
 workspace: override PROFILE = dev

@@ -9,7 +9,8 @@ use crate::print::write_notice;
 use crate::progress;
 use crate::timing::TimingFlags;
 use crate::verbs::{
-    bench, compile, completions, doctor, generate, inspect, profile, report, run, setup, verify,
+    bench, compile, completions, doctor, generate, inspect, profile, refit, report, run, setup,
+    verify,
 };
 
 /// Compiles a tensor program with fixed shapes into one CUDA graph of generated kernels.
@@ -24,6 +25,8 @@ use crate::verbs::{
 enum Verb {
     /// Compile a model to a plan, or print a stage of its compilation
     Compile(compile::Arguments),
+    /// Give a plan new weights, with no compiler
+    Refit(refit::Arguments),
     /// Run a model or a plan once
     Run(run::Arguments),
     /// Stream a language model's answer to a prompt
@@ -59,6 +62,7 @@ pub fn command(words: impl IntoIterator<Item = OsString>) -> u8 {
     graphshot_compiler::nvrtc::observe(progress::kernels_done);
     let outcome = match verb {
         Verb::Compile(arguments) => compile::main(arguments),
+        Verb::Refit(arguments) => refit::main(arguments),
         Verb::Run(arguments) => run::main(arguments),
         Verb::Generate(arguments) => generate::main(arguments),
         Verb::Verify(arguments) => verify::main(arguments),

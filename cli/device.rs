@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use graphshot::{Arch, Device};
+use graphshot::{CompileError, Device, Engine, Gpu, Plan};
 
 use crate::failure::{Failure, Outcome, refuse};
 use crate::print::notice;
@@ -38,14 +38,14 @@ impl FromStr for Choice {
 }
 
 impl DeviceFlag {
-    /// The architecture of the chosen GPU, if it is there.
-    pub fn arch(&self) -> Option<Arch> {
-        arch_of(self.ordinal()?)
+    /// The chosen GPU, if it is there and new enough.
+    pub fn card(&self) -> Option<Gpu> {
+        card_of(self.ordinal()?)
     }
 
     /// The GPU, or `None` for the interpreter.
     pub fn gpu_or_interpreter(&self) -> Outcome<Option<Device>> {
-        match (self.device, self.ordinal().map(Device::new).transpose()) {
+        match (self.device, self.ordinal().map(open).transpose()) {
             (Choice::Auto, Err(error)) => {
                 notice!("note: running on the CPU's interpreter, since {error}");
                 Ok(None)
@@ -57,7 +57,7 @@ impl DeviceFlag {
     /// The GPU, for work that the interpreter cannot do. `need` says what that is.
     pub fn gpu(&self, need: &str) -> Outcome<Device> {
         let Some(ordinal) = self.ordinal() else { refuse!("--device cpu: {need}") };
-        Device::new(ordinal).map_err(|error| Failure::Machine(format!("{error}\n{need}")))
+        open(ordinal).map_err(|error| Failure::Machine(format!("{error}\n{need}")))
     }
 
     fn ordinal(&self) -> Option<usize> {
@@ -69,8 +69,19 @@ impl DeviceFlag {
     }
 }
 
+fn open(ordinal: usize) -> Result<Device, CompileError> {
+    let device = Device::new(ordinal)?;
+    Gpu::of(&device).map(|_| device)
+}
+
 /// It does not open the GPU.
-pub fn arch_of(ordinal: usize) -> Option<Arch> {
-    let (major, minor) = Device::list().ok()?.get(ordinal)?.capability;
-    Arch::for_capability(major, minor)
+pub fn card_of(ordinal: usize) -> Option<Gpu> {
+    Gpu::described(Device::list().ok()?.get(ordinal)?).ok()
+}
+
+/// Loads a plan, and says if the driver had to compile it.
+pub fn engine(plan: &Plan, gpu: Device) -> Outcome<Engine> {
+    let engine = Engine::new(plan, gpu)?;
+    engine.notice().inspect(|what| notice!("note: {what}"));
+    Ok(engine)
 }

@@ -44,7 +44,7 @@ mod tuning;
 mod verbs;
 
 pub use graphshot_compiler::{
-    Arch, Calibration, Error as CompileError, Model, Options, Precision, Tuning, Weights,
+    Arch, Calibration, Error as CompileError, Gpu, Model, Options, Precision, Tuning, Weights,
 };
 pub use graphshot_runtime::{
     DType, Device, DeviceTensor, Element, Engine, Error, ErrorKind, Event, Pipeline, Plan,

@@ -64,10 +64,11 @@ pub fn check_not_among<'a>(output: &Path, read: impl IntoIterator<Item = &'a Pat
     Ok(())
 }
 
-/// The files that a graph's weights were read from, with repeats.
+/// The files that a graph's weights and kernels were read from, with repeats.
 pub fn weight_files(graph: &Graph) -> impl Iterator<Item = &PathBuf> {
     graph.all_nodes().into_iter().filter_map(|node| match &node.op {
         Op::Constant(constant) => constant.source.as_ref().map(|source| &source.file),
+        Op::Kernel { kernel, .. } => kernel.file.as_ref(),
         Op::SparseMatMul(pattern) => pattern.file(),
         _ => None,
     })

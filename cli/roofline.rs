@@ -39,6 +39,7 @@ impl Peaks {
     /// None on a GPU whose design is unknown. Products are dense, and summed in f32.
     fn flops_per_second(&self, arithmetic: Arithmetic) -> Option<f64> {
         let [half, single, double] = match self.capability {
+            (7, 5) => [1024.0, 128.0, 4.0],
             (8, 0) => [2048.0, 128.0, 64.0],
             (8, 6 | 9) | (12, _) => [1024.0, 256.0, 4.0],
             (9, 0) => [4096.0, 256.0, 128.0],

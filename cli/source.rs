@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use graphshot::{Arch, Model, Options, Plan, Precision, Tensor, Tuning, Weights};
+use graphshot::{Arch, Gpu, Model, Options, Plan, Precision, Tensor, Tuning, Weights};
 use graphshot_compiler::Program;
 use graphshot_ir::{Graph, Op};
 use graphshot_runtime::format::{Variant, Work};
@@ -36,6 +36,9 @@ pub struct ModelFlags {
     /// Make an input of an ONNX model a constant, as in use_cache_branch=true or size=480,640
     #[arg(long = "set", value_name = "INPUT=VALUE", value_parser = parse_fixed)]
     fixed: Vec<(String, Vec<f64>)>,
+    /// Take the ONNX ops of other domains from this file's functions, each named DOMAIN.OP
+    #[arg(long, value_name = "FILE.gsir")]
+    custom_ops: Option<PathBuf>,
     /// f32, tf32, f16 or bf16; or int8 or fp8, with --calibrate [default: the model's own types]
     #[arg(long)]
     pub precision: Option<Precision>,
@@ -48,6 +51,10 @@ pub struct ModelFlags {
     /// GPU architectures, as in sm_90a,sm_80 [default: the GPU present, else a stated list]
     #[arg(long = "arch", value_name = "ARCH", value_delimiter = ',')]
     pub targets: Vec<Arch>,
+    /// Compile for this card's multiprocessors and shared memory, as in t4, rtx4090 or orin-nano
+    /// [default: the GPU present, unless --arch is given]
+    #[arg(long, value_name = "NAME")]
+    pub gpu: Option<Gpu>,
     /// End the model at this tensor; repeat it for several outputs
     #[arg(long = "cut", value_name = "TENSOR")]
     cuts: Vec<String>,
@@ -60,6 +67,9 @@ pub struct ModelFlags {
     /// Run independent branches one after another, so that they can share memory
     #[arg(long)]
     small_arena: bool,
+    /// Keep in the plan what `graphshot refit` needs to replace its weights
+    #[arg(long)]
+    refittable: bool,
     /// Keep this node's operands and result in f32, whatever the precision; * and ? make a pattern,
     /// and it may be repeated
     #[arg(long = "keep-f32", value_name = "NODE")]
@@ -156,10 +166,10 @@ pub enum Source {
 }
 
 impl ModelFlags {
-    /// `present` is the architecture of the GPU at hand.
-    pub fn options(&self, present: Option<Arch>) -> Outcome<Options> {
+    /// `present` is the GPU at hand.
+    pub fn options(&self, present: Option<Gpu>) -> Outcome<Options> {
         let mut options = Options::new().optimize(!self.no_opt).small_arena(self.small_arena);
-        options = options.overflow_check(!self.no_overflow_check);
+        options = options.overflow_check(!self.no_overflow_check).refittable(self.refittable);
         let names = |list: &[Sizes]| Vec::from_iter(list.iter().map(|each| each.name.clone()));
         let family = "; a family is written as --dim N=1,8";
         for (flag, names, advice) in [
@@ -198,24 +208,23 @@ impl ModelFlags {
             options = options.tuning(Tuning::load(file)?);
         }
         options = self.derivative.iter().fold(options, |o, input| o.derivative(input));
+        options = self.custom_ops.iter().fold(options, Options::custom_ops);
         options = self.context.into_iter().fold(options, Options::context);
         if let Some(precision) = self.precision {
             options = options.precision(precision);
         }
-        Ok(match present {
-            _ if !self.targets.is_empty() => options.targets(&self.targets),
-            Some(arch) => options.targets(&[arch]),
-            None => options,
-        })
+        let gpu = self.gpu.or(present.filter(|_| self.targets.is_empty()));
+        options = gpu.into_iter().fold(options, Options::gpu);
+        Ok(if self.targets.is_empty() { options } else { options.targets(&self.targets) })
     }
 
     /// For compiling one of a loaded model's graphs again. Its ports have been settled already.
-    pub fn for_loaded_graph(&self, present: Option<Arch>) -> Outcome<Options> {
+    pub fn for_loaded_graph(&self, present: Option<Gpu>) -> Outcome<Options> {
         let (fixed, cuts, states, scalars, derivative) = Default::default();
         Self { fixed, cuts, states, scalars, derivative, ..self.clone() }.options(present)
     }
 
-    pub fn load(&self, path: &Path, present: Option<Arch>) -> Outcome<Source> {
+    pub fn load(&self, path: &Path, present: Option<Gpu>) -> Outcome<Source> {
         if !is_plan(path) {
             let mut model = load_model(path, &self.options(present)?)?;
             self.calibration.apply(&mut model)?;
@@ -228,13 +237,16 @@ impl ModelFlags {
             ("--pair", !self.paired.is_empty()),
             ("--bound", !self.bounds.is_empty()),
             ("--set", !self.fixed.is_empty()),
+            ("--custom-ops", self.custom_ops.is_some()),
             ("--precision", self.precision.is_some()),
             ("--context", self.context.is_some()),
             ("--arch", !self.targets.is_empty()),
+            ("--gpu", self.gpu.is_some()),
             ("--cut", !self.cuts.is_empty()),
             ("--state", !self.states.is_empty()),
             ("--scalar", !self.scalars.is_empty()),
             ("--small-arena", self.small_arena),
+            ("--refittable", self.refittable),
             ("--keep-f32", !self.kept_in_f32.is_empty()),
             ("--keep-wide", !self.kept_wide.is_empty()),
             ("--weights", self.weights.is_some()),

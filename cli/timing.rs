@@ -33,7 +33,7 @@ pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
 
 impl TimingFlags {
     pub fn load(&self) -> Outcome<Source> {
-        self.run.model.load(&self.path, self.run.device.arch())
+        self.run.model.load(&self.path, self.run.device.card())
     }
 
     pub fn inputs(&self, source: &Source) -> Outcome<Vec<Tensor>> {

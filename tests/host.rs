@@ -20,6 +20,7 @@ extern "C" __global__ void __launch_bounds__(64) k(const float* x, float* y, uns
     let start = |space| Address { space, offset: 0 };
     let spaces = [Space::Input(0), Space::Output(0), Space::Status];
     let launch = Launch {
+        persistent: None,
         module: 0,
         grid: [elements as u32 / 64, 1, 1],
         block: [64, 1, 1],
@@ -51,6 +52,7 @@ extern "C" __global__ void __launch_bounds__(64) k(const float* x, float* y, uns
     };
     Program {
         attachments: Default::default(),
+        recipes: None,
         variants: vec![variant],
         sources: vec![Source { arch: "sm_80".parse().unwrap(), entry: "k".into(), text }],
         constants: vec![],

@@ -14,13 +14,21 @@ use support::layers::chain;
 use support::products::{
     convolution, large_product, matrix_product, residual_blocks, unstrided_convolution,
 };
+use support::quantized::{self, bytes, integers, weights_only};
 use support::rng::Rng;
 
 const PRECISIONS: [Precision; 3] = [Precision::F16, Precision::BF16, Precision::TF32];
 
 /// Each with the number of programs to try on it.
-const TARGETS: [(&str, u64); 6] =
-    [("sm_90a", 36), ("sm_80", 18), ("sm_86", 3), ("sm_89", 3), ("sm_100", 3), ("sm_120", 3)];
+const TARGETS: [(&str, u64); 7] = [
+    ("sm_90a", 36),
+    ("sm_80", 18),
+    ("sm_90", 9),
+    ("sm_86", 3),
+    ("sm_89", 3),
+    ("sm_100", 3),
+    ("sm_120", 3),
+];
 
 fn kernels(source: &str, precision: Precision, arch: &str, across_layers: bool) -> Vec<Source> {
     let graph = text::parse(source, Path::new("case.gsir"), &Bindings::default()).unwrap();
@@ -41,6 +49,10 @@ fn objection(kernel: &Source) -> Option<String> {
         // Such a load may move above the wait for the earlier kernels.
         (report.ptx.contains("ld.global.nc"), "it reads through the non-coherent cache"),
         (report.ptx.contains("trap;"), "it traps"),
+        (
+            target == "sm_120" && report.ptx.contains("shared::cluster.global"),
+            "it calls the driver",
+        ),
     ];
     let (_, why) = objections.iter().find(|objection| objection.0)?;
     let sizes = kernel.text.lines().filter(|line| line.starts_with("constexpr")).take(4);
@@ -128,4 +140,33 @@ fn layers_that_share_a_kernel_compile_cleanly() {
     shared.retain(|kernel| kernel.text.contains("convolve<"));
     assert!(shared.len() >= 20, "{} chains", shared.len());
     assert_clean(shared);
+}
+
+#[test]
+fn turing_multiplies_f16_on_tensor_cores_and_all_else_without() {
+    let mut all = Vec::new();
+    for (seed, precision) in
+        (0..12).zip([Precision::F16, Precision::BF16, Precision::F32].iter().cycle())
+    {
+        let programs = [convolution, matrix_product, attention, |rng: &mut Rng| chain(rng, 200)];
+        let found =
+            kernels(&programs[seed % 4](&mut Rng::new(seed as u64)), *precision, "sm_75", true);
+        let has_tensor_cores = found.iter().any(|kernel| kernel.entry.starts_with("tensor_core"));
+        assert!(has_tensor_cores || *precision != Precision::F16);
+        all.extend(found);
+    }
+    assert_clean(all);
+}
+
+#[test]
+fn quantized_products_compile_with_no_wgmma() {
+    let of_case = |seed: usize| {
+        let (program, arch) = (
+            [weights_only, bytes, weights_only, bytes, integers][seed % 5],
+            ["sm_75", "sm_90", "sm_120"][seed % 3],
+        );
+        let case = quantized::case(seed as u64, program, arch.parse().unwrap());
+        kernels(&case.source, case.precision, arch, false)
+    };
+    assert_clean((0..15).flat_map(of_case).collect());
 }

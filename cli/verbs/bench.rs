@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use graphshot::{Engine, Error, ErrorKind, Session, Tensor};
+use graphshot::{Error, ErrorKind, Session, Tensor};
 use graphshot_runtime::Stopwatch;
 use serde_json::json;
 
 use crate::budget::replays_within;
+use crate::device::engine;
 use crate::failure::Outcome;
 use crate::print::Align::{Left, Right};
 use crate::print::{self, counted, microseconds};
@@ -21,7 +22,7 @@ pub fn main(flags: TimingFlags) -> Outcome {
     let inputs = flags.inputs(&source)?;
     let gpu = flags.gpu()?;
     let (plan, building) = timed(|| source.plan())?;
-    let (mut session, preparing) = timed(|| Engine::new(&plan, gpu.clone())?.session())?;
+    let (mut session, preparing) = timed(|| Outcome::Ok(engine(&plan, gpu.clone())?.session()?))?;
     let ((), first_call) = timed(|| session.set_all(&inputs).and_then(|()| session.run()))?;
     let variant = &plan.variants()[session.variant()?];
     let (inputs, states) = inputs.split_at(variant.given_inputs().len());

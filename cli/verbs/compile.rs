@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::inspect::ports_json;
 use crate::calibration::calibration_json;
-use crate::device::arch_of;
+use crate::device::card_of;
 use crate::failure::Outcome;
 use crate::inputs::{describe_inputs, plan_signature};
 use crate::paths::{check_kind, check_not_among, named_after, weight_files};
@@ -71,13 +71,13 @@ pub fn main(arguments: Arguments) -> Outcome {
     let Arguments { model: path, output, emit, json, tune, tune_seconds, flags } = arguments;
     let start = Instant::now();
     let needs_target = !matches!(emit, Some(Stage::Ir | Stage::Optimized));
-    let wants_gpu = needs_target && flags.targets.is_empty();
-    let present = wants_gpu.then(|| arch_of(0)).flatten();
+    let wants_gpu = needs_target && flags.targets.is_empty() && flags.gpu.is_none();
+    let present = wants_gpu.then(|| card_of(0)).flatten();
     let mut model = load_model(&path, &flags.options(present)?)?;
     if wants_gpu && present.is_none() {
         let targets = listed(Arch::DEFAULTS);
         notice!(
-            "note: no supported GPU is here, so compiling for {targets}; --arch chooses others"
+            "note: no supported GPU is here, so compiling for {targets}; --gpu or --arch chooses others"
         );
     }
     let calibration = flags.calibration.apply(&mut model)?;

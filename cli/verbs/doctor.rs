@@ -1,6 +1,6 @@
 //! `graphshot doctor`
 
-use graphshot::{Arch, Device};
+use graphshot::{Device, Gpu};
 use graphshot_compiler::nvrtc;
 use graphshot_runtime::Properties;
 use serde_json::json;
@@ -24,10 +24,15 @@ pub fn main(Arguments { json }: Arguments) -> Outcome {
         is_there
     };
 
-    let compiler = nvrtc::installation().map(|found| {
-        format!("{}.{}, in {}", found.version.0, found.version.1, found.folder.display())
+    let compiler = nvrtc::installation().map_err(|error| error.to_string()).and_then(|found| {
+        let (major, minor) = found.version;
+        let place = format!("{major}.{minor}, in {}", found.folder.display());
+        match found.suits_driver() {
+            true => Ok(place),
+            false => Err(format!("{place}, is newer than the driver; run `graphshot setup`")),
+        }
     });
-    let can_compile = report("NVRTC", compiler.map_err(|error| error.to_string()));
+    let can_compile = report("NVRTC", compiler);
 
     let driver = Device::driver_version().map(|(major, minor)| format!("CUDA {major}.{minor}"));
     let mut can_run = false;
@@ -69,9 +74,7 @@ pub fn main(Arguments { json }: Arguments) -> Outcome {
 }
 
 fn describe(gpu: &Properties) -> Result<String, String> {
-    let (name, (major, minor)) = (&gpu.name, gpu.capability);
-    match Arch::for_capability(major, minor) {
-        Some(arch) => Ok(format!("{name}, {}, --arch {arch}", bytes(gpu.memory_bytes as u64))),
-        None => Err(format!("{name} has compute capability {major}.{minor}, which is too old")),
-    }
+    let arch = Gpu::described(gpu).map_err(|error| error.to_string())?.arch();
+    let (name, memory) = (&gpu.name, bytes(gpu.memory_bytes as u64));
+    Ok(format!("{name}, {memory}, {} multiprocessors, --arch {arch}", gpu.multiprocessors))
 }

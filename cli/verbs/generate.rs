@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use graphshot::{Engine, Stop};
+use graphshot::Stop;
 use graphshot_runtime::{Decoder, Generation};
 use serde_json::json;
 
 use crate::chat::{Chat, Wishes};
 use crate::device::DeviceFlag;
+use crate::device::engine;
 use crate::failure::Outcome;
 use crate::interpreter::Interpreter;
 use crate::print::{self, microseconds, notice};
@@ -36,7 +37,7 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { path, prompt, raw, json, device, wishes, model }: Arguments) -> Outcome {
-    let source = model.load(&path, device.arch())?;
+    let source = model.load(&path, device.card())?;
     let chat = Chat::new(match &source {
         Source::Model(model) => model.attachments(),
         Source::Plan(plan) => plan.attachments(),
@@ -92,5 +93,5 @@ fn decoder(source: &Source, device: &DeviceFlag) -> Outcome<Box<dyn Decoder>> {
             None => return Ok(Box::new(Interpreter::new(model)?)),
         },
     };
-    Ok(Box::new(Engine::new(&source.plan()?, gpu)?.session()?))
+    Ok(Box::new(engine(&source.plan()?, gpu)?.session()?))
 }

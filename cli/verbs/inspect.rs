@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use graphshot::Model;
 use graphshot_ir::{Graph, Op};
-use graphshot_runtime::format::{NodeGraph, Variant};
+use graphshot_runtime::format::{NodeGraph, Role, Variant};
 use serde_json::{Value, json};
 
 use crate::estimate::{self, replay_microseconds};
-use crate::failure::Outcome;
+use crate::failure::{Outcome, refuse};
 use crate::inputs::{
     Signature, describe, describe_inputs, describe_outputs, graph_signature, plan_signature,
 };
@@ -29,11 +29,17 @@ pub struct Arguments {
     /// Describe the plan that a model would give, with each kernel's estimated time; needs no NVRTC
     #[arg(long)]
     kernels: bool,
+    /// List the weights that `refit` can replace
+    #[arg(long, conflicts_with = "kernels")]
+    list_weights: bool,
     #[command(flatten)]
     flags: ModelFlags,
 }
 
-pub fn main(Arguments { path, json, kernels, flags }: Arguments) -> Outcome {
+pub fn main(Arguments { path, json, kernels, list_weights, flags }: Arguments) -> Outcome {
+    if list_weights {
+        return show_weights(&flags.load(&path, None)?, json);
+    }
     let show_plan = |variants: &[Variant], modules: usize, weights: &[u8]| {
         let weights = weights.len() as u64;
         if json {
@@ -59,6 +65,23 @@ pub fn main(Arguments { path, json, kernels, flags }: Arguments) -> Outcome {
             layers.print(true)
         }
     }
+}
+
+fn show_weights(source: &Source, json: bool) -> Outcome {
+    let all = match source {
+        Source::Plan(plan) => plan.recipes().map_or(&[][..], |recipes| &recipes.weights),
+        Source::Model(model) => model.weights(),
+    };
+    let weights = all.iter().filter(|weight| weight.role == Role::Replaceable);
+    let weights = Vec::from_iter(weights.map(|weight| (weight.name.clone(), weight.ty.clone())));
+    if weights.is_empty() {
+        refuse!("no weight can be replaced: that takes named weights, and `--refittable`");
+    }
+    if json {
+        return print::json(json!({"weights": ports_json(weights)}));
+    }
+    let rows = weights.iter().map(|(name, ty)| [name.clone(), ty.to_string()]);
+    print::table([Left, Left], &Vec::from_iter(rows))
 }
 
 fn op_counts(graph: &Graph) -> BTreeMap<&'static str, usize> {

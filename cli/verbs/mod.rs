@@ -7,6 +7,7 @@ pub mod doctor;
 pub mod generate;
 pub mod inspect;
 pub mod profile;
+pub mod refit;
 pub mod report;
 pub mod run;
 pub mod setup;

@@ -5,12 +5,13 @@
 
 use std::time::Duration;
 
-use graphshot::{Engine, Error};
+use graphshot::Error;
 use graphshot_runtime::Stopwatch;
 use graphshot_runtime::format::{Node, NodeGraph, Work};
 use serde_json::{Value, json};
 
 use crate::budget::replays_within;
+use crate::device::engine;
 use crate::estimate::effort;
 use crate::failure::Outcome;
 use crate::print::Align::{Left, Right};
@@ -42,7 +43,7 @@ pub fn main(flags: TimingFlags) -> Outcome {
     let inputs = flags.inputs(&source)?;
     let gpu = flags.gpu()?;
     let plan = source.plan()?;
-    let mut session = Engine::new(&plan, gpu.clone())?.session()?;
+    let mut session = engine(&plan, gpu.clone())?.session()?;
     session.set_all(&inputs)?;
     let variant = &plan.variants()[session.variant()?];
     let nodes = &variant.graph.nodes;

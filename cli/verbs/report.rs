@@ -6,7 +6,7 @@ use graphshot::Arch;
 use graphshot_ir::write_atomically;
 use serde_json::json;
 
-use crate::device::arch_of;
+use crate::device::card_of;
 use crate::failure::{Failure, Outcome};
 use crate::paths::{check_kind, check_not_among, named_after, weight_files};
 use crate::print::{self, bytes, counted};
@@ -36,9 +36,11 @@ pub fn main(
     Arguments { model: path, output, profile: profile_path, json, flags }: Arguments,
 ) -> Outcome {
     let profile = profile_path.as_deref().map(Profile::read).transpose()?;
-    let chosen = flags.targets.first().copied().or(profile.as_ref().map(|own| own.target));
-    let target = chosen.or_else(|| arch_of(0)).unwrap_or(Arch::DEFAULTS[0]);
-    let mut model = load_model(&path, &flags.options(None)?.targets(&[target]))?;
+    let chosen = flags.targets.first().copied().or(flags.gpu.map(|gpu| gpu.arch()));
+    let (chosen, present) = (chosen.or(profile.as_ref().map(|own| own.target)), card_of(0));
+    let target = chosen.or(present.map(|gpu| gpu.arch())).unwrap_or(Arch::DEFAULTS[0]);
+    let options = flags.options(present.filter(|gpu| gpu.arch() == target))?;
+    let mut model = load_model(&path, &options.targets(&[target]))?;
 
     let file_name = Path::new(path.file_name().unwrap_or_default());
     let output = output.unwrap_or_else(|| named_after(&path, "html"));

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use graphshot::{Device, Engine, Plan, Tensor};
+use graphshot::{Device, Plan, Tensor};
 use graphshot_ir::files;
 use serde_json::{Value, json};
 
+use crate::device::engine;
 use crate::failure::Outcome;
 use crate::paths::{check_not_among, weight_files};
 use crate::print::{self, notice};
@@ -28,7 +29,7 @@ pub struct Arguments {
 
 pub fn main(Arguments { path, outputs, run }: Arguments) -> Outcome {
     let RunFlags { json, device, inputs, model: flags } = run;
-    let source = flags.load(&path, device.arch())?;
+    let source = flags.load(&path, device.card())?;
     if let Some(file) = &outputs {
         check_not_among(file, inputs.files().chain(&flags.calibration.files).chain([&path]))?;
         if let Source::Model(model) = &source {
@@ -68,7 +69,7 @@ pub fn main(Arguments { path, outputs, run }: Arguments) -> Outcome {
 }
 
 fn on_gpu(plan: &Plan, gpu: Device, inputs: &[Tensor]) -> Outcome<Vec<(String, Tensor)>> {
-    let engine = Engine::new(plan, gpu)?;
+    let engine = engine(plan, gpu)?;
     notice!("running on {} ({})", engine.device().name(), engine.target());
     let outputs = engine.session()?.call(inputs)?;
     Ok(plan.outputs().chain(plan.states()).map(|(name, _)| name.into()).zip(outputs).collect())

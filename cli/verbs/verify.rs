@@ -76,12 +76,12 @@ pub fn main(arguments: Arguments) -> Outcome {
     let Arguments { model: path, expect, bounds, values, separate_buffers, run } = arguments;
     let RunFlags { json, device, inputs, model: mut flags } = run;
     let mut model =
-        load_model(&path, &flags.options(device.arch())?.keep_values(separate_buffers))?;
+        load_model(&path, &flags.options(device.card())?.keep_values(separate_buffers))?;
     let inputs = inputs.for_model(&model)?;
     flags.precision = model.precision();
     flags.calibration.apply(&mut model)?;
     let mut options = flags
-        .options(device.arch())?
+        .options(device.card())?
         .keep_values(separate_buffers)
         .calibrated_like(model.options());
     let written = &model.reference(inputs.member);
@@ -123,7 +123,7 @@ pub fn main(arguments: Arguments) -> Outcome {
         && let Some(head) = Head::of(written, &inputs.tensors, &bounds)?
     {
         let replay = follow_swaps(&head, &found, &mut expected, &bounds, |exposed| {
-            let options = flags.for_loaded_graph(device.arch())?.keep_values(separate_buffers);
+            let options = flags.for_loaded_graph(device.card())?.keep_values(separate_buffers);
             let options = options.calibrated_like(model.options()).overflow_check(false);
             Ok(run(&Model::from_graph(exposed, &options)?, 0)?.0)
         })?;

@@ -48,7 +48,7 @@ mod calibrate;
 
 pub use calibrate::Calibration;
 pub use error::Error;
-pub use machine::Arch;
+pub use machine::{Arch, Gpu};
 pub use model::Model;
 pub use options::{Options, Precision, Tuning, Weights};
 #[doc(hidden)]

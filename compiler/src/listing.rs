@@ -155,18 +155,12 @@ fn choice(KernelSpec { kind, decision, .. }: &KernelSpec, stage: Stage) -> Vec<S
 /// A packed constant, under the names of the weights that it is made from.
 fn weight(graph: &Graph, names: &[String], parameter: &Parameter) -> Option<String> {
     let Parameter::Constant { recipe, .. } = parameter else { return None };
-    let right = |&product: &Value| graph.producer(product).map(|node| node.operands[1]);
-    let (packing, dtype, roots): (_, _, Vec<_>) = match recipe {
-        Recipe::Plain { value, dtype, .. } => ("dense", *dtype, vec![*value]),
-        Recipe::Lines { products, multiplier } => (
-            "as swizzled lines",
-            multiplier.dtype(),
-            products.iter().filter_map(|x| right(&x.0)).collect(),
-        ),
-        Recipe::Fragments { product, dtype, .. } => {
-            ("as mma fragments", *dtype, vec![right(product)?])
-        }
-        Recipe::Cells(weights) => ("quantized, in cells", graph.dtype(*weights), vec![*weights]),
+    let (packing, dtype) = match recipe {
+        Recipe::Plain { dtype, .. } => ("dense", *dtype),
+        Recipe::Whole(value) => ("whole", graph.dtype(*value)),
+        Recipe::Lines { multiplier, .. } => ("as swizzled lines", multiplier.dtype()),
+        Recipe::Fragments { dtype, .. } => ("as mma fragments", *dtype),
+        Recipe::Cells(weights) => ("quantized, in cells", graph.dtype(*weights)),
         Recipe::Table(_) | Recipe::Fault(_) => return None,
     };
     let source = |value: Value| match &graph.producer(value)?.op {
@@ -174,6 +168,8 @@ fn weight(graph: &Graph, names: &[String], parameter: &Parameter) -> Option<Stri
         Op::Constant(_) | Op::Random { .. } => Some(&*names[value.index()]),
         _ => None,
     };
-    let sources = Vec::from_iter(reached(graph, &roots, |_| false).into_iter().filter_map(source));
+    let sources = Vec::from_iter(
+        reached(graph, &recipe.values(graph), |_| false).into_iter().filter_map(source),
+    );
     Some(format!("constant from {}: {dtype}, {packing}", sources.join(", ")))
 }

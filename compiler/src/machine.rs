@@ -1,11 +1,15 @@
 //! The GPU that a plan is compiled for.
 
+mod gpu;
+
 use std::fmt;
 use std::str::FromStr;
 
+use graphshot_ir::DType;
 use graphshot_runtime::format::{Arithmetic, Effort, Target};
 
 use crate::Error;
+pub use gpu::Gpu;
 
 /// The threads of a warp, on any GPU.
 pub const WARP: usize = 32;
@@ -24,7 +28,9 @@ pub struct Machine {
     pub shared_bytes: usize,
     /// The shared memory that one block may take.
     pub block_shared_bytes: usize,
-    /// Warpgroup products and the tensor memory accelerator (TMA).
+    /// The tensor memory accelerator, and clusters of blocks.
+    pub has_tma: bool,
+    /// Warpgroup products, multicast copies, and registers that warps hand to one another.
     pub has_wgmma: bool,
     /// Whether its tensor cores are far quicker in TF32 and f64 than plain arithmetic is. On the cards
     /// for desktops and devices they are not.
@@ -36,22 +42,24 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// An H100 or an H200 that runs this architecture's code. Only Hopper's own code never meets a
-    /// smaller GPU, so all other code keeps within the shared memory of the smallest.
-    pub fn of(arch: Arch) -> Self {
-        let (has_wgmma, overlaps_kernels) = (arch == Arch::HOPPER, arch.0.is_hopper_or_newer());
-        let largest = arch.0.max_shared_bytes() as usize;
+    /// The GPU, when it runs this architecture's code. With none it is an H100, but the code keeps
+    /// within the shared memory of the smallest card that it may meet.
+    pub fn of(arch: Arch, gpu: Option<Gpu>) -> Self {
+        let (card, is_modern) = (gpu.unwrap_or(Gpu::NOMINAL), arch.0.is_hopper_or_newer());
+        let allowed = gpu.map_or(arch.0.portable_shared_bytes(), |_| arch.0.max_shared_bytes());
+        let whole = if arch.is_turing() { allowed as usize } else { card.block_shared_bytes };
         Self {
             arch,
-            multiprocessors: 132,
-            cycles_a_microsecond: 1750.0,
-            bytes_a_microsecond: 3.35e6,
-            launch_microseconds: if overlaps_kernels { 0.75 } else { 1.15 },
-            shared_bytes: 228 << 10,
-            block_shared_bytes: if has_wgmma { largest } else { 99 << 10 },
-            has_wgmma,
+            multiprocessors: card.multiprocessors,
+            cycles_a_microsecond: card.megahertz as f64,
+            bytes_a_microsecond: 1e3 * card.gigabytes_a_second as f64,
+            launch_microseconds: if is_modern { 0.75 } else { 1.15 },
+            shared_bytes: whole + 1024,
+            block_shared_bytes: card.block_shared_bytes.min(allowed as usize),
+            has_tma: is_modern,
+            has_wgmma: arch == Arch::HOPPER,
             has_wide_tensor_cores: matches!(arch.0.capability, (8..=10, 0)),
-            overlaps_kernels,
+            overlaps_kernels: is_modern,
             is_specific: arch.0.specific,
         }
     }
@@ -59,6 +67,11 @@ impl Machine {
     /// Whether its tensor cores multiply bytes: as 8-bit floats, or else as integers.
     pub fn multiplies_bytes(&self, are_floats: bool) -> bool {
         self.arch.0.capability >= if are_floats { (8, 9) } else { (8, 0) }
+    }
+
+    /// Of the types of floats, Turing's take only one.
+    pub fn has_tensor_cores_for(&self, dtype: DType) -> bool {
+        dtype == DType::F16 || !self.arch.is_turing()
     }
 
     /// The longer of the times that the operations and the bytes take at their peaks.
@@ -82,16 +95,21 @@ pub struct Arch(Target);
 
 impl Arch {
     const HOPPER: Self = Self(Target { capability: (9, 0), specific: true });
-    const KNOWN: [u32; 11] = [80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121];
+    const KNOWN: [u32; 12] = [75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121];
 
-    /// What a plan is compiled for when nothing is chosen. `sm_80` runs on every later GPU too.
-    pub const DEFAULTS: &[Self] = &[Self::HOPPER, Self::plain(80)];
+    /// What a plan is compiled for when nothing is chosen. `sm_80` is for Ampere and Ada, and the PTX
+    /// of `sm_90` for every GPU after Hopper.
+    pub const DEFAULTS: &[Self] = &[Self::HOPPER, Self::plain(80), Self::plain(90)];
 
     const fn plain(number: u32) -> Self {
         Self(Target { capability: (number / 10, number % 10), specific: false })
     }
 
-    /// The best architecture for a GPU of this compute capability. None suits one before Ampere.
+    fn is_turing(self) -> bool {
+        self.0.capability < (8, 0)
+    }
+
+    /// The best architecture for a GPU of this compute capability. None suits one before Turing.
     pub fn for_capability(major: u32, minor: u32) -> Option<Self> {
         if (major, minor) == Self::HOPPER.0.capability {
             return Some(Self::HOPPER);

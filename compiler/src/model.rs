@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use graphshot_ir::Graph;
-use graphshot_runtime::format::Attachments;
+use graphshot_ir::{Graph, Tensor};
+use graphshot_runtime::format::{Attachments, Weight};
 use graphshot_runtime::{Device, Plan};
 
 use crate::assemble::Program;
@@ -143,6 +143,22 @@ impl Model {
     /// A tuning of the first shapes and target that is not measured, for tests.
     pub fn tuning_by_rank(&self, rank: usize) -> Result<Tuning, Error> {
         tune::by_rank(&self.optimized[..1], &self.options, rank)
+    }
+
+    /// What the model's files hold, if it is refittable.
+    pub fn weights(&self) -> &[Weight] {
+        &self.options.named_weights
+    }
+
+    /// A refit for the interpreter, which has no plan.
+    pub fn refit(&self, weights: &[(&str, &Tensor)]) -> Result<Self, Error> {
+        if !self.options.refittable {
+            return Err(Error::input(
+                "the model is not refittable; compile it with `--refittable`",
+            ));
+        }
+        let (written, wide) = pipeline::refit(&self.written, weights, &self.options)?;
+        Self { written, wide, ..self.with_options(*self.options.clone())? }.quantized()
     }
 
     pub fn options(&self) -> &Options {

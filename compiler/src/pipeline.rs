@@ -1,6 +1,6 @@
 //! The stages, in order. Nothing else calls them, and none calls a later one.
 
-use graphshot_ir::Graph;
+use graphshot_ir::{Graph, Tensor};
 
 use crate::assemble::{Assembler, Packer, Program};
 use crate::import::{Imported, Input};
@@ -29,6 +29,17 @@ pub fn load(input: Input, options: &Options) -> Result<(Imported, Vec<Graph>), E
     Ok((written, optimized))
 }
 
+/// The members of a refittable family with new weights: as they are written, and optimized.
+pub fn refit(
+    family: &[Graph],
+    weights: &[(&str, &Tensor)],
+    options: &Options,
+) -> Result<(Vec<Graph>, Vec<Graph>), Error> {
+    let written = import::replaceable::replace(family, &options.named_weights, weights)?;
+    let optimized = written.iter().map(|graph| optimize::optimize(graph, options));
+    optimized.collect::<Result<_, _>>().map(|optimized| (written.clone(), optimized))
+}
+
 /// A variant for each target, member and selection. `listing` is shown each stage's result.
 pub fn compile<'a>(
     family: &[Graph],
@@ -37,8 +48,10 @@ pub fn compile<'a>(
     listing: &mut Listing,
 ) -> Result<Compiled, Error> {
     options.check_calibrated()?;
-    let (mut assembler, mut decisions, mut tuned) = (Assembler::default(), Vec::new(), Vec::new());
-    for machine in options.targets.iter().map(|&arch| Machine::of(arch)) {
+    let is_refittable = options.refittable && !options.is_tuning;
+    let mut assembler = Assembler::new(is_refittable.then_some(&options.named_weights));
+    let (mut decisions, mut tuned) = (Vec::new(), Vec::new());
+    for machine in options.targets.iter().map(|&arch| Machine::of(arch, options.gpu)) {
         for graph in family {
             let prepared = optimize::prepare(graph, options, machine)?;
             let fused = prepared.pieces.iter().map(fuse::fuse).collect::<Result<Vec<_>, _>>()?;
@@ -62,7 +75,7 @@ pub fn compile<'a>(
     let tuning = options.tuning.as_ref().filter(|_| !options.is_tuning);
     let made = tuned.iter().map(|decision| (&decision.problem, &decision.chosen));
     let mut notices = tuning.map_or(Ok(Vec::new()), |tuning| tuning.unapplied(made))?;
-    let program = assembler.finish();
+    let program = assembler.finish()?;
     notices.extend(cliffs::notices(&program.variants));
     Ok(Compiled { program, decisions, notices })
 }
@@ -70,7 +83,7 @@ pub fn compile<'a>(
 /// The members as graphs that round wherever the first target's kernels do.
 pub fn rounded(family: &[Graph], options: &Options) -> Result<Vec<Graph>, Error> {
     options.check_calibrated()?;
-    let machine = Machine::of(options.targets[0]);
+    let machine = Machine::of(options.targets[0], options.gpu);
     let mut round = |graph: &Graph, level| {
         let piece = Piece::new(graph.clone(), level, options, machine)?;
         Ok(fuse::rounded(&fuse::fuse(&piece)?))

@@ -140,7 +140,7 @@ fn check_condition(ty: &TensorType) -> Result<(), String> {
     Ok(())
 }
 
-fn check_inputs(graph: &Graph, given: &[&TensorType]) -> Result<(), String> {
+pub(crate) fn check_inputs(graph: &Graph, given: &[&TensorType]) -> Result<(), String> {
     let (name, count) = (graph.name(), graph.inputs().len());
     require!(count == given.len(), "`{name}` takes {count} inputs, not {}", given.len());
     for (port, &found) in graph.inputs().iter().zip(given) {

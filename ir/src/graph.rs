@@ -68,7 +68,8 @@ pub struct Graph {
     values: Vec<Definition>,
     current_origin: Origin,
     roles: Roles,
-    pub(crate) notices: Vec<String>,
+    #[doc(hidden)]
+    pub notices: Vec<String>,
 }
 
 impl Graph {

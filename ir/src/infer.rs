@@ -69,6 +69,7 @@ fn infer_core(op: &Op, operands: &[&TensorType]) -> Inferred {
             require!(ty.dtype.is_float(), "random values are floats, not {}", ty.dtype);
             Ok(ty.clone())
         }
+        (Op::Kernel { kernel, result }, _) => kernel.infer(operands, *result),
         (Op::Iota { length }, []) => Ok(TensorType::new(DType::I64, [*length])),
         (Op::Unary(op), &[x]) => {
             require!(unary_takes(*op, x.dtype), "it is not defined on {}", x.dtype);

@@ -35,6 +35,8 @@ mod infer;
 #[cfg(feature = "graph")]
 pub mod interpret;
 #[cfg(feature = "graph")]
+mod kernel;
+#[cfg(feature = "graph")]
 mod op;
 #[cfg(feature = "graph")]
 pub mod resample;
@@ -58,6 +60,7 @@ pub use {
     derivative::DerivativeError,
     graph::{Graph, Node, Origin, Port, Value},
     infer::TypeError,
+    kernel::{KernelArgument, UserKernel},
     op::{Binary, Constant, Op, Overflow, Reduction, Unary, WeightSource, Window},
     verify::VerifyError,
 };

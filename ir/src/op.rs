@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::sparse::Pattern;
-use crate::{Composite, DType, Region, Tensor, TensorType};
+use crate::{Composite, DType, Region, Tensor, TensorType, UserKernel};
 
 /// An operation, with its attributes. Axes are counted from zero, and are never negative.
 ///
@@ -118,6 +118,12 @@ pub enum Op {
         window: Window,
     },
 
+    /// One result of a user's kernel. The nodes for its results share one launch.
+    Kernel {
+        kernel: Arc<UserKernel>,
+        result: usize,
+    },
+
     /// `(condition, carried..., invariants...)`. While the condition holds, the body takes all but
     /// the condition, and gives the next condition and the next carried values. The results are the
     /// last carried values. A condition that still holds after `limit` trips fails the run.
@@ -152,6 +158,16 @@ pub struct Constant {
 pub struct WeightSource {
     pub file: PathBuf,
     pub name: String,
+    /// Whether a refit may change the elements, so that no pass may rely on them.
+    pub is_replaceable: bool,
+}
+
+impl Op {
+    /// The name of the weight that it is, if a refit may replace that.
+    pub fn replaceable_weight(&self) -> Option<&str> {
+        let Self::Constant(Constant { source: Some(source), .. }) = self else { return None };
+        source.is_replaceable.then_some(&source.name)
+    }
 }
 
 /// How a filter moves over the spatial axes. Each list has one entry for each of them.
@@ -289,6 +305,7 @@ impl Op {
             Self::Pool { kind, .. } => {
                 pick(kind, ["sum_pool", "prod_pool", "max_pool", "min_pool"])
             }
+            Self::Kernel { .. } => "kernel",
             Self::While { .. } => "while",
             Self::If { .. } => "if",
             Self::Composite(op) => op.name(),

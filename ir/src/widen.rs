@@ -12,6 +12,11 @@ impl Graph {
         self.widened_from(|dtype| dtype)
     }
 
+    /// With its float inputs in f64 too.
+    fn widened_whole(&self) -> Graph {
+        self.widened_from(|dtype| if dtype.is_float() { DType::F64 } else { dtype })
+    }
+
     fn widened_from(&self, input_type: fn(DType) -> DType) -> Graph {
         self.try_widen(input_type).expect("an op that takes one float type takes f64")
     }
@@ -35,11 +40,15 @@ impl Graph {
                 Op::Cast(DType::F32) if self.dtype(node.operands[0]).arithmetic() == DType::F32 => {
                     Op::Cast(DType::F64)
                 }
-                ref op => op.map_regions(|region| {
-                    region.widened_from(|dtype| if dtype.is_float() { DType::F64 } else { dtype })
-                }),
+                ref op => op.map_regions(Graph::widened_whole),
             };
-            for (&old, new) in node.results.iter().zip(wide.add_node(op, &operands)?) {
+            let results = match &op {
+                Op::Kernel { kernel, result } if let Some(definition) = &kernel.definition => {
+                    vec![wide.inline(&definition.widened_whole(), &operands)?[*result]]
+                }
+                _ => wide.add_node(op, &operands)?,
+            };
+            for (&old, new) in node.results.iter().zip(results) {
                 let new = wide.widen(new)?;
                 images[old.index()] = Some(new);
                 if let Some(name) = self.value_name(old) {

@@ -6,7 +6,7 @@ use crate::cuda::{self, Context, Properties};
 /// An NVIDIA GPU. graphshot works in its primary context, as other CUDA libraries do.
 #[derive(Clone, Debug)]
 pub struct Device {
-    properties: Properties,
+    pub(crate) properties: Properties,
     pub(crate) context: Context,
 }
 

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
+use crate::code::{Code, Form};
 use crate::cuda::{Buffer, Kernel};
-use crate::format::{Launch, Target, Variant, Work};
-use crate::{Device, Error, ErrorKind, Plan, Session, SessionOptions};
+use crate::format::Variant;
+use crate::{Device, Error, Plan, Session, SessionOptions, Tensor};
 
 /// A plan's kernels and weights on one GPU. Threads share it, and cloning it is cheap.
 #[derive(Clone)]
@@ -19,53 +20,27 @@ pub(crate) struct Loaded {
     pub variants: Vec<usize>,
     /// By the index of the module.
     pub kernels: BTreeMap<usize, Kernel>,
+    form: Form,
     pub constants: Buffer,
-}
-
-/// How a target's code can reach a GPU. Later is better.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Code {
-    Ptx,
-    Cubin,
+    /// The plan with the weights that are on the GPU now. Refits take turns by its lock.
+    current: Mutex<Plan>,
+    /// Launches share it, and a refit holds it alone while it writes.
+    launching: RwLock<()>,
 }
 
 impl Engine {
     /// Loads the code in `plan` that best suits `device`, and the weights.
     pub fn new(plan: &Plan, device: Device) -> Result<Self, Error> {
-        let (code, target) = choose_target(plan, device.capability()).ok_or_else(|| {
-            let (name, (major, minor)) = (device.name(), device.capability());
-            let message = format!(
-                "the plan has code for {}, which this GPU ({name}, sm_{major}{minor}) cannot run; \
-                 compile the model again on this machine, or with this GPU's `--arch`",
-                plan.targets().join(" and ")
-            );
-            Error::new(ErrorKind::WrongDevice, message)
-        })?;
-
-        let mut shared_bytes = BTreeMap::new();
-        for launch in launches(plan, target) {
-            let most = shared_bytes.entry(launch.module).or_insert(0);
-            *most = launch.dynamic_shared_bytes.max(*most);
-        }
-        // With one split of shared memory and cache, any kernel can start beside any other.
-        let prefers_shared = shared_bytes.values().any(|&bytes| bytes > 0);
-        let kernels = shared_bytes.into_iter().map(|(index, shared_bytes)| {
-            let module = &plan.modules()[index];
-            let image = match (code, &module.ptx) {
-                (Code::Ptx, Some(ptx)) => ptx.as_bytes(),
-                _ => &module.cubin,
-            };
-            let kernel =
-                Kernel::load(device.context, image, &module.entry, shared_bytes, prefers_shared);
-            let context = || format!("cannot load the kernel {}", module.entry);
-            Ok((index, kernel.map_err(|error| error.within(&context()))?))
-        });
+        let Code { target, form, kernels } = Code::load(plan, &device)?;
         let all = 0..plan.variants().len();
         Ok(Self(Arc::new(Loaded {
-            kernels: kernels.collect::<Result<_, Error>>()?,
+            kernels,
+            form,
             constants: Buffer::holding(device.context, plan.constants())?,
             variants: all.filter(|&index| plan.variants()[index].target == target).collect(),
             plan: plan.clone(),
+            current: Mutex::new(plan.clone()),
+            launching: RwLock::new(()),
             device,
         })))
     }
@@ -88,6 +63,32 @@ impl Engine {
         self.session_with(&options)
     }
 
+    /// Replaces weights for all the engine's sessions, as [`Plan::refit`] does. If they are refused,
+    /// nothing changes.
+    ///
+    /// It waits for all work in the GPU's context, and holds up launches while it writes, so a replay
+    /// sees all of the old weights or all of the new. It cannot hold up a graph that the caller
+    /// launches, and must not be called while a stream is being captured.
+    pub fn refit(&self, weights: &[(&str, &Tensor)]) -> Result<(), Error> {
+        let mut current = self.0.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let new = current.refit(weights)?;
+        let _alone = self.0.launching.write().unwrap_or_else(PoisonError::into_inner);
+        self.device().context.wait()?;
+        self.0.constants.update(current.constants(), new.constants())?;
+        *current = new;
+        Ok(())
+    }
+
+    /// Its plan, with the weights of the last refit.
+    pub fn plan(&self) -> Plan {
+        self.0.current.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// While this is held, no refit writes.
+    pub(crate) fn hold_weights(&self) -> RwLockReadGuard<'_, ()> {
+        self.0.launching.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn device(&self) -> &Device {
         &self.0.device
     }
@@ -95,6 +96,20 @@ impl Engine {
     /// Which of the plan's targets was loaded, such as `sm_90a`.
     pub fn target(&self) -> &str {
         &self.member(0).target
+    }
+
+    /// What a user should know if the plan had no machine code for this GPU and driver, so that the
+    /// driver has compiled its PTX.
+    pub fn notice(&self) -> Option<String> {
+        (self.0.form == Form::Ptx).then(|| {
+            format!(
+                "the plan has no machine code for this GPU ({}) and its driver, which has compiled \
+                 the PTX for {}; a plan that is compiled on this machine loads sooner, and may run \
+                 faster",
+                self.device().name(),
+                self.target()
+            )
+        })
     }
 
     pub(crate) fn member(&self, member: usize) -> &Variant {
@@ -112,72 +127,5 @@ impl fmt::Debug for Engine {
             .field("device", &self.device().name())
             .field("target", &self.target())
             .finish_non_exhaustive()
-    }
-}
-
-fn launches<'a>(plan: &'a Plan, target: &'a str) -> impl Iterator<Item = &'a Launch> {
-    let variants = plan.variants().iter().filter(move |variant| variant.target == target);
-    variants.flat_map(|variant| variant.graph.all_nodes()).filter_map(|node| match &node.work {
-        Work::Kernel(launch) => Some(launch),
-        _ => None,
-    })
-}
-
-/// Prefers machine code to PTX, and then the newest target.
-fn choose_target(plan: &Plan, gpu: (u32, u32)) -> Option<(Code, &str)> {
-    let usable = plan.targets().into_iter().filter_map(|name| {
-        let target = Target::parse(name)?;
-        let has_ptx =
-            launches(plan, name).all(|launch| plan.modules()[launch.module].ptx.is_some());
-        Some((code_for(target, has_ptx, gpu)?, target, name))
-    });
-    usable.max().map(|(code, _, name)| (code, name))
-}
-
-fn code_for(target: Target, has_ptx: bool, gpu: (u32, u32)) -> Option<Code> {
-    if target.capability > gpu || (target.specific && target.capability != gpu) {
-        None
-    } else if target.capability.0 == gpu.0 {
-        Some(Code::Cubin)
-    } else {
-        has_ptx.then_some(Code::Ptx)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn code_runs_where_cuda_says_that_it_does() {
-        let code = |name, has_ptx, gpu| code_for(Target::parse(name).unwrap(), has_ptx, gpu);
-        assert_eq!(code("sm_80", false, (8, 9)), Some(Code::Cubin));
-        assert_eq!(code("sm_89", true, (8, 6)), None);
-        assert_eq!(code("sm_80", true, (12, 0)), Some(Code::Ptx));
-        assert_eq!(code("sm_80", false, (9, 0)), None);
-        assert_eq!(code("sm_90a", false, (9, 0)), Some(Code::Cubin));
-        assert_eq!(code("sm_90a", true, (10, 0)), None);
-    }
-
-    #[test]
-    fn the_best_target_is_chosen_whatever_its_place() {
-        let variant = |target: &str| Variant {
-            target: target.into(),
-            inputs: Vec::new(),
-            outputs: Vec::new(),
-            arena_bytes: 0,
-            peak_live_bytes: 0,
-            states: Vec::new(),
-            scalars: Vec::new(),
-            counts: Default::default(),
-            faults: Vec::new(),
-            graph: Default::default(),
-        };
-        let variants = ["sm_80", "sm_90a", "sm_86"].map(variant).into();
-        let plan = Plan::assemble(variants, Vec::new(), Vec::new()).unwrap();
-        assert_eq!(choose_target(&plan, (9, 0)), Some((Code::Cubin, "sm_90a")));
-        assert_eq!(choose_target(&plan, (8, 9)), Some((Code::Cubin, "sm_86")));
-        assert_eq!(choose_target(&plan, (10, 0)), Some((Code::Ptx, "sm_86")));
-        assert_eq!(choose_target(&plan, (7, 5)), None);
     }
 }

@@ -13,13 +13,17 @@ use crate::format::PORT_ALIGNMENT;
 use crate::{Device, DeviceTensor, Error, Event, Session};
 
 impl Device {
-    /// Works in the caller's `CUcontext`, where that is not the GPU's primary one.
+    /// Works in the caller's `CUcontext`, where that is not the GPU's primary one. In a green
+    /// context, kernels keep to its share of the multiprocessors.
     ///
     /// # Safety
     /// The context must outlive this device and everything that is made from it.
     pub unsafe fn from_context(context: *mut c_void) -> Result<Self, Error> {
         // SAFETY: the caller's promise.
-        Self::in_context(unsafe { Context::borrowed(context.cast()) }?)
+        let mut device = Self::in_context(unsafe { Context::borrowed(context.cast()) }?)?;
+        let all = &mut device.properties.multiprocessors;
+        *all = device.context.multiprocessors().unwrap_or(*all);
+        Ok(device)
     }
 }
 

@@ -25,6 +25,7 @@
 
 #![deny(unsafe_code)]
 
+mod code;
 #[allow(unsafe_code)]
 mod cuda;
 mod device;
@@ -35,8 +36,10 @@ mod event;
 mod generation;
 #[allow(unsafe_code)]
 mod interop;
+mod parallel;
 mod pipeline;
 mod plan;
+mod refit;
 mod session;
 
 pub use device::Device;

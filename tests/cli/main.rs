@@ -1,11 +1,15 @@
 //! The command, as a user meets it on a machine with no GPU. Some of these tests need NVRTC.
 
 mod calibrating;
+mod cards;
 mod compiling;
 mod desk;
 mod detectors;
 mod disks;
+#[path = "../support/driver/mod.rs"]
+mod driver;
 mod estimates;
+mod kernels;
 mod limits;
 mod names;
 mod quantizing;

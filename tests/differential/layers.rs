@@ -2,6 +2,7 @@
 
 use graphshot::Tensor;
 use graphshot_compiler::{Model, Program};
+use graphshot_runtime::format::Work;
 
 use crate::support::exact::{Case, RANKS, assert_all_pass};
 use crate::support::host::{run_all_on_host, run_on_host};
@@ -81,5 +82,23 @@ fn an_infinity_reaches_only_the_windows_that_hold_it() {
     let (program, inputs) =
         (case.model().generate().unwrap(), [Tensor::new(&[1, 3, 12, 12], pixels).unwrap()]);
     assert_eq!(labels(&program).len(), 1);
+    case.check(&inputs, &run_on_host(&program, &inputs).unwrap()).unwrap();
+}
+
+#[test]
+fn persistent_blocks_may_be_fewer_than_they_were_compiled_for() {
+    let source = format!(
+        "graph case(x: f32[1, 16, 160, 160]) -> (y = conv(relu(conv(x, {})), {}, pads = 1)) {{}}",
+        weights(&[16, 16, 1, 1], 1),
+        weights(&[16, 16, 3, 3], 2),
+    );
+    let case = case(0, source, 0.0);
+    let options = case.options().gpu("orin-nano".parse().unwrap());
+    let mut program = Model::from_graph(case.graph(), &options).unwrap().generate().unwrap();
+    let last = program.variants[0].graph.nodes.last_mut().unwrap();
+    let Work::Kernel(launch) = &mut last.work else { panic!("{} is no kernel", last.label) };
+    assert!(launch.blocks_on(3) < launch.grid[0], "{} does not persist", last.label);
+    launch.grid[0] = launch.blocks_on(3);
+    let inputs = case.inputs(&mut Rng::new(1));
     case.check(&inputs, &run_on_host(&program, &inputs).unwrap()).unwrap();
 }

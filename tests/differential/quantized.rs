@@ -43,3 +43,11 @@ fn a_gpu_with_no_cores_for_fp8_computes_the_same_values() {
     let cases = (0..24).map(|seed| case(seed, bytes, "sm_80".parse().unwrap()));
     check_all(&Vec::from_iter(cases.filter(|case| case.source.contains("sign("))));
 }
+
+#[test]
+fn turing_computes_the_same_values() {
+    let programs = [weights_only, bytes, integers];
+    let cases =
+        (0..12).map(|seed| case(seed, programs[seed as usize % 3], "sm_75".parse().unwrap()));
+    check_all(&Vec::from_iter(cases));
+}

@@ -3,7 +3,8 @@
 use graphshot::{Arch, Plan};
 use rayon::prelude::*;
 
-use crate::exact::{check_all, check_all_compiled, native_arch, portable_arch};
+use crate::card::{native_arch, portable_arch};
+use crate::exact::{check_all, check_all_compiled, has_tensor_cores};
 use crate::support::attention::{attention, case};
 use crate::support::rng::Rng;
 
@@ -11,7 +12,7 @@ const CASES: u64 = 80;
 
 fn sweep(arch: Arch) {
     let cases = (0..CASES).map(|seed| case(seed, attention(&mut Rng::new(seed)), arch));
-    check_all(&Vec::from_iter(cases), is_fused);
+    check_all(&Vec::from_iter(cases.filter(has_tensor_cores)), is_fused);
 }
 
 fn is_fused(plan: &Plan) -> Result<(), String> {

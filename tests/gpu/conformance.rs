@@ -1,19 +1,17 @@
 //! The ONNX standard's node tests on the GPU, with their inputs fed at run time.
 
-use graphshot_compiler::{Arch, Options};
 use graphshot_ir::Tensor;
 use graphshot_runtime::{Device, Engine, Error, Plan};
 use rayon::prelude::*;
 
+use crate::card::{gpu, options};
 use crate::sanitizer;
 use crate::support::onnx_cases::{Case, SUITE};
 
 #[test]
 #[ignore = "needs a GPU"]
 fn the_onnx_cases_pass() {
-    let device = Device::new(0).unwrap();
-    let (major, minor) = device.capability();
-    let options = Options::new().targets(&[Arch::for_capability(major, minor).unwrap()]);
+    let (device, options) = (gpu(), options());
     let build = |case: &Case| case.generate(&options)?.build().map_err(|error| error.to_string());
     let plans: Vec<_> = SUITE.imported.par_iter().map(build).collect();
     let outputs = plans.into_iter().zip(&SUITE.imported).map(|(plan, case)| {

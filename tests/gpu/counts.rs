@@ -1,28 +1,24 @@
 //! Sizes that are known only at run time, through a session.
 
-use graphshot_compiler::{Arch, Model, Options, Precision};
+use graphshot_compiler::{Model, Options, Precision};
 use graphshot_ir::closeness::relative_error;
 use graphshot_ir::{DType, Tensor, TensorType, interpret};
-use graphshot_runtime::{Device, DeviceTensor, Engine, ErrorKind, Session};
+use graphshot_runtime::{DeviceTensor, Engine, ErrorKind, Session};
 use rayon::prelude::*;
 
-use crate::exact::{check_all_by_rank, native_arch, portable_arch};
+use crate::card::{gpu, native_arch, options, portable_arch};
+use crate::exact::check_all_by_rank;
 use crate::support::counted::{CASES, Case};
 use crate::support::onnx_cases::folder;
 use crate::support::rng::Rng;
 use crate::support::{exact, spare};
-
-fn for_this_gpu() -> Options {
-    let (major, minor) = Device::new(0).unwrap().capability();
-    Options::new().targets(&[Arch::for_capability(major, minor).unwrap()])
-}
 
 fn load(name: &str, options: &Options) -> Model {
     Model::load(folder().join(format!("sized_{name}.onnx")), options).unwrap()
 }
 
 fn session(model: &Model) -> Session {
-    Engine::new(&model.compile().unwrap(), Device::new(0).unwrap()).unwrap().session().unwrap()
+    Engine::new(&model.compile().unwrap(), gpu()).unwrap().session().unwrap()
 }
 
 fn random(shape: &[usize]) -> Tensor {
@@ -37,7 +33,7 @@ fn attend(x: &Tensor) -> Tensor {
 #[test]
 #[ignore = "needs a GPU"]
 fn random_models_agree_with_onnxruntime_at_each_size() {
-    let (device, options) = (Device::new(0).unwrap(), for_this_gpu().poison_spare(true));
+    let (device, options) = (gpu(), options().poison_spare(true));
     let cases = &CASES[..64];
     let plans: Vec<_> =
         cases.par_iter().map(|case| case.load(&options).unwrap().compile().unwrap()).collect();
@@ -55,7 +51,7 @@ fn random_models_agree_with_onnxruntime_at_each_size() {
 #[ignore = "needs a GPU"]
 fn one_session_takes_any_length_from_the_host_or_the_gpu() {
     let mut session =
-        session(&load("attention", &for_this_gpu().precision(Precision::F16).range("S", 1..=1024)));
+        session(&load("attention", &options().precision(Precision::F16).range("S", 1..=1024)));
     let device = session.device().clone();
     for length in [1024, 1, 700, 513, 33, 32, 5, 257] {
         let x = random(&[2, length, 32]);
@@ -85,7 +81,7 @@ fn one_session_takes_any_length_from_the_host_or_the_gpu() {
 #[test]
 #[ignore = "needs a GPU"]
 fn going_over_a_bound_fails_that_call_alone() {
-    let mut session = session(&load("range", &for_this_gpu().bound("steps", 4)));
+    let mut session = session(&load("range", &options().bound("steps", 4)));
     let error = session.call(&[Tensor::scalar(5i64)]).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::BadData);
     assert!(error.to_string().contains("`steps` needs more than its bound of 4"), "{error}");
@@ -96,7 +92,7 @@ fn going_over_a_bound_fails_that_call_alone() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_cache_grows_until_it_is_full_and_then_stays_as_it_is() {
-    let options = for_this_gpu().range("past", 0..=6).range("new", 1..=3).state("keys", "all_keys");
+    let options = options().range("past", 0..=6).range("new", 1..=3).state("keys", "all_keys");
     let (mut session, mut past) = (session(&load("cache", &options)), random(&[2, 0, 64]));
     for new in [3, 1, 1] {
         let exact =

@@ -1,8 +1,8 @@
 //! Language models.
 
-use graphshot::{Device, Engine, Interpreter, Model, Options, Sampling};
+use graphshot::{Engine, Interpreter, Model, Options, Sampling};
 
-use crate::exact::native_arch;
+use crate::card::{gpu, native_arch};
 use crate::support::decoder::{folder, generated, prompt, sampled};
 
 #[test]
@@ -10,7 +10,7 @@ use crate::support::decoder::{folder, generated, prompt, sampled};
 fn a_session_draws_the_interpreter_s_tokens() {
     let options = Options::new().targets(&[native_arch()]).context(600);
     let model = Model::load(folder(Some(5)), &options).unwrap();
-    let engine = Engine::new(&model.compile().unwrap(), Device::new(0).unwrap()).unwrap();
+    let engine = Engine::new(&model.compile().unwrap(), gpu()).unwrap();
     let (mut session, mut interpreter) =
         (engine.session().unwrap(), Interpreter::new(&model).unwrap());
     for (length, sampling) in [(1, Sampling::new()), (300, sampled(1)), (590, sampled(2))] {

@@ -9,7 +9,8 @@ use cudarc::driver::CudaContext;
 use graphshot::{DeviceTensor, Engine, Model, Plan, Precision, Tensor, TensorType};
 use graphshot_ir::{Bindings, text};
 
-use crate::runtime::{compile, gpu, options, random_inputs};
+use crate::card::{gpu, options};
+use crate::runtime::{compile, random_inputs};
 use crate::streams::alone;
 use crate::support::oracle::Oracle;
 

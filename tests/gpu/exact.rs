@@ -1,20 +1,15 @@
 //! Runs the cases of `support::exact` on the GPU.
 
-use graphshot::{Arch, Device, Engine, Model, Plan};
+use graphshot::{Device, Engine, Model, Plan, Precision};
 use rayon::prelude::*;
 
+use crate::card::{gpu, is_turing};
 use crate::sanitizer::Sweep;
 use crate::support::exact::{Case, RANKS, assert_all_pass};
 use crate::support::rng::Rng;
 
-pub fn native_arch() -> Arch {
-    let (major, minor) = Device::new(0).unwrap().capability();
-    Arch::for_capability(major, minor).unwrap()
-}
-
-/// Later GPUs run it through its PTX.
-pub fn portable_arch() -> Arch {
-    "sm_80".parse().unwrap()
+pub fn has_tensor_cores(case: &Case) -> bool {
+    !is_turing(case.arch) || case.precision == Precision::F16
 }
 
 pub fn ends_with(kind: &'static str) -> impl Fn(&Plan) -> Result<(), String> {
@@ -25,11 +20,11 @@ pub fn ends_with(kind: &'static str) -> impl Fn(&Plan) -> Result<(), String> {
 }
 
 /// Runs each case on changing inputs and a poisoned arena, and reports all that fail. `inspect`
-/// may object to a plan.
+/// may object to a plan, if its target has tensor cores for it.
 pub fn check_all(cases: &[Case], inspect: impl Fn(&Plan) -> Result<(), String> + Sync) {
     check_all_compiled(cases, |case| {
         let plan = case.model().compile().map_err(|error| error.to_string())?;
-        inspect(&plan).map(|()| plan)
+        if has_tensor_cores(case) { inspect(&plan).map(|()| plan) } else { Ok(plan) }
     });
 }
 
@@ -43,7 +38,7 @@ pub fn check_all_by_rank(cases: &[Case]) {
 }
 
 pub fn check_all_compiled(cases: &[Case], compile: impl Fn(&Case) -> Result<Plan, String> + Sync) {
-    let device = Device::new(0).unwrap();
+    let device = gpu();
     let mut plans: Vec<_> = cases.par_iter().map(&compile).zip(cases).collect();
     // A sweep that runs out of time leaves out the largest.
     plans.sort_by_key(|(plan, _)| plan.as_ref().map_or(0, flops));

@@ -2,7 +2,8 @@
 
 use graphshot::Arch;
 
-use crate::exact::{check_all_by_rank, native_arch, portable_arch};
+use crate::card::{native_arch, portable_arch};
+use crate::exact::check_all_by_rank;
 use crate::support::gemv::case;
 
 fn sweep(arch: Arch, seeds: std::ops::Range<u64>) {

@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use graphshot::{Arch, Plan};
 
-use crate::exact::{check_all, native_arch, portable_arch};
+use crate::card::{native_arch, portable_arch};
+use crate::exact::{check_all, has_tensor_cores};
 use crate::support::exact::Case;
 use crate::support::layers::chain;
 use crate::support::rng::Rng;
@@ -20,7 +21,7 @@ fn cases(
         let arch = archs[seed as usize % archs.len()];
         Case::rounded(seed, program(&mut Rng::new(seed)), arch, roundings)
     };
-    (0..count).map(case).collect()
+    (0..count).map(case).filter(has_tensor_cores).collect()
 }
 
 fn labels(plan: &Plan) -> Vec<&str> {
@@ -39,7 +40,8 @@ fn chains_of_windows() {
         let side = rng.pick(&[14, 40, 200]);
         chain(rng, side)
     };
-    check_all(&cases(90, program, &[native_arch(), native_arch(), portable_arch()], 0.0), count);
+    let cases = cases(90, program, &[native_arch(), native_arch(), portable_arch()], 0.0);
+    check_all(&cases, count);
     // The others have too many weights for shared memory.
-    assert!(fused.into_inner() >= 81);
+    assert!(10 * fused.into_inner() >= 9 * cases.len());
 }

@@ -1,14 +1,14 @@
 //! The cases of `support::lines`, on the GPU.
 
-use graphshot::{Device, Engine, Model, Options, Tensor};
+use graphshot::{Engine, Model, Options, Tensor};
 use rayon::prelude::*;
 
-use crate::exact::{native_arch, portable_arch};
+use crate::card::{gpu, native_arch, portable_arch};
 use crate::support::lines::{self, Check, assert_right, check_but_for_rounding, check_exactly};
 use crate::support::random_graph::Case;
 
 fn check_all(cases: &[Case], check: Check) {
-    let device = Device::new(0).unwrap();
+    let device = gpu();
     for arch in [native_arch(), portable_arch()] {
         let run = |case: &Case| -> Result<Vec<Tensor>, Box<dyn std::error::Error>> {
             let options = Options::new().targets(&[arch]);

@@ -4,22 +4,23 @@
 mod checks;
 
 use checks::{Backend, Call};
-use graphshot::{Device, Engine, Model, Options, SessionOptions};
+use graphshot::{Engine, Model, Options, SessionOptions};
 
+use crate::card::{gpu, options};
 use crate::sanitizer;
 
 struct Gpu;
 
 impl Backend for Gpu {
     fn options(&self) -> Options {
-        Options::new().targets(&[crate::exact::native_arch()])
+        options()
     }
 
     /// Each call is made on poisoned memory: twice, and once more as plain launches. All must give
     /// the same bits.
     fn prepare(&self, model: &Model) -> Call {
         let plan = model.compile().unwrap();
-        let engine = Engine::new(&plan, Device::new(0).unwrap()).unwrap();
+        let engine = Engine::new(&plan, gpu()).unwrap();
         let ways = [sanitizer::session_options(&plan), SessionOptions::new().plain_launches()];
         let mut sessions = ways.map(|options| engine.session_with(&options).unwrap());
         Box::new(move |inputs| {
@@ -41,7 +42,7 @@ checks::tests!(Gpu, #[ignore = "needs a GPU"]);
 fn a_session_can_refuse_inputs_that_are_not_finite() {
     let graph = checks::parse("graph g(x: f32[2]) -> (x) { while sum(x) < 10 { x = x + 1 } }");
     let plan = Model::from_graph(graph, &Gpu.options()).unwrap().compile().unwrap();
-    let engine = Engine::new(&plan, Device::new(0).unwrap()).unwrap();
+    let engine = Engine::new(&plan, gpu()).unwrap();
     let mut session =
         engine.session_with(&sanitizer::session_options(&plan).check_finite()).unwrap();
     session.set_input("x", &[2f32, 3.0]).unwrap();

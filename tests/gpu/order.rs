@@ -3,7 +3,8 @@
 
 use graphshot::{Engine, Tensor};
 
-use crate::runtime::{compile, gpu, options, random_inputs};
+use crate::card::{gpu, options};
+use crate::runtime::{compile, random_inputs};
 
 const KEYS: [&str; 4] = [
     "a * b + c * a",

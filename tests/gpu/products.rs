@@ -2,9 +2,10 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use graphshot::{Arch, Device, Engine, Model, Precision, Tensor};
+use graphshot::{Arch, Engine, Model, Precision, Tensor};
 
-use crate::exact::{check_all, check_all_compiled, ends_with, native_arch, portable_arch};
+use crate::card::{gpu, native_arch, portable_arch};
+use crate::exact::{check_all, check_all_compiled, ends_with};
 use crate::support::exact::Case;
 use crate::support::products::{
     bare_convolution, convolution, in_f64, in_halves, kernels_in_place, large_product,
@@ -44,7 +45,8 @@ fn matrix_products_on_tensor_cores() {
 
 /// The GPU runs the last's plain kernels through their PTX.
 fn arches_for_wide_types() -> [Arch; 3] {
-    [native_arch(), portable_arch(), "sm_86".parse().unwrap()]
+    let plain = if gpu().capability() < (8, 6) { "sm_75" } else { "sm_86" };
+    [native_arch(), portable_arch(), plain.parse().unwrap()]
 }
 
 #[test]
@@ -72,7 +74,7 @@ fn products_in_f32_and_f64() {
 #[ignore = "needs a GPU"]
 fn products_in_f32_keep_its_bits_and_its_range() {
     let run = |model: &Model, inputs: &[Tensor]| {
-        let engine = Engine::new(&model.compile().unwrap(), Device::new(0).unwrap()).unwrap();
+        let engine = Engine::new(&model.compile().unwrap(), gpu()).unwrap();
         engine.session().unwrap().call(inputs).unwrap()
     };
     for arch in arches_for_wide_types() {

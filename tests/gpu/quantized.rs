@@ -2,7 +2,8 @@
 
 use graphshot::Arch;
 
-use crate::exact::{check_all_by_rank, native_arch, portable_arch};
+use crate::card::{native_arch, portable_arch};
+use crate::exact::check_all_by_rank;
 use crate::support::quantized::{bytes, case, integers, weights_only};
 use crate::support::rng::Rng;
 

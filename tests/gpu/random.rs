@@ -1,8 +1,9 @@
 //! Seeded random programs on the GPU. `GRAPHSHOT_SEEDS=1000..5000` runs others than the usual ones.
 
-use graphshot::{Arch, Device, Engine, Model, Options, Precision};
+use graphshot::{Device, Engine, Model, Precision};
 use rayon::prelude::*;
 
+use crate::card::{gpu, options};
 use crate::sanitizer::{self, Sweep};
 use crate::support::oracle::Oracle;
 use crate::support::random_graph::{Case, seeds};
@@ -16,9 +17,7 @@ type Way = (Precision, bool);
 /// With `is_apart` each buffer has an allocation, so that `compute-sanitizer` can see an overrun.
 fn check(case: &Case, (precision, is_apart): Way, device: &Device) -> Result<(), String> {
     let run = || -> Result<_, Box<dyn std::error::Error>> {
-        let (major, minor) = device.capability();
-        let arch = Arch::for_capability(major, minor).ok_or("the GPU is too old")?;
-        let options = Options::new().precision(precision).targets(&[arch]).keep_values(is_apart);
+        let options = options().precision(precision).keep_values(is_apart);
         let plan = Model::from_graph(case.graph.clone(), &options)?.compile()?;
         let options = sanitizer::session_options(&plan).separate_buffers(is_apart);
         let mut session = Engine::new(&plan, device.clone())?.session_with(&options)?;
@@ -32,7 +31,7 @@ fn check(case: &Case, (precision, is_apart): Way, device: &Device) -> Result<(),
 #[test]
 #[ignore = "needs a GPU"]
 fn random_programs_give_their_results() {
-    let device = Device::new(0).unwrap();
+    let device = gpu();
     let seeds = seeds(0..600);
     let sweep = Sweep::of(seeds.clone().count());
     let failures = seeds.into_par_iter().filter(|_| sweep.admits_a_case()).filter_map(|seed| {

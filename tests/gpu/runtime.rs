@@ -10,20 +10,12 @@ use graphshot::{
 use graphshot_ir::{files, interpret};
 use serde_json::Value;
 
+use crate::card::{gpu, options};
 use crate::sanitizer;
 use crate::support::version1;
 
 pub const AFFINE: &str = "graph affine(x: f32[N, 2]) -> (y) { y = relu(2 * x + 1) }";
 pub const DIAMOND: &str = include_str!("../../examples/diamond.gsir");
-
-pub fn gpu() -> Device {
-    Device::new(0).unwrap()
-}
-
-pub fn options() -> Options {
-    let (major, minor) = gpu().capability();
-    Options::new().targets(&[Arch::for_capability(major, minor).unwrap()])
-}
 
 pub fn compile(source: &str, options: &Options) -> Plan {
     let folder = tempfile::tempdir().unwrap();

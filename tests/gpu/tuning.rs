@@ -6,8 +6,7 @@ use std::time::Duration;
 use graphshot::{Engine, Model, Plan, Precision, Tensor, Tuning};
 use rayon::prelude::*;
 
-use crate::exact::native_arch;
-use crate::runtime::gpu;
+use crate::card::{gpu, native_arch};
 use crate::support::attention::attention;
 use crate::support::exact::{Case, RANKS};
 use crate::support::products::{convolution, large_product};

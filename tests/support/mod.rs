@@ -6,9 +6,11 @@
 pub mod attention;
 pub mod counted;
 pub mod decoder;
+pub mod driver;
 pub mod exact;
 pub mod gemv;
 pub mod host;
+pub mod kernels;
 pub mod layers;
 pub mod lines;
 pub mod onnx_cases;
@@ -20,4 +22,6 @@ pub mod rng;
 pub mod single;
 pub mod sixteen_bits;
 pub mod spare;
+pub mod swapping;
 pub mod version1;
+pub mod weights;

@@ -101,6 +101,11 @@ pub fn evaluate_wide(op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>, RunEr
     let results = match op {
         Op::Cast(dtype) if dtype.is_float() => evaluate(&Op::Cast(DType::F64), operands),
         Op::ToFp8 => evaluate(op, &[&evaluate(&Op::Cast(DType::F32), operands)?[0]]),
+        Op::Kernel { kernel, result } => {
+            let definition = lower(kernel.definition.as_ref().expect("a test defines its kernels"));
+            let inputs = Vec::from_iter(operands.iter().copied().cloned());
+            Ok(vec![run(&definition, &inputs, &mut None)?.swap_remove(*result)])
+        }
         op => evaluate(op, operands),
     };
     Ok(results?.iter().map(widen).collect())

@@ -37,6 +37,7 @@ fn variant(target: &str, blocks: usize, probe_bytes: usize) -> Variant {
     let probes = whole(Space::Constant, probe_bytes);
     let sums = whole(Space::Output(0), output.ty.bytes());
     let launch = Launch {
+        persistent: None,
         module: 0,
         grid: [blocks as u32, 1, 1],
         block: [THREADS as u32, 1, 1],

@@ -147,6 +147,7 @@ impl<'g> Search<'g> {
 
     fn is_number(&self, value: Value, number: f64) -> bool {
         let producer = self.graph.producer(value).map(|node| &node.op);
+        let producer = producer.filter(|op| op.replaceable_weight().is_none());
         matches!(producer, Some(Op::Constant(c)) if c.tensor.ty().elements() == 1 && c.tensor.to_f64() == [number])
     }
 

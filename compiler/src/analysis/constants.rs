@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use graphshot_ir::{DType, Element, Graph, Op, Tensor, Value, bf16, f16, interpret};
 
-use super::{Parts, Quantized, terms_of};
+use super::{Parts, Quantized, recipe_operation, replaceable_values, terms_of};
 use crate::Error;
 use crate::graphs::reached;
 use crate::index::{Index, maps};
@@ -45,6 +45,7 @@ pub fn foldable_values(graph: &Graph) -> Vec<bool> {
     let mut folded = vec![false; graph.values().len()];
     let mut source_elements = vec![0; folded.len()];
     let mut work = vec![0usize; folded.len()];
+    let is_replaceable = replaceable_values(graph);
     for node in graph.nodes() {
         let (result, elements) = (node.results[0].index(), graph.ty(node.results[0]).elements());
         let sources = node.operands.iter().map(|operand| source_elements[operand.index()]);
@@ -64,6 +65,9 @@ pub fn foldable_values(graph: &Graph) -> Vec<bool> {
         let effort = SMALL_WORK.max(source_elements[result].saturating_mul(WORK_PER_WEIGHT));
         folded[result] = elements <= budget
             && work[result] <= effort
+            && !matches!(node.op, Op::Kernel { .. })
+            && (!is_replaceable[result]
+                || recipe_operation(graph, node, &is_replaceable).is_some())
             && node.operands.iter().all(|operand| folded[operand.index()]);
     }
     folded
@@ -73,6 +77,7 @@ pub fn foldable_values(graph: &Graph) -> Vec<bool> {
 pub struct Constants {
     /// By value.
     pub folded: Vec<bool>,
+    pub is_replaceable: Vec<bool>,
     facts: HashMap<Value, Facts>,
 }
 
@@ -202,8 +207,9 @@ impl Constants {
         others: impl Iterator<Item = &'g Value>,
         quantized: &HashMap<Value, Quantized>,
     ) -> Result<Self, Error> {
+        let (folded, is_replaceable) = (foldable_values(graph), replaceable_values(graph));
         let (mut constants, mut folder) =
-            (Self { folded: foldable_values(graph), facts: HashMap::new() }, Folder::default());
+            (Self { folded, is_replaceable, facts: HashMap::new() }, Folder::default());
         let mut parts = Vec::new();
         for (&value, &Quantized { parts: Parts { codes, zero, scale, .. }, peak, packing }) in
             quantized
@@ -220,12 +226,14 @@ impl Constants {
         let read = varying.flat_map(|node| &node.operands).chain(outputs).chain(others).copied();
         for value in read.chain(parts) {
             if constants.folded[value.index()] && !constants.facts.contains_key(&value) {
-                let facts = match Facts::of_rearranged(graph, value) {
+                let mut facts = match Facts::of_rearranged(graph, value) {
                     Some(facts) => facts,
                     None => {
                         Facts::of(&folder.evaluate_unwidened(graph, value)?, graph.dtype(value))
                     }
                 };
+                // No element that a refit may change goes into a kernel's text.
+                facts.scalar.take_if(|_| constants.is_replaceable[value.index()]);
                 constants.facts.insert(value, facts);
             }
         }

@@ -14,6 +14,8 @@ const MAX_COMPARED: usize = 64;
 pub enum OpKey {
     /// The debug form, which has every attribute, and tells -0.0 from 0.0.
     Attributes(String),
+    /// Replaceable weights that are equal now may come to differ.
+    Name(String),
     Contents(TensorType, Bytes),
     /// Whoever has the key keeps the tensor alive, so no other takes its address.
     View(TensorType, usize, Vec<isize>),
@@ -23,7 +25,9 @@ impl OpKey {
     pub fn of(op: &Op) -> Self {
         let Op::Constant(constant) = op else { return Self::Attributes(format!("{op:?}")) };
         let (tensor, ty) = (&constant.tensor, constant.tensor.ty().clone());
-        if ty.elements() <= MAX_COMPARED {
+        if let Some(name) = op.replaceable_weight() {
+            Self::Name(name.into())
+        } else if ty.elements() <= MAX_COMPARED {
             Self::Contents(ty, tensor.to_bytes())
         } else {
             Self::View(ty, address(tensor), tensor.strides().into())

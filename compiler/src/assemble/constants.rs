@@ -7,8 +7,8 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::{cells, fragments, lines};
 use crate::Error;
-use crate::analysis::{DepthOrder, Folder, Identities, Packing, Product, Quantized};
-use crate::element::{Depth, LINE_BYTES, STALLED, Segment};
+use crate::analysis::{DepthOrder, Folder, Identities, Packing, Quantized};
+use crate::element::{STALLED, Segment};
 use crate::emit::Recipe;
 use crate::fuse::Multiplier;
 use crate::optimize::Piece;
@@ -31,6 +31,13 @@ pub struct ConstantPool {
 }
 
 impl ConstantPool {
+    /// Returns the offset of so many zeros, which no other constant shares.
+    pub fn reserve(&mut self, bytes: usize) -> usize {
+        let offset = self.bytes.len().next_multiple_of(ALIGNMENT);
+        self.bytes.resize(offset + bytes, 0);
+        offset
+    }
+
     /// Returns the offset of the contents.
     fn add(&mut self, contents: &[u8]) -> u64 {
         *self.offsets.entry(xxh3_128(contents)).or_insert_with(|| {
@@ -87,10 +94,7 @@ impl<'p> Packer<'p> {
                 }
             }
             Recipe::Lines { products, multiplier } => {
-                let order =
-                    |x: &Product| products.iter().find(|y| y.0 == x.result).expect("it is one").1;
-                let all = products.iter().map(|&(result, _)| product(result)).collect();
-                let depth = Depth::new(all, LINE_BYTES / multiplier.dtype().size(), order);
+                let depth = lines::depth(piece, products, *multiplier);
                 let part = |&Segment { product, order, .. }: &Segment| {
                     let is_matrix = product.window.is_none() && product.batch == 1;
                     let batches = [graph.shape(product.result), &[product.batch]].concat();
@@ -113,7 +117,8 @@ impl<'p> Packer<'p> {
             &Recipe::Fragments { product: result, filter, is_paired, groups, dtype } => {
                 let layer = product(result);
                 let weights = folder.evaluate(graph, layer.right)?.to_f64();
-                pool.add(&fragments::pack(&layer, &weights, filter, is_paired, groups, dtype))
+                let places = fragments::places(&layer, filter, is_paired, groups);
+                pool.add(&fragments::pack(&places, &weights, dtype))
             }
             Recipe::Cells(weights) => {
                 let Quantized { parts, packing: Some(packing), .. } = &piece.quantized[weights]
@@ -127,6 +132,7 @@ impl<'p> Packer<'p> {
                 }
                 pool.cells[&key]
             }
+            Recipe::Whole(value) => pool.add(&folder.evaluate(graph, *value)?.to_bytes()),
             Recipe::Table(table) => pool.add(bytemuck::cast_slice(table)),
             Recipe::Fault(fault) => {
                 let message = fault.message(graph, overflows);

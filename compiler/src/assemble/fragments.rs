@@ -7,15 +7,20 @@ use crate::fuse::patch::{CHUNK, SIDE, filter_of};
 use crate::machine::WARP;
 use crate::precision::narrow_bits;
 
-/// `[group][slice][lane][8]`, for all the layer's filters, where a warp takes `groups` at a time.
-pub fn pack(
+/// `places` are the layer's.
+pub fn pack(places: &[Option<usize>], weights: &[f64], dtype: DType) -> Vec<u8> {
+    let bits = |place: &Option<usize>| place.map_or(0, |at| narrow_bits(weights[at] as f32, dtype));
+    places.iter().flat_map(|place| bits(place).to_le_bytes()).collect()
+}
+
+/// Which weight each element is, unless it is padding. They are `[group][slice][lane][8]`, for all
+/// the layer's filters, where a warp takes `groups` at a time.
+pub fn places(
     product: &Product,
-    weights: &[f64],
     [rows, taps, chunks]: [usize; 3],
     is_paired: bool,
     groups: usize,
-    dtype: DType,
-) -> Vec<u8> {
+) -> Vec<Option<usize>> {
     let (width, slices) = (product.filter_width(), (rows * taps * chunks).div_ceil(2));
     let weight = |filter: usize, depth: usize| {
         let (tap, within) = (depth / CHUNK / chunks, depth % (CHUNK * chunks));
@@ -27,7 +32,7 @@ pub fn pack(
         let is_real =
             filter < product.columns && channel < product.channels && y < rows && x < width;
         let at = ((filter * product.channels + channel) * rows + y) * width + x;
-        if is_real { narrow_bits(weights[at] as f32, dtype) } else { 0 }
+        is_real.then_some(at)
     };
     let mut packed = Vec::new();
     for group in 0..product.columns.div_ceil(SIDE) {
@@ -36,7 +41,7 @@ pub fn pack(
             for element in 0..CHUNK {
                 let filter = first + filter_of(groups, group % groups * 2 + element / 4, lane / 4);
                 let depth = slice * SIDE + element / 2 % 2 * CHUNK + lane % 4 * 2 + element % 2;
-                packed.extend(weight(filter, depth).to_le_bytes());
+                packed.push(weight(filter, depth));
             }
         }
     }

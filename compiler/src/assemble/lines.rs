@@ -3,14 +3,29 @@
 //! The layout is `[batch][step][column][line]`, as `cuda/swizzle.cuh` describes it. It does not
 //! depend on the tile, so the variants of a plan share it.
 
-use graphshot_ir::{DType, Element, Tensor, bf16, f16, nearest_tf32};
+use graphshot_ir::{
+    DType, Element, Graph, Tensor, Value, bf16, f16, nearest_tf32, row_major_strides,
+};
 use rayon::prelude::*;
 
-use crate::analysis::DepthOrder;
+use super::recorder::{Table, strided};
+use crate::analysis::{DepthOrder, Product};
 use crate::element::{CHUNK_BYTES, COLUMN_GROUP, Depth, LINE_BYTES, Segment};
 use crate::fuse::Multiplier;
 use crate::index::{Index, maps};
+use crate::optimize::Piece;
 use crate::precision::narrow_bits;
+
+/// The depth of the sum of the products that have these results.
+pub fn depth<'g>(
+    piece: &'g Piece,
+    products: &[(Value, DepthOrder)],
+    multiplier: Multiplier,
+) -> Depth<'g> {
+    let order = |x: &Product| products.iter().find(|y| y.0 == x.result).expect("it is one").1;
+    let all = products.iter().map(|x| piece.product(x.0).expect("it has weights"));
+    Depth::new(all.collect(), LINE_BYTES / multiplier.dtype().size(), order)
+}
 
 /// `weights` has each segment's.
 pub fn pack(depth: &Depth, weights: &[Tensor], multiplier: Multiplier) -> Vec<u8> {
@@ -19,7 +34,7 @@ pub fn pack(depth: &Depth, weights: &[Tensor], multiplier: Multiplier) -> Vec<u8
     let mut packed = vec![0; product.batch * depth.steps() * step_bytes];
     for (batch, packed) in packed.chunks_mut(depth.steps() * step_bytes).enumerate() {
         for (segment, weights) in depth.segments.iter().zip(weights) {
-            let places = Places::new(segment, weights, batch);
+            let places = Places::new(segment, weights.offset(), weights.strides(), batch);
             let part = &mut packed[segment.first_step * step_bytes..][..segment.steps * step_bytes];
             let steps = part.par_chunks_mut(step_bytes).zip(places.terms.par_chunks(depth.step));
             steps.for_each(|(lines, terms)| match weights.dtype() {
@@ -35,6 +50,37 @@ pub fn pack(depth: &Depth, weights: &[Tensor], multiplier: Multiplier) -> Vec<u8
     packed
 }
 
+/// For a refit: the tables that pick `[batch][line][position]` from a segment's dense weights.
+pub fn line_tables(graph: &Graph, segment: &Segment, step: usize) -> Vec<Table> {
+    let product = &segment.product;
+    let strides = Vec::from_iter(
+        row_major_strides(graph.shape(product.right)).into_iter().map(|x| x as isize),
+    );
+    let batches =
+        Vec::from_iter((0..product.batch).map(|at| Places::new(segment, 0, &strides, at)));
+    let mut lines = vec![None; product.columns.next_multiple_of(COLUMN_GROUP)];
+    for column in 0..product.columns {
+        lines[line_of_column(column)] = Some(column * batches[0].column_stride as usize);
+    }
+    let mut terms = Vec::from_iter(batches[0].terms.iter().map(|term| term.map(|at| at as usize)));
+    terms.resize(segment.steps * step, None);
+    vec![batches.iter().map(|batch| Some(batch.first as usize)).collect(), lines, terms]
+}
+
+/// And the tables that pick the packed layout from all the segments' lines, side by side.
+pub fn swizzle_tables(depth: &Depth) -> Vec<Table> {
+    let (product, step) = (&depth.segments[0].product, depth.step);
+    let (lines, length) = (product.columns.next_multiple_of(COLUMN_GROUP), depth.steps() * step);
+    let chunk = step * CHUNK_BYTES / LINE_BYTES;
+    let swizzled = |at: usize| Some(at / step * length + ((at % step) ^ (at / step * chunk)));
+    vec![
+        strided(product.batch, lines * length),
+        strided(depth.steps(), step),
+        strided(lines / 8, 8 * length),
+        (0..8 * step).map(swizzled).collect(),
+    ]
+}
+
 /// Where one batch's weights are in their tensor's storage.
 struct Places {
     first: isize,
@@ -45,8 +91,8 @@ struct Places {
 }
 
 impl Places {
-    fn new(segment: &Segment, weights: &Tensor, batch: usize) -> Self {
-        let (product, strides) = (&segment.product, weights.strides());
+    fn new(segment: &Segment, start: usize, strides: &[isize], batch: usize) -> Self {
+        let product = &segment.product;
         let offset = |point: &[Index], strides: &[isize]| {
             let steps = point.iter().zip(strides).map(|(at, step)| at.constant() as isize * step);
             steps.sum::<isize>()
@@ -72,7 +118,7 @@ impl Places {
             (channel < product.channels).then(|| channel as isize * channel_stride + taps[tap])
         };
         Self {
-            first: weights.offset() as isize + offset(&origin, strides),
+            first: start as isize + offset(&origin, strides),
             columns: product.columns,
             column_stride,
             terms: (0..product.padded_depth(segment.order)).map(term).collect(),

@@ -1,24 +1,28 @@
 //! Turns scheduled nodes into a plan's: with edges, addresses and modules.
 
-use graphshot_runtime::format::{self, Address, Argument, Edge, NodeGraph, Space, TensorMap, Work};
+use graphshot_runtime::format::{
+    self, Address, Argument, Edge, NodeGraph, Persistent, Space, TensorMap, Work,
+};
 
 use super::constants::Packer;
 use super::{Assembler, Source};
 use crate::Error;
 use crate::element::{Buffer, View};
 use crate::emit::{Kernel, Parameter};
+use crate::layout::Placed;
 use crate::optimize::Piece;
 use crate::schedule::{Arena, Control, Node, Order};
 
-pub struct Linker<'a, 'p> {
-    pub assembler: &'a mut Assembler,
+pub struct Linker<'a, 'p, 'w> {
+    pub assembler: &'a mut Assembler<'w>,
     pub packer: &'a mut Packer<'p>,
+    pub placed: &'a [Placed<'a>],
     /// Any piece of the variant, for its options and its machine.
     pub piece: &'a Piece<'a>,
     pub arena: &'a Arena,
 }
 
-impl Linker<'_, '_> {
+impl Linker<'_, '_, '_> {
     pub fn graph(&mut self, nodes: &[Node]) -> Result<NodeGraph, Error> {
         let (order, arena) = (Order::new(nodes, self.piece.options.small_arena), self.arena);
         let overlaps =
@@ -27,7 +31,9 @@ impl Linker<'_, '_> {
             |views: &[View]| views.iter().map(|x| x.region(arena.base(x.buffer))).collect();
         let mut linked = Vec::new();
         for (index, node) in nodes.iter().enumerate() {
-            let edge = |node: usize| Edge { node, programmatic: overlaps(node) && overlaps(index) };
+            let starts_early =
+                overlaps(index) && node.kernel().is_some_and(|x| x.users_shape.is_none());
+            let edge = |node: usize| Edge { node, programmatic: overlaps(node) && starts_early };
             let after = order.parents[index].iter().copied().map(edge).collect();
             let (label, origins, work) = match node {
                 Node::Kernel(kernel) => (&*kernel.label, &kernel.origins, self.launch(kernel)?),
@@ -66,15 +72,20 @@ impl Linker<'_, '_> {
         let why = "its result has more elements than one kernel can compute";
         let too_large = |_| Error::input(format!("{name}: {why}"));
         let blocks = i32::try_from(launch.blocks).map_err(too_large)?;
+        let [grid, block] =
+            kernel.users_shape.unwrap_or([[blocks as u32, 1, 1], [launch.threads as u32, 1, 1]]);
         let (arch, next) = (self.piece.machine.arch, self.assembler.modules.len());
         let source = Source { arch, entry: entry.clone(), text: code.text(entry, launch) };
         Ok(Work::Kernel(format::Launch {
             module: *self.assembler.modules.entry(source).or_insert(next),
-            grid: [blocks as u32, 1, 1],
-            block: [launch.threads as u32, 1, 1],
+            grid,
+            block,
             cluster: launch.cluster as u32,
             dynamic_shared_bytes: launch.shared_bytes as u32,
             arguments: parameters.iter().map(|x| self.argument(x)).collect::<Result<_, _>>()?,
+            persistent: launch
+                .persistent_unit
+                .map(|unit| Persistent { resident: launch.resident as u32, unit: unit as u32 }),
         }))
     }
 
@@ -82,7 +93,13 @@ impl Linker<'_, '_> {
         Ok(match *parameter {
             Parameter::Buffer(buffer) => Argument::Pointer(self.arena.base(buffer)),
             Parameter::Constant { piece, ref recipe } => {
-                let Assembler { pool, faults, .. } = &mut *self.assembler;
+                let Assembler { pool, faults, recorder, .. } = &mut *self.assembler;
+                if let Some(recorder) = recorder
+                    && let Some(offset) =
+                        recorder.offset(self.placed[piece].fused.piece, recipe, pool)?
+                {
+                    return Ok(Argument::Pointer(Address { space: Space::Constant, offset }));
+                }
                 let faults = faults.entry(self.piece.machine.arch.to_string()).or_default();
                 let offset = self.packer.offset(piece, recipe, pool, faults)?;
                 Argument::Pointer(Address { space: Space::Constant, offset })

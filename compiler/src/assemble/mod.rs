@@ -7,15 +7,17 @@ mod lines;
 mod link;
 pub mod nvrtc;
 mod print;
+mod recorder;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use graphshot_ir::{Graph, Port, Tensor, TensorType, interpret};
 use graphshot_runtime::Plan;
-use graphshot_runtime::format::{self, Attachments, Variant};
+use graphshot_runtime::format::{self, Attachments, Recipes, Variant, Weight};
 
 use crate::element::{Buffer, STALLED_MESSAGE, View, Write};
+use crate::emit::is_users;
 use crate::layout::Placed;
 use crate::machine::Machine;
 use crate::optimize::{Level, Piece};
@@ -24,6 +26,8 @@ use crate::{Arch, Error};
 use constants::ConstantPool;
 pub use constants::Packer;
 use link::Linker;
+use nvrtc::NvrtcError;
+use recorder::Recorder;
 
 /// A plan, but for its kernels being CUDA source.
 pub struct Program {
@@ -34,6 +38,7 @@ pub struct Program {
     /// For each variant, the named values that it keeps in the arena, in the order of their kernels.
     pub stored: Vec<Vec<StoredValue>>,
     pub attachments: Attachments,
+    pub recipes: Option<Recipes>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -74,16 +79,26 @@ impl Program {
             target,
             entry: &source.entry,
             source: &source.text,
-            keep_ptx: !Machine::of(source.arch).is_specific,
+            keep_ptx: !Machine::of(source.arch, None).is_specific,
         });
-        let modules = nvrtc::compile_all(&Vec::from_iter(jobs))?;
+        let modules = nvrtc::compile_all(&Vec::from_iter(jobs)).map_err(|error| match error {
+            NvrtcError::Rejected { entry, target, log } if is_users(&entry) => {
+                Error::input(format!(
+                    "NVRTC rejected a kernel of the model's own, for {target}:\n{}",
+                    log.trim_end()
+                ))
+            }
+            other => other.into(),
+        })?;
         let plan = Plan::assemble(self.variants, modules, self.constants).map_err(Error::input)?;
-        Ok(plan.with_attachments(self.attachments))
+        Ok(plan.with_attachments(self.attachments).with_recipes(self.recipes))
     }
 }
 
 #[derive(Default)]
-pub struct Assembler {
+pub struct Assembler<'w> {
+    /// Only for a refittable plan.
+    recorder: Option<Recorder<'w>>,
     pool: ConstantPool,
     /// Equal kernels are one module.
     modules: HashMap<Source, usize>,
@@ -94,7 +109,12 @@ pub struct Assembler {
     stored: Vec<Vec<StoredValue>>,
 }
 
-impl Assembler {
+impl<'w> Assembler<'w> {
+    /// With the model's weights, the plan is refittable.
+    pub fn new(weights: Option<&'w [Weight]>) -> Self {
+        Self { recorder: weights.map(Recorder::new), ..Self::default() }
+    }
+
     /// Adds a variant. `packer` is that of its pieces.
     pub fn add(
         &mut self,
@@ -104,7 +124,8 @@ impl Assembler {
         packer: &mut Packer,
     ) -> Result<(), Error> {
         let (piece, arena) = (placed[0].fused.piece, &scheduled.arena);
-        let graph = Linker { assembler: self, packer, piece, arena }.graph(&scheduled.nodes)?;
+        let graph =
+            Linker { assembler: self, packer, placed, piece, arena }.graph(&scheduled.nodes)?;
         let port = |port: &Port| format::Port {
             name: port.name.clone(),
             ty: declared.ty(port.value).clone(),
@@ -125,21 +146,23 @@ impl Assembler {
         Ok(())
     }
 
-    pub fn finish(self) -> Program {
-        let Self { pool, modules, faults, mut variants, stored } = self;
+    pub fn finish(self) -> Result<Program, Error> {
+        let Self { recorder, mut pool, modules, faults, mut variants, stored } = self;
+        let recipes = recorder.map(|recorder| recorder.finish(&mut pool.bytes)).transpose()?;
         for variant in &mut variants {
             variant.faults.extend(faults.get(&variant.target).into_iter().flatten().cloned());
         }
         let mut modules = Vec::from_iter(modules);
         modules.sort_by_key(|module| module.1);
         let sources = modules.into_iter().map(|module| module.0).collect();
-        Program {
+        Ok(Program {
             variants,
             sources,
             constants: pool.bytes,
             stored,
             attachments: Attachments::new(),
-        }
+            recipes,
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! The kernel of a product on Hopper, around the pipeline in `cuda/hopper.cuh`.
+//! The kernel of a product on Hopper or later, around the pipeline in `cuda/hopper.cuh`.
 
 use super::instructions::{for_warpgroups, for_warps};
 use super::loader::{Chunk, Loader, packed_weights, weights_of_tile};
@@ -9,13 +9,13 @@ use crate::element::{
     Write, has_work,
 };
 use crate::index::{Atom, Condition, Index};
-use crate::select::Launch;
 use crate::select::hopper::Design;
 use crate::select::hopper::tile::{LOADERS, Tile};
 use crate::select::hopper::tma::Copied;
 
 const BARRIER: &str = include_str!("cuda/barrier.cuh");
 const PIPELINE: &str = include_str!("cuda/hopper.cuh");
+const WARPS: &str = include_str!("cuda/hopper_warps.cuh");
 const TRIPLE: &str = include_str!("cuda/hopper_triple.cuh");
 
 /// One instruction multiplies this much of a line.
@@ -53,6 +53,15 @@ pub fn emit(cx: Context, design: &Design, writes: &[Write]) -> Kernel {
 impl Design<'_> {
     fn loaders(&self) -> usize {
         if self.computed.is_empty() { 0 } else { LOADERS }
+    }
+
+    /// What multiplies the stages, and the header that defines it.
+    fn consumer(&self) -> (&'static str, &'static str) {
+        match self.has_wgmma {
+            true if self.tile.is_triple => ("TripleConsumer{pipeline}", TRIPLE),
+            true => ("pipeline", ""),
+            false => ("WarpConsumer{pipeline}", WARPS),
+        }
     }
 
     fn loads_in_one_go(&self) -> bool {
@@ -260,8 +269,7 @@ impl Design<'_> {
         self.open_tiles(out, is_wanted);
         out.prefetch(&roots(stored), Phase::AfterWait, registers);
         out.line("Sum sums[SUMS] = {};");
-        let consumer = if self.tile.is_triple { "TripleConsumer{pipeline}" } else { "pipeline" };
-        out.line(format!("{consumer}.multiply(sums);"));
+        out.line(format!("{}.multiply(sums);", self.consumer().0));
         if self.tile.split > 1 {
             out.line("Sum totals[TOTALS];");
             out.line("pipeline.exchange(routes, sums, totals);");
@@ -283,8 +291,8 @@ impl Design<'_> {
     /// A persistent block goes through the shares that are wanted, as if it were each one's block.
     fn open_tiles(&self, out: &mut Printer, is_wanted: &Condition) {
         if self.tile.persistent.is_some() {
-            let Self { shares, launch: Launch { blocks, .. }, .. } = self;
-            out.open(format!("for (int block = blockIdx.x; block < {shares}; block += {blocks})"));
+            let shares = self.shares;
+            out.open(format!("for (int block = blockIdx.x; block < {shares}; block += gridDim.x)"));
         }
         if *is_wanted != Condition::ALWAYS {
             let is_wanted = out.condition(is_wanted);
@@ -330,7 +338,7 @@ impl Design<'_> {
             type_name(self.multiplier.sum_type()),
             for_warps(self.multiplier),
             for_warpgroups(self.multiplier, columns, is_across),
-            if is_triple { TRIPLE } else { "" },
+            self.consumer().1,
         )
     }
 }

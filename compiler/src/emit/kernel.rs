@@ -23,6 +23,9 @@ pub struct Kernel {
     pub entry: String,
     pub code: Code,
     pub launch: Launch,
+    /// The grid and the block of a user's kernel. Such a kernel never starts early, since its loads
+    /// may be of a kind that moves above the wait.
+    pub users_shape: Option<[[u32; 3]; 2]>,
     pub decision: Option<Decision>,
     pub parameters: Vec<Parameter>,
     pub reads: Vec<View>,
@@ -70,6 +73,7 @@ impl Kernel {
             entry,
             code,
             launch,
+            users_shape: None,
             decision,
             parameters,
             reads,

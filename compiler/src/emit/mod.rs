@@ -25,6 +25,7 @@ mod sort;
 mod sparse;
 pub mod steering;
 mod tally;
+mod user;
 mod vectors;
 
 use graphshot_ir::DType;
@@ -37,6 +38,7 @@ pub use copy::copy;
 pub use instructions::WARP_PRIMITIVES;
 pub use kernel::Kernel;
 pub use signature::{Parameter, Recipe};
+pub use user::is_users;
 use {code::Code, print::Printer, signature::Signature};
 
 /// The kernels of one piece.
@@ -91,5 +93,6 @@ fn emit_kernel(
         Kind::Sparse(tables) => return sparse::emit(cx, tables, writes, scratch),
         Kind::Sort(design) => return sort::emit(cx, design, writes, scratch),
         Kind::Scatter(design) => return scatter::emit(cx, design, writes, scratch),
+        Kind::User => return user::emit(cx, writes, scratch),
     }]
 }

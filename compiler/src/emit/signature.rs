@@ -4,11 +4,11 @@
 
 use std::sync::Arc;
 
-use graphshot_ir::{DType, Value};
+use graphshot_ir::{DType, Graph, Value};
 use graphshot_runtime::format::TensorMap;
 
 use super::operators::type_name;
-use crate::analysis::DepthOrder;
+use crate::analysis::{DepthOrder, Product};
 use crate::element::{Buffer, Fault, Source, View};
 use crate::fuse::Multiplier;
 
@@ -38,6 +38,8 @@ pub enum Recipe {
         order: Vec<usize>,
         dtype: DType,
     },
+    /// Every element of a value, in row-major order.
+    Whole(Value),
     /// The weights of these products, as swizzled lines of shared memory.
     Lines {
         products: Vec<(Value, DepthOrder)>,
@@ -57,6 +59,19 @@ pub enum Recipe {
     Table(Arc<[u32]>),
     /// The code that stands for a fault.
     Fault(Fault),
+}
+
+impl Recipe {
+    /// The constants that it is made from.
+    pub fn values(&self, graph: &Graph) -> Vec<Value> {
+        let weights = |result: Value| Product::of(graph, result).map(|product| product.right);
+        match self {
+            Self::Plain { value, .. } | Self::Whole(value) | Self::Cells(value) => vec![*value],
+            Self::Lines { products, .. } => products.iter().filter_map(|x| weights(x.0)).collect(),
+            Self::Fragments { product, .. } => Vec::from_iter(weights(*product)),
+            Self::Table(_) | Self::Fault(_) => Vec::new(),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -116,6 +131,10 @@ impl Signature {
             }
             Source::Shared { region, .. } => format!("region{region}"),
         }
+    }
+
+    pub fn whole(&mut self, constant: Value, dtype: DType) -> String {
+        self.constant(Recipe::Whole(constant), "constant", type_name(dtype))
     }
 
     pub fn write(&mut self, view: &View) -> String {

@@ -3,7 +3,9 @@
 use graphshot_ir::{DType, Graph, Node, Op, Value};
 
 use super::{Anchor, Fused, Group, Multiplier};
-use crate::analysis::{CELL_LINES, CELL_TERMS, Code, Constants, Product, instructions};
+use crate::analysis::{
+    CELL_LINES, CELL_TERMS, Code, Constants, Product, instructions, user_kernel,
+};
 use crate::machine::Machine;
 use crate::optimize::Piece;
 use crate::precision::Precisions;
@@ -98,6 +100,12 @@ impl<'c> GroupRef<'c> {
     pub fn label(&self) -> String {
         if matches!(self.group().anchor, Anchor::Attention(_)) {
             return "attention".into();
+        }
+        if self.group().anchor == Anchor::User {
+            return user_kernel(self.graph, self.group().root())
+                .expect("it is the anchor")
+                .name
+                .clone();
         }
         let is_silent = |op: &Op| matches!(op, Op::Reshape { .. } | Op::Broadcast { .. });
         let mut names: Vec<_> =

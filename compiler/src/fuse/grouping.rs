@@ -12,6 +12,7 @@ mod reduction;
 mod sort;
 mod sparse;
 mod update;
+mod user;
 
 use std::collections::{HashMap, HashSet};
 
@@ -115,6 +116,7 @@ impl Grouping<'_> {
             Op::Scatter { .. } if self.join_update(node) => {}
             Op::Scatter { .. } => _ = self.open(Anchor::Scatter, value),
             Op::Concat { .. } if self.is_only_an_update(value) => self.float(node),
+            Op::Kernel { .. } => self.place_user_kernel(node),
             Op::Concat { .. } if self.suits_writing_in_place(node) => self.place_concat(node),
             _ if !self.enabled => self.materialize(value, "fusion is off"),
             _ if self.share_sums(node) || self.join_half(node) || self.join(node) => {}
@@ -208,6 +210,8 @@ impl Grouping<'_> {
 
     fn has_room(&self, group: usize) -> bool {
         let Group { anchor, members, .. } = &self.groups[group];
-        self.enabled && *anchor != Anchor::Scatter && members.len() < MAX_MEMBERS
+        self.enabled
+            && !matches!(anchor, Anchor::Scatter | Anchor::User)
+            && members.len() < MAX_MEMBERS
     }
 }

@@ -85,6 +85,8 @@ pub enum Anchor {
     },
     /// Nothing can join it.
     Scatter,
+    /// The members are results of one launch of a user's kernel, and nothing else can join it.
+    User,
 }
 
 pub struct Member {

@@ -32,6 +32,7 @@ impl Multiplier {
         match Self::on_tensor_cores(piece, result) {
             _ if let Some(code) = product.bytes => Self::Bytes(code),
             _ if !piece.options.tensor_cores => plain,
+            multiplier if !machine.has_tensor_cores_for(multiplier.dtype()) => plain,
             // A GEMV has the time to spare for f32, unless it has many rows and 16-bit weights.
             Self::Narrow(dtype) if dtype == piece.graph.dtype(result) => Self::Narrow(dtype),
             Self::Narrow(_)
@@ -58,8 +59,9 @@ impl Multiplier {
 
     /// What a GEMV's weights are packed for: as for many rows, so that a plan holds them once.
     pub fn of_weights(piece: &Piece, result: Value) -> Self {
+        let has_tf32 = piece.options.tensor_cores && piece.machine.has_tensor_cores_for(DType::F32);
         match Self::on_tensor_cores(piece, result) {
-            Self::Tf32 if !piece.options.tensor_cores => Self::Plain(DType::F32),
+            Self::Tf32 if !has_tf32 => Self::Plain(DType::F32),
             multiplier => multiplier,
         }
     }

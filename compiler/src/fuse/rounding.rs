@@ -60,7 +60,7 @@ fn stored_narrow(fusion: &Fused) -> HashSet<Value> {
 
 /// The operands that are rounded on their way into a product, each after its reader's result.
 fn narrowed_factors(fusion: &Fused) -> HashSet<(Value, Value)> {
-    let Piece { graph, constants, precisions, options, .. } = fusion.piece;
+    let Piece { graph, constants, precisions, .. } = fusion.piece;
     let mut factors = HashSet::new();
     for group in fusion.groups.iter().filter(|group| !group.stores.is_empty()) {
         match &group.anchor {
@@ -68,11 +68,8 @@ fn narrowed_factors(fusion: &Fused) -> HashSet<(Value, Value)> {
                 for product in segments.iter().filter_map(|&result| fusion.piece.product(result)) {
                     let Product { result, left, right, .. } = product;
                     let precision = precisions.of_product(result);
-                    let rounds_both = match group.is_gemv(fusion.piece) {
-                        true => Multiplier::of(fusion.piece, &product).rounds(),
-                        false => options.tensor_cores && !product.is_thin(),
-                    };
-                    if precision != Precision::F32 && rounds_both {
+                    let is_tiled = group.is_gemv(fusion.piece) || !product.is_thin();
+                    if is_tiled && Multiplier::of(fusion.piece, &product).rounds() {
                         factors.extend([(result, left), (result, right)]);
                     } else if precision.narrow().is_some() && constants.contains(right) {
                         factors.insert((result, right));

@@ -6,6 +6,7 @@ use graphshot_ir::Value;
 
 use super::grouping::Grouping;
 use super::{Anchor, Destination, Fused, Group, Multiplier, Store, concat};
+use crate::analysis::user_kernel;
 use crate::optimize::{Piece, is_update};
 
 pub fn decide<'p>(piece: &'p Piece, grouping: Grouping) -> Fused<'p> {
@@ -24,8 +25,11 @@ pub fn decide<'p>(piece: &'p Piece, grouping: Grouping) -> Fused<'p> {
         }
     }
     // Readers of an update find it in its output, so that a cache is not stored twice.
-    let mut in_arena: HashSet<_> =
-        outputs.iter().copied().filter(|&x| is_update(graph, x)).collect();
+    let mut in_arena: HashSet<_> = outputs
+        .iter()
+        .copied()
+        .filter(|&x| is_update(graph, x) || user_kernel(graph, x).is_some())
+        .collect();
     // Readers of a part find it in its slot, unless that has an output's type and layout.
     for (value, placement) in assembly.slots {
         if !outputs.contains(&placement.host) {
@@ -83,6 +87,10 @@ fn trace(fusion: &mut Fused, group: usize) {
 }
 
 fn wishes(piece: &Piece, group: &Group) -> Vec<(Value, Vec<usize>)> {
+    if group.anchor == Anchor::User {
+        let row_major = |&value: &Value| (value, (0..piece.graph.ty(value).rank()).collect());
+        return group.reads.iter().chain(&group.computes).map(row_major).collect();
+    }
     let Anchor::Product { segments } = &group.anchor else { return Vec::new() };
     let (graph, mut wishes) = (&piece.graph, Vec::new());
     for product in segments.iter().filter_map(|&segment| piece.product(segment)) {

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 pub mod onnx;
+pub mod replaceable;
 mod states;
 
 use std::path::Path;
@@ -14,6 +15,7 @@ use crate::graphs::limits;
 use crate::precision::check_kept_names;
 use crate::{Error, Options};
 use checkpoint::Checkpoint;
+use onnx::Common;
 
 pub enum Input<'a> {
     /// A `.gsir` program, an ONNX file, or a language model's folder.
@@ -40,6 +42,7 @@ pub fn import(input: Input, options: &Options) -> Result<Imported, Error> {
         let why = "sizes that are known only at run time are for ONNX models";
         return Err(Error::input(format!("{flag} {name}: {why}")));
     }
+    let common = Common::new(&options)?;
     let family = match input {
         Input::File(path) if path.is_dir() => {
             let checkpoint = Checkpoint::open(path)?;
@@ -52,14 +55,19 @@ pub fn import(input: Input, options: &Options) -> Result<Imported, Error> {
         Input::File(_) if options.context.is_some() => {
             return Err(Error::input("--context is for a language model's folder"));
         }
-        Input::File(path) if is_onnx => onnx::import_family(path, &options)?,
+        Input::File(path) if is_onnx => onnx::import_family(path, &options, &common)?,
         Input::File(path) => {
-            let read = |bindings: Bindings| read(path, &bindings, &options);
+            let read = |bindings: Bindings| read(path, &bindings, &options, &common);
             options.family()?.into_iter().map(read).collect::<Result<_, _>>()?
         }
         Input::Graph(graph) => vec![cut(*graph, &options.cuts)?],
     };
-    Ok(Imported { family: complete(family, &options)?, options, attachments })
+    let mut family = complete(family, &options)?;
+    if let Some(consulted) = common.consulted {
+        options.check_refittable()?;
+        options.named_weights = replaceable::mark(&mut family, &consulted.take())?;
+    }
+    Ok(Imported { family, options, attachments })
 }
 
 /// Checks the members, and adds what the options ask of their ports.
@@ -97,12 +105,17 @@ fn is_text(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gsir"))
 }
 
-fn read(path: &Path, bindings: &Bindings, options: &Options) -> Result<Graph, Error> {
+fn read(
+    path: &Path,
+    bindings: &Bindings,
+    options: &Options,
+    common: &Common,
+) -> Result<Graph, Error> {
     let cuts = &options.cuts;
     let source = reading::text(path)
         .map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))?;
     let weights = onnx::read_weights;
-    let import = |file: &Path, shapes: &Bindings| match onnx::import(file, shapes, &[]) {
+    let import = |file: &Path, shapes: &Bindings| match common.import(file, shapes, &[]) {
         Ok(model) if model.counts().has_sizes => {
             Err("it has sizes that depend on the data, so compile it by itself".into())
         }

@@ -79,9 +79,14 @@ impl Placed<'_> {
                     && source_order(cx, &[product.left], cx.graph.shape(product.left)).0 == planar;
                 fixed(if is_planar { planar } else { product.axis_order(rank) })
             }
-            (Anchor::Sparse | Anchor::Sort { .. } | Anchor::Scatter | Anchor::Attention(_), _) => {
-                fixed((0..rank).collect())
-            }
+            (
+                Anchor::Sparse
+                | Anchor::Sort { .. }
+                | Anchor::Scatter
+                | Anchor::Attention(_)
+                | Anchor::User,
+                _,
+            ) => fixed((0..rank).collect()),
             (_, Some(node)) => {
                 let x = node.operands[0];
                 following(source_order(cx, &[x], cx.graph.shape(x)))

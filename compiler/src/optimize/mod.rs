@@ -7,6 +7,7 @@ mod bytes;
 mod cut;
 mod flow;
 mod halves;
+mod kernels;
 pub mod lower;
 mod masks;
 mod regions;
@@ -107,10 +108,13 @@ impl<'o> Piece<'o> {
         machine: Machine,
     ) -> Result<Self, Error> {
         graph = steps::add_needed_steps(&updates::expose_updates(graph));
+        graph = kernels::set_apart(graph, &machine)?;
+        // How codes are packed and multiplied depends on their elements, which a refit may change.
+        let keeps_codes = options.optimize && !options.refittable;
         let mut visible_keys = HashMap::new();
         if options.optimize {
             graph = siblings::merge(graph);
-            if options.tensor_cores {
+            if keeps_codes && options.tensor_cores {
                 graph = bytes::multiply_bytes(graph, &machine);
             }
             graph = halves::interleave(graph);
@@ -118,15 +122,15 @@ impl<'o> Piece<'o> {
             (graph, visible_keys) = masks::add_visible_keys(graph);
         }
         let (mut byte_products, mut quantized) = (HashMap::new(), HashMap::new());
-        if options.optimize && options.tensor_cores {
+        if keeps_codes && options.tensor_cores {
             byte_products = bytes::find_byte_products(&mut graph, &machine);
         }
-        if options.optimize {
+        if keeps_codes {
             quantized = find_quantized(&mut graph)?;
         }
         let others = visible_keys.values().chain(byte_products.values().map(|bytes| &bytes.right));
         let constants = Constants::new(&graph, others, &quantized)?;
-        let precisions = Precisions::new(&graph, &constants, options);
+        let precisions = Precisions::new(&graph, &constants, options, &machine);
         let (pairs, needed) = (find_pairs(&graph), Needed::new(&graph, &constants));
         let mut tied_tables = find_tied_tables(&graph, &constants.folded);
         tied_tables.retain(|&gather, &mut product| {

@@ -12,8 +12,9 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use graphshot_ir::DType;
+use graphshot_runtime::format::Weight;
 
-use crate::{Arch, Error};
+use crate::{Arch, Error, Gpu};
 pub use quantizing::{Ranges, Weights};
 pub use tuning::Tuning;
 
@@ -88,16 +89,21 @@ pub struct Options {
     pub(crate) shapes: BTreeMap<String, Vec<usize>>,
     pub(crate) fixed: BTreeMap<String, Vec<f64>>,
     pub(crate) files: BTreeMap<String, PathBuf>,
+    pub(crate) custom_ops: Option<PathBuf>,
     pub(crate) precision: Precision,
     /// Whether the caller chose the precision.
     pub(crate) has_precision: bool,
     pub(crate) context: Option<usize>,
     pub(crate) targets: Vec<Arch>,
+    pub(crate) gpu: Option<Gpu>,
     pub(crate) optimize: bool,
     pub(crate) cuts: Vec<String>,
     pub(crate) states: Vec<(String, String)>,
     pub(crate) scalars: Vec<String>,
     pub(crate) small_arena: bool,
+    pub(crate) refittable: bool,
+    /// For a refittable model, import lists the tensors of its files here, in the order of their names.
+    pub(crate) named_weights: Vec<Weight>,
     pub(crate) derivative: Option<String>,
     pub(crate) poisons_spare: bool,
     pub(crate) keep_values: bool,
@@ -135,15 +141,19 @@ impl Options {
             shapes: BTreeMap::new(),
             fixed: BTreeMap::new(),
             files: BTreeMap::new(),
+            custom_ops: None,
             precision: Precision::default(),
             has_precision: false,
             context: None,
             targets: Arch::DEFAULTS.to_vec(),
+            gpu: None,
             optimize: true,
             cuts: Vec::new(),
             states: Vec::new(),
             scalars: Vec::new(),
             small_arena: false,
+            refittable: false,
+            named_weights: Vec::new(),
             derivative: None,
             poisons_spare: false,
             keep_values: false,
@@ -209,6 +219,13 @@ impl Options {
         self
     }
 
+    /// Takes the ONNX ops of other domains from a file of text IR, which has a function with the name
+    /// `DOMAIN.OP` for each.
+    pub fn custom_ops(mut self, path: impl Into<PathBuf>) -> Self {
+        self.custom_ops = Some(path.into());
+        self
+    }
+
     pub fn precision(mut self, precision: Precision) -> Self {
         (self.precision, self.has_precision) = (precision, true);
         self
@@ -217,6 +234,13 @@ impl Options {
     /// For a language model's folder: the most tokens of a prompt and its continuation together.
     pub fn context(mut self, tokens: usize) -> Self {
         self.context = Some(tokens);
+        self
+    }
+
+    /// Compiles for one card: for its architecture, unless [`targets`](Self::targets) then names
+    /// others, and with all its multiprocessors and shared memory.
+    pub fn gpu(mut self, gpu: Gpu) -> Self {
+        (self.gpu, self.targets) = (Some(gpu), vec![gpu.arch()]);
         self
     }
 
@@ -254,6 +278,13 @@ impl Options {
     /// Runs the kernels one after another, so that independent branches can share memory.
     pub fn small_arena(mut self, small: bool) -> Self {
         self.small_arena = small;
+        self
+    }
+
+    /// Keeps in the plan how its constants follow from the weights, so that
+    /// [`Plan::refit`](graphshot_runtime::Plan::refit) can replace those.
+    pub fn refittable(mut self, refittable: bool) -> Self {
+        self.refittable = refittable;
         self
     }
 

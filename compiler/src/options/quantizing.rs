@@ -72,6 +72,18 @@ impl Options {
         Ok(())
     }
 
+    /// A refit cannot quantize: scales follow from the weights' elements, and from samples.
+    pub(crate) fn check_refittable(&self) -> Result<(), Error> {
+        let flag = match self.weights {
+            Some(_) => "--weights".into(),
+            None if self.precision.has_8_bits() => format!("--precision {}", self.precision),
+            None => return Ok(()),
+        };
+        Err(Error::input(format!(
+            "--refittable cannot go with {flag}, since a refit does not quantize"
+        )))
+    }
+
     pub(crate) fn quantizes(&self) -> bool {
         self.weights.is_some() || self.precision.has_8_bits()
     }

@@ -13,6 +13,7 @@ use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value, bf16
 use wildmatch::WildMatch;
 
 use crate::analysis::{Attention, Code, Constants, Product, Readers, find_attentions};
+use crate::machine::Machine;
 use crate::{Error, Options, Precision};
 pub use overflow::{Overflows, keep_flags};
 use range::Range;
@@ -39,7 +40,7 @@ pub struct Precisions {
 }
 
 impl Precisions {
-    pub fn new(graph: &Graph, constants: &Constants, options: &Options) -> Self {
+    pub fn new(graph: &Graph, constants: &Constants, options: &Options, machine: &Machine) -> Self {
         let (chosen, readers) = (options.precision, Readers::new(graph));
         let kept = named_by(graph, &options.kept_in_f32);
         let ranges = match chosen.narrow() {
@@ -60,8 +61,10 @@ impl Precisions {
             let is_wide = |product: Value| wide_products.contains(&product);
             let is_kept = attention.inner.iter().chain([&result]).any(|value| kept[value.index()]);
             let dtype = graph.dtype(result);
+            let narrow = chosen.narrow().filter(|_| dtype == DType::F32 && !is_wide(result));
             options.optimize
                 && options.tensor_cores
+                && machine.has_tensor_cores_for(narrow.unwrap_or(dtype))
                 && dtype.arithmetic() == DType::F32
                 && graph.dtype(attention.scores) == dtype
                 && is_wide(attention.scores) == is_wide(result)
@@ -273,14 +276,15 @@ fn pinned(
             Op::Reduce { kind: Reduction::Max | Reduction::Min, .. } | Op::ArgSort { .. } => true,
             Op::Unary(op) => matches!(op, Unary::Floor | Unary::Ceil | Unary::Round),
             Op::Cast(dtype) => dtype.is_integer(),
+            Op::Kernel { .. } => true,
             _ => wide_products.contains(&result),
         };
         if pins_operands || kept[result.index()] {
             node.operands.iter().for_each(|operand| pinned[operand.index()] = true);
         }
-        // A scatter that combines keeps its running totals in its result.
-        pinned[result.index()] |=
-            kept[result.index()] || matches!(node.op, Op::Scatter { combine: Some(_), .. });
+        // A scatter that combines keeps its running totals in its result. A user's kernel knows one type.
+        pinned[result.index()] |= kept[result.index()]
+            || matches!(node.op, Op::Scatter { combine: Some(_), .. } | Op::Kernel { .. });
     }
     // The sums of a product of bytes are far larger than its scaled results.
     let mut unscaled = HashSet::new();

@@ -103,8 +103,8 @@ impl Tile {
         const STORING_A_RESULT: f64 = 1e-4;
         let blocks =
             Corner::count(product, [self.rows, self.columns]).div_ceil(machine.multiprocessors);
-        let rounds =
-            blocks.div_ceil((A100_SHARED_BYTES / self.shared_bytes(multiplier)).clamp(1, 3));
+        let room = A100_SHARED_BYTES.min(machine.shared_bytes) / self.shared_bytes(multiplier);
+        let rounds = blocks.div_ceil(room.clamp(1, 3));
         let loading = (blocks * steps * self.stage_bytes()) as f64 / BYTES_A_MICROSECOND;
         let waiting =
             (rounds * steps) as f64 * (LOAD_LATENCY / (self.stages - self.at_once) as f64);

@@ -10,6 +10,8 @@ pub struct Launch {
     pub shared_bytes: usize,
     /// The blocks that must fit a multiprocessor's registers. With zero the assembler decides.
     pub resident: usize,
+    /// If the blocks are persistent, and any multiple of so many can do the work.
+    pub persistent_unit: Option<usize>,
 }
 
 /// What one thread does.
@@ -24,7 +26,7 @@ pub struct ThreadWork {
 
 impl Launch {
     pub fn new(blocks: usize, threads: usize) -> Self {
-        Self { blocks, threads, cluster: 1, shared_bytes: 0, resident: 0 }
+        Self { blocks, threads, cluster: 1, shared_bytes: 0, resident: 0, persistent_unit: None }
     }
 
     /// Lets each thread have so many registers. Left to itself the assembler saves them, and may then

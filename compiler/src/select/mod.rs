@@ -42,7 +42,8 @@ pub enum Kind<'p> {
     Direct(Walk),
     /// A few rows times weights, which warps stream through rings in shared memory.
     Gemv(gemv::Design<'p>),
-    /// A GEMM or an implicit-GEMM convolution on `wgmma` and TMA, with split-K or persistent blocks.
+    /// A GEMM or an implicit-GEMM convolution on TMA, with split-K or persistent blocks. It multiplies
+    /// by `wgmma`, or where there is none by `mma.sync`.
     Hopper(Box<hopper::Design<'p>>),
     /// A multistage GEMM on `cp.async`, with `mma.sync` or no tensor cores, for all else.
     Ampere(ampere::Design<'p>),
@@ -56,6 +57,8 @@ pub enum Kind<'p> {
     Sort(sort::Design),
     /// A copy, and a reduction by key of the sorted updates.
     Scatter(scatter::Design),
+    /// The user's own, whose launch is given.
+    User,
 }
 
 impl Selected<'_> {
@@ -88,6 +91,7 @@ impl Kind<'_> {
             Self::Sparse(_) => "sparse",
             Self::Sort(_) => "sort",
             Self::Scatter(_) => "scatter",
+            Self::User => "user",
         }
     }
 }
@@ -137,6 +141,7 @@ fn choose<'p>(
         Anchor::Sparse => Kind::Sparse(Tables::of(cx).into()),
         Anchor::Sort { order } => Kind::Sort(sort::Design::of(cx, *order)),
         Anchor::Scatter => Kind::Scatter(scatter::Design::of(cx)),
+        Anchor::User => Kind::User,
         _ => Kind::Direct(direct::choose(cx, &kernel.traversal, chooser)),
     }
 }

@@ -1,7 +1,7 @@
-//! Loops and branches.
+//! The ops that run another graph: loops, branches, and the definitions of users' kernels.
 
 use super::{Computed, Fault, describe, execute};
-use crate::{Graph, Region, Tensor};
+use crate::{Graph, Region, Tensor, UserKernel};
 
 pub(super) fn repeat(body: &Graph, limit: usize, operands: &[&Tensor]) -> Computed<Vec<Tensor>> {
     let mut goes_on = holds(operands[0]);
@@ -20,6 +20,12 @@ pub(super) fn repeat(body: &Graph, limit: usize, operands: &[&Tensor]) -> Comput
 pub(super) fn branch(sides: &[Region; 2], operands: &[&Tensor]) -> Computed<Vec<Tensor>> {
     let side = &sides[usize::from(!holds(operands[0]))];
     enter(side, operands[1..].iter().copied().cloned().collect())
+}
+
+pub(super) fn define(kernel: &UserKernel, result: usize, operands: &[&Tensor]) -> Computed {
+    let undefined = || Fault::Undefined { kernel: kernel.name.clone() };
+    let definition = kernel.definition.as_ref().ok_or_else(undefined)?;
+    Ok(enter(definition, operands.iter().copied().cloned().collect())?.swap_remove(result))
 }
 
 fn holds(condition: &Tensor) -> bool {

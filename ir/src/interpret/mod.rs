@@ -36,6 +36,8 @@ pub enum RunError {
     Memory { node: String, bytes: usize },
     #[error("{node}: the loop has not ended after its limit of {limit} trips")]
     TripLimit { node: String, limit: usize },
+    #[error("{node}: only a GPU can run `{kernel}`; give it a `definition` for the interpreter")]
+    Undefined { node: String, kernel: String },
     #[error("{}", .0.message)]
     Overflow(Arc<Overflow>),
     #[error("{0}")]
@@ -56,6 +58,9 @@ enum Fault {
     TripLimit {
         limit: usize,
     },
+    Undefined {
+        kernel: String,
+    },
     /// The error says which node is to blame: one of a region, say.
     Blamed(Box<RunError>),
 }
@@ -66,6 +71,7 @@ impl Fault {
             Self::Index { index, extent } => RunError::Index { node, index, extent },
             Self::Memory { bytes } => RunError::Memory { node, bytes },
             Self::TripLimit { limit } => RunError::TripLimit { node, limit },
+            Self::Undefined { kernel } => RunError::Undefined { node, kernel },
             Self::Blamed(error) => *error,
         }
     }
@@ -193,6 +199,7 @@ fn apply(op: &Op, operands: &[&Tensor], ty: &TensorType) -> Computed<Vec<Tensor>
         }
         Op::While { body, limit } => return control::repeat(body, *limit, operands),
         Op::If { sides } => return control::branch(sides, operands),
+        Op::Kernel { kernel, result } => control::define(kernel, *result, operands),
         _ if ty.elements() == 0 => lanes::to_tensor::<i64>(ty, &[]),
         Op::Constant(constant) => Ok(constant.tensor.clone()),
         Op::Random { seed, scale, .. } => random::normal(ty, *seed, *scale),

@@ -2,6 +2,7 @@
 
 mod control;
 mod jacobian;
+mod kernel;
 mod lookup;
 mod uses;
 
@@ -362,6 +363,7 @@ impl<'p> Builder<'p, '_> {
         match function {
             Some(function) => self.inline(function, given, scope),
             None if *callee.text == *builtins::JACOBIAN => self.jacobian(given, scope),
+            None if *callee.text == *builtins::KERNEL => self.kernel(given, None, scope),
             None => self.emitter.call(given),
         }
     }

@@ -17,14 +17,16 @@ const MAX_NODES: usize = 1 << 19;
 /// So many elements of a composite's tables count as one more op.
 const ELEMENTS_PER_NODE: usize = 256;
 pub(super) const JACOBIAN: &str = "jacobian";
+pub(super) const KERNEL: &str = "kernel";
 
 type Builtin = fn(&mut Emitter, &mut Arguments) -> Parsed<Item>;
 
-const BUILTINS: [(&str, Builtin); 9] = [
+const BUILTINS: [(&str, Builtin); 10] = [
     ("constant", constant),
     ("full", full),
     ("weight", weight),
     ("shape", shape),
+    ("size", element_count),
     ("dtype", dtype),
     ("sparse", sparse::read),
     ("csr", sparse::csr),
@@ -33,7 +35,11 @@ const BUILTINS: [(&str, Builtin); 9] = [
 ];
 
 pub(super) fn names() -> impl Iterator<Item = &'static str> {
-    BLANKS.iter().map(Op::name).chain(BUILTINS.map(|(name, _)| name)).chain([call::NAME, JACOBIAN])
+    BLANKS.iter().map(Op::name).chain(BUILTINS.map(|(name, _)| name)).chain([
+        call::NAME,
+        JACOBIAN,
+        KERNEL,
+    ])
 }
 
 /// Adds the nodes that calls and operators stand for.
@@ -229,6 +235,11 @@ fn shape(emitter: &mut Emitter, args: &mut Arguments) -> Parsed<Item> {
         tensor => emitter.type_of(tensor)?.shape.clone(),
     };
     Ok(Item::List(extents.iter().map(|&extent| Number::Integer(extent as i128)).collect()))
+}
+
+fn element_count(emitter: &mut Emitter, args: &mut Arguments) -> Parsed<Item> {
+    let count = emitter.type_of(&args.operands(Some(1))?[0])?.elements();
+    Ok(Item::Number(Number::Integer(count as i128)))
 }
 
 fn dtype(emitter: &mut Emitter, args: &mut Arguments) -> Parsed<Item> {

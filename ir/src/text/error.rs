@@ -51,13 +51,14 @@ pub(super) type Parsed<T> = Result<T, Fault>;
 pub struct ParseError {
     message: String,
     excerpt: String,
+    file: String,
     line: usize,
     column: usize,
 }
 
 impl ParseError {
     pub(super) fn new(fault: Fault, sources: &Sources) -> Self {
-        let (_, own) = sources.file_of(fault.span);
+        let (file, own) = sources.file_of(fault.span);
         let before = &sources.text[own.start..fault.span.start];
         let line = before.matches('\n').count() + 1;
         let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
@@ -80,12 +81,17 @@ impl ParseError {
         // The title is left to the caller, who has its own way to say "error".
         let rendered = Renderer::plain().render(&report);
         let excerpt = rendered.split_once('\n').map_or("", |(_, excerpt)| excerpt).into();
-        Self { message: fault.message, excerpt, line, column }
+        Self { message: fault.message, excerpt, file: file.display().to_string(), line, column }
     }
 
     /// What is wrong, without where.
     pub fn message(&self) -> &str {
         &self.message
+    }
+
+    /// Where and what, without the source line.
+    pub fn in_one_line(&self) -> String {
+        format!("{}:{}: {}", self.file, self.line, self.message)
     }
 
     /// The line and the column, both counted from one.

@@ -15,6 +15,7 @@ mod builtins;
 mod call;
 mod error;
 mod item;
+mod library;
 mod names;
 mod number;
 mod ops;
@@ -29,6 +30,8 @@ mod weights;
 use std::path::Path;
 
 pub use error::ParseError;
+#[doc(hidden)]
+pub use library::{Attribute, Library};
 #[doc(hidden)]
 pub use ops::op_names;
 #[doc(hidden)]

@@ -92,7 +92,7 @@ pub(super) static BLANKS: LazyLock<Vec<Op>> = LazyLock::new(|| {
 
 /// The name of every op: those with blanks, and those that have a syntax of their own.
 pub fn op_names() -> impl Iterator<Item = &'static str> {
-    BLANKS.iter().map(Op::name).chain(["constant", "sparse_matmul", "while", "if"])
+    BLANKS.iter().map(Op::name).chain(["constant", "sparse_matmul", "kernel", "while", "if"])
 }
 
 /// Also reads an einsum's equation, which comes before them.
@@ -190,7 +190,11 @@ pub(super) fn read_attributes(
             *groups = args.named_or("groups", 1, Located::count)?;
         }
         Op::Pool { size, window, .. } => (*size, *window) = read_pool(args, rank)?,
-        Op::While { .. } | Op::If { .. } | Op::SparseMatMul(_) | Op::Narrow { .. } => {
+        Op::While { .. }
+        | Op::If { .. }
+        | Op::SparseMatMul(_)
+        | Op::Narrow { .. }
+        | Op::Kernel { .. } => {
             unreachable!("{} has no blank", op.name())
         }
         Op::Composite(op) => read_composite(op, args, rank)?,
@@ -352,6 +356,18 @@ pub(super) fn write_attributes(op: &Op) -> Vec<String> {
         }
         Op::Conv { window, groups } => out.window(window).unless(1, "groups", *groups),
         Op::Pool { size, window, .. } => out.put("size", size).window(window),
+        Op::Kernel { kernel, result } => {
+            match &kernel.file {
+                Some(file) => out.string("file", &file.to_string_lossy()),
+                None => out.string("source", &kernel.source),
+            };
+            out.put("grid", kernel.grid).put("block", kernel.block).unless(
+                0,
+                "shared",
+                kernel.shared_bytes,
+            );
+            if kernel.results().count() > 1 { out.put("result", result) } else { &mut out }
+        }
         Op::While { limit, .. } => out.put("limit", limit),
         Op::If { .. } | Op::SparseMatMul(_) => &mut out,
         Op::Composite(op) => write_composite(op, &mut out),

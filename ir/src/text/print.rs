@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::fmt;
 use std::path::Path;
 
-use super::number::from_element;
+use super::number::{Number, from_element};
 use super::ops::write_attributes;
 use super::sparse;
 use super::token::{Quoted, spell};
-use crate::{Constant, Graph, Node, Op, Tensor, Value};
+use crate::{Constant, Graph, KernelArgument, Node, Op, Tensor, Value};
 
 /// The most elements that the alternate form writes out.
 const BRIEF_ELEMENTS: usize = 16;
@@ -96,7 +96,7 @@ impl Printer<'_> {
             let (matrix, x, values) = (sparse::spell(pattern), self.name(x), self.name(values));
             write!(f, "sparse_matmul({matrix}, {x}, values = {values})")?;
         } else {
-            let operands = node.operands.iter().map(|&value| self.name(value).into());
+            let operands = self.operands(node).into_iter();
             write!(
                 f,
                 "{}({})",
@@ -104,7 +104,11 @@ impl Printer<'_> {
                 commas(operands.chain(write_attributes(&node.op)))
             )?;
         }
-        for graph in node.op.regions() {
+        let definition = match &node.op {
+            Op::Kernel { kernel, .. } => kernel.definition.as_ref(),
+            _ => None,
+        };
+        for graph in node.op.regions().iter().chain(definition) {
             write!(f, " ")?;
             Printer { graph, names: graph.spellings(), indent: self.indent + 2, ..*self }
                 .definition(f)?;
@@ -119,6 +123,20 @@ impl Printer<'_> {
             write!(f, "  # {}", node.origin.rules.join(", "))?;
         }
         writeln!(f)
+    }
+
+    /// A kernel has its name before them, and its other arguments among them.
+    fn operands(&self, node: &Node) -> Vec<String> {
+        let mut names = node.operands.iter().map(|&value| self.name(value).to_string());
+        let Op::Kernel { kernel, .. } = &node.op else { return names.collect() };
+        let arguments = kernel.arguments.iter().map(|argument| match argument {
+            KernelArgument::Operand => names.next().unwrap_or_default(),
+            KernelArgument::Result(ty) => ty.to_string(),
+            KernelArgument::Integer(number) => number.to_string(),
+            KernelArgument::Float(number) => Number::Float(*number).to_string(),
+            KernelArgument::Bool(truth) => truth.to_string(),
+        });
+        [Quoted('"', &kernel.name).to_string()].into_iter().chain(arguments).collect()
     }
 
     fn constant(

@@ -16,12 +16,16 @@ type Given = Subscript<Located>;
 pub(super) fn read(emitter: &mut Emitter, base: &Located, subscripts: &[Given]) -> Parsed<Item> {
     match (&base.item, subscripts) {
         (Item::DType(dtype), _) => {
-            let extent = |subscript: &Given| match subscript {
-                Subscript::Index(extent) => extent.count(),
+            // A list stands for several extents, as in `f32[shape(x)]`.
+            let extents = |subscript: &Given| match subscript {
+                Subscript::Index(list @ Located { item: Item::List(_), .. }) => list.counts(),
+                Subscript::Index(extent) => extent.count().map(|extent| vec![extent]),
                 other => Err(span_of(other).fault("expected an extent")),
             };
-            let ty =
-                TensorType::new(*dtype, subscripts.iter().map(extent).collect::<Parsed<Vec<_>>>()?);
+            let ty = TensorType::new(
+                *dtype,
+                subscripts.iter().map(extents).collect::<Parsed<Vec<_>>>()?.concat(),
+            );
             if !ty.is_within_limits() {
                 return Err(base.span.fault(TypeError::too_large("type", &[&ty])));
             }

@@ -226,7 +226,7 @@ impl<'s> Parser<'s> {
         } else if ["while", "if"].contains(&self.text()) && self.following() == "(" {
             self.explicit()?
         } else if self.following() == "(" {
-            ExprKind::Call(self.name()?, self.sequence("(", Self::argument, ")")?)
+            self.call()?
         } else {
             ExprKind::Variable(self.variable()?)
         };

@@ -44,6 +44,7 @@ impl<'a> Weights<'a> {
             let hint = suggestion(name, tensors.keys().map(String::as_str));
             format!("{} has no tensor `{name}`{hint}", file.display())
         })?;
-        Ok(Constant { tensor, source: Some(WeightSource { file, name: name.into() }) })
+        let source = WeightSource { file, name: name.into(), is_replaceable: false };
+        Ok(Constant { tensor, source: Some(source) })
     }
 }

@@ -202,3 +202,31 @@ fn a_program_that_expands_too_far_is_refused() {
         fn ddf(x) -> (y = $jacobian(df, x)) {}  graph g(x: f32[256]) -> (y = ddf(x)) {}";
     assert_fault(nested, "this Jacobian comes to over");
 }
+
+#[test]
+fn faults_of_kernels() {
+    let fault = |arguments: &str, expected| {
+        let definition = "fn twice(x) -> (y = 2 * x) {}";
+        assert_fault(
+            &format!("{definition} graph g(x: f32[2]) -> (y) {{ y = {arguments} }}"),
+            expected,
+        );
+    };
+    fault(r#"$kernel("k", x, f32[2], grid = 1)"#, "either `file` or `source`");
+    fault(r#"$kernel("k", x, f32[2], source = "")"#, "needs `grid`");
+    fault(r#"kernel("k", x, f32[2], file = $"absent.cu", grid = 1)"#, "cannot read");
+    fault(r#"kernel("k", x, f32[2], file = $"../k.cu", grid = 1)"#, "folder");
+    fault(
+        r#"kernel("k", x, $[1], source = "", grid = 1)"#,
+        "a tensor, the type of a result, or a number",
+    );
+    fault(r#"$kernel("k", x, source = "", grid = 1)"#, "it has no result 0");
+    fault(r#"$kernel("k()", x, f32[2], source = "", grid = 1)"#, "not the name of a function");
+    fault(r#"$kernel("k", x, f32[2], source = "", grid = 0)"#, "its grid [0, 1, 1] is empty");
+    fault(r#"$kernel("k", x, f32[2], source = "", grid = 1, block = [64, 32])"#, "or 1024 in all");
+    fault(r#"$kernel("k", x, f32[0], source = "", grid = 1)"#, "no empty tensor");
+    fault(
+        r#"$kernel("k", x, f32[3], source = "", grid = 1, definition = twice)"#,
+        "its definition gives (f32[2]), not (f32[3])",
+    );
+}

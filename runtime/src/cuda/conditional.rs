@@ -6,7 +6,11 @@ use std::ptr::null;
 
 use cudarc::driver::sys::{self, CUgraphConditionalNodeType as Kind};
 
-use super::{Conditional, KernelCall, Parameter, Result, call, written};
+use super::{Conditional, KernelCall, Parameter, Result, call, driver_version, written};
+use crate::{Error, ErrorKind};
+
+/// Its driver brought branches with two sides.
+const CUDA_FOR_BRANCHES: (u32, u32) = (12, 8);
 
 /// The handle of each condition of one graph and its bodies.
 #[derive(Default)]
@@ -61,6 +65,11 @@ impl Handles {
     ) -> Result<(sys::CUgraphNode, Vec<sys::CUgraph>)> {
         let kind = match bodies.len() {
             1 => Kind::CU_GRAPH_COND_TYPE_WHILE,
+            _ if driver_version()? < CUDA_FOR_BRANCHES => {
+                let why = "a branch in a graph needs CUDA 12.8; install NVIDIA driver 570 or newer, \
+                           or write it with `select`, or give the session `plain_launches`";
+                return Err(Error::new(ErrorKind::NoDevice, why));
+            }
             _ => Kind::CU_GRAPH_COND_TYPE_IF,
         };
         let conditional = sys::CUDA_CONDITIONAL_NODE_PARAMS {

@@ -1,22 +1,22 @@
 //! Finding the driver and its GPUs, and making a GPU's context current.
 
 use std::ffi::CStr;
+use std::mem::MaybeUninit;
 use std::ptr;
-use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 
+use super::driver::{self, SUCCESS, Status};
 use super::{Result, call, check_alive, written};
 use crate::{Error, ErrorKind};
 
-const OLDEST_CUDA: u32 = 13;
-const INSTALL: &str = "install NVIDIA driver 580 or newer";
+/// It brought loops in graphs.
+const OLDEST_CUDA: (u32, u32) = (12, 4);
+const INSTALL: &str = "install NVIDIA driver 550 or newer";
 
 /// The CUDA version that the driver supports, as (major, minor).
 pub fn driver_version() -> Result<(u32, u32)> {
-    static DRIVER: OnceLock<Option<libloading::Library>> = OnceLock::new();
-    // SAFETY: loading the driver has no preconditions, and it stays loaded.
-    if DRIVER.get_or_init(|| unsafe { libloading::Library::new("libcuda.so.1") }.ok()).is_none() {
+    if driver::library().is_none() {
         return Err(no_device(format!(
             "no NVIDIA driver was found (libcuda.so.1); {INSTALL}, or give a container the GPU \
              with `--gpus all`"
@@ -33,10 +33,10 @@ pub fn driver_version() -> Result<(u32, u32)> {
 /// Starts the driver. Finding no GPU is an error.
 pub fn device_count() -> Result<usize> {
     let (major, minor) = driver_version()?;
-    if major < OLDEST_CUDA {
+    if (major, minor) < OLDEST_CUDA {
         return Err(no_device(format!(
-            "the NVIDIA driver supports CUDA {major}.{minor}, and graphshot needs {OLDEST_CUDA}.0; \
-             {INSTALL}"
+            "the NVIDIA driver supports CUDA {major}.{minor}, and graphshot needs {}.{}; {INSTALL}",
+            OLDEST_CUDA.0, OLDEST_CUDA.1
         )));
     }
     // SAFETY: the driver is loaded, and may be initialised any number of times.
@@ -76,6 +76,8 @@ pub struct Properties {
     pub memory_bytes: usize,
     pub l2_bytes: usize,
     pub multiprocessors: u32,
+    /// The most shared memory that one block can ask for.
+    pub block_shared_bytes: u32,
     /// These two are at the highest clocks.
     pub clock_hertz: u64,
     pub memory_bytes_per_second: u64,
@@ -104,6 +106,9 @@ impl Properties {
                 l2_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize,
                 multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?
                     as u32,
+                block_shared_bytes: attribute(
+                    Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+                )? as u32,
                 clock_hertz: hertz(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?,
                 memory_bytes_per_second: transfers * bus_bytes as u64,
             })
@@ -142,6 +147,23 @@ impl Context {
         self.enter(|| unsafe { written(|to| call!(cuCtxGetDevice(to))) }).map(|gpu| gpu as usize)
     }
 
+    /// Waits for the work on all its streams.
+    pub fn wait(self) -> Result {
+        // SAFETY: the context is current.
+        self.enter(|| unsafe { call!(cuCtxSynchronize()) })
+    }
+
+    /// How many multiprocessors it may use, if the driver says. A green context has only some.
+    pub fn multiprocessors(self) -> Option<u32> {
+        let mut share = MaybeUninit::<sys::CUdevResource>::zeroed();
+        let (to, kind) = (share.as_mut_ptr(), sys::CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM);
+        // SAFETY: the context is live, and only a number is read of what the driver has written.
+        unsafe {
+            call!(cuCtxGetDevResource(self.0, to, kind)).ok()?;
+            Some((*to).__bindgen_anon_1.sm.smCount).filter(|&count| count > 0)
+        }
+    }
+
     /// Makes it current for `work`, and then restores whichever context the thread had.
     pub(super) fn enter<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         check_alive()?;
@@ -158,7 +180,7 @@ impl Context {
 pub(super) struct Owned<T: Copy> {
     pub raw: T,
     pub context: Context,
-    destroy: unsafe fn(T) -> sys::CUresult,
+    destroy: unsafe fn(T) -> Status,
 }
 
 // SAFETY: the driver's objects belong to a context, and to no thread.
@@ -170,7 +192,7 @@ impl<T: Copy> Owned<T> {
     pub unsafe fn new(
         context: Context,
         create: impl FnOnce(*mut T) -> Result,
-        destroy: unsafe fn(T) -> sys::CUresult,
+        destroy: unsafe fn(T) -> Status,
     ) -> Result<Self> {
         // SAFETY: the caller's promise.
         let raw = context.enter(|| unsafe { written(create) })?;
@@ -179,7 +201,7 @@ impl<T: Copy> Owned<T> {
 
     /// An object that its owner destroys.
     pub fn borrowed(context: Context, raw: T) -> Self {
-        Self { raw, context, destroy: |_| sys::CUresult::CUDA_SUCCESS }
+        Self { raw, context, destroy: |_| SUCCESS }
     }
 }
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 use cudarc::driver::sys::{self, CUevent_flags as Flags};
 
 use super::context::Owned;
-use super::{Context, Result, call, check, written};
+use super::driver::NOT_READY;
+use super::{Context, Result, call, check, status, written};
 
 /// Clones name one event.
 #[derive(Clone)]
@@ -29,7 +30,11 @@ impl Event {
     fn with_flags(context: Context, flags: Flags) -> Result<Self> {
         // SAFETY: the two functions are a pair.
         let event = unsafe {
-            Owned::new(context, |to| call!(cuEventCreate(to, flags as u32)), sys::cuEventDestroy_v2)
+            Owned::new(
+                context,
+                |to| call!(cuEventCreate(to, flags as u32)),
+                |raw| status!(cuEventDestroy_v2(raw)),
+            )
         };
         event.map(|event| Self(Arc::new(Handle(event))))
     }
@@ -55,8 +60,8 @@ impl Event {
 
     pub fn is_done(&self) -> Result<bool> {
         // SAFETY: the event is live.
-        self.context().enter(|| match unsafe { sys::cuEventQuery(self.raw()) } {
-            sys::CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+        self.context().enter(|| match unsafe { status!(cuEventQuery(self.raw())) } {
+            NOT_READY => Ok(false),
             status => check("cuEventQuery", status).map(|()| true),
         })
     }

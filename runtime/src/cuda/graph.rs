@@ -6,7 +6,7 @@ use cudarc::driver::sys;
 
 use super::conditional::Handles;
 use super::context::Owned;
-use super::{Conditional, Context, Operation, Queue, Result, Transfer, call, written};
+use super::{Conditional, Context, Operation, Queue, Result, Transfer, call, status, written};
 use crate::format::Edge;
 
 pub struct Graph {
@@ -39,8 +39,13 @@ pub struct Executable {
 impl Graph {
     pub fn new(context: Context) -> Result<Self> {
         // SAFETY: the two functions are a pair.
-        let handle =
-            unsafe { Owned::new(context, |to| call!(cuGraphCreate(to, 0)), sys::cuGraphDestroy) }?;
+        let handle = unsafe {
+            Owned::new(
+                context,
+                |to| call!(cuGraphCreate(to, 0)),
+                |raw| status!(cuGraphDestroy(raw)),
+            )
+        }?;
         Ok(Self { handle, steps: Vec::new(), handles: Handles::default() })
     }
 
@@ -57,7 +62,7 @@ impl Graph {
         // SAFETY: the two functions are a pair.
         let handle = unsafe {
             let create = |to| call!(cuGraphInstantiateWithFlags(to, self.handle.raw, flags));
-            Owned::new(self.handle.context, create, sys::cuGraphExecDestroy)
+            Owned::new(self.handle.context, create, |raw| status!(cuGraphExecDestroy(raw)))
         }?;
         Ok(Executable { handle, source: self })
     }

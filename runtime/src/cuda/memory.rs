@@ -6,7 +6,7 @@ use std::slice;
 use cudarc::driver::sys;
 
 use super::context::Owned;
-use super::{Context, Queue, Result, Stream, call, check_alive, written};
+use super::{Context, Queue, Result, Stream, call, check_alive, status, written};
 use crate::Error;
 
 /// Device memory, aligned to 256 bytes. Even an empty buffer has an address.
@@ -22,7 +22,11 @@ impl Buffer {
     pub fn new(context: Context, bytes: usize) -> Result<Self> {
         // SAFETY: the two functions are a pair.
         let memory = unsafe {
-            Owned::new(context, |to| call!(cuMemAlloc_v2(to, bytes.max(1))), sys::cuMemFree_v2)
+            Owned::new(
+                context,
+                |to| call!(cuMemAlloc_v2(to, bytes.max(1))),
+                |raw| status!(cuMemFree_v2(raw)),
+            )
         };
         Ok(Self { memory: memory.map_err(cannot_allocate(bytes, "GPU"))?, bytes })
     }
@@ -44,6 +48,19 @@ impl Buffer {
 
     pub fn write(&self, contents: &[u8]) -> Result {
         self.write_on(&Stream::new(self.context())?, contents)
+    }
+
+    /// Writes the stretch in which `new` differs from `old`, which is what the buffer holds.
+    pub fn update(&self, old: &[u8], new: &[u8]) -> Result {
+        const PAGE: usize = 4096;
+        assert!(new.len() <= self.bytes);
+        let differing = || old.chunks(PAGE).zip(new.chunks(PAGE)).map(|(old, new)| old != new);
+        let Some(first) = differing().position(|differs| differs) else { return Ok(()) };
+        let last = differing().rposition(|differs| differs).unwrap_or(first);
+        let part = &new[first * PAGE..new.len().min((last + 1) * PAGE)];
+        let address = self.address() + (first * PAGE) as u64;
+        // SAFETY: the part lies within this buffer, which outlives it.
+        unsafe { Self::borrowed(self.context(), address, part.len()) }.write(part)
     }
 
     /// Follows the stream's work, and waits.
@@ -107,7 +124,11 @@ fn cannot_allocate(bytes: usize, place: &str) -> impl FnOnce(Error) -> Error {
 fn pinned(context: Context, bytes: usize, flags: u32) -> Result<Owned<*mut c_void>> {
     // SAFETY: the two functions are a pair.
     let memory = unsafe {
-        Owned::new(context, |to| call!(cuMemHostAlloc(to, bytes.max(1), flags)), sys::cuMemFreeHost)
+        Owned::new(
+            context,
+            |to| call!(cuMemHostAlloc(to, bytes.max(1), flags)),
+            |raw| status!(cuMemFreeHost(raw)),
+        )
     };
     let memory = memory.map_err(cannot_allocate(bytes, "page-locked host"))?;
     // SAFETY: it has at least that size.

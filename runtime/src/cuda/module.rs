@@ -1,17 +1,20 @@
 //! Loading kernels.
 
 use std::ffi::CString;
+use std::ptr::null_mut;
 
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute};
 
 use super::context::Owned;
-use super::{Context, Result, call, written};
+use super::driver::{INVALID_CLUSTER_SIZE, SUCCESS};
+use super::{Context, Result, call, status, written};
+use crate::format::Launch;
 use crate::{Error, ErrorKind};
 
 /// A loaded module's one entry point.
 pub struct Kernel {
     pub(super) function: sys::CUfunction,
-    _module: Owned<sys::CUmodule>,
+    module: Owned<sys::CUmodule>,
 }
 
 // SAFETY: a function belongs to a context, and to no thread.
@@ -37,7 +40,11 @@ impl Kernel {
         let image = words.as_ptr().cast();
         // SAFETY: the two functions are a pair, and the driver keeps no pointer into the image.
         let module = unsafe {
-            Owned::new(context, |to| call!(cuModuleLoadData(to, image)), sys::cuModuleUnload)
+            Owned::new(
+                context,
+                |to| call!(cuModuleLoadData(to, image)),
+                |raw| status!(cuModuleUnload(raw)),
+            )
         }?;
 
         // SAFETY: the module is live, and the name is terminated.
@@ -54,6 +61,28 @@ impl Kernel {
             }
             Ok(function)
         })?;
-        Ok(Self { function, _module: module })
+        Ok(Self { function, module })
+    }
+
+    /// False if the driver says that not one of the launch's clusters fits the GPU.
+    pub fn has_room_for_cluster(&self, launch: &Launch) -> Result<bool> {
+        let shape = sys::CUlaunchConfig {
+            gridDimX: launch.grid[0],
+            gridDimY: launch.grid[1],
+            gridDimZ: launch.grid[2],
+            blockDimX: launch.block[0],
+            blockDimY: launch.block[1],
+            blockDimZ: launch.block[2],
+            sharedMemBytes: launch.dynamic_shared_bytes,
+            hStream: null_mut(),
+            attrs: null_mut(),
+            numAttrs: 0,
+        };
+        let mut count = 0;
+        // SAFETY: the function is live. It declares its cluster, so the launch needs no attribute.
+        let status = self.module.context.enter(|| unsafe {
+            Ok(status!(cuOccupancyMaxActiveClusters(&mut count, self.function, &shape)))
+        })?;
+        Ok(!matches!((status, count), (SUCCESS, 0) | (INVALID_CLUSTER_SIZE, _)))
     }
 }

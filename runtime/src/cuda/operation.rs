@@ -62,10 +62,10 @@ unsafe impl Send for KernelCall {}
 
 impl KernelCall {
     /// Its parameters start as null. A cluster needs no attribute, since the kernel declares its own.
-    pub fn new(kernel: &Kernel, launch: &Launch) -> Self {
+    pub fn new(kernel: &Kernel, launch: &Launch, multiprocessors: u32) -> Self {
         let description = sys::CUDA_KERNEL_NODE_PARAMS {
             func: kernel.function,
-            gridDimX: launch.grid[0],
+            gridDimX: launch.blocks_on(multiprocessors),
             gridDimY: launch.grid[1],
             gridDimZ: launch.grid[2],
             blockDimX: launch.block[0],

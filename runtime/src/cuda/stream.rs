@@ -6,7 +6,7 @@ use std::time::Duration;
 use cudarc::driver::sys;
 
 use super::context::Owned;
-use super::{Context, Event, Queue, Result, call, written};
+use super::{Context, Event, Queue, Result, call, status, written};
 
 /// A queue of work. Dropping it waits for that work, so drop it before the memory that it uses.
 pub struct Stream {
@@ -32,7 +32,11 @@ impl Stream {
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the two functions are a pair.
         let handle = unsafe {
-            Owned::new(context, |to| call!(cuStreamCreate(to, flags)), sys::cuStreamDestroy_v2)
+            Owned::new(
+                context,
+                |to| call!(cuStreamCreate(to, flags)),
+                |raw| status!(cuStreamDestroy_v2(raw)),
+            )
         }?;
         let (waits, last_work) = (Cell::new(0), Cell::new(LastWork::Ended));
         Ok(Self { handle, waits, last_work, handover: Event::new(context)? })

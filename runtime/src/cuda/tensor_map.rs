@@ -5,12 +5,13 @@ use std::ptr;
 use cudarc::driver::sys::{self, CUtensorMapDataType as DataType};
 use graphshot_ir::DType;
 
-use super::{Context, Parameter, Result, call};
+use super::{Parameter, Result, call, driver_version};
+use crate::Device;
 use crate::format::{TensorMap, TensorMapMode};
 
 const MAX_RANK: usize = 5;
 
-pub fn encode_tensor_map(context: Context, recipe: &TensorMap, base: u64) -> Result<Parameter> {
+pub fn encode_tensor_map(device: &Device, recipe: &TensorMap, base: u64) -> Result<Parameter> {
     let data_type = match recipe.dtype {
         DType::F16 => DataType::CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
         DType::BF16 => DataType::CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
@@ -27,7 +28,8 @@ pub fn encode_tensor_map(context: Context, recipe: &TensorMap, base: u64) -> Res
     let zeros = sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
 
     let mut map = sys::CUtensorMap { opaque: [0; 16] };
-    context
+    device
+        .context
         .enter(|| match &recipe.mode {
             // SAFETY: the map is aligned, and every array has the largest rank's length.
             TensorMapMode::Tiled { tile } => unsafe {
@@ -72,6 +74,10 @@ pub fn encode_tensor_map(context: Context, recipe: &TensorMap, base: u64) -> Res
             }
         })
         .map_err(|error| error.within(&format!("{recipe:?}")))?;
+    // For Blackwell, these drivers set a bit that has copies fault on a small tensor.
+    if device.capability() >= (10, 0) && recipe.span() < 128 << 10 && driver_version()? <= (13, 1) {
+        map.opaque[1] &= !(1 << 21);
+    }
     Ok(Parameter(map))
 }
 

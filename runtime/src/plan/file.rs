@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::Contents;
-use super::format::{Module, Variant};
+use super::format::{Module, Recipes, Variant};
 
 /// The high bit and the line ending give away a transfer that treated the file as text.
 pub const MAGIC: &[u8] = b"\x89SHOT\r\n\0";
@@ -31,6 +31,9 @@ struct Header<'a> {
     constants: Range<usize>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     attachments: BTreeMap<String, Range<usize>>,
+    /// With the range of their data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    recipes: Option<(Cow<'a, Recipes>, Range<usize>)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,7 +42,12 @@ struct ModuleEntry {
     entry: String,
     cubin: Range<usize>,
     ptx: Option<Range<usize>>,
+    /// Absent for [`USUAL_CUDA`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cuda: Option<u32>,
 }
+
+const USUAL_CUDA: u32 = 13;
 
 /// The file in parts, so that writing it makes no copy of the weights.
 pub fn encode(contents: &Contents) -> Vec<Cow<'_, [u8]>> {
@@ -50,13 +58,17 @@ pub fn encode(contents: &Contents) -> Vec<Cow<'_, [u8]>> {
         entry: module.entry.clone(),
         cubin: payload.push(&module.cubin),
         ptx: module.ptx.as_ref().map(|ptx| payload.push(ptx.as_bytes())),
+        cuda: Some(module.cuda).filter(|&cuda| cuda != USUAL_CUDA),
     });
     let (variants, modules) = (Cow::from(&contents.variants), modules.collect());
     let attachments = contents
         .attachments
         .iter()
         .map(|(name, text)| (name.clone(), payload.push(text.as_bytes())));
-    let header = Header { variants, modules, constants, attachments: attachments.collect() };
+    let attachments = attachments.collect();
+    let recipes =
+        contents.recipes.as_ref().map(|own| (Cow::Borrowed(own), payload.push(&own.data)));
+    let header = Header { variants, modules, constants, attachments, recipes };
     let header = serde_json::to_vec(&header).expect("a header holds nothing that JSON cannot");
 
     let mut head = [&(header.len() as u64).to_le_bytes(), header.as_slice()].concat();
@@ -151,10 +163,15 @@ fn parse(file: Bytes) -> Result<Contents, String> {
             entry: module.entry,
             cubin: section(&payload, module.cubin)?.to_vec(),
             ptx: module.ptx.map(text).transpose()?,
+            cuda: module.cuda.unwrap_or(USUAL_CUDA),
         })
     });
     let attachments = header.attachments.into_iter().map(|(name, range)| Ok((name, text(range)?)));
+    let recipes = header.recipes.map(|(recipes, data)| {
+        section(&payload, data).map(|data| Recipes { data, ..recipes.into_owned() })
+    });
     Ok(Contents {
+        recipes: recipes.transpose()?,
         variants: header.variants.into_owned(),
         modules: modules.collect::<Result<_, String>>()?,
         constants: section(&payload, header.constants)?,

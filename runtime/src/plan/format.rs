@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 pub use super::ancestry::Ancestry;
 pub use super::target::Target;
 pub use super::validate::{Invalid, validate};
+pub use crate::refit::{Operation, Recipes, Role, Step, Weight, fingerprint};
 
 /// Text files by name, such as a tokenizer. No replay depends on them.
 pub type Attachments = BTreeMap<String, String>;
@@ -24,6 +25,8 @@ pub struct Module {
     pub cubin: Vec<u8>,
     /// For the driver to compile on a GPU that the cubin does not suit.
     pub ptx: Option<String>,
+    /// The major version of the NVRTC that built it. No older driver loads the cubin.
+    pub cuda: u32,
 }
 
 /// One way to run the model: a target and a set of shapes. All variants share the constants.
@@ -228,6 +231,25 @@ pub struct Launch {
     pub cluster: u32,
     pub dynamic_shared_bytes: u32,
     pub arguments: Vec<Argument>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub persistent: Option<Persistent>,
+}
+
+/// Says that the blocks on x take turns at the work, however many they are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Persistent {
+    /// The blocks that a multiprocessor holds at once.
+    pub resident: u32,
+    /// Their number must be a multiple of this.
+    pub unit: u32,
+}
+
+impl Launch {
+    /// The grid's extent on x. Persistent blocks are no more than the GPU holds at once.
+    pub fn blocks_on(&self, multiprocessors: u32) -> u32 {
+        let Some(Persistent { resident, unit }) = self.persistent else { return self.grid[0] };
+        (resident.saturating_mul(multiprocessors) / unit * unit).clamp(unit, self.grid[0])
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -281,6 +303,16 @@ pub struct TensorMap {
     /// In bytes, for every axis but the fastest.
     pub strides: Vec<u64>,
     pub mode: TensorMapMode,
+}
+
+impl TensorMap {
+    /// The bytes from its base to just past its last element. No extent may be zero.
+    pub fn span(&self) -> u64 {
+        let axes = self.extents[1..].iter().zip(&self.strides);
+        axes.fold(self.extents[0] * self.dtype.size() as u64, |span, (extent, stride)| {
+            span.saturating_add((extent - 1).saturating_mul(*stride))
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

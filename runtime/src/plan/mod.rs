@@ -20,7 +20,7 @@ use bytes::Bytes;
 use graphshot_ir::TensorType;
 
 use crate::{Error, ErrorKind, write_atomically};
-use format::{Attachments, Module, Variant};
+use format::{Attachments, Module, Recipes, Variant};
 pub use races::accesses;
 
 /// A compiled model: kernels, weights, and the graphs that run them. Cloning it is cheap.
@@ -35,6 +35,7 @@ struct Contents {
     modules: Vec<Module>,
     constants: Bytes,
     attachments: Attachments,
+    recipes: Option<Recipes>,
 }
 
 impl Plan {
@@ -107,13 +108,29 @@ impl Plan {
         constants: Vec<u8>,
     ) -> Result<Self, Error> {
         let (constants, attachments) = (constants.into(), Attachments::new());
-        let contents = Contents { variants, modules, constants, attachments };
+        let contents = Contents { variants, modules, constants, attachments, recipes: None };
         Self::validated(contents, "this is a bug in graphshot's compiler")
     }
 
     pub fn with_attachments(mut self, attachments: Attachments) -> Self {
         Arc::make_mut(&mut self.0).attachments = attachments;
         self
+    }
+
+    pub fn with_recipes(mut self, recipes: Option<Recipes>) -> Self {
+        Arc::make_mut(&mut self.0).recipes = recipes;
+        self
+    }
+
+    /// Only a refittable plan has them.
+    pub fn recipes(&self) -> Option<&Recipes> {
+        self.0.recipes.as_ref()
+    }
+
+    pub(crate) fn with_constants(&self, constants: Vec<u8>, recipes: Recipes) -> Self {
+        let mut plan = self.clone().with_recipes(Some(recipes));
+        Arc::make_mut(&mut plan.0).constants = constants.into();
+        plan
     }
 
     pub fn attachments(&self) -> &Attachments {

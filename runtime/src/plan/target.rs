@@ -10,6 +10,9 @@ pub struct Target {
 }
 
 impl Target {
+    /// The capability of Turing, before which there is no `mma.sync` or `ldmatrix`.
+    pub const OLDEST: (u32, u32) = (7, 5);
+
     pub fn parse(name: &str) -> Option<Self> {
         let digits = name.strip_prefix("sm_")?;
         let number: u32 = digits.strip_suffix('a').unwrap_or(digits).parse().ok()?;
@@ -30,5 +33,11 @@ impl Target {
             _ => 99,
         };
         kibibytes * 1024
+    }
+
+    /// The most that a block can ask for on every GPU that runs this target's code.
+    pub fn portable_shared_bytes(self) -> u32 {
+        const LEAST_SINCE_AMPERE: u32 = 99 << 10;
+        self.max_shared_bytes().min(if self.specific { u32::MAX } else { LEAST_SINCE_AMPERE })
     }
 }

@@ -13,6 +13,7 @@ fn whole(space: Space, bytes: u64) -> Region {
 
 fn kernel(after: &[usize], reads: &[Region], writes: &[Region]) -> Node {
     let launch = Launch {
+        persistent: None,
         module: 0,
         grid: [4, 1, 1],
         block: [128, 1, 1],
@@ -53,6 +54,7 @@ fn variant(nodes: Vec<Node>) -> Variant {
 
 fn plan() -> Plan {
     let module = Module {
+        cuda: 13,
         target: "sm_90a".into(),
         entry: "map".into(),
         cubin: vec![1, 2, 3],

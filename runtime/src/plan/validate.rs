@@ -35,6 +35,9 @@ macro_rules! require {
 /// Checks each variant, and that the variants and modules belong together.
 pub(super) fn validate_plan(plan: &Contents) -> Check {
     require!(!plan.variants.is_empty(), "it has no variant");
+    if let Some(step) = plan.recipes.as_ref().and_then(|x| x.first_invalid(plan.constants.len())) {
+        return Err(Invalid(format!("step {step} of its recipes is broken")));
+    }
     let alike = |a: &[Port], b: &[Port]| {
         a.len() == b.len()
             && a.iter().zip(b).all(|(a, b)| a.name == b.name && a.ty.dtype == b.ty.dtype)
@@ -203,6 +206,12 @@ impl Validator<'_> {
             (1..=MAX_CLUSTER).contains(&cluster) && grid[0].is_multiple_of(cluster),
             "a cluster of {cluster} is too large, or does not divide the grid {grid:?}"
         );
+        if let Some(Persistent { unit, .. }) = launch.persistent {
+            require!(
+                unit.is_multiple_of(cluster) && grid[0].is_multiple_of(unit),
+                "persistent blocks in sets of {unit} do not suit the grid {grid:?} or its clusters"
+            );
+        }
         if cluster > 1 {
             self.needs_hopper("a cluster")?;
         }
@@ -252,13 +261,7 @@ impl Validator<'_> {
         require!(base.offset.is_multiple_of(16), "a tensor map's base is not aligned to 16 bytes");
 
         let element = dtype.size() as u64;
-        let span = extents[1..]
-            .iter()
-            .zip(strides)
-            .fold(extents[0] * element, |span, (extent, stride)| {
-                span.saturating_add((extent - 1).saturating_mul(*stride))
-            });
-        self.range(Region::contiguous(*base, span))?;
+        self.range(Region::contiguous(*base, map.span()))?;
 
         let row = u64::from(box_row(mode, rank)?) * element;
         require!(

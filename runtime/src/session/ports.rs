@@ -28,15 +28,24 @@ impl Session {
         name: &str,
         shape: &[usize],
     ) -> Result<&mut [T], Error> {
+        self.input_bytes_mut(name, T::DTYPE, shape).map(bytemuck::checked::cast_slice_mut)
+    }
+
+    #[doc(hidden)]
+    pub fn input_bytes_mut(
+        &mut self,
+        name: &str,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<&mut [u8], Error> {
         let index = self.input_index(name)?;
         self.check_in_memory(index, name)?;
-        family::check_input(self.engine.family(), index, T::DTYPE, Size::Shape(shape))?;
+        family::check_input(self.engine.family(), index, dtype, Size::Shape(shape))?;
         self.accept(index, Size::Shape(shape), None);
-        let bytes = shape.iter().product::<usize>() * size_of::<T>();
+        let bytes = shape.iter().product::<usize>() * dtype.size();
         let slot = self.memory.slot_mut(Space::Input(index));
         self.unsent[index] = (!slot.is_copied_in_graph).then_some(bytes);
-        let host = &mut slot.own.host_mut(&self.stream)?[..bytes];
-        Ok(bytemuck::checked::cast_slice_mut(host))
+        Ok(&mut slot.own.host_mut(&self.stream)?[..bytes])
     }
 
     /// Has launches read an input from this tensor, with no copy. If the input has a range, each launch
@@ -103,6 +112,11 @@ impl Session {
         bytemuck::checked::try_cast_slice(bytes).map_err(|_| {
             Error::new(ErrorKind::BadPlan, format!("the output `{name}` holds no valid {ty}"))
         })
+    }
+
+    #[doc(hidden)]
+    pub fn output_bytes(&self, name: &str) -> Result<&[u8], Error> {
+        Ok(self.result(self.output_index(name)?)?.1)
     }
 
     /// The shape of an output of the last run.

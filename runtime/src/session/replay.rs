@@ -90,6 +90,7 @@ impl Replay {
     }
 
     pub fn launch(&mut self, queue: Queue) -> Result<(), Error> {
+        let _weights = self.engine.hold_weights();
         match &self.executable {
             Some(executable) => executable.launch(queue),
             None => self.steps.iter_mut().try_for_each(|step| {
@@ -123,7 +124,8 @@ fn blank_work(engine: &Engine, work: &Work, options: &SessionOptions) -> Operati
     };
     match work {
         Work::Kernel(launch) => {
-            Operation::Kernel(KernelCall::new(&engine.0.kernels[&launch.module], launch))
+            let (kernel, gpu) = (&engine.0.kernels[&launch.module], engine.device().properties());
+            Operation::Kernel(KernelCall::new(kernel, launch, gpu.multiprocessors))
         }
         Work::Copy { .. } => NO_COPY,
         &(Work::While { condition, .. } | Work::If { condition, .. }) => {
@@ -146,9 +148,7 @@ fn fill(
         Argument::Scalar(input) => Ok(Parameter::word(memory.slot(Space::Input(*input)).scalar)),
         // The graph or the launcher knows these.
         Argument::Condition(_) => Ok(Parameter::word(0)),
-        Argument::TensorMap(map) => {
-            encode_tensor_map(engine.device().context, map, resolve(map.base))
-        }
+        Argument::TensorMap(map) => encode_tensor_map(engine.device(), map, resolve(map.base)),
     };
     match (work, operation) {
         (Work::Kernel(launch), Operation::Kernel(call)) => {

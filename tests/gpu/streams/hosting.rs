@@ -6,7 +6,7 @@ use cudarc::driver::{CudaContext, sys};
 use graphshot::{Device, Precision};
 
 use super::*;
-use crate::exact::portable_arch;
+use crate::card::portable_arch;
 use crate::runtime::{DIAMOND, compile, random_inputs};
 
 /// Several kernels, with branches and tensor maps.

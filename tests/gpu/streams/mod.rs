@@ -17,7 +17,8 @@ use graphshot::{
 use graphshot_compiler::nvrtc::{Job, compile_all};
 use graphshot_runtime::format::*;
 
-use crate::runtime::{AFFINE, engine, gpu, options};
+use crate::card::{gpu, options};
+use crate::runtime::{AFFINE, engine};
 
 fn vector(length: usize) -> TensorType {
     TensorType::new(DType::F32, [length])
@@ -104,6 +105,7 @@ fn run_kernel(declarations: &str, body: &str, word: usize) -> Result<Session, Er
     );
     let job = Job { target: &target(), entry: "k", source: &source, keep_ptx: false };
     let launch = Launch {
+        persistent: None,
         module: 0,
         grid: [1; 3],
         block: [1; 3],

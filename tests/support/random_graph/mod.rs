@@ -4,6 +4,7 @@
 //! op with steps (a floor, a comparison, a sort) is only given values that no rounding can move.
 
 mod control;
+mod kernels;
 mod known;
 mod numerics;
 mod outliers;
@@ -58,6 +59,8 @@ impl Case {
             (numerics::THEME, MAX_ELEMENTS)
         } else if seed % 23 == 22 {
             (quantized::THEME, MAX_ELEMENTS)
+        } else if seed % 17 == 16 {
+            (rng.pick(&steps::KERNEL_THEMES), MAX_ELEMENTS)
         } else {
             (rng.pick(&steps::THEMES), MAX_ELEMENTS)
         };

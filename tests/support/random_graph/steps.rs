@@ -5,6 +5,7 @@ use graphshot_ir::{
 };
 
 use super::control::{branch, repeat};
+use super::kernels::user_kernel;
 use super::products::{attention, matmul, sparse, vectors};
 use super::windows::{
     batch_norm, conv, conv_transpose, depthwise, grow, image, large_image, layer, pool, upsample,
@@ -61,6 +62,12 @@ pub const THEMES: [Theme; 14] = [
     Theme { first: image, steps: &[WINDOWS, WINDOWS, LAYERS, LAYERS, BRANCHES] },
     Theme { first: image, steps: &[WINDOWS, WINDOWS, ELEMENTWISE, VIEWS, REDUCTIONS] },
     Theme { first: long_lines, steps: &[ORDERS, ORDERS, ORDERS, ELEMENTWISE, VIEWS, REDUCTIONS] },
+];
+
+pub const KERNEL_THEMES: [Theme; 3] = [
+    Theme { first: anything, steps: &[&[user_kernel], ELEMENTWISE, VIEWS, JOINS, PRODUCTS] },
+    Theme { first: anything, steps: &[&[user_kernel], CONTROL, ELEMENTWISE, REDUCTIONS] },
+    Theme { first: image, steps: &[&[user_kernel], &[layer, grow, pool], LAYERS, BRANCHES] },
 ];
 
 pub const LARGE_THEMES: [Theme; 3] = [

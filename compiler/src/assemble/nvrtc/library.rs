@@ -7,8 +7,14 @@ use std::{fs, ptr};
 
 use libloading::Library;
 
-pub const FILE_NAME: &str = "libnvrtc.so.13";
-const BUILTINS_PREFIX: &str = "libnvrtc-builtins.so.13";
+/// The major versions that will do, the preferred first.
+pub const MAJORS: [u32; 2] = [13, 12];
+/// It brought `--minimal`, and loops in graphs.
+const OLDEST: (u32, u32) = (12, 4);
+
+pub fn file_in(folder: &Path, major: u32) -> PathBuf {
+    folder.join(format!("libnvrtc.so.{major}"))
+}
 
 type Program = *mut c_void;
 type Strings = *const *const c_char;
@@ -47,13 +53,13 @@ pub struct Compiled {
 }
 
 impl Nvrtc {
-    pub fn open(folder: &Path) -> Result<Self, String> {
-        let path = folder.join(FILE_NAME);
+    pub fn open(folder: &Path, major: u32) -> Result<Self, String> {
+        let (path, builtins) = (file_in(folder, major), format!("libnvrtc-builtins.so.{major}"));
         let unreadable = |error| format!("{} cannot be read: {error}", path.display());
         let bytes = fs::metadata(&path).map_err(unreadable)?.len();
         // NVRTC asks for its built-ins by name alone, which finds them only if they are loaded.
         for entry in fs::read_dir(folder).map_err(unreadable)?.flatten() {
-            if entry.file_name().to_string_lossy().starts_with(BUILTINS_PREFIX) {
+            if entry.file_name().to_string_lossy().starts_with(&builtins) {
                 load(&entry.path())?;
             }
         }
@@ -68,16 +74,17 @@ impl Nvrtc {
         }
         let get_version: unsafe extern "C" fn(&mut c_int, &mut c_int) -> c_int =
             function!("nvrtcVersion");
-        let (mut major, mut minor) = (0, 0);
+        let mut version = (0, 0);
         // SAFETY: it only writes the two numbers.
-        unsafe { get_version(&mut major, &mut minor) };
-        if major != 13 {
-            return Err(format!("{} is NVRTC {major}.{minor}", path.display()));
+        unsafe { get_version(&mut version.0, &mut version.1) };
+        let version = (version.0 as u32, version.1 as u32);
+        if version.0 != major || version < OLDEST {
+            return Err(format!("{} is NVRTC {}.{}", path.display(), version.0, version.1));
         }
         Ok(Self {
             folder: folder.into(),
-            version: (major as u32, minor as u32),
-            identity: format!("{major}.{minor} {bytes}"),
+            version,
+            identity: format!("{major}.{} {bytes}", version.1),
             create: function!("nvrtcCreateProgram"),
             compile: function!("nvrtcCompileProgram"),
             destroy: function!("nvrtcDestroyProgram"),

@@ -16,7 +16,7 @@ use cache::Cache;
 pub use cache::cache_folder;
 use library::{Compiled, Nvrtc};
 pub use locate::prefer_packages_in;
-pub use setup::{PINNED_VERSION, setup};
+pub use setup::{Pin, setup};
 
 /// NVRTC recurses on the depth of an expression.
 const STACK_BYTES: usize = 256 << 20;
@@ -39,15 +39,21 @@ pub struct Job<'a> {
 #[non_exhaustive]
 pub enum NvrtcError {
     #[error(
-        "NVRTC 13, NVIDIA's CUDA compiler library, was not found{detail}. Run `graphshot setup` to \
-         fetch it (90 MB), or set GRAPHSHOT_NVRTC to a folder that holds libnvrtc.so.13"
+        "NVRTC, NVIDIA's CUDA compiler library, was not found{detail}. Run `graphshot setup` to \
+         fetch it (90 MB), or set GRAPHSHOT_NVRTC to a folder that holds libnvrtc.so.13 or .12"
     )]
     Missing { detail: String },
     #[error(
-        "GRAPHSHOT_NVRTC is set, but {why}. Set it to a folder that holds libnvrtc.so.13, or unset \
+        "GRAPHSHOT_NVRTC is set, but {why}. Set it to a folder that holds libnvrtc.so.13 or .12, or unset \
          it and run `graphshot setup`"
     )]
     WrongFolder { why: String },
+    #[error(
+        "NVRTC {}.{} does not know {target}. Run `graphshot setup` for a newer one, or compile for \
+         `--arch sm_90`, whose PTX runs there",
+        version.0, version.1
+    )]
+    UnknownTarget { version: (u32, u32), target: String },
     #[error("NVRTC could not be fetched: {why}")]
     Setup { why: String },
     #[error("cannot start the threads that compile kernels: {why}")]
@@ -80,6 +86,13 @@ pub struct Installation {
     pub version: (u32, u32),
 }
 
+impl Installation {
+    /// Whether this machine's driver, if it has one, loads its machine code.
+    pub fn suits_driver(&self) -> bool {
+        locate::suits_driver(self.version.0)
+    }
+}
+
 /// What a kernel takes of the GPU, as its assembler reports.
 #[doc(hidden)]
 #[derive(Clone, Debug)]
@@ -94,9 +107,9 @@ pub struct KernelReport {
     pub log: String,
 }
 
-/// Finds and loads NVRTC.
+/// Looks for NVRTC anew, and so sees what [`setup`] has fetched.
 pub fn installation() -> Result<Installation, NvrtcError> {
-    nvrtc().map(|nvrtc| Installation { folder: nvrtc.folder.clone(), version: nvrtc.version })
+    locate::find().map(|nvrtc| Installation { folder: nvrtc.folder, version: nvrtc.version })
 }
 
 /// Has `observer` told, after each kernel, how many of its batch are done and how many there are.
@@ -106,9 +119,13 @@ pub fn observe(observer: fn(usize, usize)) {
 
 /// One module for each job, in order. The same jobs and NVRTC give the same bytes.
 pub fn compile_all(jobs: &[Job]) -> Result<Vec<Module>, NvrtcError> {
+    if jobs.is_empty() {
+        return Ok(Vec::new());
+    }
+    let cuda = nvrtc()?.version.0;
     let module = |(job, Compiled { cubin, ptx, .. }): (&Job, Compiled)| {
         let (target, entry) = (job.target.into(), job.entry.into());
-        Module { target, entry, cubin, ptx: job.keep_ptx.then_some(ptx) }
+        Module { target, entry, cubin, ptx: job.keep_ptx.then_some(ptx), cuda }
     };
     Ok(jobs.iter().zip(compile_each(jobs)?).map(module).collect())
 }
@@ -131,9 +148,6 @@ pub fn inspect_kernel(job: &Job) -> Result<KernelReport, NvrtcError> {
 }
 
 fn compile_each(jobs: &[Job]) -> Result<Vec<Compiled>, NvrtcError> {
-    if jobs.is_empty() {
-        return Ok(Vec::new());
-    }
     let nvrtc = nvrtc()?;
     let cache = cache_folder().map(|folder| Cache::new(&folder));
     let (next, done) = (AtomicUsize::new(0), AtomicUsize::new(0));
@@ -160,19 +174,22 @@ fn compile_each(jobs: &[Job]) -> Result<Vec<Compiled>, NvrtcError> {
 }
 
 fn compile(nvrtc: &Nvrtc, cache: Option<&Cache>, job: &Job) -> Result<Compiled, NvrtcError> {
-    let options = [
-        &format!("--gpu-architecture={}", job.target),
-        "--std=c++17",
-        // Leaves out the built-in headers for textures and the CUDA runtime, which are slow to parse.
-        "--minimal",
+    let architecture = format!("--gpu-architecture={}", job.target);
+    // `--minimal` leaves out the headers for textures and the CUDA runtime, which are slow to parse.
+    let mut options = vec![&architecture, "--std=c++17", "--minimal"];
+    if nvrtc.version.0 >= 13 {
         // NVRTC's own cache starts the driver, and drops the assembler's report.
-        "--no-cache",
-        "--frandom-seed=0",
-        "--ptxas-options=--verbose",
-    ];
+        options.extend(["--no-cache", "--frandom-seed=0"]);
+    }
+    options.push("--ptxas-options=--verbose");
     let key = cache::key(&[&nvrtc.identity, &options.join(" "), job.source]);
-    let rejected =
-        |log| NvrtcError::Rejected { entry: job.entry.into(), target: job.target.into(), log };
+    let rejected = |log: String| {
+        let (entry, target) = (job.entry.into(), job.target.into());
+        match log.contains("invalid value for --gpu-architecture") {
+            true => NvrtcError::UnknownTarget { version: nvrtc.version, target },
+            false => NvrtcError::Rejected { entry, target, log },
+        }
+    };
     let compiled = match cache.and_then(|cache| cache.get(key)) {
         Some(compiled) => compiled,
         None => {

@@ -4,6 +4,13 @@ __device__ inline unsigned in_block(unsigned address, unsigned rank) {
   return address;
 }
 
+// The multiprocessor's clock, which wraps.
+__device__ inline unsigned cycles() {
+  unsigned now;
+  asm volatile("mov.u32 %0, %%clock;" : "=r"(now));
+  return now;
+}
+
 // Barriers in shared memory, which count both arrivals and the bytes of asynchronous copies.
 struct Barrier {
   unsigned address;
@@ -40,13 +47,18 @@ struct Barrier {
     return passed;
   }
 
-  // After seconds it reports a stall and ends the thread, so that a bug cannot hang the GPU.
+  // After seconds it reports a stall and ends the thread, so that a bug cannot hang the GPU. It counts
+  // spells of polling, so a preemption or the wait for earlier kernels adds one at most, however long.
   template <bool FROM_CLUSTER = false>
   __device__ void await(unsigned round, unsigned* status) const {
+    constexpr unsigned SPELL_CYCLES = 1 << 22, MOST_SPELLS = 1 << 11;
     if (has_passed<FROM_CLUSTER>(round)) return;
-    const i64 start = clock64();
+    unsigned start = cycles(), spells = 0;
     while (!has_passed<FROM_CLUSTER>(round)) {
-      if (clock64() - start > (1ll << 33)) {
+      if (cycles() - start < SPELL_CYCLES) continue;
+      asm volatile("griddepcontrol.wait;" ::: "memory");
+      start = cycles();
+      if (++spells == MOST_SPELLS) {
         *status = STALLED;
         asm volatile("exit;");
       }
@@ -57,12 +69,20 @@ struct Barrier {
 // Copies by the tensor memory accelerator. Each adds its bytes to a barrier as they land.
 struct alignas(64) TensorMap { u64 opaque[16]; };
 
+// A copy that may go to another block is a call into the driver on an RTX 50. Only since CUDA 12.8
+// can a copy say that it stays in its block.
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL) || __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1208
+#define OWN_BLOCK "shared::cluster"
+#else
+#define OWN_BLOCK "shared::cta"
+#endif
+
 __device__ inline void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory");
 }
 
 __device__ inline void copy_bytes(unsigned to, Barrier full, const char* from, unsigned bytes) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+  asm volatile("cp.async.bulk." OWN_BLOCK ".global.mbarrier::complete_tx::bytes"
                " [%0], [%1], %2, [%3];"
                :: "r"(to), "l"(from), "r"(bytes), "r"(full.address) : "memory");
 }
@@ -77,7 +97,7 @@ __device__ inline void copy_bytes_to_pair(unsigned to, Barrier full, const char*
 
 __device__ inline void copy_lines(unsigned to, Barrier full, const TensorMap& map, int depth,
                                   int line, int batch) {
-  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+  asm volatile("cp.async.bulk.tensor.3d." OWN_BLOCK ".global.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%3, %4, %5}], [%2];"
                :: "r"(to), "l"(&map), "r"(full.address), "r"(depth), "r"(line), "r"(batch)
                : "memory");
@@ -94,7 +114,7 @@ __device__ inline void copy_lines_to_pair(unsigned to, Barrier full, const Tenso
 // One tap of a filter, at (x, y) and at the window positions that follow it.
 __device__ inline void copy_pixels(unsigned to, Barrier full, const TensorMap& map, int channel,
                                    int x, int y, int image, short tap_x, short tap_y) {
-  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+  asm volatile("cp.async.bulk.tensor.4d." OWN_BLOCK ".global.im2col.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};"
                :: "r"(to), "l"(&map), "r"(full.address), "r"(channel), "r"(x), "r"(y), "r"(image),
                   "h"(tap_x), "h"(tap_y)

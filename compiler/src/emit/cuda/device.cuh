@@ -16,6 +16,19 @@ __device__ inline f16 to_f16(float x) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
   return narrow;
 }
+
+// `pair * 0 + marks` in each half. From zero it stays zero until it meets an infinity or a NaN.
+__device__ inline unsigned mark_not_finite(f16, unsigned pair, unsigned marks) {
+  asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(marks) : "r"(pair), "r"(0));
+  return marks;
+}
+
+#if __CUDA_ARCH__ >= 800
+__device__ inline unsigned mark_not_finite(bf16, unsigned pair, unsigned marks) {
+  asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(marks) : "r"(pair), "r"(0));
+  return marks;
+}
+
 __device__ inline bf16 to_bf16(float x) {
   bf16 narrow;
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
@@ -33,6 +46,43 @@ __device__ inline unsigned to_bf16_pair(float low, float high) {
   asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
   return pair;
 }
+
+// Unlike fmaxf and fminf, these pass NaN on. They hold -0.0 to be less than 0.0.
+__device__ inline float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+__device__ inline float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#else
+// Turing has none of those instructions.
+__device__ inline unsigned mark_not_finite(bf16, unsigned pair, unsigned marks) {
+  // An exponent of all ones carries into the place of its sign.
+  return marks | (((pair & 0x7f807f80) + 0x00800080) & 0x80008000);
+}
+__device__ inline bf16 to_bf16(float x) {
+  const unsigned bits = __float_as_uint(x), rounded = bits + 0x7fff + (bits >> 16 & 1);
+  return {static_cast<unsigned short>(x != x ? 0x7fff : rounded >> 16)};
+}
+__device__ inline unsigned to_f16_pair(float low, float high) {
+  return to_f16(low).bits | unsigned(to_f16(high).bits) << 16;
+}
+__device__ inline unsigned to_bf16_pair(float low, float high) {
+  return to_bf16(low).bits | unsigned(to_bf16(high).bits) << 16;
+}
+__device__ inline float maximum(float a, float b) {
+  float greater;
+  asm("max.f32 %0, %1, %2;" : "=f"(greater) : "f"(a), "f"(b));
+  return a != a || b != b ? __uint_as_float(0x7fffffff) : greater;
+}
+__device__ inline float minimum(float a, float b) {
+  float less;
+  asm("min.f32 %0, %1, %2;" : "=f"(less) : "f"(a), "f"(b));
+  return a != a || b != b ? __uint_as_float(0x7fffffff) : less;
+}
+#endif
 
 // The sums of two pairs.
 __device__ inline unsigned add_pairs(f16, unsigned a, unsigned b) {
@@ -69,26 +119,6 @@ __device__ inline unsigned short to_fp8_pair(float low, float high) {
   return pair;
 }
 #endif
-
-// `pair * 0 + marks` in each half. From zero it stays zero until it meets an infinity or a NaN.
-__device__ inline unsigned mark_not_finite(f16, unsigned pair, unsigned marks) {
-  asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(marks) : "r"(pair), "r"(0));
-  return marks;
-}
-__device__ inline unsigned mark_not_finite(bf16, unsigned pair, unsigned marks) {
-  asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(marks) : "r"(pair), "r"(0));
-  return marks;
-}
-
-// Unlike fmaxf and fminf, these pass NaN on. They hold -0.0 to be less than 0.0.
-__device__ inline float maximum(float a, float b) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-}
-__device__ inline float minimum(float a, float b) {
-  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-}
 
 // 1 / x, to one unit in the last place, with no slow path.
 __device__ inline float reciprocal(float x) {

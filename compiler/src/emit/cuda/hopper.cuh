@@ -1,4 +1,4 @@
-// The pipeline of a product on Hopper. A block computes tiles of ROWS x COLUMNS, in STEPS along the
+// The pipeline of a product on TMA. A block computes tiles of ROWS x COLUMNS, in STEPS along the
 // depth. The SPLIT blocks of a cluster share a tile's steps, and then its rows. A PERSISTENT block
 // takes tile after tile, and loads the next while it stores the last. PAIRED blocks take tiles of the
 // same columns, and each copies half their weights to both. A STATIONARY block stays on the same

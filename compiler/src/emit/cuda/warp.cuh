@@ -1,4 +1,4 @@
-// What tensor cores since Ampere share: asynchronous copies, and a warp's loads of matrices.
+// What tensor cores since Turing share: asynchronous copies, and a warp's loads of matrices.
 // Tests swap this file for a host version.
 
 constexpr int CHUNK_BYTES = 16;
@@ -22,6 +22,7 @@ __device__ inline float to_tf32(float x) {
   return __uint_as_float(bits);
 }
 
+#if __CUDA_ARCH__ >= 800
 // Copies a chunk to shared memory, or zeros if it is not wanted.
 __device__ inline void copy_chunk(unsigned to, const void* from, bool wanted = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
@@ -51,6 +52,25 @@ __device__ inline int pinned(int x) {
 
 __device__ inline unsigned least_in_warp(unsigned x) { return __reduce_min_sync(~0u, x); }
 __device__ inline unsigned greatest_in_warp(unsigned x) { return __reduce_max_sync(~0u, x); }
+#else
+// Turing has no `cp.async`, so a copy passes through registers, and lands at once.
+__device__ inline void copy_chunk(unsigned to, const void* from, bool wanted = true) {
+  put_chunk(to, load<4>(static_cast<const unsigned*>(from), wanted).bits);
+}
+template <class T> __device__ inline void copy_element(unsigned to, const T* from, bool wanted) {
+  *static_cast<T*>(__cvta_shared_to_generic(to)) = wanted ? *from : T{};
+}
+__device__ inline void commit_copies() {}
+template <int PENDING> __device__ inline void await_copies() {}
+__device__ inline void copy_chunk_once(unsigned to, const void* from) { copy_chunk(to, from); }
+
+__device__ inline unsigned greatest_in_warp(unsigned x) {
+#pragma unroll
+  for (int lanes = 1; lanes < 32; lanes *= 2) x = max(x, __shfl_xor_sync(~0u, x, lanes));
+  return x;
+}
+__device__ inline unsigned least_in_warp(unsigned x) { return ~greatest_in_warp(~x); }
+#endif
 
 // Four matrices of eight chunks. Each thread names one chunk, and gets a word of each matrix.
 __device__ inline Words<4> load_matrices(unsigned chunk) {
@@ -70,11 +90,22 @@ __device__ inline Words<4> load_transposed(unsigned chunk) {
 
 // Adds a product of 16 x 8 results to a thread's four sums.
 __device__ inline void multiply_eight(float* sums, Words<4> left, unsigned near, unsigned far) {
+#if __CUDA_ARCH__ >= 800
   asm("mma.sync.aligned." MMA_SHAPE ".row.col.f32." FACTORS ".f32"
       " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
       : "r"(left.word[0]), "r"(left.word[1]), "r"(left.word[2]), "r"(left.word[3]), "r"(near),
         "r"(far));
+#else
+  // Turing takes half the depth at a time, and only f16.
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32." FACTORS ".f32"
+        " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(left.word[2 * half]), "r"(left.word[2 * half + 1]), "r"(half ? far : near));
+  }
+#endif
 }
 __device__ inline void multiply_eight(int* sums, Words<4> left, unsigned near, unsigned far) {
   asm("mma.sync.aligned." MMA_SHAPE ".row.col.s32." FACTORS ".s32"

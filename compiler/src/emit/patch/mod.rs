@@ -54,6 +54,7 @@ pub fn emit(cx: Context, groups: &[usize], choice: Choice, writes: &[Write]) -> 
     let launch = Launch {
         shared_bytes: design.requested_bytes(),
         resident: design.resident(),
+        persistent_unit: (design.workers() < design.patches()).then_some(design.choice.parts),
         ..Launch::new(design.blocks(), threads)
     };
     let contexts = Vec::from_iter(layers.iter().map(|layer| cx.moved_to(layer.cx)));
@@ -122,17 +123,19 @@ fn print_fetch(out: &mut Printer, chunks: &[Run], rounds: usize) {
 }
 
 fn print_patches(out: &mut Printer, design: &Design, shares: &[WorkItem], results: &[Results]) {
-    let (patches, workers) = (design.patches(), design.workers());
-    out.line(format!("int patch = block / {};", design.choice.parts));
+    let (patches, parts) = (design.patches(), design.choice.parts);
+    let (is_persistent, workers) =
+        (design.workers() < patches, format!("int(gridDim.x / {parts})"));
+    out.line(format!("int patch = block / {parts};"));
     out.wait(&[], 0);
     out.line("fetch(patch);");
     let each_patch = format!("for (; patch < {patches}; patch += {workers})");
-    out.open(if workers < patches { &each_patch } else { "" });
+    out.open(if is_persistent { &each_patch } else { "" });
     out.line("await_copies<0>();");
     for (place, (share, results)) in shares.iter().zip(results).enumerate() {
         out.line("__syncthreads();");
         // The first region is free as soon as the first step is done.
-        if place == 1 && workers < patches {
+        if place == 1 && is_persistent {
             out.line(format!("if (patch + {workers} < {patches}) fetch(patch + {workers});"));
         }
         print_step(out, design, place, share, results);

@@ -1,6 +1,6 @@
 //! Evaluating the values that decide shapes. Every other constant is left to the optimizer.
 
-use graphshot_ir::{Graph, Op, Tensor, Value};
+use graphshot_ir::{Graph, Op, Tensor, Value, WeightSource};
 
 use super::error::{Lowered, invalid, unsupported};
 use crate::analysis::{Folder, mark_constants};
@@ -13,6 +13,8 @@ const MAX_COMPUTED: usize = 1 << 24;
 pub struct KnownValues {
     is_constant: Vec<bool>,
     folder: Folder,
+    /// The weights that have gone into an evaluation.
+    pub consulted: Vec<WeightSource>,
 }
 
 impl KnownValues {
@@ -32,8 +34,15 @@ impl KnownValues {
             let op = graph.producer(x).filter(|_| x != value).map(|node| &node.op);
             !matches!(op, Some(Op::Constant(_) | Op::Broadcast { .. } | Op::Slice { .. }))
         };
-        let needed = reached(graph, &[value], |x| self.folder.knows(x)).into_iter().rev();
-        let mut types = needed.filter(takes_memory).map(|x| graph.ty(x));
+        let needed = reached(graph, &[value], |x| self.folder.knows(x));
+        for node in needed.iter().filter_map(|&x| graph.producer(x)) {
+            let inner = node.op.regions().iter().flat_map(|region| region.all_nodes());
+            self.consulted.extend(inner.chain([node]).filter_map(|node| match &node.op {
+                Op::Constant(constant) => constant.source.clone(),
+                _ => None,
+            }));
+        }
+        let mut types = needed.into_iter().rev().filter(takes_memory).map(|x| graph.ty(x));
         match types.find(|ty| ty.elements() > MAX_COMPUTED) {
             Some(ty) => Err(unsupported!(
                 "it is needed at compile time, but comes from a constant as large as {ty}"

@@ -12,7 +12,7 @@ use super::seed::{NEXT_SEED, SEED};
 use super::val::GraphBuilder;
 use super::walk::{Scope, Slot, Walk};
 use super::weights::{self, Weights};
-use super::{OPSETS, fixed, malformed, order, proto};
+use super::{Common, OPSETS, fixed, malformed, order, proto};
 use crate::import::states;
 use crate::{Options, graphs};
 
@@ -22,6 +22,7 @@ pub struct Reader<'m> {
     model: &'m proto::Model,
     source: &'m proto::Graph,
     options: &'m Options,
+    common: &'m Common,
     weights: Weights<'m>,
     opset: i64,
     inputs: Vec<&'m proto::ValueInfo>,
@@ -35,6 +36,7 @@ impl<'m> Reader<'m> {
         path: &'m Path,
         model: &'m proto::Model,
         options: &'m Options,
+        common: &'m Common,
     ) -> Result<Self, ImportError> {
         let cuts = &options.cuts;
         let source = model.graph.as_ref().ok_or_else(|| malformed(path, "it holds no graph"))?;
@@ -57,8 +59,9 @@ impl<'m> Reader<'m> {
         let pairs =
             options.states.iter().flat_map(|(a, b)| states::pairs([&names, &outputs], a, b));
         let states = pairs.flatten().map(|(input, output)| (output, input)).collect();
-        let weights = Weights::new(path, model);
-        Ok(Self { path, model, source, options, weights, opset, inputs, outputs, states })
+        let mut weights = Weights::new(path, model);
+        weights.names_all = common.consulted.is_some();
+        Ok(Self { path, model, source, options, common, weights, opset, inputs, outputs, states })
     }
 
     fn is_state(&self, input: &str) -> bool {
@@ -80,6 +83,7 @@ impl<'m> Reader<'m> {
         let mut walk = Walk::new(self.model, &builder, &self.weights);
         walk.bounds
             .extend(options.bounds.iter().map(|(name, &most)| (name.clone(), (most, false))));
+        walk.custom_ops = self.common.custom_ops.as_ref();
         walk.poisons_spare = options.poisons_spare;
         if !source.sparse_initializers.is_empty() {
             let refusal = unsupported!("it has sparse initializers; export them as dense ones");
@@ -135,6 +139,10 @@ impl<'m> Reader<'m> {
         let added = borders.finish(!bindings.least.is_empty());
         let added = added.map_err(|refusal| lone(refusal.at("the model", "graph")))?;
         inputs.extend(added.inputs.iter().cloned());
+        if let Some(consulted) = &self.common.consulted {
+            let evaluated = builder.folder.take().consulted;
+            consulted.borrow_mut().extend(self.weights.in_attributes(self.model).chain(evaluated));
+        }
         // The copy leaves out the nodes that only decided shapes or became regions, and the placeholders.
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
         let mut graph =

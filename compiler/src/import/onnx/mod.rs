@@ -19,11 +19,14 @@ mod val;
 mod walk;
 mod weights;
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
 use graphshot_ir::files::{self, FileError};
-use graphshot_ir::{Bindings, Graph, Tensor};
+use graphshot_ir::text::Library;
+use graphshot_ir::{Bindings, Graph, Tensor, WeightSource};
 use prost::Message;
 
 use crate::{Error, Options};
@@ -35,19 +38,50 @@ use weights::Weights;
 
 const OPSETS: RangeInclusive<i64> = 1..=29;
 
+/// What all the ONNX files and members of one compilation share.
+#[derive(Default)]
+pub(crate) struct Common {
+    custom_ops: Option<Library>,
+    /// For a refittable model: gathers the tensors on whose elements the graphs depend.
+    pub consulted: Option<RefCell<HashSet<WeightSource>>>,
+}
+
+impl Common {
+    pub fn new(options: &Options) -> Result<Self, Error> {
+        let custom_ops = options.custom_ops.as_deref().map(Library::open).transpose();
+        Ok(Self {
+            custom_ops: custom_ops.map_err(Error::input)?,
+            consulted: options.refittable.then(RefCell::default),
+        })
+    }
+
+    pub fn import(
+        &self,
+        path: &Path,
+        bindings: &Bindings,
+        cuts: &[String],
+    ) -> Result<Graph, ImportError> {
+        let model = decode(path)?;
+        let options = Options { cuts: cuts.into(), ..Options::new() };
+        Reader::new(path, &model, &options, self)?.member(bindings)
+    }
+}
+
 /// Reads the ONNX model at `path`, with its inputs' shapes fixed by `bindings`.
 ///
 /// If there are `cuts`, those tensors are the outputs, and whatever they do not need is ignored.
 pub fn import(path: &Path, bindings: &Bindings, cuts: &[String]) -> Result<Graph, ImportError> {
-    let model = decode(path)?;
-    let options = Options { cuts: cuts.into(), ..Options::new() };
-    Reader::new(path, &model, &options)?.member(bindings)
+    Common::default().import(path, bindings, cuts)
 }
 
 /// Each member of the family that the options ask for. They share the model's weights.
-pub(crate) fn import_family(path: &Path, options: &Options) -> Result<Vec<Graph>, Error> {
+pub(crate) fn import_family(
+    path: &Path,
+    options: &Options,
+    common: &Common,
+) -> Result<Vec<Graph>, Error> {
     let model = decode(path).map_err(Error::input)?;
-    let reader = Reader::new(path, &model, options).map_err(Error::input)?;
+    let reader = Reader::new(path, &model, options, common).map_err(Error::input)?;
     // The members share their states, so a cache has one capacity.
     let whole = |options: Options, name: &str| match options.ranges.contains_key(name) {
         true => options.capacities(name, &[]),

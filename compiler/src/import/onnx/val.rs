@@ -23,7 +23,7 @@ pub struct GraphBuilder {
     pub formats: RefCell<HashMap<Value, Format>>,
     pub streams: RefCell<Streams>,
     pub ledger: RefCell<Ledger>,
-    folder: RefCell<KnownValues>,
+    pub folder: RefCell<KnownValues>,
 }
 
 impl GraphBuilder {

@@ -4,11 +4,13 @@
 //! every op that is not supported.
 
 mod control;
+mod custom;
 mod inlined;
 mod sequences;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use graphshot_ir::text::Library;
 use graphshot_ir::{Origin, Value};
 
 use super::catalog::Held;
@@ -91,6 +93,7 @@ pub struct Walk<'m> {
     pub problems: Vec<Problem>,
     /// The computed tensors of the model's graph that the nodes with unknown results read.
     pub frontier: Vec<String>,
+    pub custom_ops: Option<&'m Library>,
     weights: &'m Weights<'m>,
     functions: HashMap<[&'m str; 3], &'m proto::Function>,
     value_names: HashSet<String>,
@@ -117,6 +120,7 @@ impl<'m> Walk<'m> {
             builder,
             problems: Vec::new(),
             frontier: Vec::new(),
+            custom_ops: None,
             weights,
             functions: functions.collect(),
             value_names: inputs.cloned().collect(),
@@ -265,6 +269,9 @@ impl<'m> Walk<'m> {
         let attributes = scope.attributes(node);
         if let Some(function) = function {
             return self.call(scope, function, name, slots?, attributes);
+        }
+        if let Some(library) = self.library_for(node) {
+            return self.custom(library, node, name, &slots?, &attributes);
         }
         let (lower, slots) = (ops::find(&node.domain, &node.op)?, slots?);
         if is_unknown(&slots) {

@@ -72,6 +72,8 @@ pub struct Weights<'m> {
     data_files: RefCell<HashMap<PathBuf, Bytes>>,
     /// Reading may copy, so the members of a family and the trips of a loop share what was read.
     loaded: RefCell<HashMap<*const proto::Tensor, Tensor>>,
+    /// Whether even the smallest constants say where they are from.
+    pub names_all: bool,
 }
 
 impl<'m> Weights<'m> {
@@ -84,15 +86,27 @@ impl<'m> Weights<'m> {
             absolute,
             names,
             data_files: RefCell::default(),
+            names_all: false,
             loaded: RefCell::default(),
         }
     }
 
+    fn source(&self, name: String) -> WeightSource {
+        WeightSource { file: self.absolute.clone(), name, is_replaceable: false }
+    }
+
+    /// The tensors that nodes hold, which are part of the model's structure.
+    pub fn in_attributes(&self, model: &proto::Model) -> impl Iterator<Item = WeightSource> {
+        let held =
+            catalog(model).into_iter().filter(|(_, held)| matches!(held, Held::Attribute(_)));
+        held.map(|(name, _)| self.source(name))
+    }
+
     /// The value of a tensor that was read from `held`.
     pub fn constant<'g>(&self, builder: &'g GraphBuilder, tensor: Tensor, held: Held) -> Built<'g> {
-        let name = self.names.get(&held.address()).filter(|_| tensor.ty().elements() > MAX_PRINTED);
-        let source =
-            name.map(|name| WeightSource { file: self.absolute.clone(), name: name.clone() });
+        let is_named = self.names_all || tensor.ty().elements() > MAX_PRINTED;
+        let name = self.names.get(&held.address()).filter(|_| is_named);
+        let source = name.map(|name| self.source(name.clone()));
         let stored = builder.build(|g| g.add(Op::Constant(Constant { tensor, source }), &[]))?;
         match held.tensor().and_then(|held| Some((held, Format::numbered(held.dtype.into())?))) {
             Some((held, format)) => format.decode(stored, &shape(held)?),

@@ -196,7 +196,13 @@ impl Algebra {
         self.facts(x).constant
     }
 
+    /// The contents of a constant, if they are known and no refit can change them.
     pub fn value(&self, x: Id) -> Option<&Tensor> {
+        self.present_value(x).filter(|_| !self.facts(x).is_replaceable)
+    }
+
+    /// Only for bounds on a magnitude, which a refit checks again.
+    pub fn present_value(&self, x: Id) -> Option<&Tensor> {
         self.facts(x).value.as_ref()
     }
 

@@ -19,8 +19,7 @@ pub(super) struct Peaks(RefCell<HashMap<Id, f64>>);
 impl Algebra {
     /// The elements of a small constant, without the repeats of a broadcast.
     pub fn elements(&self, x: Id) -> Option<Vec<f64>> {
-        let distinct = self.value(x)?.without_repeats();
-        (distinct.ty().elements() <= MAX_EVALUATED).then(|| distinct.to_f64())
+        few_elements(self.value(x)?)
     }
 
     /// The number that every element of a constant equals.
@@ -37,7 +36,7 @@ impl Algebra {
         while let Some(&class) = pending.last() {
             if peaks.contains_key(&class) {
                 pending.pop();
-            } else if let Some(value) = self.value(class) {
+            } else if let Some(value) = self.present_value(class) {
                 peaks.insert(class, largest_magnitude(value));
             } else {
                 let Some(form) = self.forms(class).last() else { return f64::INFINITY };
@@ -53,7 +52,8 @@ impl Algebra {
 
     /// A bound on the magnitude of `1 / x`, as [`peak`](Self::peak) is on that of `x`.
     pub fn reciprocal_peak(&self, x: Id) -> f64 {
-        let finite = self.elements(x).filter(|elements| elements.iter().all(|x| x.is_finite()));
+        let present = self.present_value(x).and_then(few_elements);
+        let finite = present.filter(|elements| elements.iter().all(|x| x.is_finite()));
         finite.map_or(f64::INFINITY, |all| all.iter().map(|x| x.abs().recip()).fold(0.0, f64::max))
     }
 
@@ -75,6 +75,11 @@ impl Algebra {
         let fits = normal_range(self.dtype(form.term)).is_some_and(|[_, most]| bound <= most);
         if fits { bound } else { f64::INFINITY }
     }
+}
+
+fn few_elements(tensor: &Tensor) -> Option<Vec<f64>> {
+    let distinct = tensor.without_repeats();
+    (distinct.ty().elements() <= MAX_EVALUATED).then(|| distinct.to_f64())
 }
 
 /// The least and the greatest positive normal numbers of a float type.

@@ -8,8 +8,6 @@ use crate::element::LINE_BYTES;
 
 /// The share of a tile's start and its stores that other resident blocks do not hide.
 const EXPOSED: f64 = 0.2;
-/// A cluster lies within one group of multiprocessors, so those of four blocks or more reach so many.
-const MULTIPROCESSORS_FOR_CLUSTERS: usize = 120;
 
 impl Problem<'_> {
     /// The occupancy in a large product: the blocks that a multiprocessor has at once, at most.
@@ -45,7 +43,11 @@ impl Problem<'_> {
         // A step takes as long as the slowest of: the tensor cores, the L2 cache, the way from there
         // to one multiprocessor, the latency of a copy, the barriers, and the loaders.
         let limits = [
-            ("streaming.multiplied_result", (rows * (columns + 32)) as f64, 1.9e-5),
+            match self.machine.has_wgmma {
+                true => ("streaming.multiplied_result", (rows * (columns + 32)) as f64, 1.9e-5),
+                // Shared memory takes four cycles over the 512 bytes of an `ldmatrix`.
+                false => ("streaming.loaded_matrix", tile.loaded_matrices() as f64, 2.3e-3),
+            },
             ("streaming.l2_byte", fetched as f64 * fullness, 1.0 / 55e3),
             ("streaming.staged_byte", tile.stage_bytes() as f64, 1.0 / 95e3),
             ("streaming.copy_latency", 1.0 / (resident * tile.stages as f64), 0.9),
@@ -92,8 +94,9 @@ impl Problem<'_> {
     pub fn estimate(&self, tile: &Tile) -> Estimate {
         let Tile { rows, columns, split, stages, .. } = *tile;
         let (all_blocks, steps) = (self.blocks(tile), self.steps.div_ceil(split));
-        let reached =
-            if split >= 4 { MULTIPROCESSORS_FOR_CLUSTERS } else { self.machine.multiprocessors };
+        // A cluster lies within one group of multiprocessors, so large ones reach 120 of 132.
+        let all = self.machine.multiprocessors;
+        let reached = if split >= 4 { all - all / 11 } else { all };
         let blocks = all_blocks.div_ceil(reached);
         let is_computed = self.is_computed();
         let rounds = blocks.div_ceil(tile.room(self.machine).min(if is_computed { 1 } else { 4 }));
@@ -107,7 +110,10 @@ impl Problem<'_> {
         let terms = [
             ("hopper.l2_byte", all_blocks * steps * tile.stage_bytes(), 3.1e-8),
             ("hopper.awaited_byte", blocks * lines * LINE_BYTES, 1.2e-6),
-            ("hopper.multiplied_result", blocks * steps * rows * columns, 2.3e-6),
+            match self.machine.has_wgmma {
+                true => ("hopper.multiplied_result", blocks * steps * rows * columns, 2.3e-6),
+                false => ("hopper.loaded_matrix", blocks * steps * tile.loaded_matrices(), 1.5e-3),
+            },
             ("hopper.triple_line", blocks * steps * tile.triple_lines(), 4.5e-4),
             ("hopper.lone_triple_line", lone_blocks * steps * tile.triple_lines(), 2.4e-4),
             ("hopper.block", blocks, 0.18),

@@ -1,4 +1,4 @@
-//! The design of a product on Hopper, which is a warp-specialized GEMM or implicit-GEMM convolution:
+//! The design of a product on Hopper or later, which is a warp-specialized GEMM or implicit-GEMM convolution:
 //! which operands TMA copies, and the tile.
 
 mod estimate;
@@ -20,6 +20,7 @@ use tma::Copied;
 
 pub struct Design<'c> {
     pub multiplier: Multiplier,
+    pub has_wgmma: bool,
     pub depth: Depth<'c>,
     /// Each segment's left operand, if all can be copied.
     pub copied: Option<Vec<Copied>>,
@@ -39,11 +40,16 @@ pub struct Design<'c> {
 }
 
 impl<'c> Design<'c> {
-    /// Unless `wgmma` cannot do the product.
+    /// Unless the machine has no TMA, or the pipeline cannot do the product.
     pub fn choose(cx: Context<'c>, is_backwards: bool, chooser: &mut Chooser) -> Option<Self> {
         let (multiplier, products) = (cx.multiplier(&cx.products()[0]), cx.products());
         let (dtype, is_triple) = (multiplier.dtype(), multiplier == Multiplier::TripleTf32);
-        if !cx.machine.has_wgmma || !(multiplier.rounds() || is_triple) {
+        let suits = match multiplier {
+            Multiplier::Narrow(_) | Multiplier::Tf32 => cx.machine.has_tma,
+            Multiplier::TripleTf32 | Multiplier::Bytes(_) => cx.machine.has_wgmma,
+            Multiplier::Double | Multiplier::Plain(_) => false,
+        };
+        if !suits {
             return None;
         }
         let copied: Option<Vec<_>> = products.iter().map(|p| Copied::left(cx, p, dtype)).collect();
@@ -91,10 +97,12 @@ impl<'c> Design<'c> {
             cluster: tile.split * pair,
             shared_bytes: tile.shared_bytes(cx.machine),
             resident: tile.persistent.unwrap_or(0),
+            persistent_unit: tile.persistent.map(|_| problem.unit(&tile)),
             ..Launch::new(problem.blocks(&tile), problem.threads(&tile))
         };
         Some(Self {
             multiplier,
+            has_wgmma: machine.has_wgmma,
             right,
             computed: sides.iter().filter(|side| side.1).map(|side| side.0).collect(),
             steps_at_once: problem.steps_at_once(&tile),

@@ -123,6 +123,12 @@ impl Tile {
         if self.is_triple { lines } else { 0 }
     }
 
+    /// With no `wgmma`: the `ldmatrix` instructions of a step, which are what bounds it. For each of
+    /// four slices, a warp loads its 16 rows and all the columns.
+    pub fn loaded_matrices(&self) -> usize {
+        4 * self.rows / 16 * (1 + self.columns / 16)
+    }
+
     pub fn stage_bytes(&self) -> usize {
         (self.lines_a_step() + if self.is_stationary() { 0 } else { self.columns }) * LINE_BYTES
     }
@@ -143,8 +149,13 @@ impl<'a> Problem<'a> {
 
     pub fn blocks(&self, tile: &Tile) -> usize {
         let most = tile.persistent.map_or(usize::MAX, |each| each * self.machine.multiprocessors);
-        let unit = if tile.is_stationary() { self.across(tile) } else { 1 };
-        (most / unit * unit).min(self.shares(tile))
+        let unit = self.unit(tile);
+        (most / unit * unit).max(unit).min(self.shares(tile))
+    }
+
+    /// The blocks that go together: a pair, or one for each tile of stationary weights.
+    pub fn unit(&self, tile: &Tile) -> usize {
+        if tile.is_stationary() { self.across(tile) } else { 1 + usize::from(tile.paired) }
     }
 
     /// The tiles along the columns.
@@ -163,6 +174,8 @@ impl<'a> Problem<'a> {
         // After a product of bytes, a thread also holds a scale for each of its columns.
         let scales = if self.product.bytes.is_some() { tile.columns / 4 } else { 0 };
         let least = if tile.is_triple { 40 } else { 48 + scales };
+        // `mma.sync` takes its operands in registers.
+        let least = least + if self.machine.has_wgmma { 0 } else { 24 };
         let warps_a_scheduler =
             (self.threads(tile) / 32 * tile.persistent.unwrap_or(1)).div_ceil(4);
         // The copying warps keep 40.
@@ -211,6 +224,7 @@ impl<'a> Problem<'a> {
         }
         let could_double = |tile: &Tile| {
             tile.shared_bytes(self.machine) < self.machine.shared_bytes / 2
+                && self.machine.shared_bytes / 2 <= self.machine.block_shared_bytes
                 && self.blocks(tile) <= self.machine.multiprocessors
         };
         let alone =
@@ -262,7 +276,10 @@ impl<'a> Problem<'a> {
 
     /// The tile with the most stages, within these, that lets so many blocks be resident.
     fn deepest(&self, tile: Tile, stages: RangeInclusive<usize>, resident: usize) -> Option<Tile> {
-        let fits = |tile: &Tile| tile.room(self.machine) >= resident;
+        let fits = |tile: &Tile| {
+            tile.room(self.machine) >= resident
+                && tile.shared_bytes(self.machine) <= self.machine.block_shared_bytes
+        };
         stages.map(|stages| Tile { stages, ..tile }).rfind(fits)
     }
 
@@ -311,6 +328,7 @@ impl<'a> Problem<'a> {
                 Some(self.shares(tile).div_ceil(self.machine.multiprocessors)) >= tile.persistent;
             self.spare_registers(tile).is_some()
                 && needs_room
+                && (self.machine.has_wgmma || !(tile.paired || tile.borrows_registers()))
                 && (tile.persistent == Some(1) || !(tile.borrows_registers() || self.is_computed()))
                 && (!tile.paired || (may_pair && tile.persistent < Some(3)))
                 && (!tile.is_stationary() || may_keep)

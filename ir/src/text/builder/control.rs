@@ -9,6 +9,7 @@ use std::mem;
 use super::uses::{Uses, defines};
 use super::{Builder, Scope};
 use crate::text::arguments::Arguments;
+use crate::text::builtins::KERNEL;
 use crate::text::error::{Parsed, Span};
 use crate::text::item::{Item, Located};
 use crate::text::syntax::{Counted, Explicit, Expr, Loop, Step, Variable};
@@ -189,7 +190,7 @@ impl<'p> Builder<'p, '_> {
     }
 
     /// Has `fill` add to another graph than the current one.
-    fn within(
+    pub(super) fn within(
         &mut self,
         graph: Graph,
         fill: impl FnOnce(&mut Self) -> Parsed<()>,
@@ -249,6 +250,9 @@ impl<'p> Builder<'p, '_> {
             regions.push(
                 self.within(graph, |builder| builder.define(definition, &Bindings::default()))?,
             );
+        }
+        if *call.callee.text == *KERNEL {
+            return self.kernel(given, regions.pop(), scope);
         }
         let operands = given.operands(None)?;
         let op = match <[Graph; 2]>::try_from(regions) {

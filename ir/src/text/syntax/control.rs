@@ -5,6 +5,7 @@ use super::{
     Variable, statements::Target, too_deep,
 };
 use crate::Binary;
+use crate::text::builtins::KERNEL;
 use crate::text::error::{Parsed, Span};
 use crate::text::item::Item;
 use crate::text::number::Number;
@@ -135,6 +136,16 @@ impl Parser<'_> {
         let region = |_| self.expect("graph").and_then(|()| self.definition(Self::input));
         let count = if &*callee.text == "while" { 1 } else { 2 };
         let regions = (0..count).map(region).collect::<Parsed<_>>()?;
+        Ok(ExprKind::Explicit(Box::new(Explicit { callee, arguments, regions })))
+    }
+
+    /// A printed kernel's definition follows its call, as a printed loop's body does.
+    pub(super) fn call(&mut self) -> Parsed<ExprKind> {
+        let (callee, arguments) = (self.name()?, self.sequence("(", Self::argument, ")")?);
+        if *callee.text != *KERNEL || self.following() != "definition" || !self.eat("graph") {
+            return Ok(ExprKind::Call(callee, arguments));
+        }
+        let regions = vec![self.definition(Self::input)?];
         Ok(ExprKind::Explicit(Box::new(Explicit { callee, arguments, regions })))
     }
 }

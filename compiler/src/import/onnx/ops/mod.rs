@@ -104,7 +104,8 @@ pub fn find(domain: &str, op: &str) -> Lowered<Lower> {
         PREVIEW_DOMAIN => &[PREVIEW],
         contrib::DOMAIN => &[contrib::SUPPORTED],
         _ => Err(unsupported!(
-            "graphshot does not know the domain {domain}. Export the model with standard ops only"
+            "graphshot does not know the domain {domain}. Export the model with standard ops only, or \
+             define this one with --custom-ops"
         ))?,
     };
     let mut rows = tables.iter().copied().flatten().flat_map(|(_, rows)| rows.iter());
