@@ -35,11 +35,13 @@ def compile(
     bounds: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     set: Mapping[str, ArrayLike] | None = None,
+    custom_ops: str | PathLike[str] | None = None,
     precision: Precision | None = None,
     weights: Literal["int8", "int4"] | None = None,
     context: int | None = None,
     device: str = "auto",
     arch: str | Sequence[str] = (),
+    gpu: str | None = None,
     cut: str | Sequence[str] = (),
     states: Mapping[str, str] | None = None,
     scalars: str | Sequence[str] = (),
@@ -52,6 +54,7 @@ def compile(
     derivative: str | None = None,
     matrices: Mapping[str, Any] | None = None,
     small_arena: bool = False,
+    refittable: bool = False,
     optimize: bool = True,
 ) -> Session:
     """Compiles an `.onnx` or `.gsir` file, or a language model's folder.
@@ -60,8 +63,8 @@ def compile(
     has the least and the most size of those that each call chooses. `shapes` fixes whole inputs,
     and `set` makes inputs of an ONNX model constants. `device` is `cuda:N`,
     `cpu` for the interpreter, or `auto`: the first GPU, or else the interpreter, with a warning.
-    `arch` defaults to that GPU's. `states` pairs inputs with the outputs that replace them, by name
-    or as in `{"past*": "present*"}`. `matrices` has SciPy sparse matrices, by the names of the files
+    With no `gpu` or `arch`, it compiles for that GPU. `states` pairs inputs with the outputs that
+    replace them, by name or as in `{"past*": "present*"}`. `matrices` has SciPy sparse matrices, by the names of the files
     that they stand in for. `calibrate` is a file of sample inputs, a dictionary of arrays by input
     name, or a list of those. The rest are the command's flags of the same names.
     """
@@ -70,8 +73,7 @@ def compile(
     ordinal, targets = _ordinal(device), _names(arch)
     if ordinal is not None:
         try:
-            present = _native.gpu_arch(ordinal)
-            targets = targets or [present]
+            _native.gpu_arch(ordinal)
         except MachineError as error:
             if device != "auto":
                 raise
@@ -86,10 +88,13 @@ def compile(
         "bounds": {name: _sizes(name, [most])[0] for name, most in (bounds or {}).items()},
         "shapes": {name: _sizes(name, shape) for name, shape in (shapes or {}).items()},
         "fixed": {name: _elements(name, value) for name, value in (set or {}).items()},
+        "custom_ops": custom_ops,
         "precision": precision,
         "weights": weights,
         "context": None if context is None else _sizes("context", [context])[0],
         "targets": targets,
+        "gpu": gpu,
+        "present": ordinal,
         "cuts": _names(cut),
         "states": list((states or {}).items()),
         "scalars": _names(scalars),
@@ -100,6 +105,7 @@ def compile(
         "tuning": tuning,
         "derivative": derivative,
         "small_arena": small_arena,
+        "refittable": refittable,
         "optimize": optimize,
     }
     with _saved(matrices or {}, path) as files, sample_files(calibrate) as samples:

@@ -12,7 +12,8 @@ from . import _host
 from ._native import BadInputError, Runner
 from ._port import ARRAY_DTYPES, Port
 
-_DLPACK_CUDA = 2
+# DLPack's kinds of device for a GPU's own memory, and for managed memory.
+_DLPACK_CUDA = (2, 13)
 # DLPack has no stream 0; this is the default one.
 _DEFAULT_STREAM = 1
 ALIGNMENT = 16
@@ -29,7 +30,7 @@ class Library:
 
     def gpu_of(self, array: Any) -> int | None:
         kind, ordinal = array.__dlpack_device__()
-        return int(ordinal) if kind == _DLPACK_CUDA else None
+        return int(ordinal) if kind in _DLPACK_CUDA else None
 
     def stream(self, ordinal: int) -> int:
         return 0
@@ -40,7 +41,10 @@ class Library:
 
     def lend(self, array: Any, stream: int) -> object:
         """A capsule, with the array's pending work ordered before what follows on `stream`."""
-        return array.__dlpack__(stream=stream or _DEFAULT_STREAM)
+        try:
+            return array.__dlpack__(stream=stream or _DEFAULT_STREAM, max_version=(1, 0))
+        except TypeError:
+            return array.__dlpack__(stream=stream or _DEFAULT_STREAM)
 
     def lend_in_order(self, array: Any, stream: int) -> object:
         """The same, where `stream` is the library's own current one."""

@@ -16,7 +16,9 @@ __all__ = [
     "command",
     "gpu_arch",
     "prefer_packages_in",
+    "refit",
     "sampler_plan",
+    "weights",
 ]
 
 _Ports: TypeAlias = list[tuple[str, str, list[int]]]
@@ -98,3 +100,9 @@ def command(words: list[str]) -> int: ...
 def gpu_arch(ordinal: int) -> str: ...
 def prefer_packages_in(folders: list[str]) -> None: ...
 def sampler_plan(probes: Sequence[int], target: str) -> Plan: ...
+def weights(source: Model | Plan) -> list[tuple[str, str, list[int], bool]]: ...
+def refit(
+    runner: Runner,
+    source: Model | Plan,
+    given: str | PathLike[str] | list[tuple[str, str, list[int], object]],
+) -> Model | Plan: ...

@@ -1,6 +1,7 @@
 """A compiled model, ready to run."""
 
 import math
+import threading
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -54,6 +55,7 @@ class Session:
         self._states = ports(runner.states())
         self._shortcut: Shortcut | None = None
         self._has_counts = runner.has_counts()
+        self._refitting = threading.Lock()
         self._members = {
             tuple(port.shape for port in inputs): member
             for member, (inputs, _) in enumerate(self._family)
@@ -110,6 +112,37 @@ class Session:
             if port.name == name:
                 return index, port
         raise BadInputError(f"the model has no state `{name}`; it has [{_listed(self._states)}]")
+
+    def get_weights(self) -> list[Port]:
+        """What `refit` can replace. There is nothing, unless it was compiled with `refittable`."""
+        listed = _native.weights(self._source)
+        return [
+            Port(name, ARRAY_DTYPES[own], tuple(shape)) for name, own, shape, can in listed if can
+        ]
+
+    def refit(self, weights: Mapping[str, Any] | str | PathLike[str]) -> None:
+        """Replaces some or all of the weights, from arrays by name or from a file.
+
+        A call in another thread sees all of the old ones or all of the new. If they are refused,
+        nothing changes.
+        """
+        given = self._arrays(weights) if isinstance(weights, Mapping) else weights
+        with self._refitting:
+            self._source = _native.refit(self._runner, self._source, given)
+
+    def _arrays(self, weights: Mapping[str, Any]) -> list[tuple[str, str, list[int], object]]:
+        dtypes = {name: dtype for name, dtype, _, _ in _native.weights(self._source)}
+        arrays: list[tuple[str, str, list[int], object]] = []
+        for name, value in weights.items():
+            if name not in dtypes:
+                hint = "" if dtypes else "; compile it with `refittable=True`"
+                raise BadInputError(f"the model has no weight `{name}`{hint}")
+            try:
+                array, memory = _host.as_operand(value, Port(name, ARRAY_DTYPES[dtypes[name]], ()))
+            except BadInputError as error:
+                raise BadInputError(str(error).replace("the input", "the weight", 1)) from None
+            arrays.append((name, dtypes[name], list(array.shape), memory))
+        return arrays
 
     def _with_lent_states(self) -> "Session":
         """Its successor, in which each state is an input that a call updates in place.

@@ -3,19 +3,25 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use graphshot::{Arch, CompileError, Device, Options, Tuning};
+use graphshot::{Arch, CompileError, Device, Gpu, Options, Tuning};
 use graphshot_ir::files;
 use graphshot_ir::text::printable;
 use pyo3::prelude::*;
 
-use crate::error::{BadInputError, MachineError, from_compiler, from_runtime};
+use crate::error::{BadInputError, from_compiler, from_runtime};
 
 /// A model, and the nodes that it keeps in f32, and those that it keeps wide.
 #[pyclass(frozen, module = "graphshot._native")]
-pub struct Model(pub graphshot::Model, Vec<String>, Vec<String>);
+pub struct Model(pub graphshot::Model, pub Vec<String>, pub Vec<String>);
 
 #[pyclass(frozen, module = "graphshot._native")]
 pub struct Plan(pub graphshot::Plan);
+
+#[derive(FromPyObject)]
+pub enum Source<'py> {
+    Model(PyRef<'py, Model>),
+    Plan(PyRef<'py, Plan>),
+}
 
 type Sizes = BTreeMap<String, Vec<usize>>;
 
@@ -30,10 +36,14 @@ struct Choices {
     bounds: BTreeMap<String, usize>,
     shapes: Sizes,
     fixed: BTreeMap<String, Vec<f64>>,
+    custom_ops: Option<PathBuf>,
     precision: Option<String>,
     weights: Option<String>,
     context: Option<usize>,
     targets: Vec<String>,
+    gpu: Option<String>,
+    /// The number of the GPU to compile for, if nothing else is chosen.
+    present: Option<usize>,
     cuts: Vec<String>,
     states: Vec<(String, String)>,
     scalars: Vec<String>,
@@ -46,13 +56,14 @@ struct Choices {
     derivative: Option<String>,
     files: BTreeMap<String, PathBuf>,
     small_arena: bool,
+    refittable: bool,
     optimize: bool,
 }
 
 impl Choices {
     fn options(&self) -> Result<Options, CompileError> {
         let mut options = Options::new().optimize(self.optimize).small_arena(self.small_arena);
-        options = options.overflow_check(self.overflow_check);
+        options = options.overflow_check(self.overflow_check).refittable(self.refittable);
         options = self.dims.iter().fold(options, |o, (name, sizes)| o.dim(name, sizes));
         options =
             self.ranges.iter().fold(options, |o, (name, ends)| o.range(name, ends.0..=ends.1));
@@ -73,6 +84,7 @@ impl Choices {
         options = self.derivative.iter().fold(options, |o, input| o.derivative(input));
         options =
             self.files.iter().fold(options, |o, (name, path)| o.substitute_file(name, path.into()));
+        options = self.custom_ops.iter().fold(options, Options::custom_ops);
         options = self.context.into_iter().fold(options, Options::context);
         if let Some(file) = &self.tuning {
             options = options.tuning(Tuning::load(file)?);
@@ -82,6 +94,11 @@ impl Choices {
         }
         if let Some(weights) = &self.weights {
             options = options.weights(weights.parse()?);
+        }
+        if let Some(name) = &self.gpu {
+            options = options.gpu(name.parse()?);
+        } else if let Some(ordinal) = self.present.filter(|_| self.targets.is_empty()) {
+            options = options.gpu(Gpu::of(&Device::new(ordinal)?)?);
         }
         if !self.targets.is_empty() {
             let targets = self.targets.iter().map(|name| name.parse());
@@ -147,8 +164,5 @@ impl Plan {
 #[pyfunction]
 pub fn gpu_arch(py: Python<'_>, ordinal: usize) -> PyResult<String> {
     let device = py.detach(|| Device::new(ordinal)).map_err(from_runtime)?;
-    let (name, (major, minor)) = (device.name(), device.capability());
-    let too_old = || format!("{name} has compute capability {major}.{minor}, which is too old");
-    let arch = Arch::for_capability(major, minor);
-    Ok(arch.ok_or_else(|| MachineError::new_err(too_old()))?.to_string())
+    Ok(Gpu::of(&device).map_err(from_compiler)?.arch().to_string())
 }

@@ -6,6 +6,7 @@ mod compile;
 mod error;
 #[allow(unsafe_code)]
 mod foreign;
+mod refit;
 mod runner;
 mod sampler;
 mod text;
@@ -23,6 +24,8 @@ mod _native {
     use crate::error::{BadInputError, Error, MachineError};
     #[pymodule_export]
     use crate::foreign::DeviceArray;
+    #[pymodule_export]
+    use crate::refit::{refit, weights};
     #[pymodule_export]
     use crate::runner::Runner;
     #[pymodule_export]

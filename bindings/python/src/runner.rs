@@ -47,7 +47,7 @@ pub struct Runner {
 /// Its lock is only taken with the GIL released.
 enum Backend {
     Interpreter(Mutex<Interpreter>),
-    Gpu { device: Device, ordinal: usize, turn: Box<Mutex<OnGpu>> },
+    Gpu { engine: Engine, ordinal: usize, turn: Box<Mutex<OnGpu>> },
 }
 
 struct OnGpu {
@@ -82,7 +82,12 @@ impl Runner {
 
     #[staticmethod]
     fn gpu(py: Python<'_>, plan: &Plan, ordinal: usize) -> PyResult<Self> {
-        py.detach(|| Self::load(&plan.0, ordinal)).map_err(from_runtime)
+        let engine =
+            py.detach(|| Engine::new(&plan.0, Device::new(ordinal)?)).map_err(from_runtime)?;
+        if let Some(notice) = engine.notice() {
+            py.import("warnings")?.call_method1("warn", (notice,))?;
+        }
+        py.detach(|| Self::load(&plan.0, engine, ordinal)).map_err(from_runtime)
     }
 
     /// One that keeps no state: each is a last input, which a call updates in place.
@@ -138,11 +143,12 @@ impl Runner {
 
     /// GPU memory for one of a member's outputs.
     fn allocate(&self, py: Python<'_>, member: usize, output: usize) -> PyResult<DeviceArray> {
-        let Backend::Gpu { device, ordinal, .. } = &*self.backend else {
+        let Backend::Gpu { engine, ordinal, .. } = &*self.backend else {
             return Err(bad_input("a session on the CPU takes no tensor that is on a GPU"));
         };
         let ty = self.family[member].outputs[output].1.clone();
-        let tensor = py.detach(|| DeviceTensor::zeros(device, ty)).map_err(from_runtime)?;
+        let tensor =
+            py.detach(|| DeviceTensor::zeros(engine.device(), ty)).map_err(from_runtime)?;
         Ok(DeviceArray { tensor, ordinal: *ordinal })
     }
 
@@ -250,6 +256,19 @@ impl Runner {
         Self { family, states, backend, turns: AtomicU64::new(0) }
     }
 
+    pub fn engine(&self) -> Option<&Engine> {
+        let Backend::Gpu { engine, .. } = &*self.backend else { return None };
+        Some(engine)
+    }
+
+    /// Has the interpreter go on with this model, which differs from its own in its weights alone.
+    pub fn interpret(&self, model: &graphshot::Model) -> Result<(), graphshot::CompileError> {
+        if let Backend::Interpreter(own) = &*self.backend {
+            lock(own).graphs = model.rounded()?;
+        }
+        Ok(())
+    }
+
     pub fn take_turn(&self) -> u64 {
         self.turns.fetch_add(1, Ordering::Relaxed) + 1
     }
@@ -272,9 +291,7 @@ impl Runner {
         }
     }
 
-    fn load(plan: &graphshot::Plan, ordinal: usize) -> Result<Self, Error> {
-        let device = Device::new(ordinal)?;
-        let engine = Engine::new(plan, device.clone())?;
+    fn load(plan: &graphshot::Plan, engine: Engine, ordinal: usize) -> Result<Self, Error> {
         let variants = plan.variants().iter().filter(|variant| variant.target == engine.target());
         let family = variants.map(|variant| {
             let [inputs, outputs] =
@@ -288,7 +305,8 @@ impl Runner {
         let lately_lent =
             vec![Vec::new(); plan.inputs().len() + states.len() + plan.outputs().len()];
         let gpu = OnGpu { session: engine.session()?, lately_lent, unawaited: 0 };
-        let backend = Backend::Gpu { device, ordinal, turn: Box::new(Mutex::new(gpu)) };
+        let backend =
+            Backend::Gpu { engine: engine.clone(), ordinal, turn: Box::new(Mutex::new(gpu)) };
         Ok(Self::new(family.collect(), states, backend.into()))
     }
 }

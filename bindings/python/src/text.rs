@@ -4,18 +4,12 @@ use graphshot::{Chat, Pieces, Wishes};
 use graphshot_runtime::Generation;
 use pyo3::prelude::*;
 
-use crate::compile::{Model, Plan};
+use crate::compile::Source;
 use crate::error::from_runtime;
 use crate::runner::Runner;
 
 #[pyclass(frozen, name = "Chat", module = "graphshot._native")]
 pub struct SharedChat(Chat);
-
-#[derive(FromPyObject)]
-enum Source<'py> {
-    Model(PyRef<'py, Model>),
-    Plan(PyRef<'py, Plan>),
-}
 
 /// The sampling options of `Session.generate`, as a dictionary.
 #[derive(FromPyObject)]

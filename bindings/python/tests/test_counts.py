@@ -106,3 +106,4 @@ def test_torch_compile_shares_ranges_among_lengths(device: str, runs: list[Any])
         assert (len(runs), len(set(runs))) == (len(lengths), 5)
         linear.weight.mul_(0.5)
         torch.testing.assert_close(compiled(x), attend(x))
+        assert len(set(runs)) == 5

@@ -193,7 +193,7 @@ def test_new_weights_and_new_shapes_are_followed(device, runs):
     results.append((compiled(first, x), second(x)))
     for found, expected in results:
         torch.testing.assert_close(found, expected)
-    assert len(set(runs)) == 5
+    assert len(set(runs)) == 4
 
 
 def test_a_view_of_an_input_stays_one(device, runs):

@@ -47,7 +47,7 @@ def test_the_first_call_after_a_write_is_fresh(device, runs, write):
     WRITES[write](model, x)
     assert not torch.allclose(agrees(model, x), before)
     agrees(model, x)
-    assert len(set(runs)) == 2
+    assert len(set(runs)) == 1
 
 
 def test_weights_made_in_inference_mode_are_followed(device, runs):
@@ -56,17 +56,17 @@ def test_weights_made_in_inference_mode_are_followed(device, runs):
         agrees(model, x)
         model[0].weight.mul_(2)
         agrees(model, x)
-    assert len(set(runs)) == 2
+    assert len(set(runs)) == 1
 
 
-def test_every_shape_follows_a_write_and_old_weights_find_their_plan(device, runs):
+def test_every_shape_follows_a_write(device, runs):
     model, x = network(device)[:1], torch.randn(5, 64, device=device)
     compiled = torch.compile(model, backend="graphshot", dynamic=True)
     for _ in range(3):
         for rows in (x[:2], x[:3]):
             torch.testing.assert_close(compiled(rows), model(rows))
         model[0].weight.data.neg_()
-    assert len(set(runs)) == 4
+    assert len(set(runs)) == 2
 
 
 def test_an_index_that_only_old_weights_put_out_of_range_is_no_error(device):
@@ -86,13 +86,37 @@ def test_an_index_that_only_old_weights_put_out_of_range_is_no_error(device):
     agrees(model, x, torch.tensor([3], device=device))
 
 
-def test_a_training_loop_stays_right_when_its_compiles_are_used(device, runs):
+def test_a_training_loop_takes_one_compile(device, runs):
     model, x = nn.Sequential(nn.Linear(4, 3)).to(device), torch.randn(2, 4, device=device)
+    for _ in range(20):
+        agrees(model, x)
+        step(model, x, fused=True)
+    assert len(set(runs)) == 1
+
+
+def test_modules_that_take_turns_keep_their_own_plans(device, runs, monkeypatch):
+    monkeypatch.setattr(graphshot.Session, "refit", None)
+    models, x = [network(device), network(device)], torch.randn(5, 64, device=device)
+    for model in models * 2:
+        agrees(model, x)
+    assert len(set(runs)) == 2
+
+
+def test_a_loop_that_no_refit_can_follow_stays_right_when_its_compiles_are_used(device, runs):
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scale = nn.Parameter(torch.tensor(2.0))
+
+        def forward(self, x):
+            return x * self.scale
+
+    model, x = Scaled().to(device), torch.randn(4, device=device)
 
     def train(steps):
         for _ in range(steps):
             agrees(model, x)
-            step(model, x, fused=True)
+            model.scale.add_(1)
 
     train(16)
     with pytest.warns(UserWarning, match="have changed 16 times"):

@@ -217,15 +217,15 @@ def test_a_new_buffer_takes_no_compile_and_a_new_weight_repeats_no_write(device,
     ours = copy.deepcopy(eager)
     step = compiled(ours)
     changes = [
-        (lambda model: None, 1),
-        (lambda model: setattr(model, "rows", model.rows * 2), 1),
-        (lambda model: model.project.weight.mul_(2), 2),
-        (lambda model: model.project.weight.data.mul_(2), 3),
+        lambda model: None,
+        lambda model: setattr(model, "rows", model.rows * 2),
+        lambda model: model.project.weight.mul_(2),
+        lambda model: model.project.weight.data.mul_(2),
     ]
-    for change, compiles in changes:
+    for change in changes:
         change(ours), change(eager)
         torch.testing.assert_close((step(x), ours.state_dict()), (eager(x), eager.state_dict()))
-        assert len(set(runs)) == compiles
+        assert len(set(runs)) == 1
 
 
 def test_a_parameter_is_written_too(device, runs):

@@ -11,17 +11,17 @@ import torch
 from .._native import BadInputError
 from .counters import Counters
 from .memory import WRITTEN, Overlaps
-from .partition import build, leave_to_pytorch
+from .partition import Built, build, leave_to_pytorch
 from .program import Unsupported, require
 from .ranges import Ranges
 from .samples import Samples
 
-# For one graph of Dynamo's. Each new shape, range or set of weights takes one.
+# For one graph of Dynamo's. Each new shape, range or module takes one.
 _MOST_COMPILES = 16
 # So many shapes get a compile each, which is quickest. Later ones share ranges, if they can.
 _MOST_EXACT_SHAPES = 2
 
-_Builder = Callable[[Sequence[Any]], tuple[Callable[[Sequence[Any]], Any], list[int]]]
+_Builder = Callable[[Sequence[Any]], Built]
 
 _address, _version = torch.Tensor.data_ptr, operator.attrgetter("_version")
 
@@ -44,9 +44,7 @@ def backend(
 
 @dataclass
 class _Compiled:
-    run: Callable[[Sequence[Any]], Any]
-    written: list[int]
-    """The positions of the arguments that it changes in place."""
+    built: Built
     overlaps: Overlaps
     stamp: object
     """The weights' addresses, and PyTorch's counts of the writes to them."""
@@ -54,8 +52,18 @@ class _Compiled:
     """For the writes that PyTorch does not count."""
     weights: list[Any]
     """Held, so that no other tensor can come to have one's address."""
+    parameters: list[Any]
+    """The objects that held those weights, by which their module is known again."""
     checked_revision: int = 0
     """Up to this revision of `WRITTEN`, no graph had written a weight."""
+
+    def follows(self, parameters: list[Any]) -> bool:
+        """Whether a refit can bring it up to date with these."""
+        return (
+            len(parameters) == len(self.parameters)
+            and all(map(operator.is_, parameters, self.parameters))
+            and not any(weight in WRITTEN for weight in parameters)
+        )
 
     def is_current(self, stamp: object, marks: list[Any]) -> bool:
         if self.checked_revision != (revision := WRITTEN.revision):
@@ -67,12 +75,13 @@ class _Compiled:
 
 
 class _Specializer:
-    """Compiles a graph for the shapes and the weights that it is called with."""
+    """Compiles a graph for the shapes that it is called with, and refits it to new weights."""
 
     def __init__(
         self, module: Any, examples: Sequence[Any], precision: Any, is_frozen: bool
     ) -> None:
-        self._module, self._precision, self._is_frozen = module, precision, is_frozen
+        self._module, self._is_frozen = module, is_frozen
+        self._options = {"precision": precision, "refittable": not is_frozen}
         self._names = names = [node.name for node in module.graph.find_nodes(op="placeholder")]
         self._counters = Counters(module.graph)
         self._weights = [at for at, x in enumerate(examples) if _is_weight(names[at], x)]
@@ -90,10 +99,10 @@ class _Specializer:
             known = self._known.get(("range", self._ranges.spans(arguments)))
         # The weights have hardly ever changed, so they are checked while the GPU works,
         # unless the graph makes writes, which could not be taken back.
-        if known and not (latest := known[-1]).written:
+        if known and not (latest := known[-1]).built.written:
             marks = latest.samples.mark()
             try:
-                results = latest.run(arguments)
+                results = latest.built.run(arguments)
             except BadInputError:
                 # An index may be out of range only for the old weights.
                 if latest.is_current(self._stamp(arguments), marks):
@@ -103,12 +112,14 @@ class _Specializer:
                     return self._counters.correct(results, arguments)
         with self._lock:
             compiled = None if shapes in self._left else self._find(shapes, arguments)
-        if compiled is None or (compiled.written and not self._may_write(compiled, arguments)):
+        if compiled is None or (
+            compiled.built.written and not self._may_write(compiled, arguments)
+        ):
             return self._module.forward(*arguments)
-        return self._counters.correct(compiled.run(arguments), arguments)
+        return self._counters.correct(compiled.built.run(arguments), arguments)
 
     def _may_write(self, compiled: _Compiled, arguments: Sequence[Any]) -> bool:
-        WRITTEN.add(arguments[at] for at in compiled.written)
+        WRITTEN.add(arguments[at] for at in compiled.built.written)
         if overlap := compiled.overlaps.find(arguments):
             written, other = (self._names[at] for at in overlap)
             reason = f"it changes `{written}` in place, which shares memory with `{other}`"
@@ -140,12 +151,12 @@ class _Specializer:
         key = None
         try:
             # Writes in place need the caller's own memory, at its exact size.
-            writes = any(own.written for known in self._known.values() for own in known)
+            writes = any(own.built.written for known in self._known.values() for own in known)
             require(not writes, "it writes to its arguments")
             ranges = self._ranges = self._ranges or Ranges(self._module, self._weights)
             if (key := ("range", ranges.spans(arguments))) in self._left:
                 return None
-            return self._current(key, arguments, lambda x: (ranges.build(x, self._precision), []))
+            return self._current(key, arguments, lambda x: ranges.build(x, self._options))
         except Unsupported as reason:
             self._why_no_range = reason
             self._left.add(key)
@@ -154,12 +165,29 @@ class _Specializer:
     def _current(self, key: object, arguments: Sequence[Any], build: _Builder) -> _Compiled:
         stamp, known = self._stamp(arguments), self._known.get(key, [])
         current = (own for own in reversed(known) if own.is_current(stamp, own.samples.mark()))
-        compiled = next(current, None) or self._compile(arguments, build)
+        compiled = next(current, None) or self._refit(key, arguments)
+        compiled = compiled or self._compile(arguments, build)
+        known = self._known.get(key, [])
         self._known[key] = [*(own for own in known if own is not compiled), compiled]
         return compiled
 
-    def _build(self, arguments: Sequence[Any]) -> tuple[Callable[[Sequence[Any]], Any], list[int]]:
-        return build(self._module, arguments, self._weights, self._precision)
+    def _refit(self, key: object, arguments: Sequence[Any]) -> _Compiled | None:
+        """Another module's plan is left alone, since the two may be called in turn."""
+        parameters, known = [arguments[at] for at in self._weights], self._known.get(key, [])
+        stale = next((own for own in known if own.follows(parameters)), None)
+        if stale is None or self._is_frozen:
+            return None
+        # A call that is under way in another thread then finds that it must run again.
+        stale.stamp = None
+        self._known[key] = [own for own in known if own is not stale]
+        try:
+            stale.built.refit(arguments)
+        except BadInputError:
+            return None
+        return self._watching(stale.built, arguments)
+
+    def _build(self, arguments: Sequence[Any]) -> Built:
+        return build(self._module, arguments, self._weights, self._options)
 
     def _compile(self, arguments: Sequence[Any], build: _Builder) -> _Compiled:
         if self._compiles >= _MOST_COMPILES:
@@ -167,11 +195,16 @@ class _Specializer:
             changes = f"its shapes or its weights have changed {_MOST_COMPILES} times"
             raise Unsupported(changes + why)
         self._compiles += 1
-        run, written = build(arguments)
+        built = build(arguments)
         self._weights = [at for at in self._weights if arguments[at] not in WRITTEN]
-        weights = [arguments[at].detach() for at in self._weights]
+        return self._watching(built, arguments)
+
+    def _watching(self, built: Built, arguments: Sequence[Any]) -> _Compiled:
+        parameters = [arguments[at] for at in self._weights]
+        weights = [parameter.detach() for parameter in parameters]
         stamp, samples = self._stamp(arguments), Samples([] if self._is_frozen else weights)
-        return _Compiled(run, written, Overlaps(arguments, written), stamp, samples, weights)
+        overlaps = Overlaps(arguments, built.written)
+        return _Compiled(built, overlaps, stamp, samples, weights, parameters)
 
 
 def _is_weight(name: str, example: Any) -> bool:

@@ -32,13 +32,19 @@ def leave_to_pytorch(what: str, reason: object) -> None:
     warnings.warn(f"graphshot leaves {what} to PyTorch: {reason}", stacklevel=2)
 
 
-def build(
-    module: Any, arguments: Sequence[Any], weights: Sequence[int], precision: Any
-) -> tuple[Callable[[Sequence[Any]], Any], list[int]]:
-    """A function of all the arguments, and the positions of those that it writes.
+class Built(NamedTuple):
+    run: Callable[[Sequence[Any]], Any]
+    """It takes all the arguments."""
+    written: list[int]
+    """The positions of the arguments that it changes in place."""
+    refit: Callable[[Sequence[Any]], None]
+    """It takes new weights from all the arguments. After an error, `run` is of no more use."""
 
-    Those at `weights` are its constants, unless this graph or another writes them.
-    """
+
+def build(
+    module: Any, arguments: Sequence[Any], weights: Sequence[int], options: dict[str, Any]
+) -> Built:
+    """The arguments at `weights` are constants, unless this graph or another writes them."""
     graph, positions, constants = _export(module, arguments)
     written = [positions[node.args[0]] for node in graph.nodes if is_write(node)]
     WRITTEN.add(arguments[at] for at in written)
@@ -50,6 +56,7 @@ def build(
         raise Unsupported(f"it is on {device}")
 
     new, images = torch.fx.Graph(), {}
+    places: list[tuple[Piece, dict[str, int]]] = []
     given = new.placeholder("arguments")
     for node in graph.find_nodes(op="placeholder"):
         source = (given, positions[node]) if node in positions else ()
@@ -57,13 +64,14 @@ def build(
             operator.getitem if source else _constant(constants[node]), source
         )
     for is_ours, nodes in _stages(graph, _choose(graph, device)):
-        piece = _compile(nodes, constants, device, precision) if is_ours else None
-        if piece is None:
+        stage = _compile(nodes, constants, device, options) if is_ours else None
+        if stage is None:
             for node in nodes:
                 if node not in images:
                     images[node] = new.node_copy(node, images.__getitem__)
             continue
-        run, inputs, outputs, holders = piece
+        run, inputs, outputs, holders, piece, taken = stage
+        places.append((piece, {node.name: positions[node] for node in taken if node in positions}))
         results = new.call_function(run, tuple(images[node] for node in inputs))
         images |= {node: images[argument] for node, argument in holders.items()}
         for index, node in enumerate(outputs):
@@ -72,7 +80,13 @@ def build(
     for node in graph.find_nodes(op="placeholder"):
         if not images[node].users:
             new.erase_node(images[node])
-    return torch.fx.GraphModule(graph.owning_module, new).forward, written
+
+    def refit(arguments: Sequence[Any]) -> None:
+        for piece, named in places:
+            if named:
+                piece.refit({name: arguments[at] for name, at in named.items()})
+
+    return Built(torch.fx.GraphModule(graph.owning_module, new).forward, written, refit)
 
 
 def _constant(tensor: Any) -> Callable[[], Any]:
@@ -192,10 +206,12 @@ class _Stage(NamedTuple):
     outputs: list[Node]
     holders: dict[Node, Node]
     """For the nodes whose values it leaves in arguments, those arguments."""
+    piece: Piece
+    weights: list[Node]
 
 
 def _compile(
-    nodes: list[Node], constants: dict[Node, Any], device: Any, precision: Any
+    nodes: list[Node], constants: dict[Node, Any], device: Any, options: dict[str, Any]
 ) -> _Stage | None:
     """The nodes as one piece, or None if PyTorch is to run them."""
     writes = states_among(nodes)
@@ -218,12 +234,12 @@ def _compile(
         with tempfile.TemporaryDirectory() as folder:
             where = "auto" if device.type == "cpu" else str(device)
             path = program.write(Path(folder), outputs)
-            session = compile(path, precision=precision, device=where)
+            session = compile(path, device=where, **options)
     except (Unsupported, BadInputError) as reason:
         leave_to_pytorch(f"the ops from {nodes[0].name} to {nodes[-1].name}", reason)
         return None
 
-    piece = Piece(session, precision)
+    piece = Piece(session, options["precision"])
     expected = [node.meta["val"] for node in outputs]
     is_direct = device.type == "cuda" and any(x.meta["val"].is_cuda for x in program.inputs)
     is_direct = is_direct and all(x.is_cuda and x.is_contiguous() for x in expected)
@@ -232,7 +248,7 @@ def _compile(
         results = piece.run(inputs)
         return results if is_direct else list(map(_laid_out_like, results, expected))
 
-    return _Stage(graphshot_piece, program.inputs, outputs, holders)
+    return _Stage(graphshot_piece, program.inputs, outputs, holders, piece, program.weights)
 
 
 def _laid_out_like(result: Any, expected: Any) -> Any:

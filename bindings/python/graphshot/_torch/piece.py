@@ -41,6 +41,9 @@ class Piece:
         except BadInputError as error:
             self._raise(error)
 
+    def refit(self, weights: dict[str, Any]) -> None:
+        self._session.refit(weights)
+
     def wait(self) -> None:
         try:
             self._session.wait()

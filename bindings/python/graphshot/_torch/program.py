@@ -102,6 +102,10 @@ class Program:
         """The states come last."""
         return [*(node for node in self._inputs if node not in self._states), *self._states]
 
+    @property
+    def weights(self) -> list[Node]:
+        return [node for node in self._values if node in self._constants]
+
     def add(self, node: Node) -> None:
         if node.target is operator.getitem:
             return

@@ -8,13 +8,14 @@ import importlib.util
 import io
 import tempfile
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from .._compile import compile
 from .._native import BadInputError
+from .partition import Built
 from .piece import Piece
 from .program import Unsupported, require
 
@@ -60,8 +61,8 @@ class Ranges:
         sizes = (arguments[at].shape[axis] for (at, axis), *_ in self._axes.values())
         return tuple(map(_span, sizes, self._limits.values()))
 
-    def build(self, arguments: Sequence[Any], precision: Any) -> Callable[[Sequence[Any]], Any]:
-        """A function of all the arguments, for any that have the spans of these."""
+    def build(self, arguments: Sequence[Any], options: dict[str, Any]) -> Built:
+        """It serves any arguments that have the spans of these."""
         pairs = zip(self._axes, self.spans(arguments), strict=True)
         spans = {symbol: (least, most) for symbol, (least, most) in pairs if least < most}
         require(spans, "its sizes are too small for a range")
@@ -79,20 +80,23 @@ class Ranges:
                     path,
                     ranges=ranges,
                     capacities={name: [] for name in ranges},
-                    precision=precision,
                     device="auto" if device.type == "cpu" else str(device),
+                    **options,
                 )
             except BadInputError as error:
                 raise Unsupported(str(error)) from error
         require(len(session.get_inputs()) == len(tensors), "it draws random numbers")
-        piece = Piece(session, precision)
+        piece = Piece(session, options["precision"])
 
         def run(arguments: Sequence[Any]) -> Any:
             results = piece.run(tuple(arguments[at] for at in tensors))
             pairs = zip(results, dtypes, strict=True)
             return tuple(torch.as_tensor(x).to(device, dtype) for x, dtype in pairs)
 
-        return run
+        def refit(arguments: Sequence[Any]) -> None:
+            piece.refit({str(at): arguments[at] for at in self._weights})
+
+        return Built(run, [], refit)
 
     def _export(
         self, arguments: Sequence[Any], spans: dict[str, tuple[int, int]], path: str
@@ -128,7 +132,8 @@ class Ranges:
                 ).run_decompositions({})
                 signature = program.graph_signature
                 require(len(signature.output_specs) == len(signature.user_outputs), "it writes")
-                exported = torch.onnx.export(program, dynamo=True, verbose=False)
+                # Its optimizer would fold weights, and a refit finds them by their names.
+                exported = torch.onnx.export(program, dynamo=True, optimize=False, verbose=False)
                 exported.save(path, external_data=True)
         except Unsupported:
             raise

@@ -6,13 +6,18 @@ use graphshot::{DType, TensorType};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-/// The name of a capsule that no consumer has taken yet.
+/// The names of a capsule that no consumer has taken yet: before DLPack 1.0, and since.
 pub const UNUSED: &CStr = c"dltensor";
+pub const UNUSED_VERSIONED: &CStr = c"dltensor_versioned";
+pub const VERSION: [u32; 2] = [1, 0];
+pub const CPU: i32 = 1;
 pub const CUDA: i32 = 2;
+const CUDA_MANAGED: i32 = 13;
+pub const IS_COPIED: u64 = 2;
 
-/// `DLManagedTensor`, with the fields of its `DLTensor` in line.
+/// `DLTensor`.
 #[repr(C)]
-pub struct ManagedTensor {
+pub struct Description {
     pub data: *mut c_void,
     pub device_type: i32,
     pub device_id: i32,
@@ -22,8 +27,24 @@ pub struct ManagedTensor {
     /// In elements. Null means dense.
     pub strides: *const i64,
     pub byte_offset: u64,
+}
+
+/// `DLManagedTensor`.
+#[repr(C)]
+pub struct Managed {
+    pub tensor: Description,
     pub manager: *mut c_void,
-    pub deleter: Option<unsafe extern "C" fn(*mut ManagedTensor)>,
+    pub deleter: Option<unsafe extern "C" fn(*mut Self)>,
+}
+
+/// `DLManagedTensorVersioned`.
+#[repr(C)]
+pub struct Versioned {
+    pub version: [u32; 2],
+    pub manager: *mut c_void,
+    pub deleter: Option<unsafe extern "C" fn(*mut Self)>,
+    pub flags: u64,
+    pub tensor: Description,
 }
 
 #[repr(C)]
@@ -54,9 +75,7 @@ pub fn address_in(
     ty: &TensorType,
     ordinal: Option<usize>,
 ) -> Result<u64, String> {
-    let pointer = capsule.pointer_checked(Some(UNUSED)).map_err(|_| "is no DLPack tensor")?;
-    // SAFETY: a capsule of that name holds this structure, for as long as it lives.
-    let tensor = unsafe { pointer.cast::<ManagedTensor>().as_ref() };
+    let tensor = description_in(capsule)?;
     let per_axis = |list: *const i64| match usize::try_from(tensor.rank) {
         // SAFETY: DLPack gives both lists one entry for each axis.
         Ok(rank) if !list.is_null() => unsafe { std::slice::from_raw_parts(list, rank) },
@@ -65,11 +84,13 @@ pub fn address_in(
     let (shape, strides) = (per_axis(tensor.shape), per_axis(tensor.strides));
 
     match (tensor.device_type, tensor.device_id, ordinal) {
-        (CUDA, id, Some(own)) if id as usize == own => {}
-        (CUDA, id, Some(own)) => {
+        (CUDA | CUDA_MANAGED, id, Some(own)) if id as usize == own => {}
+        (CUDA | CUDA_MANAGED, id, Some(own)) => {
             return Err(format!("is on cuda:{id}, and the session on cuda:{own}"));
         }
-        (CUDA, id, None) => return Err(format!("is on cuda:{id}, and the session on the CPU")),
+        (CUDA | CUDA_MANAGED, id, None) => {
+            return Err(format!("is on cuda:{id}, and the session on the CPU"));
+        }
         _ => return Err("is not in a CUDA GPU's own memory".into()),
     }
     if tensor.dtype != ty.dtype.into()
@@ -81,6 +102,24 @@ pub fn address_in(
         return Err("is not contiguous; pass a contiguous copy".into());
     }
     Ok(tensor.data.addr() as u64 + tensor.byte_offset)
+}
+
+fn description_in<'c>(capsule: &'c Bound<'_, PyCapsule>) -> Result<&'c Description, String> {
+    // SAFETY: a capsule of each name holds that structure, for as long as it lives. Every version
+    // starts with its number.
+    unsafe {
+        if capsule.is_valid_checked(Some(UNUSED))
+            && let Ok(pointer) = capsule.pointer_checked(Some(UNUSED))
+        {
+            return Ok(&pointer.cast::<Managed>().as_ref().tensor);
+        }
+        let pointer =
+            capsule.pointer_checked(Some(UNUSED_VERSIONED)).map_err(|_| "is no DLPack tensor")?;
+        match pointer.cast::<u32>().read() {
+            major if major == VERSION[0] => Ok(&pointer.cast::<Versioned>().as_ref().tensor),
+            major => Err(format!("is a tensor of DLPack {major}, and graphshot knows DLPack 1")),
+        }
+    }
 }
 
 fn is_dense(shape: &[i64], strides: &[i64]) -> bool {
