@@ -9,6 +9,7 @@
 
 // Generated: UPDATE_DOCS=1 cargo test --workspace --test header
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -68,14 +69,20 @@ typedef enum graphshot_stop {
 // A plan's kernels and weights on one GPU. Threads may share it.
 typedef struct graphshot_engine graphshot_engine;
 
+// A CUDA event. Launch the side that signals it first: one that was never signalled holds nothing up.
+typedef struct graphshot_event graphshot_event;
+
 // A compiled model, validated. It holds GPU code, so trust it as you would a program.
 typedef struct graphshot_plan graphshot_plan;
 
 // One caller's memory and graph. Threads that share one take turns.
 typedef struct graphshot_session graphshot_session;
 
-// An input or an output: a dense, row-major tensor. Where a size is known only at run time, `shape`
-// and `bytes` have its capacity.
+// The choices for `graphshot_session_new_with`, which checks their names of inputs and outputs.
+typedef struct graphshot_session_options graphshot_session_options;
+
+// An input, an output, a state or a weight: a dense, row-major tensor. Where a size is known only at
+// run time, `shape` and `bytes` have its capacity.
 typedef struct graphshot_port {
   const char *name;
   enum graphshot_dtype dtype;
@@ -97,9 +104,77 @@ typedef struct graphshot_sampling {
   uint64_t seed;
 } graphshot_sampling;
 
+// A new value in host memory, of the type and shape that `graphshot_plan_weights` lists.
+typedef struct graphshot_weight {
+  const char *name;
+  const void *host_data;
+  size_t bytes;
+} graphshot_weight;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Loads a plan on the GPU of that number, in its primary context, which the CUDA runtime shares.
+enum graphshot_status graphshot_engine_new(const struct graphshot_plan *plan,
+                                           size_t gpu,
+                                           struct graphshot_engine **engine);
+
+// Likewise in a `CUcontext` of the caller's, which must outlive all that is made from the engine.
+enum graphshot_status graphshot_engine_new_in_context(const struct graphshot_plan *plan,
+                                                      void *context,
+                                                      struct graphshot_engine **engine);
+
+// Sessions that were made from the engine go on working.
+void graphshot_engine_free(struct graphshot_engine *engine);
+
+// Makes an event on the engine's GPU.
+enum graphshot_status graphshot_event_new(const struct graphshot_engine *engine,
+                                          struct graphshot_event **event);
+
+// Borrows a `cudaEvent_t` of the engine's context, which must outlive the sessions that are given it.
+enum graphshot_status graphshot_event_from_raw(const struct graphshot_engine *engine,
+                                               void *raw,
+                                               struct graphshot_event **event);
+
+// Sessions and options that were given the event keep it.
+void graphshot_event_free(struct graphshot_event *event);
+
+// Its `cudaEvent_t`, or null for null.
+void *graphshot_event_raw(const struct graphshot_event *event);
+
+// Blocks this thread until the event is signalled.
+enum graphshot_status graphshot_event_wait(const struct graphshot_event *event);
+
+enum graphshot_status graphshot_event_is_done(const struct graphshot_event *event, bool *is_done);
+
+enum graphshot_status graphshot_session_options_new(struct graphshot_session_options **options);
+
+// Sessions that were made with the options go on working.
+void graphshot_session_options_free(struct graphshot_session_options *options);
+
+// Makes the transfer of an input or an output a node of the graph, so that it overlaps kernels.
+enum graphshot_status graphshot_session_options_copy_in_graph(struct graphshot_session_options *options,
+                                                              const char *name);
+
+// Whatever reads this input, or writes this output, first waits for the event.
+enum graphshot_status graphshot_session_options_wait_before(struct graphshot_session_options *options,
+                                                            const char *name,
+                                                            const struct graphshot_event *event);
+
+// Signals the event once this output is written, or this input is no longer needed.
+enum graphshot_status graphshot_session_options_signal_after(struct graphshot_session_options *options,
+                                                             const char *name,
+                                                             const struct graphshot_event *event);
+
+// Refuses NaN and infinity in `graphshot_session_set_input`.
+enum graphshot_status graphshot_session_options_check_finite(struct graphshot_session_options *options);
+
+// Lets a kernel launch the graph that `graphshot_session_raw_graph` gives.
+enum graphshot_status graphshot_session_options_device_launch(struct graphshot_session_options *options);
+
+// Launches the kernels one by one, with no graph, for debugging and comparison.
+enum graphshot_status graphshot_session_options_plain_launches(struct graphshot_session_options *options);
 
 // Reads a `.shot` file. It touches no GPU.
 enum graphshot_status graphshot_plan_load(const char *path, struct graphshot_plan **plan);
@@ -108,6 +183,9 @@ enum graphshot_status graphshot_plan_load(const char *path, struct graphshot_pla
 enum graphshot_status graphshot_plan_from_memory(const void *data,
                                                  size_t bytes,
                                                  struct graphshot_plan **plan);
+
+// Writes a `.shot` file. If that fails, any earlier file at `path` is as it was.
+enum graphshot_status graphshot_plan_save(const struct graphshot_plan *plan, const char *path);
 
 // Engines that were made from the plan go on working.
 void graphshot_plan_free(struct graphshot_plan *plan);
@@ -127,17 +205,24 @@ enum graphshot_status graphshot_plan_outputs(const struct graphshot_plan *plan,
                                              const struct graphshot_port **ports,
                                              size_t *count);
 
-// Loads a plan on the GPU of that number, in its primary context, which the CUDA runtime shares.
-enum graphshot_status graphshot_engine_new(const struct graphshot_plan *plan,
-                                           size_t gpu,
-                                           struct graphshot_engine **engine);
+// Lists what each session keeps from one launch to the next. The list lasts as long as the plan.
+enum graphshot_status graphshot_plan_states(const struct graphshot_plan *plan,
+                                            const struct graphshot_port **ports,
+                                            size_t *count);
 
-// Sessions that were made from the engine go on working.
-void graphshot_engine_free(struct graphshot_engine *engine);
+// Lists the weights that a refit can replace. The list lasts as long as the plan.
+enum graphshot_status graphshot_plan_weights(const struct graphshot_plan *plan,
+                                             const struct graphshot_port **ports,
+                                             size_t *count);
 
 // Allocates one caller's memory, and builds its graph.
 enum graphshot_status graphshot_session_new(const struct graphshot_engine *engine,
                                             struct graphshot_session **session);
+
+// Likewise, with events or transfers in its graph, or with another way of launching it.
+enum graphshot_status graphshot_session_new_with(const struct graphshot_engine *engine,
+                                                 const struct graphshot_session_options *options,
+                                                 struct graphshot_session **session);
 
 // It first waits for the session's work.
 void graphshot_session_free(struct graphshot_session *session);
@@ -163,6 +248,36 @@ enum graphshot_status graphshot_session_set_input(struct graphshot_session *sess
                                                   const void *host_data,
                                                   size_t bytes);
 
+// Lends the page-locked memory that an input is sent from, in the shape that it has in `member`.
+// Fill it in place: the next launch sends it. Ask again before filling it for another launch.
+enum graphshot_status graphshot_session_input_buffer(struct graphshot_session *session,
+                                                     size_t member,
+                                                     const char *name,
+                                                     void **host_data);
+
+// Has the graph copy only so many of the first elements of an input or an output, which must be
+// copied in the graph. `SIZE_MAX` copies all again.
+enum graphshot_status graphshot_session_limit_copy(struct graphshot_session *session,
+                                                   const char *name,
+                                                   size_t elements);
+
+// Launches the graph on the session's own stream, and returns at once.
+enum graphshot_status graphshot_session_launch(struct graphshot_session *session);
+
+// Replays the graph to fill the GPU's caches. The state stays as it was, and there are no outputs.
+enum graphshot_status graphshot_session_warm_up(struct graphshot_session *session);
+
+// Adds the graph, as it is bound now, to a `cudaGraph_t` as a child that follows so many
+// `cudaGraphNode_t`, and gives its node. The session and its bindings must outlive the parent's launches.
+enum graphshot_status graphshot_session_add_to_graph(struct graphshot_session *session,
+                                                     void *parent,
+                                                     void *const *after,
+                                                     size_t count,
+                                                     void **node);
+
+// Gives the `cudaGraphExec_t` for the present inputs and bindings, which the session owns.
+enum graphshot_status graphshot_session_raw_graph(struct graphshot_session *session, void **graph);
+
 // Launches the graph on a `cudaStream_t` or `CUstream`, and returns at once. Null is the default
 // stream. If the stream is being captured, the graph joins the capture.
 enum graphshot_status graphshot_session_enqueue(struct graphshot_session *session, void *stream);
@@ -177,7 +292,31 @@ enum graphshot_status graphshot_session_get_output(struct graphshot_session *ses
                                                    void *host_data,
                                                    size_t bytes);
 
-// Fills with zeros what a plan with state keeps from one launch to the next, as in a new session.
+// Lends the page-locked memory that the last wait fetched an output to, until the next launch.
+enum graphshot_status graphshot_session_output_buffer(struct graphshot_session *session,
+                                                      const char *name,
+                                                      const void **host_data,
+                                                      size_t *bytes);
+
+// Copies a state to host memory, once every launch so far has ended.
+enum graphshot_status graphshot_session_get_state(struct graphshot_session *session,
+                                                  const char *name,
+                                                  void *host_data,
+                                                  size_t bytes);
+
+// Replaces a state from host memory, once every launch so far has ended.
+enum graphshot_status graphshot_session_set_state(struct graphshot_session *session,
+                                                  const char *name,
+                                                  const void *host_data,
+                                                  size_t bytes);
+
+// Has launches read and update a state in the caller's GPU memory, whose contents become the
+// state's. The binding can only be replaced, so the memory must last until then, or as the session does.
+enum graphshot_status graphshot_session_bind_state(struct graphshot_session *session,
+                                                   const char *name,
+                                                   void *device_data);
+
+// Fills every state with zeros, as in a new session.
 enum graphshot_status graphshot_session_reset_state(struct graphshot_session *session);
 
 // Copies an input of this shape from host memory. The shapes of all the inputs choose the member.
@@ -221,6 +360,18 @@ enum graphshot_status graphshot_session_generate(struct graphshot_session *sessi
 enum graphshot_status graphshot_session_next_token(struct graphshot_session *session,
                                                    uint32_t *token,
                                                    enum graphshot_stop *stop);
+
+// Makes a plan like this one, with new values for some or all of its weights. It touches no GPU.
+enum graphshot_status graphshot_plan_refit(const struct graphshot_plan *plan,
+                                           const struct graphshot_weight *weights,
+                                           size_t count,
+                                           struct graphshot_plan **refitted);
+
+// Replaces weights for all the engine's sessions, between their launches. If they are refused,
+// nothing changes. It waits for all work in the context, so no stream may be capturing.
+enum graphshot_status graphshot_engine_refit(const struct graphshot_engine *engine,
+                                             const struct graphshot_weight *weights,
+                                             size_t count);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -1,10 +1,10 @@
-//! Plans, and their inputs and outputs.
+//! Plans, and the lists of their tensors.
 
 use std::ffi::{CString, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 
 use graphshot_runtime::format::{self, Variant};
-use graphshot_runtime::{self as runtime, DType};
+use graphshot_runtime::{self as runtime, DType, TensorType};
 
 use crate::pointers::{self, create, free, object, text, write_all};
 use crate::status::{Failure, Outcome, Status, bad_call, guard};
@@ -12,8 +12,10 @@ use crate::status::{Failure, Outcome, Status, bad_call, guard};
 /// A compiled model, validated. It holds GPU code, so trust it as you would a program.
 pub struct Plan {
     pub(crate) inner: runtime::Plan,
-    /// For each member, its inputs and its outputs. They point into `inner` and `_names`.
+    /// For each member, its inputs and its outputs. Every list points into `inner` and `_names`.
     ports: Vec<[Vec<Port>; 2]>,
+    states: Vec<Port>,
+    weights: Vec<Port>,
     _names: Vec<CString>,
 }
 
@@ -37,8 +39,8 @@ pub enum Dtype {
     U64 = 12,
 }
 
-/// An input or an output: a dense, row-major tensor. Where a size is known only at run time, `shape`
-/// and `bytes` have its capacity.
+/// An input, an output, a state or a weight: a dense, row-major tensor. Where a size is known only at
+/// run time, `shape` and `bytes` have its capacity.
 #[repr(C)]
 pub struct Port {
     pub name: *const c_char,
@@ -61,11 +63,11 @@ pub(crate) fn member_of(plan: &runtime::Plan, member: usize) -> Outcome<&Variant
 }
 
 impl Plan {
-    fn new(inner: runtime::Plan) -> Outcome<Self> {
+    pub(crate) fn new(inner: runtime::Plan) -> Outcome<Self> {
         let mut names = Vec::new();
-        let mut describe = |format::Port { name, ty }: &format::Port| {
+        let mut describe = |name: &str, ty: &TensorType| {
             let unfit = |_| Failure(Status::BadPlan, format!("{name:?} is no C string"));
-            names.push(CString::new(name.as_str()).map_err(unfit)?);
+            names.push(CString::new(name).map_err(unfit)?);
             let dtype = match ty.dtype {
                 DType::F64 => Dtype::F64,
                 DType::F32 => Dtype::F32,
@@ -85,10 +87,15 @@ impl Plan {
             let (name, shape) = (names[names.len() - 1].as_ptr(), ty.shape.as_ptr());
             Ok(Port { name, dtype, rank: ty.rank(), shape, bytes: ty.bytes() })
         };
-        let mut list = |ports: &[_]| ports.iter().map(&mut describe).collect::<Outcome<_>>();
+        let weights =
+            inner.weights().map(|(name, ty)| describe(name, ty)).collect::<Outcome<_>>()?;
+        let mut list = |ports: &[format::Port]| {
+            ports.iter().map(|port| describe(&port.name, &port.ty)).collect::<Outcome<_>>()
+        };
+        let states = list(&inner.variants()[0].states)?;
         let ports =
             family(&inner).map(|own| Ok([list(own.given_inputs())?, list(own.taken_outputs())?]));
-        Ok(Self { ports: ports.collect::<Outcome<_>>()?, inner, _names: names })
+        Ok(Self { ports: ports.collect::<Outcome<_>>()?, states, weights, inner, _names: names })
     }
 }
 
@@ -120,6 +127,15 @@ pub unsafe extern "C" fn graphshot_plan_from_memory(
             )?)?)
         })
     }
+}
+
+/// Writes a `.shot` file. If that fails, any earlier file at `path` is as it was.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn graphshot_plan_save(plan: *const Plan, path: *const c_char) -> Status {
+    // SAFETY: the header's contract.
+    guard(|| unsafe {
+        Ok(object(plan, "plan")?.inner.save(OsStr::from_bytes(text(path, "path")?.to_bytes()))?)
+    })
 }
 
 /// Engines that were made from the plan go on working.
@@ -160,6 +176,36 @@ pub unsafe extern "C" fn graphshot_plan_outputs(
     unsafe { list(plan, member, 1, ports, count) }
 }
 
+/// Lists what each session keeps from one launch to the next. The list lasts as long as the plan.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn graphshot_plan_states(
+    plan: *const Plan,
+    ports: *mut *const Port,
+    count: *mut usize,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard(|| unsafe { lend(&object(plan, "plan")?.states, ports, count) })
+}
+
+/// Lists the weights that a refit can replace. The list lasts as long as the plan.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn graphshot_plan_weights(
+    plan: *const Plan,
+    ports: *mut *const Port,
+    count: *mut usize,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard(|| unsafe { lend(&object(plan, "plan")?.weights, ports, count) })
+}
+
+unsafe fn lend(listed: &[Port], ports: *mut *const Port, count: *mut usize) -> Outcome {
+    // SAFETY: the header's contract.
+    unsafe {
+        write_all(ports, &[listed.as_ptr()], "ports")?;
+        write_all(count, &[listed.len()], "count")
+    }
+}
+
 unsafe fn list(
     plan: *const Plan,
     member: usize,
@@ -171,8 +217,6 @@ unsafe fn list(
     guard(|| unsafe {
         let plan = object(plan, "plan")?;
         member_of(&plan.inner, member)?;
-        let listed = &plan.ports[member][side];
-        write_all(ports, &[listed.as_ptr()], "ports")?;
-        write_all(count, &[listed.len()], "count")
+        lend(&plan.ports[member][side], ports, count)
     })
 }

@@ -1,24 +1,19 @@
-//! Engines and sessions.
+//! Sessions: their inputs and outputs, and their launches.
 
 use std::collections::HashMap;
 use std::ffi::{c_char, c_void};
 use std::sync::Mutex;
 
-use graphshot_ir::with_element;
-use graphshot_runtime::{self as runtime, Device, DeviceTensor, Generation, Tensor, TensorType};
+use graphshot_runtime::{self as runtime, DeviceTensor, Generation, Tensor, TensorType};
 
-use crate::plan::{Plan, member_of};
+use crate::engine::Engine;
+use crate::options::SessionOptions;
+use crate::plan::member_of;
 use crate::pointers::{self, create, free, object, text, write_all};
 use crate::status::{Failure, Outcome, Status, bad_call, guard};
 
 /// How many bound pointers a session remembers across a wait.
 const MOST_REMEMBERED: usize = 256;
-
-/// A plan's kernels and weights on one GPU. Threads may share it.
-pub struct Engine {
-    inner: runtime::Engine,
-    plan: runtime::Plan,
-}
 
 /// One caller's memory and graph. Threads that share one take turns.
 pub struct Session(Mutex<State>);
@@ -35,6 +30,7 @@ pub(crate) struct State {
 pub(crate) enum Side {
     Input,
     Output,
+    State,
 }
 
 impl State {
@@ -43,6 +39,7 @@ impl State {
         let (role, ports) = match side {
             Side::Input => ("input", variant.given_inputs()),
             Side::Output => ("output", variant.taken_outputs()),
+            Side::State => ("state", &variant.states[..]),
         };
         let port = ports.iter().find(|port| port.name == name).ok_or_else(|| {
             let names = Vec::from_iter(ports.iter().map(|port| &port.name));
@@ -69,6 +66,19 @@ impl State {
             *known = checked;
         }
         Ok(known.clone())
+    }
+
+    /// Writes where an input's page-locked memory is to `host_data`, which must be null or valid.
+    pub unsafe fn lend(
+        &mut self,
+        name: &str,
+        ty: &TensorType,
+        host_data: *mut *mut c_void,
+    ) -> Outcome {
+        // SAFETY: the caller's promise.
+        let write = |address| unsafe { write_all(host_data, &[address], "host_data") };
+        write(std::ptr::null_mut())?;
+        write(self.inner.input_bytes_mut(name, ty.dtype, &ty.shape)?.as_mut_ptr().cast())
     }
 }
 
@@ -107,29 +117,6 @@ pub(crate) unsafe fn with_port(
     unsafe { with_state(session, |state| call(state, &text(name, "name")?.to_string_lossy())) }
 }
 
-/// Loads a plan on the GPU of that number, in its primary context, which the CUDA runtime shares.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn graphshot_engine_new(
-    plan: *const Plan,
-    gpu: usize,
-    engine: *mut *mut Engine,
-) -> Status {
-    // SAFETY: the header's contract.
-    unsafe {
-        create(engine, "engine", || {
-            let plan = object(plan, "plan")?.inner.clone();
-            Ok(Engine { inner: runtime::Engine::new(&plan, Device::new(gpu)?)?, plan })
-        })
-    }
-}
-
-/// Sessions that were made from the engine go on working.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn graphshot_engine_free(engine: *mut Engine) {
-    // SAFETY: the header's contract.
-    unsafe { free(engine) }
-}
-
 /// Allocates one caller's memory, and builds its graph.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn graphshot_session_new(
@@ -137,10 +124,21 @@ pub unsafe extern "C" fn graphshot_session_new(
     session: *mut *mut Session,
 ) -> Status {
     // SAFETY: the header's contract.
+    unsafe { graphshot_session_new_with(engine, &SessionOptions::default(), session) }
+}
+
+/// Likewise, with events or transfers in its graph, or with another way of launching it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn graphshot_session_new_with(
+    engine: *const Engine,
+    options: *const SessionOptions,
+    session: *mut *mut Session,
+) -> Status {
+    // SAFETY: the header's contract.
     unsafe {
         create(session, "session", || {
-            let Engine { inner, plan } = object(engine, "engine")?;
-            let (inner, plan) = (inner.session()?, plan.clone());
+            let (engine, options) = (&object(engine, "engine")?.0, &object(options, "options")?.0);
+            let (inner, plan) = (engine.session_with(options)?, engine.plan());
             Ok(Session(Mutex::new(State { inner, plan, bound: HashMap::new(), generation: None })))
         })
     }
@@ -207,14 +205,86 @@ pub unsafe extern "C" fn graphshot_session_set_input(
     unsafe {
         with_port(session, name, |state, name| {
             let ty = state.port_type(Side::Input, member, name)?;
-            check_size(name, ty.bytes(), bytes)?;
-            let tensor = Tensor::from_bytes(
-                ty,
-                pointers::elements(host_data.cast::<u8>(), bytes, "host_data")?,
-            );
-            Ok(state.inner.set_tensor(name, &tensor.expect("the size was checked"))?)
+            Ok(state.inner.set_tensor(name, &host_tensor(name, ty, host_data, bytes)?)?)
         })
     }
+}
+
+/// Lends the page-locked memory that an input is sent from, in the shape that it has in `member`.
+/// Fill it in place: the next launch sends it. Ask again before filling it for another launch.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn graphshot_session_input_buffer(
+    session: *mut Session,
+    member: usize,
+    name: *const c_char,
+    host_data: *mut *mut c_void,
+) -> Status {
+    // SAFETY: the header's contract.
+    unsafe {
+        with_port(session, name, |state, name| {
+            let ty = state.port_type(Side::Input, member, name)?;
+            state.lend(name, &ty, host_data)
+        })
+    }
+}
+
+/// Has the graph copy only so many of the first elements of an input or an output, which must be
+/// copied in the graph. `SIZE_MAX` copies all again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn graphshot_session_limit_copy(
+    session: *mut Session,
+    name: *const c_char,
+    elements: usize,
+) -> Status {
+    let limit = Some(elements).filter(|&count| count != usize::MAX);
+    // SAFETY: the header's contract.
+    unsafe { with_port(session, name, |state, name| Ok(state.inner.limit_copy(name, limit)?)) }
+}
+
+/// Launches the graph on the session's own stream, and returns at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn graphshot_session_launch(session: *mut Session) -> Status {
+    // SAFETY: the header's contract.
+    unsafe { with_state(session, |state| Ok(state.inner.launch()?)) }
+}
+
+/// Replays the graph to fill the GPU's caches. The state stays as it was, and there are no outputs.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn graphshot_session_warm_up(session: *mut Session) -> Status {
+    // SAFETY: the header's contract.
+    unsafe { with_state(session, |state| Ok(state.inner.warm_up()?)) }
+}
+
+/// Adds the graph, as it is bound now, to a `cudaGraph_t` as a child that follows so many
+/// `cudaGraphNode_t`, and gives its node. The session and its bindings must outlive the parent's launches.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn graphshot_session_add_to_graph(
+    session: *mut Session,
+    parent: *mut c_void,
+    after: *const *mut c_void,
+    count: usize,
+    node: *mut *mut c_void,
+) -> Status {
+    // SAFETY: the header's contract.
+    unsafe {
+        with_state(session, |state| {
+            object(parent, "parent")?;
+            write_all(node, &[std::ptr::null_mut()], "node")?;
+            let added =
+                state.inner.add_to_graph(parent, pointers::elements(after, count, "after")?)?;
+            write_all(node, &[added], "node")
+        })
+    }
+}
+
+/// Gives the `cudaGraphExec_t` for the present inputs and bindings, which the session owns.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn graphshot_session_raw_graph(
+    session: *mut Session,
+    graph: *mut *mut c_void,
+) -> Status {
+    // SAFETY: the header's contract.
+    unsafe { with_state(session, |state| write_all(graph, &[state.inner.raw_graph()?], "graph")) }
 }
 
 /// Launches the graph on a `cudaStream_t` or `CUstream`, and returns at once. Null is the default
@@ -254,23 +324,45 @@ pub unsafe extern "C" fn graphshot_session_get_output(
     // SAFETY: the header's contract.
     unsafe {
         with_port(session, name, |state, name| {
-            let dtype = state.port_type(Side::Output, 0, name)?.dtype;
-            let fetched: &[u8] =
-                with_element!(dtype, T => bytemuck::cast_slice(state.inner.output::<T>(name)?));
+            let fetched = state.inner.output_bytes(name)?;
             check_size(name, fetched.len(), bytes)?;
             write_all(host_data.cast(), fetched, "host_data")
         })
     }
 }
 
-/// Fills with zeros what a plan with state keeps from one launch to the next, as in a new session.
+/// Lends the page-locked memory that the last wait fetched an output to, until the next launch.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn graphshot_session_reset_state(session: *mut Session) -> Status {
+pub unsafe extern "C" fn graphshot_session_output_buffer(
+    session: *mut Session,
+    name: *const c_char,
+    host_data: *mut *const c_void,
+    bytes: *mut usize,
+) -> Status {
     // SAFETY: the header's contract.
-    unsafe { with_state(session, |state| Ok(state.inner.reset_state()?)) }
+    unsafe {
+        with_port(session, name, |state, name| {
+            let fetched = state.inner.output_bytes(name)?;
+            write_all(host_data, &[fetched.as_ptr().cast()], "host_data")?;
+            write_all(bytes, &[fetched.len()], "bytes")
+        })
+    }
 }
 
-fn check_size(name: &str, own: usize, given: usize) -> Outcome {
+/// It must be dropped before the call returns, since it may be a view of the caller's memory.
+pub(crate) unsafe fn host_tensor(
+    name: &str,
+    ty: TensorType,
+    host_data: *const c_void,
+    bytes: usize,
+) -> Outcome<Tensor> {
+    check_size(name, ty.bytes(), bytes)?;
+    // SAFETY: the header's contract, and the caller's promise.
+    let elements = unsafe { pointers::elements(host_data.cast::<u8>(), bytes, "host_data") }?;
+    Ok(Tensor::from_bytes(ty, elements).expect("the size was checked"))
+}
+
+pub(crate) fn check_size(name: &str, own: usize, given: usize) -> Outcome {
     match own == given {
         true => Ok(()),
         false => Err(bad_call(format!("`{name}` takes {own} bytes, not {given}"))),

@@ -2,10 +2,10 @@
 
 use std::ffi::{c_char, c_void};
 
-use graphshot_runtime::{Tensor, TensorType};
+use graphshot_runtime::TensorType;
 
 use crate::pointers::{self, write_all};
-use crate::session::{Session, Side, State, with_locked, with_port};
+use crate::session::{Session, Side, State, host_tensor, with_locked, with_port};
 use crate::status::{Outcome, Status, bad_call};
 
 impl State {
@@ -39,10 +39,25 @@ pub unsafe extern "C" fn graphshot_session_set_shaped_input(
     unsafe {
         with_port(session, name, |state, name| {
             let ty = state.shaped(name, shape, rank)?;
-            let data = pointers::elements(host_data.cast::<u8>(), bytes, "host_data")?;
-            let tensor = Tensor::from_bytes(ty, data);
-            let tensor = tensor.map_err(|error| bad_call(format!("`{name}`: {error}")))?;
-            Ok(state.inner.set_tensor(name, &tensor)?)
+            Ok(state.inner.set_tensor(name, &host_tensor(name, ty, host_data, bytes)?)?)
+        })
+    }
+}
+
+/// Like `graphshot_session_input_buffer`, for an input of this shape.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn graphshot_session_shaped_input_buffer(
+    session: *mut Session,
+    name: *const c_char,
+    shape: *const usize,
+    rank: usize,
+    host_data: *mut *mut c_void,
+) -> Status {
+    // SAFETY: the header's contract.
+    unsafe {
+        with_port(session, name, |state, name| {
+            let ty = state.shaped(name, shape, rank)?;
+            state.lend(name, &ty, host_data)
         })
     }
 }

@@ -1,21 +1,7 @@
 // Takes the plans of affine.gsir with N=1,3 and of counter.gsir. With `gpu` after them, it runs them
 // too; without, it expects to find no GPU.
 
-#include <graphshot.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#define EXPECT(condition)                                                               \
-  do {                                                                                  \
-    if (!(condition)) {                                                                 \
-      fprintf(stderr, "line %d: %s (%s)\n", __LINE__, #condition, graphshot_last_error()); \
-      exit(1);                                                                          \
-    }                                                                                   \
-  } while (0)
-#define SUCCEEDS(call) EXPECT((call) == GRAPHSHOT_STATUS_OK)
-#define FAILS(call, status, words) \
-  EXPECT((call) == GRAPHSHOT_STATUS_##status && strstr(graphshot_last_error(), words))
+#include "expect.h"
 
 static graphshot_plan* from_memory(const char* path) {
   static char contents[1 << 20];
