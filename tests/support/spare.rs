@@ -46,12 +46,12 @@ pub fn masked_layers(rng: &mut Rng, most: usize) -> String {
                 let by = rng.pick(&[1, 40, 70]);
                 format!("concat({h}[:, {by}:], {h}[:, :{by}] * 0 + 1, axis = 1)")
             }
-            // Only a query's own key has a weight, so the result is exact.
+            // Only a query's own key has a weight, so the result rounds to a whole number.
             _ => {
                 let apart = format!("abs(cast(iota({length})[:, None] - iota({length}), f32))");
                 let scores =
                     format!("{} @ {} - {apart} * 1e5", dense(&h, 7), across(&dense(&h, 8)));
-                format!("softmax(select(transpose(places), {scores}, -inf)) @ {masked}")
+                format!("round(softmax(select(transpose(places), {scores}, -inf)) @ {masked})")
             }
         };
         // The residual has no known bounds, so its narrowing is checked.
