@@ -33,6 +33,10 @@ impl Grouping<'_> {
         self.masks.contains(&value) || self.piece.pairs.contains(&value)
     }
 
+    pub(super) fn is_dear(&self, value: Value) -> bool {
+        self.cone(value).cost > cost::NEGLIGIBLE
+    }
+
     /// What one element of a floating value takes, as far as the limit.
     fn cone(&self, value: Value) -> Cone {
         // A value that is reached through different index maps is computed once for each.
@@ -59,7 +63,7 @@ impl Grouping<'_> {
         let (value, elements) = (node.results[0], self.elements(node.results[0]));
         for &operand in &node.operands {
             // A kernel for so little would only keep its readers out of an earlier one's epilogue.
-            if self.cone(operand).cost > cost::NEGLIGIBLE {
+            if self.is_dear(operand) {
                 self.read(operand, elements, 0);
             }
         }
