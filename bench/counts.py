@@ -22,7 +22,7 @@ COLUMNS = [("case", ""), ("error", ".1e"), ("rows", "d"), ("kernel_nodes", "d")]
 COLUMNS += [("build_s", ".1f"), ("gpu_us", ".1f"), ("exact_us", ".1f"), ("ratio", ".2f")]
 AT_CAPACITY = [(1, 16), (1, 128), (8, 128), (32, 512)]
 # The last five are just over a capacity, where the most work is wasted.
-BETWEEN = [(1, 1), (1, 15), (3, 13), (7, 100), (1, 65), (5, 65), (9, 129), (17, 257), (25, 385)]
+BETWEEN = [(1, 1), (1, 15), (3, 13), (7, 100), (1, 65), (5, 65), (9, 33), (17, 129), (17, 257)]
 MOST_BUILD_S, MOST_NMS_US = 40, 60
 
 

@@ -11,6 +11,7 @@
 // Each module imports only those above it, which `tests/layers.rs` holds. The blank lines keep
 // rustfmt from sorting them.
 mod error;
+mod fingerprint;
 
 mod machine;
 

@@ -144,7 +144,8 @@ fn what_cannot_be_quantized_says_why() {
         desk.fails(2, &line, &["--precision fp8", "--calibrate SAMPLES.npz"]);
     }
     for (flag, value) in [("--weights", "int4"), ("--precision", "int8")] {
-        let line = format!("compile g.gsir --dim N=1 --refittable --calibrate x.npz {flag} {value}");
+        let line =
+            format!("compile g.gsir --dim N=1 --refittable --calibrate x.npz {flag} {value}");
         desk.fails(2, &line, &[&format!("--refittable cannot go with {flag}")]);
     }
     desk.fails(2, "run g.gsir --dim N=1 --weights int3", &["int8 or int4"]);

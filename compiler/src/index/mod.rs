@@ -10,14 +10,11 @@ pub mod maps;
 #[cfg(test)]
 mod tests;
 
-use std::cmp::Ordering;
 use std::collections::HashMap;
-use std::hash::{Hash, Hasher};
+use std::hash::Hash;
 use std::ops::{Add, Mul, Sub};
-use std::rc::Rc;
 
-use xxhash_rust::xxh3::Xxh3;
-
+use crate::fingerprint::Fingerprinted;
 pub use condition::Condition;
 pub use division::gcd;
 
@@ -57,15 +54,14 @@ pub enum AtomKind {
     },
 }
 
-/// A number in `0..extent`. Atoms nest and share parts, so they compare by a fingerprint.
-#[derive(Clone, Debug)]
-pub struct Atom(Rc<AtomFacts>);
+/// A number in `0..extent`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Atom(Fingerprinted<AtomFacts>);
 
 #[derive(Debug)]
 struct AtomFacts {
     kind: AtomKind,
     extent: i64,
-    fingerprint: u128,
     depth: usize,
     paces: Vec<(Variable, f64)>,
 }
@@ -83,32 +79,6 @@ impl Atom {
     fn is_count(&self) -> bool {
         matches!(self.kind(), AtomKind::Variable(Variable::Count(_)))
             || matches!(self.kind(), AtomKind::Data { .. } if self.extent() > MOST_COUNT as i64)
-    }
-}
-
-impl PartialEq for Atom {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.fingerprint == other.0.fingerprint
-    }
-}
-
-impl Eq for Atom {}
-
-impl Ord for Atom {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.0.fingerprint.cmp(&other.0.fingerprint)
-    }
-}
-
-impl PartialOrd for Atom {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Hash for Atom {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.fingerprint.hash(state);
     }
 }
 
@@ -139,10 +109,9 @@ impl Index {
             | AtomKind::Clamped(inner)
             | AtomKind::Data { along: inner, .. } => (inner.paces(1.0), inner.depth() + 1),
         };
-        let mut hasher = Xxh3::new();
-        (&kind, extent).hash(&mut hasher);
-        let facts = AtomFacts { kind, extent, fingerprint: hasher.digest128(), depth, paces };
-        Self::term(Atom(Rc::new(facts)), 1)
+        let facts = AtomFacts { kind, extent, depth, paces };
+        let atom = Fingerprinted::new(facts, |x, hasher| (&x.kind, x.extent).hash(hasher));
+        Self::term(Atom(atom), 1)
     }
 
     fn term(atom: Atom, factor: i64) -> Self {

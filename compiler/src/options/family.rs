@@ -79,7 +79,7 @@ impl Options {
             return Err(Error::input(format!("--dim {name}: {least}..{most} holds no size")));
         }
         let open = self.ranges.len() - self.capacities.len();
-        let usual = || usual_capacities(sizes, if open > 2 { 3 } else { 8 });
+        let usual = || usual_capacities(sizes, [8, 6, 3][open.clamp(1, 3) - 1]);
         let mut capacities = self.capacities.get(name).cloned().unwrap_or_else(usual);
         if let Some(size) = capacities.iter().find(|size| !sizes.contains(size)) {
             let why = format!("{size} is outside {least}..{most}");
@@ -96,14 +96,14 @@ impl Options {
     }
 }
 
-/// Up to `count - 1` capacities under a range's last: the powers of two, and where the most time is at
-/// stake, the two greatest sizes halfway between those.
+/// Up to `count - 1` capacities under a range's last: the greatest powers of two, and if there is
+/// room, the two greatest sizes halfway between those, where the most time is at stake.
 fn usual_capacities(sizes: &RangeInclusive<usize>, count: usize) -> Vec<usize> {
     let most = *sizes.end();
     // One that is nearly the last would gain nothing.
     let is_useful = |size: &usize| sizes.contains(size) && *size <= most - most.div_ceil(5);
     let powers = (0..=most.max(1).ilog2()).rev().map(|power| 1usize << power);
     let halfway = powers.clone().filter(|&power| power >= 4).map(|power| power + power / 2);
-    let halfway = Vec::from_iter(halfway.filter(is_useful).take(count / 4));
+    let halfway = Vec::from_iter(halfway.filter(is_useful).take(count.saturating_sub(6)));
     powers.filter(is_useful).take(count - 1 - halfway.len()).chain(halfway).collect()
 }

@@ -28,7 +28,8 @@ impl Grouping<'_> {
         // A mask that all the queries share is small, so it is stored if it is dear to compute.
         let scores = self.elements(attention.scores);
         for mask in attention.side_operands(self.graph) {
-            let is_shared = self.graph.shape(mask).iter().rev().nth(1).is_none_or(|&rows| rows == 1);
+            let is_shared =
+                self.graph.shape(mask).iter().rev().nth(1).is_none_or(|&rows| rows == 1);
             if is_shared && self.is_dear(mask) {
                 self.read(mask, scores, 0);
             }

@@ -2,14 +2,14 @@
 //!
 //! The importer reasons with them, so that `[B, S, 384]` reshaped to `[B, -1, 12, 32]` moves nothing.
 
-use std::cmp::Ordering;
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::Hash;
 use std::ops::{Add, Mul, Neg, Sub};
-use std::rc::Rc;
 use std::{fmt, iter};
 
 use graphshot_ir::Value;
+
+use crate::fingerprint::Fingerprinted;
 
 /// With more minima and maxima than this, a bound does not look into them.
 const MAX_CASES: usize = 3;
@@ -20,13 +20,11 @@ const MAX_DEGREE: usize = 8;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Size(BTreeMap<Vec<Atom>, i128>);
 
-#[derive(Clone)]
-pub struct Atom(Rc<Facts>);
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Atom(Fingerprinted<Facts>);
 
 struct Facts {
     kind: Kind,
-    /// Stands for the kind in comparisons, which so take one step however deep it is.
-    hash: u64,
     least: i128,
     most: i128,
     depends_on_data: bool,
@@ -53,10 +51,9 @@ impl Size {
         if least == most {
             return Self::term(Vec::new(), least);
         }
-        let mut hasher = DefaultHasher::new();
-        kind.hash(&mut hasher);
-        let facts = Facts { kind, hash: hasher.finish(), least, most, depends_on_data };
-        Self::term(vec![Atom(facts.into())], 1)
+        let facts = Facts { kind, least, most, depends_on_data };
+        let atom = Fingerprinted::new(facts, |facts, hasher| facts.kind.hash(hasher));
+        Self::term(vec![Atom(atom)], 1)
     }
 
     fn term(factors: Vec<Atom>, coefficient: i128) -> Self {
@@ -311,31 +308,5 @@ impl fmt::Debug for Size {
             (_, i64::MIN, _) | (.., i64::MAX) => write!(f, "?"),
             (_, least, most) => write!(f, "{least}..{most}"),
         }
-    }
-}
-
-impl PartialEq for Atom {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.hash == other.0.hash
-    }
-}
-
-impl Eq for Atom {}
-
-impl Ord for Atom {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.0.hash.cmp(&other.0.hash)
-    }
-}
-
-impl PartialOrd for Atom {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Hash for Atom {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        self.0.hash.hash(hasher);
     }
 }
