@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 pub use random::random_tensor;
 
-use crate::{Graph, Node, Op, Overflow, Tensor, TensorType, TypeError, Value};
+use crate::{Graph, Node, Op, Origin, Overflow, Tensor, TensorType, TypeError, Value};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -95,21 +95,51 @@ pub fn call_observed(
     inputs: &[Tensor],
     observe: impl FnMut(Value, &Tensor),
 ) -> Result<Vec<Tensor>, RunError> {
+    call_traced(graph, inputs, &mut at_the_top(observe))
+}
+
+/// Like [`call_observed`], and also shows the values inside loops and branches, on each trip.
+pub fn call_traced(
+    graph: &Graph,
+    inputs: &[Tensor],
+    trace: Trace,
+) -> Result<Vec<Tensor>, RunError> {
     if graph.counts().is_empty() {
-        return run_observed(graph, inputs, observe);
+        return run_traced(graph, inputs, trace);
     }
     let filled = graph.fill(inputs, 0).ok_or(RunError::InputShapes)?;
-    Ok(graph.trim(run_observed(graph, &filled, observe)?))
+    Ok(graph.trim(run_traced(graph, &filled, trace)?))
 }
 
 /// Like [`run`], and shows `observe` each input, and each value as it is computed.
 pub fn run_observed(
     graph: &Graph,
     inputs: &[Tensor],
-    mut observe: impl FnMut(Value, &Tensor),
+    observe: impl FnMut(Value, &Tensor),
 ) -> Result<Vec<Tensor>, RunError> {
+    run_traced(graph, inputs, &mut at_the_top(observe))
+}
+
+fn at_the_top(mut observe: impl FnMut(Value, &Tensor)) -> impl FnMut(Place, Value, &Tensor) {
+    move |place, value, tensor| {
+        if place.within.is_none() {
+            observe(value, tensor);
+        }
+    }
+}
+
+/// The graph that a value is of, and the origin of the loop or the branch whose region that is.
+#[derive(Clone, Copy)]
+pub struct Place<'g> {
+    pub graph: &'g Graph,
+    pub within: Option<&'g Origin>,
+}
+
+type Trace<'a> = &'a mut dyn FnMut(Place, Value, &Tensor);
+
+fn run_traced(graph: &Graph, inputs: &[Tensor], trace: Trace) -> Result<Vec<Tensor>, RunError> {
     check_inputs(graph, inputs)?;
-    let outputs = execute(graph, inputs.to_vec(), &mut observe)
+    let outputs = execute(Place { graph, within: None }, inputs.to_vec(), trace)
         .map_err(|(node, fault)| fault.at(describe(graph, node)))?;
     let dense = outputs.iter().zip(graph.outputs()).map(|(tensor, port)| {
         movement::dense(tensor).map_err(|fault| fault.at(format!("output {}", port.name)))
@@ -156,14 +186,14 @@ fn count_reads(graph: &Graph) -> Vec<usize> {
 }
 
 fn execute<'g>(
-    graph: &'g Graph,
+    place @ Place { graph, .. }: Place<'g>,
     inputs: Vec<Tensor>,
-    observe: &mut dyn FnMut(Value, &Tensor),
+    trace: Trace,
 ) -> Result<Vec<Tensor>, (&'g Node, Fault)> {
     let mut reads_left = count_reads(graph);
     let mut values = vec![None; reads_left.len()];
     for (port, tensor) in graph.inputs().iter().zip(inputs) {
-        observe(port.value, &tensor);
+        trace(place, port.value, &tensor);
         values[port.value.index()] = Some(tensor);
     }
     for node in graph.nodes() {
@@ -171,9 +201,12 @@ fn execute<'g>(
             continue;
         }
         let operands: Vec<_> = node.operands.iter().map(|&value| live(&values, value)).collect();
-        let results = apply(&node.op, &operands, graph.ty(node.results[0]));
+        let results = match node.op.is_control() {
+            true => control::run(&node.op, Some(&node.origin), &operands, trace),
+            false => apply(&node.op, &operands, graph.ty(node.results[0])),
+        };
         for (&value, tensor) in node.results.iter().zip(results.map_err(|fault| (node, fault))?) {
-            observe(value, &tensor);
+            trace(place, value, &tensor);
             values[value.index()] = (reads_left[value.index()] > 0).then_some(tensor);
         }
         for operand in &node.operands {
@@ -195,10 +228,12 @@ fn apply(op: &Op, operands: &[&Tensor], ty: &TensorType) -> Computed<Vec<Tensor>
             let types: Vec<_> = operands.iter().map(|tensor| tensor.ty()).collect();
             let body = composite.body(&types).expect("the op fits its operands");
             let inputs = operands.iter().map(|&tensor| tensor.clone()).collect();
-            return execute(&body, inputs, &mut |_, _| {}).map_err(|(_, fault)| fault);
+            return execute(Place { graph: &body, within: None }, inputs, &mut |_, _, _| {})
+                .map_err(|(_, fault)| fault);
         }
-        Op::While { body, limit } => return control::repeat(body, *limit, operands),
-        Op::If { sides } => return control::branch(sides, operands),
+        Op::While { .. } | Op::If { .. } => {
+            return control::run(op, None, operands, &mut |_, _, _| {});
+        }
         Op::Kernel { kernel, result } => control::define(kernel, *result, operands),
         _ if ty.elements() == 0 => lanes::to_tensor::<i64>(ty, &[]),
         Op::Constant(constant) => Ok(constant.tensor.clone()),
