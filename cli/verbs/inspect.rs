@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use graphshot::Model;
 use graphshot_ir::{Graph, Op};
-use graphshot_runtime::format::{NodeGraph, Role, Variant};
+use graphshot_runtime::format::{Node, NodeGraph, Role, Variant};
 use serde_json::{Value, json};
 
 use crate::estimate::{self, replay_microseconds};
@@ -142,9 +142,13 @@ fn print_plan(variants: &[Variant], modules: usize, weights: u64) -> Outcome {
 
 /// The nodes in loop 3 are numbered 3.0, 3.1 and so on, and those in a branch 3.then.0 or 3.else.0.
 fn add_rows(graph: &NodeGraph, prefix: &str, rows: &mut Vec<[String; 7]>) {
-    for (index, node) in graph.nodes.iter().enumerate() {
-        let (number, [flops, bytes, time, roofline]) =
-            (format!("{prefix}{index}"), estimate::cells(node));
+    for stretch in graph.stretches() {
+        let (number, node) = (format!("{prefix}{}", stretch.first), &graph.nodes[stretch.first]);
+        if let Some(repeats) = stretch.repeats() {
+            rows.push([&number, "", "", "", "", &repeats, ""].map(String::from));
+            continue;
+        }
+        let [flops, bytes, time, roofline] = estimate::cells(node);
         rows.push([
             number.clone(),
             flops,
@@ -154,12 +158,15 @@ fn add_rows(graph: &NodeGraph, prefix: &str, rows: &mut Vec<[String; 7]>) {
             node.label.clone(),
             node.origins.join(", "),
         ]);
-        let bodies = node.work.bodies();
-        let sides = if bodies.len() == 2 { &[".then.", ".else."][..] } else { &["."] };
-        for (body, side) in bodies.iter().zip(sides) {
+        for (body, side) in node.work.bodies().iter().zip(sides(node)) {
             add_rows(body, &format!("{number}{side}"), rows);
         }
     }
+}
+
+/// What stands between the number of a loop or a branch and that of a node in each of its bodies.
+pub fn sides(node: &Node) -> &'static [&'static str] {
+    if node.work.bodies().len() == 2 { &[".then.", ".else."] } else { &["."] }
 }
 
 pub fn ports_json(signature: Signature) -> Value {

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use graphshot::Error;
 use graphshot_runtime::Stopwatch;
-use graphshot_runtime::format::{Node, NodeGraph, Work};
+use graphshot_runtime::format::{Node, NodeGraph, Stretch, Work};
 use serde_json::{Value, json};
 
+use super::inspect::sides;
 use crate::budget::replays_within;
 use crate::device::engine;
 use crate::estimate::effort;
@@ -21,6 +22,7 @@ use crate::roofline::{Floor, Peaks};
 use crate::timing::{self, Deadline, TimingFlags, percentile, turns};
 
 const MOST_ROUNDS: usize = 5;
+const BODY_ROUNDS: usize = 3;
 /// Beside a replay of this length, the wait for its launch is lost in the noise.
 const LONG_REPLAY: Duration = Duration::from_millis(10);
 const SHOWN_NAMES: usize = 6;
@@ -46,17 +48,14 @@ pub fn main(flags: TimingFlags) -> Outcome {
     let mut session = engine(&plan, gpu.clone())?.session()?;
     session.set_all(&inputs)?;
     let variant = &plan.variants()[session.variant()?];
-    let nodes = &variant.graph.nodes;
 
-    let deadline = flags.deadline();
-    let measure = |stopwatch: &mut Stopwatch| time_prefixes(stopwatch, &variant.graph, deadline);
-    let prefixes = during("measuring", || session.with_stopwatch(measure))?;
-    let total = prefixes.last().copied().unwrap_or(0.0);
-    let before = [0.0].into_iter().chain(prefixes.iter().copied());
-    let times = prefixes.iter().zip(before).map(|(after, before)| after - before);
-    let peaks = Peaks::of(gpu.properties());
-    let timed = |(node, time)| Timed { node, time, floor: peaks.floor(&node.effort) };
-    let nodes: Vec<_> = nodes.iter().zip(times).map(timed).collect();
+    let (deadline, peaks) = (flags.deadline(), Peaks::of(gpu.properties()));
+    let measure = |stopwatch: &mut Stopwatch| {
+        let prefixes = time_prefixes(stopwatch, &variant.graph, deadline)?;
+        timed(stopwatch, &variant.graph, &prefixes, &[], &peaks)
+    };
+    let nodes = during("measuring", || session.with_stopwatch(measure))?;
+    let total = nodes.iter().map(|node| node.time).sum();
     let floors = nodes.iter().map(|node| Some(node.floor.as_ref()?.microseconds));
     let floor = floors.sum::<Option<f64>>();
 
@@ -71,7 +70,7 @@ pub fn main(flags: TimingFlags) -> Outcome {
         }));
     }
     let mut rows = vec![HEADINGS.map(String::from)];
-    rows.extend(nodes.iter().enumerate().map(|(index, node)| node.row(index, total)));
+    add_rows(&variant.graph, &nodes, "", Some(total), &mut rows);
     print::table(
         [Right, Right, Right, Right, Right, Right, Right, Left, Right, Left, Left],
         &rows,
@@ -79,10 +78,15 @@ pub fn main(flags: TimingFlags) -> Outcome {
     let floor = floor.map_or(String::new(), |floor| format!("; the roofline is {floor:.1} µs"));
     let (name, target) = (gpu.name(), &variant.target);
     print::result(format_args!("a replay takes {total:.1} µs on {name} ({target}){floor}"))?;
+    if nodes.iter().any(|node| !node.bodies.is_empty()) {
+        print::result(
+            "the time of a node in a body is that of one pass, without any loop or branch inside",
+        )?;
+    }
     print::result(format_args!("peaks, from the GPU's attributes: {peaks}"))
 }
 
-/// For each node, the microseconds that a replay of the graph up to and including it takes.
+/// For each stretch of nodes, the microseconds that a replay of the graph up to its end takes.
 ///
 /// Events between the kernels would instead stop them from overlapping, and so time another graph
 /// than the one that runs. Where no graph can end, a node gets the figure of the one before it.
@@ -91,7 +95,8 @@ fn time_prefixes(
     graph: &NodeGraph,
     deadline: Deadline,
 ) -> Result<Vec<f64>, Error> {
-    let nodes = graph.nodes.len();
+    let stretches = graph.stretches();
+    let nodes = stretches.len();
     // A prefix takes half a replay, on average.
     let average = timing::warm_up(stopwatch, deadline)? / 2;
     // The rest of the time is for building the graphs. If that takes more, there are fewer rounds.
@@ -102,7 +107,7 @@ fn time_prefixes(
     for _ in turns(deadline.share(1.0)).take(MOST_ROUNDS) {
         stopwatch.restore_state()?;
         let mut replay = Duration::ZERO;
-        for (last, samples) in times.iter_mut().enumerate() {
+        for (last, samples) in stretches.iter().map(Stretch::last).zip(&mut times) {
             if graph.can_end_after(last + 1) {
                 replay = stopwatch.prefix(last + 1, replays, replay < LONG_REPLAY)? / replays;
             }
@@ -112,11 +117,91 @@ fn time_prefixes(
     Ok(times.into_iter().map(|samples| percentile(samples, 50)).collect())
 }
 
+/// The same for one pass over the body at the end of `path`.
+fn time_passes(
+    stopwatch: &mut Stopwatch,
+    body: &NodeGraph,
+    path: &[(usize, usize)],
+) -> Result<Vec<f64>, Error> {
+    let counts = Vec::from_iter(body.stretches().iter().map(|stretch| stretch.last() + 1));
+    let rounds =
+        (0..BODY_ROUNDS).map(|_| stopwatch.passes(path, &counts)).collect::<Result<Vec<_>, _>>()?;
+    let median =
+        |at: usize| percentile(rounds.iter().map(|round| microseconds(round[at])).collect(), 50);
+    Ok((0..counts.len()).map(median).collect())
+}
+
+/// Each node with what it adds to the `prefixes`. Repeats share their time as their estimates do.
+fn timed<'a>(
+    stopwatch: &mut Stopwatch,
+    graph: &'a NodeGraph,
+    prefixes: &[f64],
+    path: &[(usize, usize)],
+    peaks: &Peaks,
+) -> Result<Vec<Timed<'a>>, Error> {
+    let (mut all, mut before) = (Vec::new(), 0.0);
+    for (stretch, &after) in graph.stretches().iter().zip(prefixes) {
+        let nodes = &graph.nodes[stretch.first..=stretch.last()];
+        let weight = |node: &Node| node.estimate.map_or(1.0, |x| x.microseconds().max(1e-3));
+        let each =
+            (after - std::mem::replace(&mut before, after)) / nodes.iter().map(weight).sum::<f64>();
+        for node in nodes {
+            let inside = |(side, body)| {
+                let path = [path, &[(all.len(), side)]].concat();
+                let prefixes = time_passes(stopwatch, body, &path)?;
+                timed(stopwatch, body, &prefixes, &path, peaks)
+            };
+            let bodies =
+                node.work.bodies().iter().enumerate().map(inside).collect::<Result<_, _>>()?;
+            all.push(Timed {
+                node,
+                time: each * weight(node),
+                floor: peaks.floor(&node.effort),
+                bodies,
+            });
+        }
+    }
+    Ok(all)
+}
+
+/// Only the nodes outside bodies have a share of the `total`.
+fn add_rows(
+    graph: &NodeGraph,
+    nodes: &[Timed],
+    prefix: &str,
+    total: Option<f64>,
+    rows: &mut Vec<Row>,
+) {
+    for stretch in graph.stretches() {
+        let (number, timed) = (format!("{prefix}{}", stretch.first), &nodes[stretch.first]);
+        let time: f64 = nodes[stretch.first..=stretch.last()].iter().map(|node| node.time).sum();
+        let mut row = match stretch.repeats() {
+            Some(repeats) => ["", "", "", "", "", "", "", "", "", &repeats, ""].map(String::from),
+            None => timed.details(),
+        };
+        let share = total.map(|total| percent(time / total)).unwrap_or_default();
+        row[..3].clone_from_slice(&[number.clone(), format!("{time:.2}"), share]);
+        rows.push(row);
+        for ((body, nodes), side) in
+            timed.node.work.bodies().iter().zip(&timed.bodies).zip(sides(timed.node))
+        {
+            add_rows(body, nodes, &format!("{number}{side}"), None, rows);
+        }
+    }
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}
+
+type Row = [String; HEADINGS.len()];
+
 struct Timed<'a> {
     node: &'a Node,
     /// In microseconds.
     time: f64,
     floor: Option<Floor>,
+    bodies: Vec<Vec<Timed<'a>>>,
 }
 
 impl Timed<'_> {
@@ -137,16 +222,17 @@ impl Timed<'_> {
             "roofline_us": floor.map(|floor| floor.microseconds),
             "bound": floor.map(|floor| floor.bound),
             "of_peak": self.of_peak(),
+            "bodies": Vec::from_iter(self.bodies.iter().map(|body| Value::from_iter(body.iter().map(Self::json)))),
         })
     }
 
-    fn row(&self, index: usize, total: f64) -> [String; HEADINGS.len()] {
+    /// Its row, but for the first three cells.
+    fn details(&self) -> Row {
         let (effort, floor) = (effort(self.node), self.floor.as_ref());
-        let percent = |share: f64| format!("{:.1}%", 100.0 * share);
         let cells = [
-            Some(index.to_string()),
-            Some(format!("{:.2}", self.time)),
-            Some(percent(self.time / total)),
+            None,
+            None,
+            None,
             effort.map(|effort| format!("{:.2}", effort.flops as f64 / 1e6)),
             effort.map(|effort| format!("{:.3}", effort.bytes as f64 / 1e6)),
             floor.map(|floor| format!("{:.2}", floor.microseconds)),

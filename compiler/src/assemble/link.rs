@@ -40,7 +40,7 @@ impl Linker<'_, '_, '_> {
                 &Node::Control(Control { ref origins, condition, ref bodies, .. }) => {
                     let body = self.graph(&bodies[0].nodes)?;
                     match bodies.get(1).map(|other| self.graph(&other.nodes)).transpose()? {
-                        None => ("while", origins, Work::While { condition, body }),
+                        None => ("while", origins, Work::While { condition, body, runs: None }),
                         Some(other) => {
                             ("if", origins, Work::If { condition, sides: [body, other] })
                         }

@@ -59,10 +59,15 @@ impl Program {
     }
 }
 
-/// The bodies of a loop or a branch follow it, indented.
+/// The bodies of a loop or a branch follow it, indented. The repeats of a body are only named.
 fn list(variant: &Variant, graph: &NodeGraph) -> String {
     let mut text = String::new();
-    for (index, node) in graph.nodes.iter().enumerate() {
+    for stretch in graph.stretches() {
+        let (index, node) = (stretch.first, &graph.nodes[stretch.first]);
+        if let Some(repeats) = stretch.repeats() {
+            text += &format!("{index:>4} {repeats}\n");
+            continue;
+        }
         let regions = |all: &[Region]| Vec::from_iter(all.iter().map(|r| region(variant, r)));
         let after = node.after.iter().map(|edge| edge.node.to_string()).collect();
         text += &format!("{index:>4} {}{}\n", node.label, launch(node));

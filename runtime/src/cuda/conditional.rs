@@ -1,6 +1,6 @@
 //! The nodes of loops and branches, and the handles through which kernels steer them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::MaybeUninit;
 use std::ptr::null;
 
@@ -14,7 +14,18 @@ const CUDA_FOR_BRANCHES: (u32, u32) = (12, 8);
 
 /// The handle of each condition of one graph and its bodies.
 #[derive(Default)]
-pub(super) struct Handles(BTreeMap<usize, sys::CUgraphConditionalHandle>);
+pub(super) struct Handles {
+    made: BTreeMap<usize, sys::CUgraphConditionalHandle>,
+    pub unheeded: Unheeded,
+}
+
+/// The conditions that steer no node of a graph. A loop that has one is written out.
+#[derive(Clone, Default)]
+pub struct Unheeded {
+    pub conditions: BTreeSet<usize>,
+    /// The address of the word that kernels set in their place.
+    pub word: u64,
+}
 
 impl Handles {
     /// A handle is made in the graph that first needs it. The validator has seen to it that this is
@@ -25,14 +36,14 @@ impl Handles {
         graph: sys::CUgraph,
         context: sys::CUcontext,
     ) -> Result<u64> {
-        if let Some(&handle) = self.0.get(&condition) {
+        if let Some(&handle) = self.made.get(&condition) {
             return Ok(handle);
         }
         // SAFETY: the graph and the context are live. The handle goes with the graph.
         let handle = unsafe {
             written(|to| call!(cuGraphConditionalHandleCreate(to, graph, context, 0, 0)))
         }?;
-        Ok(*self.0.entry(condition).or_insert(handle))
+        Ok(*self.made.entry(condition).or_insert(handle))
     }
 
     /// Makes the handles that a kernel of `graph` takes, and passes them to it.
@@ -43,7 +54,9 @@ impl Handles {
         context: sys::CUcontext,
     ) -> Result {
         for &(_, condition) in &call.conditions {
-            self.get(condition, graph, context)?;
+            if !self.unheeded.conditions.contains(&condition) {
+                self.get(condition, graph, context)?;
+            }
         }
         self.pass(call);
         Ok(())
@@ -52,14 +65,17 @@ impl Handles {
     /// The kernel must be in the graph.
     pub fn pass(&self, call: &mut KernelCall) {
         for (place, condition) in &call.conditions {
-            call.parameters[*place] = Parameter::word(self.0[condition]);
+            call.parameters[*place] = match self.made.get(condition) {
+                Some(&handle) => Parameter::word(handle),
+                None => Parameter::host_condition(self.unheeded.word),
+            };
         }
     }
 
     /// Adds the node, and returns it with its bodies, which are empty and belong to it.
     pub fn add_node(
         &mut self,
-        Conditional { condition, bodies }: &Conditional,
+        Conditional { condition, bodies, .. }: &Conditional,
         graph: sys::CUgraph,
         context: sys::CUcontext,
     ) -> Result<(sys::CUgraphNode, Vec<sys::CUgraph>)> {

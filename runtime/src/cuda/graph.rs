@@ -4,7 +4,7 @@ use std::ptr::{self, null};
 
 use cudarc::driver::sys;
 
-use super::conditional::Handles;
+use super::conditional::{Handles, Unheeded};
 use super::context::Owned;
 use super::{Conditional, Context, Operation, Queue, Result, Transfer, call, status, written};
 use crate::format::Edge;
@@ -47,6 +47,11 @@ impl Graph {
             )
         }?;
         Ok(Self { handle, steps: Vec::new(), handles: Handles::default() })
+    }
+
+    pub fn ignoring(mut self, unheeded: Unheeded) -> Self {
+        self.handles.unheeded = unheeded;
+        self
     }
 
     /// Edges count operations in the order of their adding.
@@ -95,6 +100,9 @@ impl Filler<'_> {
         conditional: &mut Conditional,
         bodies: &mut Vec<Vec<Step>>,
     ) -> Result<sys::CUgraphNode> {
+        if self.handles.unheeded.conditions.contains(&conditional.condition) {
+            return self.add_written_out(conditional);
+        }
         let (node, graphs) = self.handles.add_node(conditional, self.graph, self.context)?;
         for (graph, operations) in graphs.into_iter().zip(&mut conditional.bodies) {
             let mut filler = Filler { graph, context: self.context, handles: self.handles };
@@ -102,6 +110,21 @@ impl Filler<'_> {
             operations.iter_mut().try_for_each(|(each, after)| filler.add(steps, each, after))?;
         }
         Ok(node)
+    }
+
+    /// One child node, which has a child for each run of a counted loop's body.
+    fn add_written_out(&mut self, repeated: &mut Conditional) -> Result<sys::CUgraphNode> {
+        let (context, unheeded) = (Context(self.context), self.handles.unheeded.clone());
+        let (mut body, all) = (Graph::new(context)?.ignoring(unheeded), Graph::new(context)?);
+        repeated.bodies[0].iter_mut().try_for_each(|(each, after)| body.add(each, after))?;
+        let mut last = None;
+        // SAFETY: both parents are live, and `last` is a node of the first.
+        unsafe {
+            for _ in 0..repeated.runs.unwrap_or(0) {
+                last = Some(body.add_to(all.handle.raw, last.as_slice())?);
+            }
+            all.add_to(self.graph, &[])
+        }
     }
 
     fn add_nodes(

@@ -19,6 +19,7 @@ mod tensor_map;
 use std::mem::MaybeUninit;
 
 use crate::Error;
+pub use conditional::Unheeded;
 pub use context::{Context, Properties, device_count, driver_version};
 pub use driver::check_alive;
 use driver::{call, check, status};

@@ -22,6 +22,8 @@ pub enum Operation {
 /// A loop, which has one body, or a branch, which has two.
 pub struct Conditional {
     pub condition: usize,
+    /// Of a counted loop.
+    pub runs: Option<u64>,
     /// Each operation with the edges that lead to it.
     pub bodies: Vec<Vec<(Operation, Vec<Edge>)>>,
 }

@@ -13,7 +13,7 @@ pub struct PlainLauncher(BTreeMap<usize, HostWord>);
 impl PlainLauncher {
     /// Makes the words of an operation's loops and branches.
     pub fn prepare(&mut self, context: Context, operation: &Operation) -> Result {
-        let Operation::Conditional(Conditional { condition, bodies }) = operation else {
+        let Operation::Conditional(Conditional { condition, bodies, .. }) = operation else {
             return Ok(());
         };
         self.0.insert(*condition, HostWord::new(context)?);
@@ -30,7 +30,7 @@ impl PlainLauncher {
             }),
             Operation::Wait(event) => queue.wait_for(event),
             Operation::Record(event) => queue.record(event),
-            Operation::Conditional(Conditional { condition, bodies }) => {
+            Operation::Conditional(Conditional { condition, bodies, .. }) => {
                 let holds = || self.0[condition].read(queue).map(|word| word != 0);
                 let run = |body: &mut Vec<(Operation, _)>| {
                     body.iter_mut().try_for_each(|(inner, _)| self.launch(queue, inner))

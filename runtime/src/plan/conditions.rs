@@ -19,7 +19,9 @@ impl NodeGraph {
     /// condition of a loop or a branch that is left out.
     pub fn can_end_after(&self, count: usize) -> bool {
         let (kept, rest) = self.nodes.split_at(count);
-        kept.iter().flat_map(sets).all(|set| rest.iter().all(|x| x.work.condition() != Some(set)))
+        kept.iter()
+            .flat_map(Node::conditions_set)
+            .all(|set| rest.iter().all(|x| x.work.condition() != Some(set)))
     }
 }
 
@@ -27,8 +29,9 @@ impl NodeGraph {
 fn check_within(nodes: &[Node], own: Option<usize>) -> Result<(), String> {
     let mut ancestry = Ancestry::default();
     nodes.iter().for_each(|node| _ = ancestry.push(node.after.iter().map(|edge| edge.node)));
-    let setters =
-        |condition| (0..nodes.len()).filter(move |&i| sets(&nodes[i]).any(|c| c == condition));
+    let setters = |condition| {
+        (0..nodes.len()).filter(move |&i| nodes[i].conditions_set().any(|c| c == condition))
+    };
     if own.is_some_and(|condition| setters(condition).count() != 1) {
         return Err("one kernel of its body must set its condition".into());
     }
@@ -36,7 +39,7 @@ fn check_within(nodes: &[Node], own: Option<usize>) -> Result<(), String> {
         let blame = |why: &str| format!("node {index} ({}): {why}", node.label);
         let is_near =
             |set| own == Some(set) || nodes.iter().any(|n| n.work.condition() == Some(set));
-        if !sets(node).all(is_near) {
+        if !node.conditions_set().all(is_near) {
             return Err(blame("it sets the condition of no node in or around its graph"));
         }
         let Some(condition) = node.work.condition() else { continue };
@@ -52,10 +55,13 @@ fn check_within(nodes: &[Node], own: Option<usize>) -> Result<(), String> {
     Ok(())
 }
 
-fn sets(node: &Node) -> impl Iterator<Item = usize> {
-    let arguments = if let Work::Kernel(launch) = &node.work { &launch.arguments[..] } else { &[] };
-    arguments.iter().filter_map(|argument| match argument {
-        Argument::Condition(condition) => Some(*condition),
-        _ => None,
-    })
+impl Node {
+    pub(crate) fn conditions_set(&self) -> impl Iterator<Item = usize> {
+        let arguments =
+            if let Work::Kernel(launch) = &self.work { &launch.arguments[..] } else { &[] };
+        arguments.iter().filter_map(|argument| match argument {
+            Argument::Condition(condition) => Some(*condition),
+            _ => None,
+        })
+    }
 }

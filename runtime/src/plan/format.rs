@@ -7,6 +7,7 @@ use graphshot_ir::{DType, TensorType};
 use serde::{Deserialize, Serialize};
 
 pub use super::ancestry::Ancestry;
+pub use super::repeats::Stretch;
 pub use super::target::Target;
 pub use super::validate::{Invalid, validate};
 pub use crate::refit::{Operation, Recipes, Role, Step, Weight, fingerprint};
@@ -181,6 +182,9 @@ pub enum Work {
     While {
         condition: usize,
         body: NodeGraph,
+        /// How often the body runs, if the data has no say in that.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        runs: Option<u64>,
     },
     /// Runs its first side if the condition holds, and else its second.
     If {
@@ -218,6 +222,17 @@ impl NodeGraph {
     /// Its nodes, and those in their bodies.
     pub fn all_nodes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().flat_map(Node::with_nested)
+    }
+
+    /// Its nodes if each loop were written out, unless the data steers some.
+    pub fn unrolled_nodes(&self) -> Option<u64> {
+        self.nodes.iter().try_fold(0u64, |sum, node| {
+            Some(sum.saturating_add(match &node.work {
+                Work::While { body, runs, .. } => body.unrolled_nodes()?.saturating_mul((*runs)?),
+                Work::If { .. } => return None,
+                Work::Kernel(_) | Work::Copy { .. } => 1,
+            }))
+        })
     }
 }
 

@@ -7,6 +7,7 @@ mod file;
 pub mod format;
 mod races;
 mod region;
+mod repeats;
 mod target;
 #[cfg(test)]
 mod tests;

@@ -266,7 +266,7 @@ fn a_graph_cannot_end_between_a_loop_and_the_kernel_that_starts_it() {
     let mut nodes = vec![kernel(&[], &[], &[]); 5];
     let Work::Kernel(launch) = &mut nodes[1].work else { unreachable!() };
     launch.arguments.push(Argument::Condition(0));
-    nodes[3].work = Work::While { condition: 0, body: NodeGraph { nodes: Vec::new() } };
+    nodes[3].work = Work::While { condition: 0, body: NodeGraph { nodes: Vec::new() }, runs: None };
     let graph = NodeGraph { nodes };
     assert_eq!(Vec::from_iter((1..=5).filter(|&count| graph.can_end_after(count))), [1, 4, 5]);
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use graphshot_ir::Tensor;
 
+use super::replay::excerpt;
 use super::{Memory, Replay, Session};
 use crate::Error;
 use crate::cuda::{Buffer, Stream};
@@ -12,6 +13,9 @@ use crate::cuda::{Buffer, Stream};
 const POISON: u8 = 0xff;
 /// Writing so many times the size of the L2 cache leaves nothing else in it.
 const FLUSH_FACTOR: usize = 4;
+
+/// So many passes over a body hide the launch of their graph.
+const PASSES: u32 = 32;
 
 #[doc(hidden)]
 impl Session {
@@ -93,7 +97,7 @@ impl Session {
     }
 
     /// The microseconds of a replay that takes each node from the member in `sources`. Those
-    /// members must differ in nothing but their kernels and how those are launched.
+    /// members must differ in nothing but their kernels and how those are launched, or else be all one.
     pub fn time_mixed(
         &mut self,
         sources: &[usize],
@@ -101,7 +105,7 @@ impl Session {
         replays: u32,
     ) -> Result<f64, Error> {
         self.rehearse(|session, member, states| {
-            let mut replay = session.build(member, sources)?;
+            let mut replay = session.build(sources.first().copied().unwrap_or(member), sources)?;
             let Self { stream, memory, .. } = session;
             let rounds = (0..rounds.max(1)).map(|_| time(stream, &mut replay, replays, true));
             let mut times: Vec<_> = rounds.collect::<Result<_, _>>()?;
@@ -132,6 +136,37 @@ impl Stopwatch<'_> {
     pub fn prefix(&mut self, nodes: usize, count: u32, leads_in: bool) -> Result<Duration, Error> {
         let mut replay = self.session.build(self.member, &vec![self.member; nodes])?;
         time(&self.session.stream, &mut replay, count, leads_in)
+    }
+
+    /// For each of the `counts`, the time of one pass over so many first nodes of a body, from where
+    /// a replay enters it. `path` leads there, by the number of each node and of its body.
+    pub fn passes(
+        &mut self,
+        path: &[(usize, usize)],
+        counts: &[usize],
+    ) -> Result<Vec<Duration>, Error> {
+        let Session { engine, stream, memory, .. } = &mut *self.session;
+        let spare = Buffer::new(engine.device().context, size_of::<u32>())?;
+        let (mut nodes, mut entries) = (&engine.member(self.member).graph.nodes, Vec::new());
+        for &(node, body) in path {
+            entries.extend(
+                (node > 0)
+                    .then(|| excerpt(engine, &nodes[..node], 1, memory, spare.address()))
+                    .transpose()?,
+            );
+            nodes = &nodes[node].work.bodies()[body].nodes;
+        }
+        let time = |&count: &usize| {
+            let passes =
+                excerpt(engine, &nodes[..count], PASSES as usize, memory, spare.address())?;
+            stream.with(|queue| passes.upload(queue))?;
+            memory.restore(stream, self.states)?;
+            stream.with(|queue| entries.iter().try_for_each(|entry| entry.launch(queue)))?;
+            let time = stream.time(|queue| passes.launch(queue))?;
+            // Part of a body may make bad data of good.
+            memory.status.take(stream).map(|_| time / PASSES)
+        };
+        counts.iter().map(time).collect()
     }
 
     /// The time of one replay from the restored state, after the L2 cache was flushed.

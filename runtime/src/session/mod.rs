@@ -24,6 +24,9 @@ pub use options::SessionOptions;
 use replay::Replay;
 pub use tokens::Tokens;
 
+/// A child graph has its loops written out, and the driver keeps some kilobytes for each node.
+const MOST_CHILD_NODES: u64 = 1 << 18;
+
 /// One caller's inputs, outputs, arena and graph. It can move between threads.
 ///
 /// Inputs keep their values from one run to the next. Where the plan holds a family of shapes,
@@ -186,16 +189,20 @@ impl Session {
     /// A graph for the caller to make a part of its own.
     pub(crate) fn export(&mut self) -> Result<Graph, Error> {
         let member = self.member()?;
-        let nodes = &self.engine.member(member).graph.nodes;
-        if nodes.iter().any(|node| !node.work.bodies().is_empty()) {
-            return Err(Error::bad_call(
-                "CUDA does not let a plan with a loop or a branch join a capture or another graph; \
-                 launch it on a stream that is not capturing",
-            ));
+        let refusal = match self.engine.member(member).graph.unrolled_nodes() {
+            None => Some("a branch, or a loop whose trips depend on the data,".into()),
+            Some(nodes) => (nodes > MOST_CHILD_NODES)
+                .then(|| format!("loops that launch over {MOST_CHILD_NODES} kernels")),
+        };
+        if let Some(what) = refusal {
+            return Err(Error::bad_call(format!(
+                "a plan with {what} cannot join a capture or another graph; \
+                 launch it on a stream that is not capturing"
+            )));
         }
         self.get_ready()?;
         self.hand_over(member)?;
-        self.replays[member].graph()
+        self.replays[member].child()
     }
 
     pub(crate) fn export_executable(&mut self) -> Result<&Executable, Error> {

@@ -1,13 +1,15 @@
 //! The work of one member of the family, kept in step with the session's bindings.
 
+use std::collections::BTreeSet;
+
 use super::memory::Memory;
 use super::options::{Launching, SessionOptions};
 use super::outline::{Job, Task, outline};
 use crate::cuda::{
-    Conditional, Event, Executable, Graph, KernelCall, Operation, Parameter, Place, PlainLauncher,
-    Queue, Transfer, encode_tensor_map,
+    Buffer, Conditional, Event, Executable, Graph, KernelCall, Operation, Parameter, Place,
+    PlainLauncher, Queue, Transfer, Unheeded, encode_tensor_map,
 };
-use crate::format::{Argument, Node, Space, Work};
+use crate::format::{Argument, Edge, Node, Space, Work};
 use crate::{Engine, Error};
 
 pub struct Replay {
@@ -17,6 +19,8 @@ pub struct Replay {
     /// None with plain launches, or with nothing to do.
     pub executable: Option<Executable>,
     plain: PlainLauncher,
+    /// What the kernels of a child graph set in place of their loops' conditions.
+    spare_word: Option<Buffer>,
     /// The memory's revision that the steps agree with.
     revision: u64,
 }
@@ -49,6 +53,7 @@ impl Replay {
             member,
             executable: None,
             plain: PlainLauncher::default(),
+            spare_word: None,
             revision: memory.revision,
         };
         if options.launching == Launching::Plain {
@@ -57,14 +62,25 @@ impl Replay {
             }
         } else if !replay.steps.is_empty() {
             let for_device = options.launching == Launching::DeviceGraph;
-            replay.executable = Some(replay.graph()?.instantiate(for_device)?);
+            replay.executable = Some(replay.graph(Unheeded::default())?.instantiate(for_device)?);
         }
         Ok(replay)
     }
 
+    /// A graph that can be another's child, since its loops are written out. They must be counted.
+    pub fn child(&mut self) -> Result<Graph, Error> {
+        let nodes = self.engine.member(self.member).graph.all_nodes();
+        let conditions = BTreeSet::from_iter(nodes.filter_map(|node| node.work.condition()));
+        if !conditions.is_empty() && self.spare_word.is_none() {
+            self.spare_word = Some(Buffer::new(self.engine.device().context, size_of::<u32>())?);
+        }
+        let word = self.spare_word.as_ref().map_or(0, Buffer::address);
+        self.graph(Unheeded { conditions, word })
+    }
+
     /// A new graph of the steps as they stand.
-    pub fn graph(&mut self) -> Result<Graph, Error> {
-        let mut graph = Graph::new(self.engine.device().context)?;
+    fn graph(&mut self, unheeded: Unheeded) -> Result<Graph, Error> {
+        let mut graph = Graph::new(self.engine.device().context)?.ignoring(unheeded);
         for step in &mut self.steps {
             let added = graph.add(&mut step.operation, &step.task.after);
             added.map_err(|error| step.blame(&self.engine, self.member, error))?;
@@ -101,6 +117,46 @@ impl Replay {
     }
 }
 
+/// A graph of some passes over the first nodes of a graph or a body, for timing. With several passes
+/// it leaves out loops and branches. A condition that steers none of its nodes is set at `word`.
+pub fn excerpt(
+    engine: &Engine,
+    nodes: &[Node],
+    passes: usize,
+    memory: &Memory,
+    word: u64,
+) -> Result<Executable, Error> {
+    let is_kept = |node: &&Node| passes == 1 || node.work.condition().is_none();
+    let mut conditions = BTreeSet::from_iter(nodes.iter().flat_map(Node::conditions_set));
+    conditions.retain(|&set| nodes.iter().filter(is_kept).all(|x| x.work.condition() != Some(set)));
+    let mut graph = Graph::new(engine.device().context)?.ignoring(Unheeded { conditions, word });
+
+    let edges = || nodes.iter().flat_map(|node| &node.after);
+    let overlaps = edges().any(|edge| edge.programmatic);
+    let can_overlap = |index: usize| overlaps && matches!(nodes[index].work, Work::Kernel(_));
+    let lasts = Vec::from_iter((0..nodes.len()).filter(|&x| edges().all(|edge| edge.node != x)));
+    for start in (0..passes).map(|pass| pass * nodes.len()) {
+        for (index, node) in nodes.iter().enumerate() {
+            let mut operation = match is_kept(&node) {
+                true => blank_work(engine, &node.work, &SessionOptions::new()),
+                false => NO_COPY,
+            };
+            fill(&mut operation, &node.work, engine, memory)?;
+            let within = |edge: &Edge| Edge { node: start + edge.node, ..*edge };
+            let across = |&last: &usize| Edge {
+                node: start - nodes.len() + last,
+                programmatic: can_overlap(last) && can_overlap(index),
+            };
+            let after = match node.after.is_empty() && start > 0 {
+                true => Vec::from_iter(lasts.iter().map(across)),
+                false => Vec::from_iter(node.after.iter().map(within)),
+            };
+            graph.add(&mut operation, &after)?;
+        }
+    }
+    graph.instantiate(false)
+}
+
 /// A job's operation, with no addresses yet.
 fn blank(engine: &Engine, member: usize, job: &Job<Event>, options: &SessionOptions) -> Operation {
     match job {
@@ -130,7 +186,8 @@ fn blank_work(engine: &Engine, work: &Work, options: &SessionOptions) -> Operati
         Work::Copy { .. } => NO_COPY,
         &(Work::While { condition, .. } | Work::If { condition, .. }) => {
             let bodies = work.bodies().iter().map(|body| body.nodes.iter().map(step).collect());
-            Operation::Conditional(Conditional { condition, bodies: bodies.collect() })
+            let runs = if let Work::While { runs, .. } = *work { runs } else { None };
+            Operation::Conditional(Conditional { condition, runs, bodies: bodies.collect() })
         }
     }
 }

@@ -76,7 +76,10 @@ fn sessions_join_a_capture_and_a_refusal_does_not_spoil_it() {
             cuda!(cuStreamBeginCapture_v2(stream, mode));
             first.launch_on(stream.cast()).unwrap();
             assert_refused(unset.launch_on(stream.cast()), "not set");
-            assert_refused(looping.launch_on(stream.cast()), "a loop or a branch");
+            assert_refused(
+                looping.launch_on(stream.cast()),
+                "a loop whose trips depend on the data",
+            );
             second.launch_on(stream.cast()).unwrap();
             cuda!(cuStreamEndCapture(stream, &mut graph));
             assert_eq!(on_host(&between), [0.0; 2]);

@@ -117,7 +117,7 @@ impl<'a> Job<'a> {
                 Work::Copy { from, to, bytes } => {
                     self.command(Command::Copy).address(to).words(&[bytes]).address(from);
                 }
-                Work::While { condition, ref body } => {
+                Work::While { condition, ref body, .. } => {
                     let exit = self.jump_ahead(Some(condition));
                     self.run(&body.nodes, rng, backwards, symbol);
                     self.command(Command::Jump).words(&[start]).land(exit);
