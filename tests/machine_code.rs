@@ -11,6 +11,7 @@ use graphshot_ir::{Bindings, text};
 use rayon::prelude::*;
 use support::attention::{self, attention};
 use support::layers::chain;
+use support::loops;
 use support::products::{
     convolution, large_product, matrix_product, residual_blocks, unstrided_convolution,
 };
@@ -169,4 +170,16 @@ fn quantized_products_compile_with_no_wgmma() {
         kernels(&case.source, case.precision, arch, false)
     };
     assert_clean((0..15).flat_map(of_case).collect());
+}
+
+#[test]
+fn resident_loops_compile_cleanly() {
+    let mut all = Vec::new();
+    for (seed, arch) in (0..).zip(["sm_90a", "sm_120", "sm_75"]) {
+        let cases = loops::resident(seed..seed + 1, arch.parse().unwrap());
+        all.extend(cases.iter().flat_map(|x| kernels(&x.source, x.precision, arch, false)));
+    }
+    all.retain(|kernel| kernel.entry.starts_with("loop"));
+    assert!(all.iter().any(|kernel| kernel.text.contains("meet_cluster")));
+    assert_clean(all);
 }

@@ -31,8 +31,14 @@ PROGRAMS = {
         "w = softmax(matmul(rms(x), transpose(rms(x))) / 64)\n y = dense(matmul(w, dense(x, 1) * 200), 2)",
         3000,
     ),
+    # Without a sort, a loop this small is one kernel, which narrows nothing.
     "loop": (
-        "y = x\n n = cast(0, i64)\n while n < 3 {\n y = relu(dense(y, 1)) * 100\n n = n + 1\n }",
+        """y = x
+        n = cast(0, i64)
+        while n < 3 {
+          y = relu(dense(y, 1)) * 100
+          n = n + 1 + 0 * argsort(cast(n, f32) * [1, 2])[0]
+        }""",
         100,
     ),
     "branch": (
@@ -63,7 +69,10 @@ MODELS = {
     + """{
       trips = Constant<value = int64 {2}>()
       y = Loop(trips, , x) <body = body (int64 i, bool go, float[16, 64] h)
-          => (bool on, float[16, 64] next) { on = Identity(go) a = MatMul(h, w) next = Mul(a, a) }>
+          => (bool on, float[16, 64] next) {
+            on = Identity(go) all = Constant<value = int64[1] {64}>() sorted, places = TopK(h, all)
+            a = MatMul(sorted, w) next = Mul(a, a)
+          }>
     }""",
 }
 

@@ -144,7 +144,7 @@ def test_two_thousand_nodes_make_a_small_page(page):
 
 def test_a_loop_shows_its_body(page):
     page.open(
-        "graph g(a: f32[64]) -> (x) {\nx = a\nwhile reduce_max(x) < 9 {\nbent = exp(x)\nx = x + bent\n}\n}"
+        "graph g(a: f32[1000000]) -> (x) {\nx = a\nwhile reduce_max(x) < 9 {\nbent = exp(x)\nx = x + bent\n}\n}"
     )
     assert any("bent" in name for name in page.texts(".op bdi")) and not page.all(".removed")
     assert "while" in page.texts(".op b")

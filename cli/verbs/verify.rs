@@ -11,6 +11,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use graphshot::{Device, Engine, Model, Options, Session, SessionOptions, Tensor};
+use graphshot_compiler::StoredValue;
 use graphshot_ir::{Graph, interpret};
 use graphshot_runtime::format::OVERFLOW;
 use serde_json::{Value, json};
@@ -299,15 +300,21 @@ fn gpu_values(path: &Path, options: Options, gpu: &Device, inputs: &Inputs) -> O
 }
 
 fn interpreted_values(graph: &Graph, inputs: &Inputs) -> Outcome<Named> {
-    let mut values = Vec::new();
-    interpret::call_observed(graph, &inputs.tensors, |value, tensor| {
-        values.extend(graph.value_name(value).map(|name| (name.to_string(), tensor.clone())));
+    let mut values = HashMap::new();
+    interpret::call_traced(graph, &inputs.tensors, &mut |place, value, tensor| {
+        values.extend(traced_name(place, value).map(|name| (name, tensor.clone())));
     })?;
-    Ok(values)
+    Ok(values.into_iter().collect())
+}
+
+/// Of a value that an op computes.
+fn traced_name(place: interpret::Place, value: graphshot_ir::Value) -> Option<String> {
+    let name = place.graph.producer(value).and(place.graph.value_name(value))?;
+    Some(StoredValue::name_within(name, place.within))
 }
 
 /// Holds stored values against the interpreter's, in the model's order. Those in `followed`
-/// take the interpreter's place.
+/// take the interpreter's place. A value in a loop is that of the last trip.
 fn trace(
     written: &Graph,
     stored: Named,
@@ -316,19 +323,23 @@ fn trace(
     tolerance: f64,
 ) -> Outcome<Vec<Compared>> {
     let stored: HashMap<_, _> = stored.into_iter().collect();
-    let mut gaps = Vec::new();
-    interpret::call_observed(written, &inputs.tensors, |value, expected| {
-        if let Some(node) = written.producer(value)
-            && let Some(name) = written.value_name(value)
-            && let Some(found) = stored.get(&**name)
-            && found.shape() == expected.shape()
+    let (mut seen, mut places) = (Vec::new(), HashMap::new());
+    interpret::call_traced(written, &inputs.tensors, &mut |place, value, expected| {
+        if let Some(node) = place.graph.producer(value)
+            && let Some(name) = traced_name(place, value)
+            && stored.get(&name).is_some_and(|found| found.shape() == expected.shape())
         {
-            let expected = followed.get(&value).unwrap_or(expected);
-            let about = format!("{}, {}", node.op.name(), expected.ty());
-            gaps.push(Compared::new(name, about, Bound::of_norm(tolerance), found, expected));
+            let expected =
+                followed.get(&value).filter(|_| place.within.is_none()).unwrap_or(expected);
+            let at = *places.entry(name.clone()).or_insert(seen.len());
+            seen.splice(at..seen.len().min(at + 1), [(name, node.op.name(), expected.clone())]);
         }
     })?;
-    Ok(gaps)
+    let compare = |(name, op, expected): (String, &str, Tensor)| {
+        let about = format!("{op}, {}", expected.ty());
+        Compared::new(&name, about, Bound::of_norm(tolerance), &stored[&name], &expected)
+    };
+    Ok(seen.into_iter().map(compare).collect())
 }
 
 fn print_trace(gaps: &[Compared], list: bool) -> Outcome {

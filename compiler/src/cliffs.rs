@@ -45,6 +45,10 @@ fn cliffs(graph: &NodeGraph) -> Vec<(&Node, Estimate, f64)> {
     let mut kernels = BTreeMap::new();
     for node in outside_loops(graph) {
         let Some(estimate) = node.estimate else { continue };
+        // The trips of a resident loop follow each other, so no roofline bounds it.
+        if node.label.starts_with("loop ") {
+            continue;
+        }
         let bound = LEAST_MICROSECONDS.max(TIMES_THE_ROOFLINE * estimate.roofline_microseconds());
         if estimate.microseconds() > bound {
             let (_, _, share) = kernels.entry(&node.origins).or_insert((node, estimate, 0.0));

@@ -55,7 +55,7 @@ pub use options::{Options, Precision, Tuning, Weights};
 #[doc(hidden)]
 pub use {
     assemble::{Program, Source, StoredValue, nvrtc},
-    emit::{DEVICE_PRELUDE, MATH_PRELUDE, WARP_PRIMITIVES},
+    emit::{CLUSTER_PRIMITIVES, DEVICE_PRELUDE, MATH_PRELUDE, WARP_PRIMITIVES},
     import::onnx,
     listing::Stage,
     optimize::{lower, rewrite},

@@ -8,7 +8,7 @@ use crate::emit::{Emitted, Parameter, Recipe};
 use crate::fuse::{Anchor, Destination, Group, Store};
 use crate::graphs::reached;
 use crate::layout::PlacedKernel;
-use crate::optimize::{Flow, Loop, Piece, Prepared, Slot, Step};
+use crate::optimize::{Flow, Loop, Piece, Prepared, Slot, Step, Trips};
 use crate::select::{Decision, KernelSpec, Selected};
 
 /// The best candidates that are shown beside the chosen one.
@@ -80,9 +80,12 @@ fn flow(steps: &Flow) -> Vec<String> {
         Step::Piece { number, inputs, outputs } if !outputs.is_empty() => {
             vec![format!("piece {number}: ({}) -> ({})", list(inputs), list(outputs))]
         }
-        Step::Reserve { .. } | Step::Piece { .. } => Vec::new(),
-        Step::Loop(Loop { first_test, next_test, body, .. }) => {
-            nested(format!("while {}, and then {}", place(first_test), place(next_test)), body)
+        Step::Reserve { .. } | Step::Result(_) | Step::Piece { .. } => Vec::new(),
+        Step::Loop(Loop { trips: Trips::Tested { first, next, .. }, body, .. }) => {
+            nested(format!("while {}, and then {}", place(first), place(next)), body)
+        }
+        Step::Loop(Loop { trips: Trips::Counted { trips, .. }, body, .. }) => {
+            nested(format!("{trips} times"), body)
         }
         Step::Branch { test, sides, .. } => {
             [nested(format!("if {}", place(test)), &sides[0]), nested("else".into(), &sides[1])]

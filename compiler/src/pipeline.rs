@@ -15,8 +15,10 @@ use crate::{
 
 pub struct Compiled {
     pub program: Program,
-    /// For each variant, the decision behind each of its nodes that tuning can change.
+    /// For each variant, the decision behind each of its nodes that comes from no loop's or branch's body.
     pub decisions: Vec<Vec<Option<Decision>>>,
+    /// The decisions inside those bodies, of all variants.
+    pub in_bodies: Vec<Decision>,
     /// What a user should know of the result.
     pub notices: Vec<String>,
 }
@@ -50,7 +52,7 @@ pub fn compile<'a>(
     options.check_calibrated()?;
     let is_refittable = options.refittable && !options.is_tuning;
     let mut assembler = Assembler::new(is_refittable.then_some(&options.named_weights));
-    let (mut decisions, mut tuned) = (Vec::new(), Vec::new());
+    let (mut decisions, mut in_bodies, mut tuned) = (Vec::new(), Vec::new(), Vec::new());
     for machine in options.targets.iter().map(|&arch| Machine::of(arch, options.gpu)) {
         for graph in family {
             let prepared = optimize::prepare(graph, options, machine)?;
@@ -63,8 +65,10 @@ pub fn compile<'a>(
                 check::stages(&selected, &emitted);
                 listing.add(&prepared, &selected, &emitted);
                 if matches!(selection, Selection::Tuned(_)) {
-                    tuned.extend(selected.iter().flat_map(Selected::tunable_decisions).cloned());
+                    tuned.extend(selected.iter().flat_map(Selected::decisions).cloned());
                 }
+                let bodies = selected.iter().filter(|piece| piece.is_in_body());
+                in_bodies.extend(bodies.flat_map(Selected::decisions).cloned());
                 let scheduled = schedule::schedule(&prepared, emitted)?;
                 assembler.add(graph, &placed, &scheduled, &mut packer)?;
                 let decision = |node: &Node| node.kernel()?.decision.clone();
@@ -77,7 +81,7 @@ pub fn compile<'a>(
     let mut notices = tuning.map_or(Ok(Vec::new()), |tuning| tuning.unapplied(made))?;
     let program = assembler.finish()?;
     notices.extend(cliffs::notices(&program.variants));
-    Ok(Compiled { program, decisions, notices })
+    Ok(Compiled { program, decisions, in_bodies, notices })
 }
 
 /// The members as graphs that round wherever the first target's kernels do.
@@ -88,5 +92,7 @@ pub fn rounded(family: &[Graph], options: &Options) -> Result<Vec<Graph>, Error>
         let piece = Piece::new(graph.clone(), level, options, machine)?;
         Ok(fuse::rounded(&fuse::fuse(&piece)?))
     };
-    family.iter().map(|graph| map_pieces(graph, Level::Top, &mut round)).collect()
+    let is_resident =
+        |graph: &Graph, node: &_| optimize::resident::is_resident(graph, node, options, &machine);
+    family.iter().map(|graph| map_pieces(graph, Level::Top, &is_resident, &mut round)).collect()
 }

@@ -2,14 +2,17 @@
 //!
 //! Candidates differ in neither buffers nor edges. So one plan holds a variant for each rank of
 //! candidate, and any mix of those variants' nodes is a graph that runs.
+//!
+//! In a loop's body a candidate may change which kernels are joined and which buffers are one. There
+//! each is timed as a whole variant.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use graphshot_ir::closeness::{relative_error_where_finite, tolerance};
-use graphshot_ir::{DType, Graph, Tensor, interpret};
+use graphshot_ir::{DType, Graph, Op, Tensor, interpret};
 use graphshot_runtime::format::{Port, Variant};
-use graphshot_runtime::{Device, Engine, Session};
+use graphshot_runtime::{Device, Engine, Plan, Session};
 
 use crate::listing::Listing;
 use crate::pipeline::Compiled;
@@ -20,6 +23,11 @@ use crate::{Error, Options, Precision, Tuning, pipeline};
 const TIMING: Duration = Duration::from_micros(1500);
 /// Each pass tries so many of each kernel's best so far, beside the neighbours that it now has.
 const PASSES: [usize; 4] = [MAX_CANDIDATES, 12, 12, 4];
+
+/// The candidates of a kernel in a body that are timed.
+const IN_A_BODY: usize = 8;
+
+type Choices = BTreeMap<String, String>;
 
 /// The kernels that share a problem.
 struct Cohort<'a> {
@@ -37,6 +45,8 @@ struct Bench<'a> {
     ranks: Vec<usize>,
     expected: Vec<Tensor>,
     tolerance: f64,
+    /// Whether the model has loops, in which a rounding may grow from trip to trip without bound.
+    may_diverge: bool,
     replays: u32,
 }
 
@@ -56,6 +66,11 @@ pub fn tune(
     let (start, mut choices) = (Instant::now(), BTreeMap::new());
     for (place, graph) in graphs.chunks(1).enumerate() {
         let deadline = start + budget.mul_f64((place + 1) as f64 / graphs.len() as f64);
+        let in_bodies = decisions_in_bodies(graph, options)?;
+        // A loop takes most of the time, so its kernels come first, but they leave some for the rest.
+        let now = Instant::now();
+        let earlier = now + deadline.saturating_duration_since(now).mul_f64(0.6);
+        choices.extend(tune_bodies(graph, &in_bodies, options, device, earlier, report)?);
         choices.extend(tune_graph(graph, options, device, deadline, report)?);
     }
     Ok(Tuning { arch, precision: options.precision, device: device.name().into(), choices })
@@ -67,9 +82,64 @@ pub fn by_rank(graph: &[Graph], options: &Options, rank: usize) -> Result<Tuning
     let options = Options { is_tuning: true, ..options.clone() }.targets(&[arch]);
     let ranked = |_| vec![Selection::Rank(rank)];
     let compiled = pipeline::compile(graph, &options, ranked, &mut Listing::default())?;
-    let made = compiled.decisions.into_iter().flatten().flatten();
+    let made = compiled.decisions.into_iter().flatten().flatten().chain(compiled.in_bodies);
     let choices = made.map(|decision| (decision.problem, decision.chosen)).collect();
     Ok(Tuning { arch, precision, device: "none".into(), choices })
+}
+
+/// One for each problem, from the slowest.
+fn decisions_in_bodies(graph: &[Graph], options: &Options) -> Result<Vec<Decision>, Error> {
+    if !graph[0].has_control() {
+        return Ok(Vec::new());
+    }
+    let best = |_| vec![Selection::Rank(0)];
+    let mut decisions = pipeline::compile(graph, options, best, &mut Listing::default())?.in_bodies;
+    let mut seen = HashSet::new();
+    decisions.retain(|decision| seen.insert(decision.problem.clone()));
+    decisions
+        .sort_by(|a, b| b.candidates[0].1.microseconds.total_cmp(&a.candidates[0].1.microseconds));
+    Ok(decisions)
+}
+
+fn tune_bodies(
+    graph: &[Graph],
+    decisions: &[Decision],
+    options: &Options,
+    device: &Device,
+    deadline: Instant,
+    report: &mut dyn FnMut(usize, usize),
+) -> Result<Choices, Error> {
+    let mut choices =
+        Choices::from_iter(decisions.iter().map(|x| (x.problem.clone(), x.chosen.clone())));
+    let others = |decision: &Decision| decision.candidates.len().min(IN_A_BODY) - 1;
+    let (mut done, total) = (0, decisions.iter().map(others).sum());
+    for decision in
+        decisions.iter().filter(|&x| others(x) > 0).take_while(|_| Instant::now() < deadline)
+    {
+        let with = |rank: usize| {
+            let mut trial = choices.clone();
+            trial.insert(decision.problem.clone(), decision.candidates[rank].0.clone());
+            trial
+        };
+        let mut trials = Vec::from_iter((0..=others(decision)).map(with));
+        let each = |_| trials.iter().map(Selection::Tuned).collect();
+        let plan =
+            pipeline::compile(graph, options, each, &mut Listing::default())?.program.build()?;
+        let mut bench = Bench::new(&plan, &graph[0], options, device)?;
+        let (mut best, mut before) = ((0.0, 0), bench.time_whole(&plan, 0)?);
+        for rank in 1..trials.len() {
+            let time = bench.time_whole(&plan, rank)?;
+            let agrees = bench.agrees(decision, rank)?;
+            let after = bench.time_whole(&plan, 0)?;
+            if agrees && time - after.min(before) < best.0 {
+                best = (time - after.min(before), rank);
+            }
+            (done, before) = (done + 1, after);
+            report(done, total);
+        }
+        choices = trials.swap_remove(best.1);
+    }
+    Ok(choices)
 }
 
 fn tune_graph(
@@ -78,17 +148,12 @@ fn tune_graph(
     device: &Device,
     deadline: Instant,
     report: &mut dyn FnMut(usize, usize),
-) -> Result<BTreeMap<String, String>, Error> {
-    let every_rank = |_| (0..MAX_CANDIDATES).map(Selection::Rank).collect();
+) -> Result<Choices, Error> {
+    let every_rank = |_| (0..MAX_CANDIDATES).map(Selection::RankOutside).collect();
     let Compiled { program, decisions, .. } =
         pipeline::compile(graph, options, every_rank, &mut Listing::default())?;
-    let (plan, graph) = (program.build()?, &graph[0]);
-    let has_bf16 = options.precision == Precision::BF16
-        || graph.values().any(|value| graph.dtype(value) == DType::BF16);
-    // Candidates sum in other orders, so their outputs differ by some roundings, and no more.
-    let tolerance = tolerance(if has_bf16 { DType::BF16 } else { DType::F16 });
-    let session = Engine::new(&plan, device.clone())?.session()?;
-    let mut bench = Bench::new(session, &plan.variants()[0], tolerance)?;
+    let plan = program.build()?;
+    let mut bench = Bench::new(&plan, &graph[0], options, device)?;
     let mut cohorts = cohorts(&decisions[0]);
 
     let trials = |most: usize| cohorts.iter().map(|f| f.ranks.len().min(most) - 1).sum::<usize>();
@@ -104,9 +169,9 @@ fn tune_graph(
                     break;
                 }
                 let time = bench.time(&cohort.nodes, rank)?;
-                bench.check(cohort.decision, rank)?;
+                let agrees = bench.agrees(cohort.decision, rank)?;
                 let after = bench.time(&cohort.nodes, incumbent)?;
-                times.push((time - after.min(before), rank));
+                times.extend(agrees.then_some((time - after.min(before), rank)));
                 (done, before) = (done + 1, after);
                 report(done, total);
             }
@@ -139,11 +204,22 @@ fn cohorts(decisions: &[Option<Decision>]) -> Vec<Cohort<'_>> {
 }
 
 impl<'a> Bench<'a> {
-    fn new(mut session: Session, variant: &'a Variant, tolerance: f64) -> Result<Self, Error> {
+    fn new(
+        plan: &'a Plan,
+        graph: &Graph,
+        options: &Options,
+        device: &Device,
+    ) -> Result<Self, Error> {
+        let has_bf16 = options.precision == Precision::BF16
+            || graph.values().any(|value| graph.dtype(value) == DType::BF16);
+        // Candidates sum in other orders, so their outputs differ by some roundings, and no more.
+        let tolerance = tolerance(if has_bf16 { DType::BF16 } else { DType::F16 });
+        let (mut session, variant) =
+            (Engine::new(plan, device.clone())?.session()?, &plan.variants()[0]);
         // Whole numbers may be indices or masks, and one suits both.
         let input = |(seed, port): (u64, &Port)| match port.ty.dtype {
             dtype if dtype.is_float() => interpret::random_tensor(&port.ty, seed),
-            dtype => interpret::evaluate(&graphshot_ir::Op::Cast(dtype), &[&Tensor::scalar(1i64)])
+            dtype => interpret::evaluate(&Op::Cast(dtype), &[&Tensor::scalar(1i64)])
                 .map(|one| one[0].broadcast(&port.ty.shape)),
         };
         let inputs: Result<Vec<_>, _> = (0..).zip(variant.given_inputs()).map(input).collect();
@@ -154,7 +230,8 @@ impl<'a> Bench<'a> {
         // An idle GPU is slow to raise its clocks.
         session.time_replays(50 * replays)?;
         let ranks = vec![0; variant.graph.nodes.len()];
-        Ok(Self { session, variant, ranks, expected, tolerance, replays })
+        let may_diverge = graph.all_nodes().iter().any(|node| matches!(node.op, Op::While { .. }));
+        Ok(Self { session, variant, ranks, expected, tolerance, may_diverge, replays })
     }
 
     fn select(&mut self, nodes: &[usize], rank: usize) {
@@ -168,14 +245,23 @@ impl<'a> Bench<'a> {
         Ok(self.session.time_mixed(&self.ranks, 3, self.replays)?)
     }
 
-    /// Compares the outputs of the last timing with those of the untuned plan.
-    fn check(&mut self, decision: &Decision, rank: usize) -> Result<(), Error> {
+    /// The same of one variant as it is.
+    fn time_whole(&mut self, plan: &Plan, variant: usize) -> Result<f64, Error> {
+        self.ranks = vec![variant; plan.variants()[variant].graph.nodes.len()];
+        self.time(&[], variant)
+    }
+
+    /// Whether the outputs of the last timing are those of the untuned plan. Only loops excuse others.
+    fn agrees(&mut self, decision: &Decision, rank: usize) -> Result<bool, Error> {
         self.session.download()?;
         for (port, expected) in self.variant.taken_outputs().iter().zip(&self.expected) {
             let found = self.session.output_tensor(&port.name)?;
             let agrees = || relative_error_where_finite(&found, expected) <= self.tolerance;
             // Rounding may change which elements pass a threshold.
             if port.ty.dtype.is_float() && found.shape() == expected.shape() && !agrees() {
+                if self.may_diverge {
+                    return Ok(false);
+                }
                 return Err(Error::input(format!(
                     "with `{}`, the kernel `{}` changes the output `{}` by more than rounding \
                      explains; compile without tuning, and check the model with `graphshot verify`",
@@ -183,6 +269,6 @@ impl<'a> Bench<'a> {
                 )));
             }
         }
-        Ok(())
+        Ok(true)
     }
 }

@@ -141,7 +141,7 @@ fn a_loop_reports_its_limit_and_can_be_differentiated() {
     desk.fails(2, "run grow.gsir --derivative z", &["--derivative z", "no input `z`"]);
     assert_says(
         &desk.run(0, "compile grow.gsir --arch sm_90a --emit graph").out,
-        &["while", "end a trip"],
+        &["loop mul+gt+not"],
     );
     desk.run(0, "compile grow.gsir --arch sm_80,sm_90a");
     desk.run(0, "inspect grow.shot");

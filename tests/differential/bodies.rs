@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use crate::support::oracle::Oracle;
 use crate::support::random_graph::{Case, seeds};
-use crate::{DEFAULT, run_kernels};
+use crate::{DEFAULT, Setting, run_kernels};
 
 fn with_inputs_of(program: &Graph) -> Result<(Graph, Vec<Value>), TypeError> {
     let mut graph = Graph::new(program.name());
@@ -63,14 +63,23 @@ fn in_a_branch(program: &Graph) -> Result<Graph, TypeError> {
 
 #[test]
 fn a_program_gives_the_same_results_in_a_body() {
-    let seeds = Vec::from_iter(seeds(0..80));
+    check(seeds(0..80), DEFAULT);
+}
+
+#[test]
+fn so_it_does_in_a_resident_loop() {
+    check(seeds(80..160), Setting { resident: true, ..DEFAULT });
+}
+
+fn check(seeds: std::ops::Range<u64>, setting: Setting) {
+    let seeds = Vec::from_iter(seeds);
     let cases: Vec<_> = seeds.par_iter().map(|&seed| Case::random(seed)).collect();
     let wrapped = cases.iter().zip(&seeds).map(|(Case { graph, inputs }, seed)| {
         let graph = if seed % 8 == 0 { in_a_branch(graph) } else { in_a_loop(graph) };
         Case { graph: graph.unwrap(), inputs: inputs.clone() }
     });
     let wrapped = Vec::from_iter(wrapped);
-    let results = run_kernels(&Vec::from_iter(wrapped.iter().map(|case| (case, DEFAULT))));
+    let results = run_kernels(&Vec::from_iter(wrapped.iter().map(|case| (case, setting))));
     let failures =
         cases.par_iter().zip(&wrapped).zip(results).filter_map(|((case, wrapped), outputs)| {
             let oracle = Oracle::new(&case.graph, &case.inputs, Precision::F32).unwrap();

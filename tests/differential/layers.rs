@@ -4,8 +4,8 @@ use graphshot::Tensor;
 use graphshot_compiler::{Model, Program};
 use graphshot_runtime::format::Work;
 
-use crate::support::exact::{Case, RANKS, assert_all_pass};
-use crate::support::host::{run_all_on_host, run_on_host};
+use crate::support::exact::{Case, RANKS, assert_all_pass_on_host};
+use crate::support::host::run_on_host;
 use crate::support::layers::chain;
 use crate::support::products::{kernels_in_place, residual_blocks, weights};
 use crate::support::rng::Rng;
@@ -25,12 +25,7 @@ pub fn check_all(cases: &[Case]) -> Vec<Program> {
         Model::from_graph(case.graph(), &options).unwrap().generate().unwrap()
     };
     let programs = Vec::from_iter(cases.iter().enumerate().map(generate));
-    let inputs = Vec::from_iter(cases.iter().map(|case| case.inputs(&mut Rng::new(1))));
-    let calls = Vec::from_iter(programs.iter().zip(inputs.iter().map(Vec::as_slice)));
-    let results = run_all_on_host(&calls).into_iter().zip(cases.iter().zip(&inputs));
-    let checks = results
-        .map(|(found, (case, inputs))| case.check(inputs, &found.map_err(|e| e.to_string())?));
-    assert_all_pass(cases, checks.collect());
+    assert_all_pass_on_host(cases, &programs);
     programs
 }
 

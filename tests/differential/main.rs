@@ -42,20 +42,24 @@ fn parse(source: &str) -> Graph {
 struct Setting {
     precision: Precision,
     optimize: bool,
+    /// Whether every loop that can be one kernel is, or none.
+    resident: bool,
 }
 
-const DEFAULT: Setting = Setting { precision: Precision::F32, optimize: true };
+const DEFAULT: Setting = Setting { precision: Precision::F32, optimize: true, resident: false };
 
 fn optimized(graph: &Graph) -> Graph {
     Model::from_graph(graph.clone(), &Options::new()).unwrap().optimized()[0].clone()
 }
 
-fn generate(graph: &Graph, Setting { precision, optimize }: Setting) -> Result<Program, String> {
+fn generate(graph: &Graph, setting: Setting) -> Result<Program, String> {
+    let Setting { precision, optimize, resident } = setting;
     let targets = ["sm_80".parse().unwrap()];
     let options = Options::new()
         .targets(&targets)
         .precision(precision)
         .optimize(optimize)
+        .resident_loops(resident)
         .tensor_cores(false);
     let compile = || Model::from_graph(graph.clone(), &options)?.generate();
     // A panic fails one case, which can then be shrunk.

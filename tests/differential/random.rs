@@ -27,7 +27,7 @@ fn setting(seed: u64) -> Setting {
         0 => Setting { optimize: false, ..DEFAULT },
         1 | 2 => Setting { precision: Precision::F16, ..DEFAULT },
         3 => Setting { precision: Precision::BF16, ..DEFAULT },
-        _ => DEFAULT,
+        _ => Setting { resident: seed.is_multiple_of(2), ..DEFAULT },
     }
 }
 

@@ -8,10 +8,12 @@ use std::{env, fs, thread};
 use cudarc::driver::CudaContext;
 use graphshot::{DeviceTensor, Engine, Model, Plan, Precision, Tensor, TensorType};
 use graphshot_ir::{Bindings, text};
+use graphshot_runtime::format::Work;
 
-use crate::card::{gpu, options};
+use crate::card::{gpu, native_arch, options};
 use crate::runtime::{compile, random_inputs};
 use crate::streams::alone;
+use crate::support::loops::has_clusters;
 use crate::support::oracle::Oracle;
 
 /// It has tensor-core kernels, plain ones, two branches, and arena bytes that are used again.
@@ -105,6 +107,34 @@ fn a_million_replays_from_eight_threads_give_the_right_bits() {
 #[test]
 #[ignore = "needs a GPU, and is long"]
 fn so_they_do_while_another_process_loads_the_gpu() {
+    beside_another_process(replay_from_many_threads);
+}
+
+#[test]
+#[ignore = "needs a GPU, and is long"]
+fn clusters_that_wait_for_their_blocks_end_beside_another_process() {
+    // The threads' clusters are several times more than fit the GPU at once.
+    const RECURRENCE: &str = "graph g(x: f32[64, 256]) -> (x) {
+      for t in 0..50 { x = tanh(x @ random(f32[256, 1024], seed = 1, scale = 0.1))[:, 300:556] }
+    }";
+    if !has_clusters(native_arch()) {
+        return;
+    }
+    beside_another_process(|| {
+        let plan = compile(RECURRENCE, &options().resident_loops(true));
+        let last = &plan.variants()[0].graph.nodes.last().unwrap().work;
+        assert!(matches!(last, Work::Kernel(launch) if launch.cluster > 1));
+        let (engine, inputs) = (Engine::new(&plan, gpu()).unwrap(), random_inputs(&plan, 0));
+        let expected = engine.session().unwrap().call(&inputs).unwrap();
+        let replay = || {
+            let mut session = engine.session().unwrap();
+            (0..50).for_each(|_| assert_eq!(session.call(&inputs).unwrap(), expected));
+        };
+        thread::scope(|scope| (0..THREADS).for_each(|_| _ = scope.spawn(replay)));
+    });
+}
+
+fn beside_another_process(work: impl FnOnce()) {
     const MARK: &str = "GRAPHSHOT_TEST_IS_THE_LOAD";
     if env::var_os(MARK).is_some() {
         return load_until_input_ends();
@@ -114,7 +144,7 @@ fn so_they_do_while_another_process_loads_the_gpu() {
     let mut load = load.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let mut said = BufReader::new(load.stdout.take().unwrap()).lines().map_while(Result::ok);
     assert!(said.any(|line| line.ends_with("loading")), "the other process did not start");
-    replay_from_many_threads();
+    work();
     assert!(load.try_wait().unwrap().is_none(), "the other process ended early");
     assert!(load.wait().unwrap().success());
 }

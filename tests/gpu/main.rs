@@ -18,6 +18,7 @@ mod products;
 mod quantized;
 mod random;
 mod refits;
+mod resident;
 mod runtime;
 mod sanitizer;
 mod streams;

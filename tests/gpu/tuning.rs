@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use crate::card::{gpu, native_arch};
 use crate::support::attention::attention;
 use crate::support::exact::{Case, RANKS};
+use crate::support::loops::{self, Kind};
 use crate::support::products::{convolution, large_product};
 use crate::support::rng::Rng;
 
@@ -66,7 +67,18 @@ fn every_candidate_gives_the_interpreter_s_results() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_tuned_plan_is_right_and_its_file_rebuilds_it() {
-    for case in cases() {
+    tune_and_rebuild(cases());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn so_it_is_with_kernels_in_a_loop() {
+    let kinds = [loops::solver as Kind, loops::stencil, loops::matrices];
+    tune_and_rebuild(kinds.map(|kind| loops::cases(kind, 0..1, native_arch())).concat());
+}
+
+fn tune_and_rebuild(cases: Vec<Case>) {
+    for case in cases {
         let (mut model, inputs) = (case.model(), case.inputs(&mut Rng::new(1)));
         let tuned = model.tune(&gpu(), Duration::from_secs(600));
         let file = tuned.unwrap_or_else(|error| panic!("{error}\n{}", case.source)).to_string();

@@ -1,6 +1,7 @@
 //! Loops, branches and the programs that are built on them, with their kernels run on the host.
 
 mod checks;
+mod counted;
 mod structure;
 #[path = "../support/mod.rs"]
 mod support;

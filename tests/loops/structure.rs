@@ -1,6 +1,6 @@
 //! What the compiler makes of loops.
 
-use graphshot::Model;
+use graphshot::{Model, Options};
 use graphshot_compiler::Program;
 use graphshot_runtime::format::{Argument, Node, Work, validate};
 
@@ -19,9 +19,10 @@ fn cg(side: usize) -> Program {
 
 #[test]
 fn a_step_of_conjugate_gradients_is_two_kernels_over_four_vectors() {
-    for side in [256, 1024] {
+    // On the small grid the next kernel finishes each sum, which leaves the last to one of its own.
+    for (side, others) in [(256, 2), (1024, 1)] {
         let program = cg(side);
-        assert_eq!(body(&program).len(), 16 * 2 + 1, "{}", program.listing());
+        assert_eq!(body(&program).len(), 16 * 2 + others, "{}", program.listing());
         // x is the output, r is updated in place, and p alternates.
         assert_eq!(program.variants[0].arena_bytes as usize / (side * side * 8), 3);
     }
@@ -73,4 +74,39 @@ fn the_validator_looks_into_bodies() {
         }
     });
     assert!(unset.contains("one kernel before it must set its condition"), "{unset}");
+}
+
+fn for_hopper(path: &str, size: usize) -> Program {
+    let options = Options::new().targets(&["sm_90a".parse().unwrap()]).dim("N", &[size]);
+    Model::load(path, &options).unwrap().generate().unwrap()
+}
+
+#[test]
+fn the_cost_model_makes_one_kernel_of_a_small_loop() {
+    let programs =
+        [("mppi", 4096, 1), ("mppi_mlp", 2048, 1), ("cholesky", 1024, 2), ("spectral", 512, 4)];
+    for (name, size, loops) in programs {
+        let program = for_hopper(&format!("bench/programs/{name}.gsir"), size);
+        let labels = Vec::from_iter(program.variants[0].graph.all_nodes().map(|node| &node.label));
+        let found = labels.iter().filter(|label| label.starts_with("loop ")).count();
+        assert!(found == loops && labels.len() <= 6, "{name}: {labels:?}");
+    }
+}
+
+#[test]
+fn a_stencil_takes_strips_of_steps_and_is_listed_once() {
+    let program = for_hopper("bench/programs/wave2d.gsir", 512);
+    let (nodes, listing) = (program.variants[0].graph.nodes.len(), program.listing());
+    assert!((12..=60).contains(&nodes), "{listing}");
+    assert!(listing.matches(": module").count() <= 7 && listing.contains(" again"), "{listing}");
+}
+
+#[test]
+fn a_value_in_a_body_is_stored_under_its_loop_s_name() {
+    let graph = parse(
+        "graph g(x: f32[64, 64]) -> (x) { for t in 0..3 { square = x @ x  x = square @ square } }",
+    );
+    let model = Model::from_graph(graph, &Host.options().resident_loops(false)).unwrap();
+    let stored = model.generate().unwrap().stored.remove(0);
+    assert_eq!(Vec::from_iter(stored.iter().map(|value| &*value.name)), ["square in x"]);
 }

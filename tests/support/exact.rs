@@ -3,13 +3,16 @@
 use std::path::Path;
 
 use graphshot::{Arch, Model, Options, Precision, Tensor};
+use graphshot_compiler::Program;
 use graphshot_ir::{Bindings, Graph, Op, interpret, text};
 
+use super::host::run_all_on_host;
 use super::rng::Rng;
 
 /// The most candidates that tuning tries for a kernel.
 pub const RANKS: usize = 32;
 
+#[derive(Clone)]
 pub struct Case {
     pub source: String,
     pub precision: Precision,
@@ -99,4 +102,14 @@ pub fn assert_all_pass<'c>(
     let failures = Vec::from_iter(cases.into_iter().zip(results).filter_map(failure));
     let shown = failures[..failures.len().min(12)].join("\n\n");
     assert!(failures.is_empty(), "{} of {count} failed:\n{shown}", failures.len());
+}
+
+/// Runs the program of each case.
+pub fn assert_all_pass_on_host(cases: &[Case], programs: &[Program]) {
+    let inputs = Vec::from_iter(cases.iter().map(|case| case.inputs(&mut Rng::new(1))));
+    let calls = Vec::from_iter(programs.iter().zip(inputs.iter().map(Vec::as_slice)));
+    let results = run_all_on_host(&calls).into_iter().zip(cases.iter().zip(&inputs));
+    let checks = results
+        .map(|(found, (case, inputs))| case.check(inputs, &found.map_err(|e| e.to_string())?));
+    assert_all_pass(cases, checks.collect());
 }

@@ -13,6 +13,7 @@ pub mod host;
 pub mod kernels;
 pub mod layers;
 pub mod lines;
+pub mod loops;
 pub mod onnx_cases;
 pub mod oracle;
 pub mod products;

@@ -3,6 +3,7 @@
 mod attention;
 mod constants;
 mod cost;
+mod counted;
 mod identity;
 mod needed;
 mod pairs;
@@ -17,6 +18,7 @@ mod tied;
 pub use attention::*;
 pub use constants::*;
 pub use cost::*;
+pub use counted::*;
 pub use identity::*;
 pub use needed::*;
 pub use pairs::*;

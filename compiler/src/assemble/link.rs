@@ -37,10 +37,10 @@ impl Linker<'_, '_, '_> {
             let after = order.parents[index].iter().copied().map(edge).collect();
             let (label, origins, work) = match node {
                 Node::Kernel(kernel) => (&*kernel.label, &kernel.origins, self.launch(kernel)?),
-                &Node::Control(Control { ref origins, condition, ref bodies, .. }) => {
+                &Node::Control(Control { ref origins, condition, runs, ref bodies, .. }) => {
                     let body = self.graph(&bodies[0].nodes)?;
                     match bodies.get(1).map(|other| self.graph(&other.nodes)).transpose()? {
-                        None => ("while", origins, Work::While { condition, body, runs: None }),
+                        None => ("while", origins, Work::While { condition, body, runs }),
                         Some(other) => {
                             ("if", origins, Work::If { condition, sides: [body, other] })
                         }

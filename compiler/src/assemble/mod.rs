@@ -12,7 +12,7 @@ mod recorder;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use graphshot_ir::{Graph, Port, Tensor, TensorType, interpret};
+use graphshot_ir::{Graph, Origin, Port, Tensor, TensorType, interpret};
 use graphshot_runtime::Plan;
 use graphshot_runtime::format::{self, Attachments, Recipes, Variant, Weight};
 
@@ -20,8 +20,8 @@ use crate::element::{Buffer, STALLED_MESSAGE, View, Write};
 use crate::emit::is_users;
 use crate::layout::Placed;
 use crate::machine::Machine;
-use crate::optimize::{Level, Piece};
-use crate::schedule::Scheduled;
+use crate::optimize::Piece;
+use crate::schedule::{Scheduled, Site};
 use crate::{Arch, Error};
 use constants::ConstantPool;
 pub use constants::Packer;
@@ -35,7 +35,8 @@ pub struct Program {
     pub variants: Vec<Variant>,
     pub sources: Vec<Source>,
     pub constants: Vec<u8>,
-    /// For each variant, the named values that it keeps in the arena, in the order of their kernels.
+    /// For each variant, the named values that it keeps in the arena. One in a loop is that of
+    /// the last trip.
     pub stored: Vec<Vec<StoredValue>>,
     pub attachments: Attachments,
     pub recipes: Option<Recipes>,
@@ -57,6 +58,16 @@ pub struct StoredValue {
 }
 
 impl StoredValue {
+    /// Tells a value in a loop or a branch from one of the same name outside.
+    pub fn name_within(name: &str, control: Option<&Origin>) -> String {
+        match control {
+            Some(origin) => {
+                format!("{name} in {}", origin.nodes.first().map_or("a body", |name| name))
+            }
+            None => name.into(),
+        }
+    }
+
     /// Its elements after a run that reused no memory.
     pub fn read(&self, arena: &[u8]) -> Tensor {
         let View { dtype, shape, offset, strides, .. } = &self.view;
@@ -130,7 +141,8 @@ impl<'w> Assembler<'w> {
             name: port.name.clone(),
             ty: declared.ty(port.value).clone(),
         };
-        self.stored.push(placed.iter().flat_map(|piece| stored_values(piece, scheduled)).collect());
+        let stored = placed.iter().flat_map(|piece| stored_values(piece, scheduled));
+        self.stored.push(stored.chain(stored_results(scheduled)).collect());
         self.variants.push(Variant {
             target: piece.machine.arch.to_string(),
             inputs: declared.plain_inputs().iter().map(port).collect(),
@@ -166,15 +178,28 @@ impl<'w> Assembler<'w> {
     }
 }
 
-/// The named values that a piece leaves in the arena. A loop's or a branch's do not outlast a run.
+/// The named values that a piece leaves in the arena.
 fn stored_values(placed: &Placed, scheduled: &Scheduled) -> Vec<StoredValue> {
-    let Piece { number, graph, level, .. } = placed.fused.piece;
+    let Piece { number, graph, .. } = placed.fused.piece;
+    let Site { first_temporary, within } = &scheduled.sites[*number];
     let named = |Write { value, view }: &Write| {
-        let (Buffer::Temporary(index), Level::Top) = (view.buffer, level) else { return None };
+        let Buffer::Temporary(index) = view.buffer else { return None };
         let start =
-            scheduled.arena.base(Buffer::Temporary(scheduled.first_temporaries[*number] + index));
-        let (name, ty) = (graph.value_name(*value)?.clone(), graph.ty(*value).clone());
-        Some(StoredValue { name, ty, start: start.offset as usize, view: view.clone() })
+            scheduled.arena.base(Buffer::Temporary(first_temporary + index)).offset as usize;
+        let name = StoredValue::name_within(graph.value_name(*value)?, within.as_ref()).into();
+        Some(StoredValue { name, ty: graph.ty(*value).clone(), start, view: view.clone() })
     };
     placed.kernels.iter().flat_map(|kernel| &kernel.writes).filter_map(named).collect()
+}
+
+/// The same of the loops and branches outside all others.
+fn stored_results(scheduled: &Scheduled) -> impl Iterator<Item = StoredValue> {
+    let is_kept = |view: &View| matches!(view.buffer, Buffer::Temporary(_)) && view.elements() > 0;
+    scheduled.results.iter().filter(move |result| is_kept(&result.1)).map(|(name, view)| {
+        let (ty, start) = (
+            TensorType::new(view.dtype, &view.shape[..]),
+            scheduled.arena.base(view.buffer).offset,
+        );
+        StoredValue { name: name.clone(), ty, start: start as usize, view: view.clone() }
+    })
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use graphshot_ir::{Binary, DType, Graph, Node, Op, Reduction, Unary, Value};
 
-use super::{Context, Dag, Expr, Fault, Scalar, Source, View, Write};
+use super::{Context, Dag, Expr, Fault, Held, Scalar, Source, View, Write};
 use crate::analysis::{Facts, Product, Term};
 use crate::fuse::{Group, GroupRef};
 use crate::index::{Condition, Index, Variable, maps};
@@ -33,6 +33,7 @@ pub struct Evaluator<'c> {
     pub graph: &'c Graph,
     pub group: &'c Group,
     pub dag: Dag,
+    pub held: HashMap<Value, Held>,
     elements: HashMap<(Value, Vec<Index>), Scalar>,
     constant_orders: HashMap<Value, Vec<usize>>,
     pub(super) counts: HashMap<Value, Index>,
@@ -48,6 +49,7 @@ impl<'c> Evaluator<'c> {
             graph: cx.graph,
             group: cx.group(),
             dag: Dag::default(),
+            held: HashMap::new(),
             elements: HashMap::new(),
             constant_orders: HashMap::new(),
             counts: HashMap::new(),
@@ -137,6 +139,9 @@ impl<'c> Evaluator<'c> {
         if let Some(&scalar) = self.members.get(&value) {
             return scalar;
         }
+        if let Some(scalar) = self.held_element(value, point) {
+            return scalar;
+        }
         if self.cx.constants.contains(value) {
             return self.constant(value, point, self.graph.dtype(value));
         }
@@ -181,7 +186,9 @@ impl<'c> Evaluator<'c> {
         if inside.as_constant() == Some(false) {
             return fill;
         }
-        let scalar = match self.cx.stored_view(self.behind_identities(x)) {
+        let source = self.behind_identities(x);
+        let scalar = match self.cx.stored_view(source) {
+            _ if let Some(held) = self.held_element(source, at) => held,
             Some(view) if *self.dag.expr(fill) == Expr::Literal(0) => {
                 return self.load(view, at, inside);
             }
@@ -266,6 +273,12 @@ impl<'c> Evaluator<'c> {
     ) -> Index {
         let along = maps::ravel(at, self.graph.shape(indices));
         let scalar = self.element(indices, at);
+        if let Some(position) = self.dag.as_position(scalar)
+            && self.cx.piece.resident.is_some()
+            && Condition::within(position, extent) == Condition::ALWAYS
+        {
+            return position.clone();
+        }
         let index = self.checked(reader, indices, scalar, extent);
         match *self.dag.expr(index) {
             Expr::Literal(position) => Index::from(position as i64),

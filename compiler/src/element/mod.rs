@@ -4,6 +4,7 @@
 mod bounds;
 mod evaluate;
 mod faults;
+mod held;
 mod packed;
 mod scalar;
 mod spare;
@@ -19,6 +20,7 @@ use graphshot_ir::Value;
 use crate::fuse::{Fused, GroupRef};
 pub use evaluate::*;
 pub use faults::*;
+pub use held::*;
 pub use scalar::*;
 pub use spare::has_work;
 pub use tiling::*;

@@ -311,6 +311,22 @@ impl Dag {
         }
     }
 
+    /// Whether it loads from global memory, at an address that needs no other scalar.
+    pub fn is_plain_load(&self, scalar: Scalar) -> bool {
+        let is_global = |load: &Load| !matches!(self.sources[load.source], Source::Shared { .. });
+        matches!(self.expr(scalar), Expr::Load(load) if is_global(load))
+            && self.reached(&[scalar], |_| false).len() == 1
+    }
+
+    /// The index that a whole number is. One in 32 bits has wrapped unless it is in their range.
+    pub fn as_position(&self, scalar: Scalar) -> Option<&Index> {
+        match self.expr(scalar) {
+            Expr::Position(index) => Some(index),
+            &Expr::Convert(x) if self.dtype(scalar) == DType::I32 => self.as_position(x),
+            _ => None,
+        }
+    }
+
     /// Whether the scalar comes from a conversion to 16 bits, with no arithmetic between that and one
     /// of the kernel's variables.
     pub fn only_rounds_a_variable(&self, scalar: Scalar) -> bool {

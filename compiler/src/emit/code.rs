@@ -32,6 +32,11 @@ pub struct Code {
     /// What runs before and after the wait for the earlier kernels. Both may use `block` and `thread`.
     pub prologue: String,
     pub body: String,
+    /// If the kernel can lead another or be led: the loads that start its body, and are no part of
+    /// that. With several blocks it leaves out those of scalars, which its lead may compute.
+    pub loads: Option<String>,
+    /// Of such a kernel: whether its warps wait for each other.
+    pub has_barrier: bool,
     /// Whether it is a stream of weights: it starts early, and its only copies in flight are `cp.async`.
     pub streams_weights: bool,
     /// Whether some threads may return before the end of the body.
@@ -64,6 +69,7 @@ impl Code {
         let (parameters, Self { prologue, body, .. }) =
             (Vec::from_iter(parameters).join(", "), self);
         let place = format!("[[maybe_unused]] const int block = {block}, thread = threadIdx.x;");
-        format!("{name}({parameters}) {{\n  {place}\n{prologue}{wait}{body}}}\n")
+        let loads = self.loads.as_deref().unwrap_or_default();
+        format!("{name}({parameters}) {{\n  {place}\n{prologue}{wait}{loads}{body}}}\n")
     }
 }

@@ -8,11 +8,14 @@ use graphshot_ir::{Binary, DType, Node, Op, Reduction, Value, Window};
 use super::operators::type_name;
 use super::{Header, Kernel, Printer, operators, overwrite};
 use crate::analysis::Product;
-use crate::element::{Context, Evaluator, Phase, STEP, Scalar, Stored, Write, has_work};
+use crate::element::{
+    Context, Evaluator, Expr, Phase, STEP, Scalar, Source, Stored, Write, has_work,
+};
 use crate::fuse::Anchor;
 use crate::index::{Condition, Index, maps};
+use crate::machine::WARP;
 use crate::optimize::Level;
-use crate::select::direct::{MAX_HELD, MAX_UNROLLED, Place, Walk};
+use crate::select::direct::{MAX_HELD, MAX_UNROLLED, Place, Walk, is_scalar_like};
 
 /// Beyond so many threads most start after the earlier kernel has ended, and gain nothing by loading
 /// their constants first.
@@ -66,6 +69,11 @@ pub fn emit(cx: Context, walk: &Walk, writes: &[Write]) -> Kernel {
     let registers = if walk.blocks() * walk.threads <= MAX_EARLY_THREADS { 72 } else { 0 };
     let roots = Vec::from_iter(partials.chain(stored));
     out.wait(&roots, registers);
+    // A block that leaves early would skip the work of its lead.
+    if cx.piece.is_in_loop() && !out.code.exits_early {
+        print_first_loads(&mut out, walk, &roots, registers);
+        out.code.has_barrier = cx.scans() || walk.parts * walk.stride > WARP;
+    }
     // The assembler moves no load above a branch, and a division or a root has one.
     out.prefetch(&roots, Phase::AfterWait, registers / 2);
     passes.iter().for_each(|pass| print_pass(&mut out, walk, pass));
@@ -85,6 +93,21 @@ pub fn emit(cx: Context, walk: &Walk, writes: &[Write]) -> Kernel {
     let may_overwrite = overwrite::pairs(&eval.dag, &roots, unshared);
     Kernel { may_overwrite, ..Kernel::new(&[cx], "", walk.launch(), out) }
         .noting_a_copy(cx, writes[0].value)
+}
+
+/// Sets apart the loads that can go out before a [lead](super::Code::loads) has run.
+fn print_first_loads(out: &mut Printer, walk: &Walk, roots: &[Scalar], registers: usize) {
+    let dag = out.dag;
+    let is_first = |&scalar: &Scalar| match dag.expr(scalar) {
+        Expr::Load(load) if let Source::Stored(view) = &dag.sources[load.source] => {
+            dag.is_plain_load(scalar) && (walk.blocks() == 1 || !is_scalar_like(view))
+        }
+        _ => false,
+    };
+    let is_small = walk.blocks() * walk.threads <= MAX_EARLY_THREADS / 8;
+    let loads = Vec::from_iter(dag.reached(roots, |_| false).into_iter().filter(is_first));
+    out.prefetch(&loads, Phase::AfterWait, if is_small { 2 * registers } else { 0 });
+    out.code.loads = Some(std::mem::take(&mut out.code.body));
 }
 
 fn print_pass(out: &mut Printer, walk: &Walk, pass: &Pass) {

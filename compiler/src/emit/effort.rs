@@ -1,6 +1,6 @@
 //! The arithmetic and the bytes that a kernel cannot do without, which `profile` sets against its time.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use graphshot_ir::{DType, Node, Op, Value};
 use graphshot_runtime::format::{Arithmetic, Effort};
@@ -61,6 +61,25 @@ fn flops_and_loads(cx: Context, reads: &[View], on_chip: Option<Value>) -> (u64,
     });
     bytes += needed.iter().map(|(&value, &count)| loaded_bytes(cx, value, count)).sum::<usize>();
     (flops.round() as u64, bytes as u64)
+}
+
+/// Of a resident loop, which computes all its values on each trip.
+pub fn of_loop(cx: Context, trips: usize, reads: &[View], writes: &[View]) -> Effort {
+    let flops = |node: &Node| {
+        let elements = cx.graph.ty(node.results[0]).elements();
+        elements as f64 * terms_of(cx.graph, node) * flops_of_a_term(cx, node)
+    };
+    let flops = (trips as f64 * cx.nodes().map(flops).sum::<f64>()) as u64;
+    let operands =
+        cx.nodes().flat_map(|node| &node.operands).filter(|&&x| cx.constants.contains(x));
+    let weights = BTreeSet::from_iter(operands)
+        .into_iter()
+        .map(|&x| (cx.constants.facts(x).elements(), cx.graph.dtype(x)));
+    let viewed = reads.iter().chain(writes).map(|view| (view.elements(), view.dtype));
+    let bytes = viewed
+        .chain(weights.filter(|x| x.0 > 1))
+        .map(|(count, dtype)| (count * dtype.size()) as u64);
+    Effort { flops, arithmetic: arithmetic(cx), bytes: bytes.sum() }
 }
 
 /// Of reading so many bytes, and writing as many.

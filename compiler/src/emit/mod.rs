@@ -19,6 +19,7 @@ mod operators;
 mod overwrite;
 mod patch;
 mod print;
+mod resident;
 mod scatter;
 mod signature;
 mod sort;
@@ -34,9 +35,11 @@ use crate::element::{Buffer, View};
 use crate::layout::{Placed, PlacedKernel};
 use crate::select::{KernelSpec, Kind, Selected};
 pub use code::{DEVICE_PRELUDE, Header, MATH_PRELUDE, WAIT};
-pub use copy::copy;
+pub use copy::{clear, copy};
 pub use instructions::WARP_PRIMITIVES;
 pub use kernel::Kernel;
+pub use operators::type_name;
+pub use resident::CLUSTER_PRIMITIVES;
 pub use signature::{Parameter, Recipe};
 pub use user::is_users;
 use {code::Code, print::Printer, signature::Signature};
@@ -61,7 +64,7 @@ pub fn emit(selected: &Selected) -> Emitted {
     let counters = most.map(|count| scratch(DType::I32, &[count]));
     kernels.extend(counters.as_ref().map(copy::clear));
     for spec in &selected.kernels {
-        let decision = spec.decision.as_ref().filter(|_| selected.is_tunable());
+        let decision = spec.decision.as_ref().filter(|_| !selected.is_in_body());
         let launches = emit_kernel(selected.placed, spec, &mut scratch, counters.as_ref());
         let launches = kernel::as_chosen(launches, spec);
         kernels.extend(launches.map(|kernel| Kernel { decision: decision.cloned(), ..kernel }));
@@ -90,6 +93,7 @@ fn emit_kernel(
             attention::emit(cx, *problem, *shape, writes, scratch, counters)
         }
         Kind::Patch(choice) => patch::emit(cx, groups, *choice, writes),
+        Kind::Resident(design) => resident::emit(cx, design, writes),
         Kind::Sparse(tables) => return sparse::emit(cx, tables, writes, scratch),
         Kind::Sort(design) => return sort::emit(cx, design, writes, scratch),
         Kind::Scatter(design) => return scatter::emit(cx, design, writes, scratch),

@@ -2,6 +2,8 @@
 
 use graphshot_ir::{Binary, DType, Unary};
 
+use crate::element::{Dag, Expr, Scalar};
+
 pub fn type_name(dtype: DType) -> &'static str {
     match dtype {
         DType::F64 => "double",
@@ -72,6 +74,21 @@ pub fn binary(op: Binary, dtype: DType, a: &str, b: &str) -> String {
         (Binary::Le, _) => infix("<="),
         (Binary::Gt, _) => infix(">"),
         (Binary::Ge, _) => infix(">="),
+    }
+}
+
+/// The function of `cuda/resident.cuh` that computes a scalar, if there is one, and its operands.
+pub fn without_branch(dag: &Dag, scalar: Scalar) -> Option<(&'static str, Vec<Scalar>)> {
+    let is_moderate = |x: Scalar| match *dag.expr(x) {
+        Expr::Literal(bits) => (1e-6..=1e6).contains(&f32::from_bits(bits as u32).abs()),
+        _ => false,
+    };
+    match *dag.expr(scalar) {
+        _ if dag.dtype(scalar) != DType::F32 => None,
+        Expr::Unary(Unary::Sin, x) => Some(("sine", vec![x])),
+        Expr::Unary(Unary::Cos, x) => Some(("cosine", vec![x])),
+        Expr::Binary(Binary::Div, a, b) if is_moderate(b) => Some(("over_constant", vec![a, b])),
+        _ => None,
     }
 }
 

@@ -38,6 +38,8 @@ pub struct Printer<'d> {
     pub code: Code,
     pub tally: Tally,
     graph: &'d Graph,
+    /// Whether it uses the forms of ops that have no branch, from `cuda/resident.cuh`.
+    avoids_branches: bool,
     scopes: Vec<Scope>,
     names: usize,
     unchecked: Vec<Unchecked>,
@@ -52,6 +54,7 @@ impl<'d> Printer<'d> {
             code: Code::default(),
             tally: Tally::default(),
             graph: eval.graph,
+            avoids_branches: eval.cx.piece.resident.is_some(),
             scopes,
             names: 0,
             unchecked: Vec::new(),
@@ -176,6 +179,15 @@ impl<'d> Printer<'d> {
         self.scopes.iter().find_map(|scope| scope.scalars.get(&scalar))
     }
 
+    pub fn is_defined(&self, scalar: Scalar) -> bool {
+        self.known(scalar).is_some()
+    }
+
+    /// Says that a variable of the kernel's own text has the scalar, until this scope ends.
+    pub fn bind(&mut self, scalar: Scalar, name: String) {
+        self.scope().scalars.insert(scalar, name);
+    }
+
     /// The scalar as an operand. It is defined first if need be.
     pub fn name(&mut self, scalar: Scalar) -> String {
         if self.known(scalar).is_none() {
@@ -281,6 +293,12 @@ impl<'d> Printer<'d> {
             Expr::HasNoFault => format!("*{} == 0", self.signature.status()),
             Expr::Position(ref index) => self.index(index),
             Expr::Holds(ref condition) => self.condition(condition),
+            _ if self.avoids_branches
+                && let Some((function, operands)) = operators::without_branch(dag, scalar) =>
+            {
+                let operands = Vec::from_iter(operands.into_iter().map(|x| self.name(x)));
+                format!("{function}({})", operands.join(", "))
+            }
             Expr::Unary(op, x) => operators::unary(op, dtype, &self.name(x)),
             Expr::Binary(op, a, b) => {
                 operators::binary(op, dag.dtype(a), &self.name(a), &self.name(b))

@@ -4,6 +4,7 @@ use graphshot_ir::DType;
 
 use super::operators::type_name;
 use super::{Code, Kernel, Parameter, Recipe};
+use crate::analysis::Induction;
 use crate::element::{Buffer, Fault, View};
 use crate::select::Launch;
 
@@ -31,7 +32,8 @@ pub struct Trips {
     pub counters: Vec<Buffer>,
     pub limit: usize,
     pub name: String,
-    pub has_inner_control: bool,
+    /// Whether the body may hold a loop that can reach its limit.
+    pub may_fail_within: bool,
 }
 
 impl Trips {
@@ -71,7 +73,7 @@ impl Trips {
         (1..=last).for_each(|i| script.line(&format!("*flag{i} = false;")));
         script.line("if (is_over) *status = *fault;");
         // Once an inner loop has failed, the outer one must not send it to its limit on every trip.
-        let is_sound = if self.has_inner_control { " && *status == 0" } else { "" };
+        let is_sound = if self.may_fail_within { " && *status == 0" } else { "" };
         script.line(&format!("set_condition(condition, goes_on && !is_over{is_sound});"));
         script.0
     }
@@ -83,6 +85,44 @@ impl Trips {
                 script.write(&format!("{stem}{i}"), buffer, DType::Bool);
             }
         }
+    }
+}
+
+/// The bookkeeping of a counted loop, whose WHILE node takes a stride of its trips at a time.
+pub struct Strides {
+    pub condition: usize,
+    /// The trips that are done, and all that the node takes.
+    pub count: Buffer,
+    pub trips: usize,
+    pub stride: usize,
+    pub counters: Vec<(Buffer, DType, Induction)>,
+    pub may_fail_within: bool,
+}
+
+impl Strides {
+    pub fn start(&self) -> Kernel {
+        let mut script = self.advance("start a loop", "0");
+        script.line("set_condition(condition, true);");
+        script.0
+    }
+
+    pub fn end_stride(&self) -> Kernel {
+        let mut script = self.advance("end a trip", &format!("*count + {}", self.stride));
+        script.0.add_parameter("unsigned*", "status", Parameter::Status);
+        let is_sound = if self.may_fail_within { " && *status == 0" } else { "" };
+        script.line(&format!("set_condition(condition, done < {}ll{is_sound});", self.trips));
+        script.0
+    }
+
+    fn advance(&self, label: &str, done: &str) -> Script {
+        let mut script = Script::new(label, self.condition);
+        script.write("count", self.count, DType::I64);
+        script.line(&format!("const i64 done = *count = {done};"));
+        for (i, &(buffer, dtype, Induction { start, step })) in self.counters.iter().enumerate() {
+            script.write(&format!("counter{i}"), buffer, dtype);
+            script.line(&format!("*counter{i} = {start}ll + done * {step}ll;"));
+        }
+        script
     }
 }
 

@@ -87,6 +87,8 @@ pub enum Anchor {
     Scatter,
     /// The members are results of one launch of a user's kernel, and nothing else can join it.
     User,
+    /// A whole piece that is a [resident loop](crate::optimize::resident). It has no members.
+    Loop,
 }
 
 pub struct Member {
@@ -131,6 +133,9 @@ pub struct Placement {
 }
 
 pub fn fuse<'p>(piece: &'p Piece) -> Result<Fused<'p>, Error> {
+    if piece.resident.is_some() {
+        return Ok(whole_loop(piece));
+    }
     let mut fused = stores::decide(piece, grouping::group(piece));
     let live =
         Vec::from_iter((0..fused.groups.len()).filter(|&i| !fused.groups[i].stores.is_empty()));
@@ -148,6 +153,36 @@ pub fn fuse<'p>(piece: &'p Piece) -> Result<Fused<'p>, Error> {
         }
     }
     Ok(Fused { kernels: kernels.into_values().collect(), ..fused })
+}
+
+fn whole_loop<'p>(piece: &'p Piece) -> Fused<'p> {
+    let Piece { graph, constants, .. } = piece;
+    let varying = graph.values().filter(|&value| !constants.contains(value));
+    let (computes, reads) = varying.partition(|&value| graph.producer(value).is_some());
+    let outputs = graph.outputs().iter().enumerate();
+    let stores =
+        outputs.map(|(at, port)| Store { value: port.value, destination: Destination::Output(at) });
+    let (domain, members, halves, updates, concats, wishes, dequantized) = Default::default();
+    let group = Group {
+        anchor: Anchor::Loop,
+        domain,
+        members,
+        halves,
+        updates,
+        stores: stores.collect(),
+        reads,
+        computes,
+    };
+    let owners = vec![None; graph.values().len()];
+    Fused {
+        piece,
+        groups: vec![group],
+        kernels: vec![vec![0]],
+        owners,
+        concats,
+        wishes,
+        dequantized,
+    }
 }
 
 impl Fused<'_> {

@@ -47,6 +47,11 @@ impl<'g> Copier<'g> {
         self.images.insert(value, image);
     }
 
+    /// The image of a value, if it has one yet.
+    pub fn image(&self, value: Value) -> Option<Value> {
+        self.images.get(&value).copied()
+    }
+
     /// Binds a value, and passes its name on.
     pub fn adopt(&mut self, sink: &mut Sink, value: Value, image: Value) {
         self.bind(value, image);

@@ -4,7 +4,7 @@ mod copier;
 pub mod limits;
 
 pub use copier::*;
-use graphshot_ir::{Graph, Node, Port, TypeError, Value};
+use graphshot_ir::{Binary, DType, Graph, Node, Op, Port, TensorType, TypeError, Value};
 
 /// The values that stand for the results of a node.
 type Replacement = Result<Vec<Value>, TypeError>;
@@ -70,4 +70,29 @@ pub fn prune(graph: &Graph) -> Graph {
 
 pub fn copy_node(new: &mut Graph, node: &Node, operands: &[Value]) -> Replacement {
     new.add_node(node.op.clone(), operands)
+}
+
+/// Adds a loop of so many trips. `step` gives the next of the carried values, which `passed` starts with.
+pub fn repeat(
+    g: &mut Graph,
+    trips: usize,
+    passed: &[Value],
+    step: &dyn Fn(&mut Graph, &[Value]) -> Replacement,
+) -> Replacement {
+    let mut body = Graph::new("body");
+    body.set_origin(g.origin().clone());
+    let trip = body.add_input("trip", TensorType::new(DType::I64, []))?;
+    let inputs = passed
+        .iter()
+        .enumerate()
+        .map(|(at, &x)| body.add_input(&format!("input_{at}"), g.ty(x).clone()));
+    let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
+    let next = body.binary_scalar(Binary::Add, trip, 1.0)?;
+    let goes_on = body.binary_scalar(Binary::Lt, next, trips as f64)?;
+    for (at, value) in [goes_on, next].into_iter().chain(step(&mut body, &inputs)?).enumerate() {
+        body.add_output(&format!("output_{at}"), value);
+    }
+    let starts = [g.scalar(DType::Bool, 1.0), g.scalar(DType::I64, 0.0)];
+    let op = Op::While { body: body.into(), limit: trips };
+    Ok(g.add_node(op, &[&starts, passed].concat())?.split_off(1))
 }

@@ -67,6 +67,7 @@ impl Placed<'_> {
         let fixed = |order| following((order, 0));
         match (&group.anchor, cx.reduction()) {
             _ if groups.len() > 1 => fixed(maps::channels_last(rank)),
+            (Anchor::Loop, _) => fixed(Vec::new()),
             (Anchor::Product { .. }, _) => {
                 let product = cx.products()[0];
                 let is_wished = |store: &Store| self.fused.wishes.contains_key(&store.value);

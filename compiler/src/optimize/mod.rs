@@ -3,6 +3,7 @@
 //! [`optimize`] does what holds on any GPU. [`prepare`] then cuts its result into pieces of straight
 //! code, and readies each for one machine. Straight code is simply a graph of one piece.
 
+mod butterflies;
 mod bytes;
 mod cut;
 mod flow;
@@ -11,6 +12,7 @@ mod kernels;
 pub mod lower;
 mod masks;
 mod regions;
+pub mod resident;
 pub mod rewrite;
 mod siblings;
 mod statistics;
@@ -28,8 +30,9 @@ use crate::analysis::{
 use crate::graphs::{limits, prune};
 use crate::machine::Machine;
 use crate::precision::Precisions;
-use crate::{Error, Options};
-pub use flow::{Carried, Flow, Loop, Slot, Step};
+use crate::{Error, Options, Precision};
+pub use flow::{Carried, Counter, Flow, Loop, Named, Slot, Step, Trips, loop_name};
+use resident::Resident;
 pub use statistics::widen_statistics;
 pub use stretches::{Level, map_pieces};
 pub use updates::is_update;
@@ -48,6 +51,8 @@ pub struct Piece<'o> {
     pub number: usize,
     pub graph: Graph,
     pub level: Level,
+    /// If the piece is a whole loop, and so one kernel: how its graph repeats.
+    pub resident: Option<Resident>,
     pub constants: Constants,
     pub precisions: Precisions,
     /// The [pairs](find_pairs), which kernels compute again wherever they need them.
@@ -69,7 +74,11 @@ pub struct Piece<'o> {
 
 /// The same program in core ops, and cheaper.
 pub fn optimize(written: &Graph, options: &Options) -> Result<Graph, Error> {
-    let mut graph = lower::lower(&widen_statistics(written));
+    let mut graph = widen_statistics(written);
+    if options.optimize {
+        graph = butterflies::write_out(&graph);
+    }
+    graph = lower::lower(&graph);
     limits::check_ops(&graph)?;
     let rewrite = match options.precision.narrow() {
         Some(_) => rewrite::rewrite_keeping_casts,
@@ -80,8 +89,8 @@ pub fn optimize(written: &Graph, options: &Options) -> Result<Graph, Error> {
     }
     if options.optimize {
         let mut rewrite = |piece: &Graph, _| Ok(rewrite(piece));
-        graph =
-            prune(&map_pieces(&updates::scatter_untransposed(graph), Level::Top, &mut rewrite)?);
+        graph = updates::scatter_untransposed(graph);
+        graph = prune(&map_pieces(&graph, Level::Top, &|_, _| false, &mut rewrite)?);
     }
     Ok(graph)
 }
@@ -91,9 +100,13 @@ pub fn prepare<'o>(
     options: &'o Options,
     machine: Machine,
 ) -> Result<Prepared<'o>, Error> {
-    let (flow, graphs) = flow::cut(whole);
-    let piece = |(number, (graph, level)): (usize, (Graph, Level))| {
-        let piece = Piece::new(graph, level, options, machine)?;
+    let mined = resident::strip_mine(whole, options, &machine);
+    let (flow, graphs) = flow::cut(mined.as_ref().unwrap_or(whole), options, &machine);
+    let piece = |(number, (graph, level, resident))| {
+        let piece = match resident {
+            Some(resident) => Piece::of_loop(graph, resident, level, options, machine)?,
+            None => Piece::new(graph, level, options, machine)?,
+        };
         Ok(Piece { number, suspects: suspects(&piece.graph, whole), ..piece })
     };
     let pieces = graphs.into_iter().enumerate().map(piece).collect::<Result<_, Error>>()?;
@@ -143,6 +156,7 @@ impl<'o> Piece<'o> {
             number,
             graph,
             level,
+            resident: None,
             constants,
             precisions,
             pairs,
@@ -155,6 +169,24 @@ impl<'o> Piece<'o> {
             options,
             machine,
         })
+    }
+
+    /// A resident loop stores nothing between its ops, and so narrows nothing.
+    fn of_loop(
+        graph: Graph,
+        resident: Resident,
+        level: Level,
+        options: &'o Options,
+        machine: Machine,
+    ) -> Result<Self, Error> {
+        // What a trip hands on needs all its bits, as an output does.
+        let mut rooted = graph.clone();
+        resident.roots().into_iter().for_each(|root| rooted.add_output("root", root));
+        let constants = Constants::new(&rooted, [].iter(), &HashMap::new())?;
+        let as_declared = options.clone().precision(Precision::F32);
+        let precisions = Precisions::new(&rooted, &constants, &as_declared, &machine);
+        let empty = Self::new(Graph::default(), level, options, machine)?;
+        Ok(Self { graph, resident: Some(resident), constants, precisions, ..empty })
     }
 
     /// The product that has this result, with its operands as a kernel takes them.

@@ -74,10 +74,11 @@ impl Stretch<'_> {
     }
 }
 
-/// The graph with each of its pieces changed, those in its regions too.
+/// The graph with each of its pieces changed, those in its regions too, but for the nodes that it `spares`.
 pub fn map_pieces(
     old: &Graph,
     level: Level,
+    spares: &dyn Fn(&Graph, &Node) -> bool,
     change: &mut dyn FnMut(&Graph, Level) -> Result<Graph, Error>,
 ) -> Result<Graph, Error> {
     let mut sink = Sink::new(old.name());
@@ -93,9 +94,14 @@ pub fn map_pieces(
         for (&value, image) in stretch.exports.iter().zip(inliner.images(&mut sink, &outputs)) {
             copier.bind(value, image);
         }
-        if let Some(node) = stretch.control {
-            let sides =
-                node.op.regions().iter().map(|x| map_pieces(x, Level::within(&node.op), change));
+        if let Some(node) = stretch.control.filter(|node| spares(old, node)) {
+            copier.add(&mut sink, node, node.op.clone());
+        } else if let Some(node) = stretch.control {
+            let sides = node
+                .op
+                .regions()
+                .iter()
+                .map(|x| map_pieces(x, Level::within(&node.op), spares, change));
             let mut sides = sides.collect::<Result<Vec<_>, _>>()?.into_iter();
             copier.add(&mut sink, node, node.op.map_regions(|_| sides.next().unwrap_or_default()));
         }

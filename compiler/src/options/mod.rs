@@ -117,6 +117,7 @@ pub struct Options {
     pub(crate) overflow_check: bool,
     pub(crate) tensor_cores: bool,
     pub(crate) across_layers: Option<bool>,
+    pub(crate) resident_loops: Option<bool>,
     pub(crate) tuning: Option<Tuning>,
     /// Whether the plan is to hold candidates, whose graphs must differ in their kernels alone.
     pub(crate) is_tuning: bool,
@@ -165,6 +166,7 @@ impl Options {
             overflow_check: true,
             tensor_cores: true,
             across_layers: None,
+            resident_loops: None,
             tuning: None,
             is_tuning: false,
             narrows_few_rows: false,
@@ -319,6 +321,13 @@ impl Options {
     #[doc(hidden)]
     pub fn across_layers(mut self, fuses: bool) -> Self {
         self.across_layers = Some(fuses);
+        self
+    }
+
+    /// For tests: makes one kernel of every loop that can be one, or of none.
+    #[doc(hidden)]
+    pub fn resident_loops(mut self, are_resident: bool) -> Self {
+        self.resident_loops = Some(are_resident);
         self
     }
 

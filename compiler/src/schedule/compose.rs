@@ -5,7 +5,7 @@ use graphshot_ir::DType;
 
 use super::Node;
 use crate::element::{Buffer, View};
-use crate::emit::{Header, Kernel, Parameter, WAIT, steering};
+use crate::emit::{Header, Kernel, Parameter, Recipe, WAIT, steering};
 use crate::machine::Machine;
 use crate::select::Launch;
 
@@ -16,6 +16,7 @@ const MAX_HOST_BLOCKS_A_MULTIPROCESSOR: usize = 16;
 
 /// The kernel, doing nothing unless the bool in `running` is set.
 pub fn guard(mut kernel: Kernel, running: Buffer) -> Kernel {
+    kernel.code.body.insert_str(0, &kernel.code.loads.take().unwrap_or_default());
     // The copies that a kernel has started, it must finish. One that has no simple way to is stopped
     // before it starts any.
     let finish = if kernel.code.streams_weights { " await_copies<0>()" } else { "" };
@@ -27,6 +28,45 @@ pub fn guard(mut kernel: Kernel, running: Buffer) -> Kernel {
     kernel.add_parameter("bool*", "running", Parameter::Buffer(running));
     kernel.reads.push(steering::flag(running));
     kernel
+}
+
+/// Has the kernel find a whole number among the constants, in place of the one element of `buffer`.
+pub fn fix(kernel: &mut Kernel, buffer: Buffer, dtype: DType, number: i64) {
+    if !kernel.reads.iter().any(|view| view.buffer == buffer) {
+        return;
+    }
+    let bits = match dtype {
+        DType::F32 => (number as f32).to_bits().into(),
+        DType::F64 => (number as f64).to_bits(),
+        _ => number as u64,
+    };
+    let (recipe, is_simple) =
+        (Recipe::Table([bits as u32, (bits >> 32) as u32].into()), is_simple(kernel));
+    let declared = kernel.parameters.iter_mut().zip(&mut kernel.code.parameters);
+    for (parameter, (ty, name)) in declared.filter(|x| *x.0 == Parameter::Buffer(buffer)) {
+        *parameter = Parameter::Constant { piece: 0, recipe: recipe.clone() };
+        // It is then loaded before the wait. Other kernels may copy it from global memory.
+        if is_simple {
+            let lines =
+                format!("  auto {name}_value = *{name}_fixed;\n  {ty} {name} = &{name}_value;\n");
+            kernel.code.prologue.insert_str(0, &lines);
+            *name += "_fixed";
+        }
+    }
+    kernel.reads.retain(|view| view.buffer != buffer);
+    (kernel.may_overwrite, kernel.is_copy) = (Vec::new(), false);
+}
+
+/// Charges `whole` with all that `part` does, whose code and parameters it has taken in.
+pub fn absorb(whole: &mut Kernel, mut part: Kernel) {
+    part.origins.retain(|origin| !whole.origins.contains(origin));
+    whole.origins.extend(part.origins);
+    whole.code.headers.extend(part.code.headers);
+    whole.effort.flops += part.effort.flops;
+    whole.effort.bytes += part.effort.bytes;
+    whole.microseconds += part.microseconds;
+    whole.reads.extend(part.reads);
+    whole.writes.extend(part.writes);
 }
 
 /// Has each kernel of one block run at the end of the last kernel that it must follow. A host of
@@ -119,23 +159,16 @@ impl Chain {
             }
             let function = link.code.function(&format!("link{place}"), "0", "");
             code.definitions += &format!("__device__ __forceinline__ void {function}\n");
-            code.headers.extend(link.code.headers);
 
             let mut arguments = Vec::new();
-            for (ty, name) in link.code.parameters {
+            for (ty, name) in &link.code.parameters {
                 arguments.push(format!("{name}_{place}"));
-                code.parameters.push((ty, format!("{name}_{place}")));
+                code.parameters.push((ty.clone(), format!("{name}_{place}")));
             }
             code.body += &format!("  link{place}({});\n", arguments.join(", "));
             whole.label += &format!(", then {}", link.label);
-            link.origins.retain(|origin| !whole.origins.contains(origin));
-            whole.origins.extend(link.origins);
-            whole.effort.flops += link.effort.flops;
-            whole.effort.bytes += link.effort.bytes;
-            whole.microseconds += link.microseconds;
-            whole.parameters.extend(link.parameters);
-            whole.reads.extend(link.reads);
-            whole.writes.extend(link.writes);
+            whole.parameters.append(&mut link.parameters);
+            absorb(&mut whole, link);
         }
         whole.into()
     }

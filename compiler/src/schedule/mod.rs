@@ -3,33 +3,46 @@
 mod alias;
 mod arena;
 mod compose;
+mod counted;
 mod edges;
+mod lead;
 mod node;
 mod repeat;
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use crate::element::Buffer;
+use crate::element::{Buffer, View};
 use crate::emit::{Emitted, steering};
 use crate::graphs::limits;
 use crate::machine::Machine;
-use crate::optimize::{Flow, Piece, Prepared, Slot, Step};
+use crate::optimize::{Flow, Named, Piece, Prepared, Slot, Step, Trips};
 use crate::{Error, Options, emit};
 pub use arena::Arena;
 pub use edges::Order;
-use graphshot_ir::Graph;
+use graphshot_ir::{Graph, Origin};
 pub use node::{Body, Control, Node};
 
 pub struct Scheduled {
     pub nodes: Vec<Node>,
     pub arena: Arena,
-    /// For each piece, the number that its first temporary has in the whole.
-    pub first_temporaries: Vec<usize>,
+    /// By piece.
+    pub sites: Vec<Site>,
+    /// The named results of the loops and branches that are inside no other.
+    pub results: Vec<(Arc<str>, View)>,
+}
+
+pub struct Site {
+    /// The number that the piece's first temporary has in the whole.
+    pub first_temporary: usize,
+    /// The loop or the branch that it is in.
+    pub within: Option<Origin>,
 }
 
 pub fn schedule(prepared: &Prepared, pieces: Vec<Emitted>) -> Result<Scheduled, Error> {
     let Piece { options, machine, .. } = &prepared.pieces[0];
-    let (temporaries, locals, first_temporaries, conditions, kernel_count) = Default::default();
+    let (temporaries, locals, sites, results, within, conditions, kernel_count) =
+        Default::default();
     let pieces = pieces.into_iter();
     let mut scheduler = Scheduler {
         options,
@@ -37,7 +50,9 @@ pub fn schedule(prepared: &Prepared, pieces: Vec<Emitted>) -> Result<Scheduled, 
         pieces,
         temporaries,
         locals,
-        first_temporaries,
+        sites,
+        results,
+        within,
         conditions,
         kernel_count,
     };
@@ -47,10 +62,10 @@ pub fn schedule(prepared: &Prepared, pieces: Vec<Emitted>) -> Result<Scheduled, 
     if prepared.whole.has_control() && !options.is_tuning {
         nodes = scheduler.chained(nodes);
     }
-    let Scheduler { temporaries, first_temporaries, .. } = scheduler;
+    let Scheduler { temporaries, sites, results, .. } = scheduler;
     let mut arena = Arena::plan(&nodes, 0, &temporaries, options);
     arena.place_bodies(&nodes);
-    Ok(Scheduled { nodes, arena, first_temporaries })
+    Ok(Scheduled { nodes, arena, sites, results })
 }
 
 pub struct Scheduler<'a> {
@@ -62,7 +77,9 @@ pub struct Scheduler<'a> {
     temporaries: Vec<usize>,
     /// The buffer of each local slot so far.
     locals: Vec<Buffer>,
-    first_temporaries: Vec<usize>,
+    sites: Vec<Site>,
+    results: Vec<(Arc<str>, View)>,
+    within: Option<Origin>,
     conditions: usize,
     kernel_count: usize,
 }
@@ -77,21 +94,44 @@ impl Scheduler<'_> {
                     self.locals.push(buffer);
                 }
                 Step::Piece { inputs, outputs, .. } => nodes.extend(self.piece(inputs, outputs)?),
-                Step::Loop(repeated) => nodes.extend(self.repeat(repeated)?),
+                Step::Loop(repeated) => nodes.extend(match repeated.trips {
+                    Trips::Tested { first, next, limit } => {
+                        self.repeat(repeated, [first, next], limit)?
+                    }
+                    Trips::Counted { trips, ref counters } => {
+                        self.count(repeated, trips, counters)?
+                    }
+                }),
+                Step::Result(Named { name, ty, slot }) => {
+                    let view = View::dense(
+                        self.buffer(*slot),
+                        ty.dtype,
+                        &ty.shape,
+                        &Vec::from_iter(0..ty.rank()),
+                    );
+                    self.results.extend(self.within.is_none().then(|| (name.clone(), view)));
+                }
                 Step::Branch { origin, test, sides } => {
                     let (test, condition, mut bodies) =
                         (self.buffer(*test), self.condition(), Vec::new());
                     for side in sides {
                         let first = self.temporaries.len();
-                        let inner = self.nodes(side)?;
+                        let inner = self.nodes_within(origin, side)?;
                         bodies.push(self.body(self.chained(inner), first..self.temporaries.len()));
                     }
                     nodes.push(steering::choose_side(test, condition).into());
-                    nodes.push(Node::control(origin, test, condition, bodies));
+                    nodes.push(Node::control(origin, test, condition, None, bodies));
                 }
             }
         }
         Ok(nodes)
+    }
+
+    fn nodes_within(&mut self, origin: &Origin, body: &Flow) -> Result<Vec<Node>, Error> {
+        let outer = self.within.replace(origin.clone());
+        let nodes = self.nodes(body);
+        self.within = outer;
+        nodes
     }
 
     /// The kernels of the next piece, on the buffers of the whole.
@@ -100,7 +140,8 @@ impl Scheduler<'_> {
         self.count_kernels(kernels.len())?;
         let mut nodes = Vec::from_iter(kernels.into_iter().map(Node::from));
         alias::merge_temporaries(&mut nodes, self.options);
-        let first = *self.first_temporaries.push_mut(self.temporaries.len());
+        let first = self.temporaries.len();
+        self.sites.push(Site { first_temporary: first, within: self.within.clone() });
         self.temporaries.extend(temporaries);
         let placed = |buffer| match buffer {
             Buffer::Input(index) => self.buffer(inputs[index]),

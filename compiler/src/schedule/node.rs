@@ -20,6 +20,8 @@ pub enum Node {
 pub struct Control {
     pub origins: Vec<String>,
     pub condition: usize,
+    /// Of a counted loop's body.
+    pub runs: Option<u64>,
     pub bodies: Vec<Body>,
     reads: Vec<View>,
     writes: Vec<View>,
@@ -42,7 +44,13 @@ impl From<Kernel> for Node {
 
 impl Node {
     /// The node counts as writing `test`, so that it follows the kernel that sets its condition.
-    pub fn control(origin: &Origin, test: Buffer, condition: usize, bodies: Vec<Body>) -> Self {
+    pub fn control(
+        origin: &Origin,
+        test: Buffer,
+        condition: usize,
+        runs: Option<u64>,
+        bodies: Vec<Body>,
+    ) -> Self {
         let (mut reads, mut writes) = (Vec::new(), vec![steering::flag(test)]);
         for Body { nodes, private, arena, scratch } in &bodies {
             let is_shared =
@@ -55,7 +63,7 @@ impl Node {
         }
         let origins = origin.nodes.iter().map(|name| name.to_string()).collect();
         let (reads, writes) = (distinct(&reads), distinct(&writes));
-        Self::Control(Control { origins, condition, bodies, reads, writes })
+        Self::Control(Control { origins, condition, runs, bodies, reads, writes })
     }
 
     pub fn kernel(&self) -> Option<&Kernel> {

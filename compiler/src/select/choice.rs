@@ -12,6 +12,8 @@ pub const MAX_CANDIDATES: usize = 32;
 pub enum Selection<'a> {
     /// The candidate of this rank by the cost model, or its best where there are fewer.
     Rank(usize),
+    /// The same, but the best inside loops and branches.
+    RankOutside(usize),
     /// By the name of the problem. The cost model decides any that are missing.
     Tuned(&'a BTreeMap<String, String>),
 }
@@ -27,6 +29,8 @@ pub struct Decision {
 
 pub struct Chooser<'a> {
     selection: Selection<'a>,
+    /// What the names of its problems end in.
+    suffix: &'static str,
     last: Option<Decision>,
     /// By problem: for each set of candidates that it has had, their ranks.
     rankings: HashMap<String, Vec<HashMap<String, usize>>>,
@@ -34,7 +38,16 @@ pub struct Chooser<'a> {
 
 impl<'a> Chooser<'a> {
     pub fn new(selection: Selection<'a>) -> Self {
-        Self { selection, last: None, rankings: HashMap::new() }
+        Self { selection, suffix: "", last: None, rankings: HashMap::new() }
+    }
+
+    /// For the kernels inside loops and branches, which are weighed in another way.
+    pub fn for_bodies(selection: Selection<'a>) -> Self {
+        let is_left_out = matches!(selection, Selection::RankOutside(_));
+        Self {
+            suffix: " in a body",
+            ..Self::new(if is_left_out { Selection::Rank(0) } else { selection })
+        }
     }
 
     /// One of the candidates, of which there must be some. `problem` tells the kernel from others.
@@ -48,9 +61,11 @@ impl<'a> Chooser<'a> {
         let mut ranked: Vec<(Estimate, _, _)> = candidates.into_iter().map(weigh).collect();
         ranked.sort_by(|a, b| a.0.microseconds.total_cmp(&b.0.microseconds).then(a.1.cmp(&b.1)));
         ranked.dedup_by(|a, b| a.1 == b.1);
-        let problem = self.rank_alike(problem, &mut ranked);
+        let problem = self.rank_alike(problem + self.suffix, &mut ranked);
         let place = match self.selection {
-            Selection::Rank(rank) => Some(rank).filter(|&rank| rank < ranked.len()),
+            Selection::Rank(rank) | Selection::RankOutside(rank) => {
+                Some(rank).filter(|&rank| rank < ranked.len())
+            }
             Selection::Tuned(choices) => {
                 ranked.iter().position(|each| Some(&each.1) == choices.get(&problem))
             }

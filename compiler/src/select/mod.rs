@@ -15,13 +15,16 @@ mod sweeps;
 use crate::fuse::patch::{Choice, Design, Layer};
 use crate::fuse::{Anchor, patch};
 use crate::layout::{Placed, PlacedKernel};
-use crate::optimize::Level;
+use crate::optimize::{Level, resident};
 use choice::Chooser;
 pub use choice::{Decision, MAX_CANDIDATES, Selection};
 use direct::Walk;
 pub use launch::{Launch, ThreadWork};
 use sparse::Tables;
 use sweeps::Sweeps;
+
+/// The kernel of a whole loop is slow to compile, so it has fewer candidates than others.
+const MAX_RESIDENT: usize = 12;
 
 pub struct Selected<'p> {
     pub placed: &'p Placed<'p>,
@@ -59,15 +62,17 @@ pub enum Kind<'p> {
     Scatter(scatter::Design),
     /// The user's own, whose launch is given.
     User,
+    /// A whole loop, whose teams of threads keep what it carries on the chip.
+    Resident(&'p resident::Design),
 }
 
 impl Selected<'_> {
-    pub fn is_tunable(&self) -> bool {
-        self.placed.fused.piece.level == Level::Top
+    pub fn is_in_body(&self) -> bool {
+        self.placed.fused.piece.level != Level::Top
     }
 
-    pub fn tunable_decisions(&self) -> impl Iterator<Item = &Decision> {
-        self.kernels.iter().filter(|_| self.is_tunable()).flat_map(|spec| &spec.decision)
+    pub fn decisions(&self) -> impl Iterator<Item = &Decision> {
+        self.kernels.iter().flat_map(|spec| &spec.decision)
     }
 }
 
@@ -92,13 +97,13 @@ impl Kind<'_> {
             Self::Sort(_) => "sort",
             Self::Scatter(_) => "scatter",
             Self::User => "user",
+            Self::Resident(_) => "resident",
         }
     }
 }
 
-/// `selection` is for the pieces outside loops and branches. The cost models decide all others.
 pub fn select<'p>(pieces: &'p [Placed], selection: Selection) -> Vec<Selected<'p>> {
-    let (mut outside, mut inside) = (Chooser::new(selection), Chooser::new(Selection::Rank(0)));
+    let (mut outside, mut inside) = (Chooser::new(selection), Chooser::for_bodies(selection));
     let select_piece = |placed: &'p Placed| {
         let chooser =
             if placed.fused.piece.level == Level::Top { &mut outside } else { &mut inside };
@@ -128,6 +133,17 @@ fn choose<'p>(
             let layers = Layer::all(placed.fused, kernel.groups);
             let designs = Design::all(&layers);
             Kind::Patch(chooser.choose(patch::problem(&layers), designs, Design::estimate).choice)
+        }
+        _ if let Some(repeated) = &cx.piece.resident => {
+            let shapes = cx.graph.outputs().iter().map(|port| cx.graph.shape(port.value));
+            let (shapes, trips) = (Vec::from_iter(shapes), repeated.expected_trips());
+            let problem = format!("loop {} {shapes:?} trips {trips}", cx.label());
+            let estimate = |design: &&resident::Design| design.microseconds;
+            Kind::Resident(chooser.choose(
+                problem,
+                repeated.designs.iter().take(MAX_RESIDENT),
+                estimate,
+            ))
         }
         _ if cx.is_gemv() => Kind::Gemv(gemv::Design::choose(cx, chooser)),
         _ if is_in_tiles => match hopper::Design::choose(cx, is_backwards, chooser) {

@@ -66,7 +66,8 @@ fn sessions_join_a_capture_and_a_refusal_does_not_spoil_it() {
         first.bind_output("y", &between).unwrap();
         second.bind_input("x", &between).unwrap();
         let source = "graph grow(a: f32[]) -> (x) { x = a  while x < 9 limit 100 { x = x + 1 } }";
-        let mut looping = crate::runtime::engine(source, &options()).session().unwrap();
+        let mut looping =
+            crate::runtime::engine(source, &options().resident_loops(false)).session().unwrap();
         looping.set_input("a", &[0f32]).unwrap();
 
         let mut graph = null_mut();
@@ -114,6 +115,34 @@ fn sessions_become_children_of_the_caller_s_graph() {
     }
     second.wait().unwrap();
     assert_eq!(second.output::<f32>("y").unwrap(), [7.0; 4]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_plan_whose_loops_are_counted_is_a_child_too() {
+    let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
+    // One kernel, an unrolled loop, and a WHILE node.
+    for (trips, is_resident) in [(20, true), (20, false), (5000, false)] {
+        let step = "x = roll(x, 1, 0) + cast(t % 2, f32)";
+        let source = format!("graph g(x: f32[2]) -> (x) {{ for t in 0..{trips} {{ {step} }} }}");
+        let mut session =
+            engine(&source, &options().resident_loops(is_resident)).session().unwrap();
+        session.set_input("x", &[1f32, 2.0]).unwrap();
+        let mut graph = null_mut();
+        // SAFETY: everything outlives the launch, which is waited for.
+        unsafe {
+            cuda!(cuGraphCreate(&mut graph, 0));
+            session.add_to_graph(graph.cast(), &[]).unwrap();
+            run_graph(graph, stream.cu_stream());
+            cuda!(cuGraphDestroy(graph));
+        }
+        session.wait().unwrap();
+        let expected = [1.0, 2.0].map(|x| x + trips as f32 / 2.0);
+        assert_eq!(session.output::<f32>("x").unwrap(), expected);
+        session.set_input("x", &[2f32, 1.0]).unwrap();
+        session.run().unwrap();
+        assert_eq!(session.output::<f32>("x").unwrap(), [expected[1], expected[0]]);
+    }
 }
 
 #[test]

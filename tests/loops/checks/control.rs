@@ -14,9 +14,13 @@ fn all_ways(backend: &dyn Backend, program: &str) -> (graphshot_ir::Graph, Vec<C
     let graph = parse(program);
     let printed = parse(&graph.to_string());
     assert_eq!(printed.to_string(), graph.to_string());
-    let models = [(graph.clone(), true), (printed, false)].map(|(graph, optimize)| {
-        Model::from_graph(graph, &backend.options().optimize(optimize)).unwrap()
-    });
+    let options = backend.options();
+    let models = [
+        (graph.clone(), options.clone().resident_loops(false)),
+        (graph.clone(), options.clone().resident_loops(true)),
+        (printed, options.optimize(false)),
+    ];
+    let models = models.map(|(graph, options)| Model::from_graph(graph, &options).unwrap());
     parse(&models[0].optimized()[0].to_string()).verify().unwrap();
     (graph, models.iter().flat_map(|model| ways(backend, model)).collect())
 }
@@ -71,6 +75,29 @@ pub fn trip_counts_are_exact(backend: &dyn Backend) {
             (&[-40.0, -20.0], Ok(&[&[-5.0, 15.0]])),
         ],
     );
+}
+
+pub fn counters_are_followed_to_their_ends(backend: &dyn Backend) {
+    let program = |start: &str, test: &str, step: &str| {
+        format!(
+            "graph g(x: f32[]) -> (x) {{ c: {start}  while {test} limit 9 {{ x += 1  c = {step} }} }}"
+        )
+    };
+    let counted = [
+        ("i64[] = 7", "c >= -2", "c - 3", Ok(4.0)),
+        ("i64[] = 0", "c <= 8 & 2 * c < 11", "c + 1", Ok(6.0)),
+        ("i64[] = 0", "c < 9", "c + 1", Ok(9.0)),
+        ("i64[] = 0", "c < 10", "c + 1", Err("9 trips")),
+        ("i64[] = 0", "c != 5", "c + 2", Err("9 trips")),
+        // These wrap round, or stop growing.
+        ("i32[] = 2147483645", "c > 0", "c + 1", Ok(3.0)),
+        ("f32[] = 16777214", "c < 16777218", "c + 1", Err("9 trips")),
+    ];
+    for (start, test, step, trips) in counted {
+        let program = program(start, &format!("({})", test.replace(" & ", ") & (")), step);
+        let expected: &[&[f64]] = &[&[trips.unwrap_or(0.0)]];
+        assert_rows(backend, &program, &[(&[0.0], trips.map(|_| expected))]);
+    }
 }
 
 pub fn the_limit_is_exact_and_reported(backend: &dyn Backend) {
@@ -175,6 +202,25 @@ pub fn a_fault_in_a_body_is_reported_only_if_it_runs(backend: &dyn Backend) {
             (&[4.0, 1.0], Err("moving")),
             (&[1.0, 9.0], Err("fixed")),
             (&[0.0, 9.0], Ok(&[&[0.0]])),
+        ],
+    );
+}
+
+pub fn a_bad_row_or_an_untaken_side_changes_nothing(backend: &dyn Backend) {
+    assert_rows(
+        backend,
+        "graph g(n: i64[], at: i64[]) -> (rows) {
+           rows = full(f32[3, 2], 9)  x = [1, 2]
+           for t in 0..n {
+             if t == 2 { x += gather([10, 20], at, 0) } else { x = 2 * x }
+             rows[-1 - t] = x
+           }
+         }",
+        &[
+            (&[2.0, 5.0], Ok(&[&[9.0, 9.0, 4.0, 8.0, 2.0, 4.0]])),
+            (&[3.0, 1.0], Ok(&[&[24.0, 28.0, 4.0, 8.0, 2.0, 4.0]])),
+            (&[3.0, 5.0], Err("an axis of 2 elements")),
+            (&[4.0, 1.0], Err("an axis of 3 elements")),
         ],
     );
 }

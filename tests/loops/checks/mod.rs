@@ -3,6 +3,7 @@
 pub mod control;
 pub mod dynamics;
 pub mod programs;
+pub mod resident;
 pub mod solvers;
 pub mod sparse;
 
@@ -25,17 +26,20 @@ macro_rules! tests {
     ($backend:expr $(, #[$attribute:meta])?) => {
         checks::tests!(@each $backend, [$(#[$attribute])?],
             control::trip_counts_are_exact,
+            control::counters_are_followed_to_their_ends,
             control::the_limit_is_exact_and_reported,
             control::carried_values_may_swap_shift_and_repeat,
             control::branches_and_loops_nest,
             control::a_loop_may_advance_a_state,
             control::a_fault_in_a_body_is_reported_only_if_it_runs,
+            control::a_bad_row_or_an_untaken_side_changes_nothing,
             control::products_and_reductions_run_in_a_body,
             dynamics::a_controller_swings_up_a_cart_pole,
             dynamics::kalman_filters_follow_their_vehicles,
             programs::random_numbers_are_the_same_everywhere,
             programs::monte_carlo_stops_at_its_standard_error,
             programs::a_network_exits_early_only_when_confident,
+            resident::sines_and_quotients_are_accurate_at_any_size,
             sparse::sparse_products_are_exact_on_whole_numbers,
             sparse::conjugate_gradients_solve_a_sparse_matrix,
             sparse::pagerank_and_its_derivative_match_a_direct_solve,

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use graphshot_compiler::{DEVICE_PRELUDE, MATH_PRELUDE, WARP_PRIMITIVES};
+use graphshot_compiler::{CLUSTER_PRIMITIVES, DEVICE_PRELUDE, MATH_PRELUDE, WARP_PRIMITIVES};
 use rayon::prelude::*;
 use tempfile::TempDir;
 
@@ -17,6 +17,15 @@ const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
 const RUNNER_SOURCES: [&str; 5] =
     ["main.cpp", "memory.cpp", "threads.cpp", "halves.cpp", "matrices.cpp"];
 const RUNNER_HEADERS: [&str; 2] = ["runner.h", "shim.h"];
+/// The texts that only a GPU can run, each with the line that takes its place.
+const STAND_INS: [(&str, &str); 3] = [
+    (WARP_PRIMITIVES, "#include \"warp.h\""),
+    (CLUSTER_PRIMITIVES, "#include \"cluster.h\""),
+    (
+        "extern __shared__ __align__(16) char block_memory[];\n",
+        "#define block_memory shim::block_memory()",
+    ),
+];
 /// Enough to hide the cost of starting the compiler, and few enough to keep every core busy.
 const KERNELS_IN_A_LIBRARY: usize = 64;
 const UNDEFINED_BEHAVIOUR: &str =
@@ -110,8 +119,9 @@ EXPORT char* const shared_memory_bounds[] = {__bss_start, _end};
     for (i, kernel) in batch.iter().enumerate() {
         let (entry, body) = (kernel.entry, body(kernel).replace(r#"extern "C" "#, ""));
         let line = kernel.text.lines().count() - body.lines().count() + 1;
-        let blank = "\n".repeat(WARP_PRIMITIVES.lines().count());
-        let body = body.replace(WARP_PRIMITIVES, &format!("#include \"warp.h\"{blank}"));
+        let body = STAND_INS.iter().fold(body, |body, (text, line)| {
+            body.replace(text, &format!("{line}{}", "\n".repeat(text.lines().count())))
+        });
         let arguments = Vec::from_iter((0..kernel.arguments).map(|n| format!("a[{n}]"))).join(", ");
         writeln!(
             unit,

@@ -9,6 +9,7 @@
 #define __device__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+#define __cluster_dims__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // Blocks run one after another, so one copy serves all. The runner poisons it between them.
 #define __shared__ static
@@ -46,6 +47,7 @@ SHIM_MIN_MAX(unsigned long long)
 
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __fadd_rn(float a, float b) { return a + b; }
+inline double __dadd_rn(double a, double b) { return a + b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 template <class T> T __ldcs(const T* address) { return *address; }

@@ -20,7 +20,8 @@ enum Command {
     Forbid,
     /// The destination, a count, and the source.
     Copy,
-    /// A label, a library, a symbol, the grid, the block, the arguments, and whether to go backwards.
+    /// A label, a library, a symbol, the grid, the block, the cluster, the shared bytes, the arguments,
+    /// and whether to go backwards.
     Launch,
     /// An address, and how many bytes to send to standard output.
     Print,
@@ -167,6 +168,7 @@ impl<'a> Job<'a> {
         self.command(Command::Launch).counted(format!("node {index} ({})", node.label).as_bytes());
         self.counted(symbol.library.as_os_str().as_encoded_bytes()).counted(symbol.name.as_bytes());
         self.words(&launch.grid.map(u64::from)).words(&launch.block.map(u64::from));
+        self.words(&[launch.cluster, launch.dynamic_shared_bytes].map(u64::from));
         self.words(&[launch.arguments.len() as u64]);
         for argument in &launch.arguments {
             match *argument {

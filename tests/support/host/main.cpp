@@ -68,6 +68,7 @@ void launch() {
   }
   gridDim = read_extents();
   blockDim = read_extents();
+  const uint64_t cluster = read(), shared_bytes = read();
   std::vector<Pointer> arguments(read());
   for (Pointer& argument : arguments) {
     const bool is_scalar = read();
@@ -76,10 +77,11 @@ void launch() {
   bool backwards = read();
 
   uint64_t blocks = (uint64_t)gridDim.x * gridDim.y * gridDim.z;
-  for (uint64_t turn = 0; turn < blocks; turn++) {
-    uint64_t block = backwards ? blocks - 1 - turn : turn, row = block / gridDim.x;
+  for (uint64_t turn = 0; turn < blocks; turn += cluster) {
+    uint64_t block = backwards ? blocks - cluster - turn : turn, row = block / gridDim.x;
     blockIdx = {unsigned(block % gridDim.x), unsigned(row % gridDim.y), unsigned(row / gridDim.y)};
-    threads::run_block(entry, arguments.data(), backwards);
+    memory::reset_blocks(cluster, shared_bytes);
+    threads::run_cluster(entry, arguments.data(), cluster, backwards);
     memory::poison_shared();
   }
 }

@@ -24,6 +24,9 @@ uint8_t* permissions;
 
 char *shared_start, *shared_end, *touched_start, *touched_end;
 
+alignas(16) char block_memories[MAX_CLUSTER][256 << 10];
+uint64_t block_bytes;
+
 uint64_t align(uint64_t n) { return (n + SPACE_ALIGNMENT - 1) / SPACE_ALIGNMENT * SPACE_ALIGNMENT; }
 
 [[noreturn]] void refuse(uint64_t at, uint64_t bytes, Access access, const char* reason) {
@@ -36,6 +39,10 @@ uint64_t align(uint64_t n) { return (n + SPACE_ALIGNMENT - 1) / SPACE_ALIGNMENT 
 inline void check(char* address, uint64_t bytes, Access access) {
   uint64_t at = (uintptr_t)address - (uintptr_t)base;
   if (at >= total) {
+    const uint64_t in_blocks = (uintptr_t)address - (uintptr_t)block_memories;
+    if (in_blocks < sizeof block_memories && in_blocks % sizeof block_memories[0] + bytes > block_bytes) {
+      fail("it overruns its %lu bytes of shared memory", block_bytes);
+    }
     if (address >= shared_start && address < shared_end) {
       touched_start = std::min(touched_start, address);
       touched_end = std::max(touched_end, address + bytes);
@@ -93,6 +100,13 @@ void poison_shared() {
   touched_start = shared_end;
   touched_end = shared_start;
 }
+
+void reset_blocks(unsigned blocks, uint64_t bytes) {
+  block_bytes = bytes;
+  for (unsigned rank = 0; rank < blocks; rank++) memset(block_memories[rank], 0xff, bytes);
+}
+
+char* of_block(unsigned rank) { return block_memories[rank]; }
 
 #define SHIM_HOOKS(bytes)                                                               \
   extern "C" void __tsan_read##bytes(char* address) { check(address, bytes, READ); }    \

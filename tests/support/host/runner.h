@@ -14,6 +14,8 @@ namespace shim {
 // `rows` runs of `width` bytes, which start `pitch` bytes apart.
 struct Region { uint64_t space, offset, width, rows, pitch; };
 
+constexpr unsigned MAX_CLUSTER = 8;
+
 enum Access : uint8_t { NONE = 0, READ = 1, WRITE = 2, BEFORE_WAIT = 4 };
 
 namespace memory {
@@ -26,11 +28,15 @@ void forbid_all(const Region& region);
 void set_shared(char* start, char* end);
 // Poisons the shared memory that the last block touched.
 void poison_shared();
+// Gives each block of a cluster so many poisoned bytes of dynamic shared memory.
+void reset_blocks(unsigned blocks, uint64_t bytes);
+char* of_block(unsigned rank);
 }  // namespace memory
 
 namespace threads {
-// Runs the block `blockIdx`. Between barriers, its threads take turns, from the last if `backwards`.
-void run_block(Entry entry, const Pointer* arguments, bool backwards);
+// Runs the cluster that starts at `blockIdx`. Each block runs as far as it can, and between barriers
+// its threads take turns, from the last if `backwards`.
+void run_cluster(Entry entry, const Pointer* arguments, unsigned blocks, bool backwards);
 // Whether the running thread has waited for earlier kernels.
 bool has_waited();
 }  // namespace threads

@@ -27,6 +27,12 @@ void multiply_eight(const char* type, float* sums, const unsigned* left, unsigne
 void start_copy(void* to, const unsigned* words, unsigned bytes);
 void commit_copies();
 void await_copies(unsigned pending_groups);
+// The dynamic shared memory of the running block, and the same place in another block of its cluster.
+char* block_memory();
+void* in_block(void* place, unsigned rank);
+void meet_cluster();
+// Lets the cluster's other threads run.
+void wait_for_cluster();
 void wait_for_earlier_kernels();
 void set_condition(unsigned long long condition, bool holds);
 

@@ -1,4 +1,4 @@
-// A block's threads, as fibers that run until they meet a barrier or a shuffle.
+// A cluster's threads, as fibers that run until they meet a barrier or a shuffle.
 
 #include <setjmp.h>
 #include <ucontext.h>
@@ -18,7 +18,7 @@ namespace {
 constexpr unsigned WARP = 32, MAX_THREADS = 1024;
 constexpr size_t STACK_BYTES = 1 << 20;
 
-enum class State { Done, Ready, AtBarrier, AtShuffle };
+enum class State { Done, Ready, AtBarrier, AtShuffle, AtCluster };
 
 struct Copy {
   void* to;
@@ -36,7 +36,12 @@ struct Fiber {
   unsigned committed_groups;
 };
 
-Fiber fibers[MAX_THREADS];
+Fiber all_fibers[MAX_CLUSTER][MAX_THREADS];
+// Those of the running block.
+Fiber* fibers;
+unsigned rank, cluster_threads, cluster_arrivals;
+// Whether a thread has done anything that another block may be waiting for.
+bool has_progressed;
 Fiber* running;
 jmp_buf scheduler;
 Entry entry;
@@ -72,6 +77,7 @@ __attribute__((noinline)) void resume(unsigned thread) {
 // Completes each shuffle that all its lanes have reached. Returns whether there was one.
 bool exchange(Fiber* warp) {
   unsigned waiting = 0, complete = 0;
+  const bool may_come = std::any_of(warp, warp + WARP, [](auto& x) { return x.state == State::AtCluster; });
   for (unsigned lane = 0; lane < WARP; lane++) {
     if (warp[lane].state == State::AtShuffle) waiting |= 1u << lane;
   }
@@ -88,7 +94,7 @@ bool exchange(Fiber* warp) {
     fiber.taken = (waiting & fiber.mask) >> fiber.source & 1 ? warp[fiber.source].given : ~0ull;
     complete |= 1u << lane;
   }
-  if (waiting && !complete) fail("a shuffle waits for lanes that never come");
+  if (waiting && !complete && !may_come) fail("a shuffle waits for lanes that never come");
   for (unsigned lane = 0; lane < WARP; lane++) {
     if (complete >> lane & 1) warp[lane].state = State::Ready;
   }
@@ -108,6 +114,7 @@ void run_warp(unsigned first, bool backwards) {
 // Lets the threads at a barrier go on. Returns whether there were any.
 bool release_barrier(unsigned count) {
   const Fiber* first = nullptr;
+  if (std::any_of(fibers, fibers + count, [](auto& x) { return x.state == State::AtCluster; })) return false;
   for (Fiber* fiber = fibers; fiber < fibers + count; fiber++) {
     if (fiber->state != State::AtBarrier) continue;
     if (!first) first = fiber;
@@ -120,25 +127,63 @@ bool release_barrier(unsigned count) {
   return first;
 }
 
-}  // namespace
-
-void threads::run_block(Entry kernel, const Pointer* pointers, bool backwards) {
-  entry = kernel;
-  arguments = pointers;
-  unsigned count = blockDim.x * blockDim.y * blockDim.z, warps = (count + WARP - 1) / WARP;
-  for (unsigned thread = 0; thread < count; thread++) {
-    fibers[thread].state = State::Ready;
-    fibers[thread].waited = false;
-    fibers[thread].copies.clear();
+// Runs a block until each of its threads has ended or waits for another block. Returns whether all have ended.
+bool run_block(unsigned count, bool backwards) {
+  const unsigned warps = (count + WARP - 1) / WARP;
+  for (Fiber* fiber = fibers; fiber < fibers + count; fiber++) {
+    if (fiber->state == State::AtCluster) fiber->state = State::Ready;
   }
   do {
     for (unsigned turn = 0; turn < warps; turn++) {
       run_warp(WARP * (backwards ? warps - 1 - turn : turn), backwards);
     }
-  } while (release_barrier(count));
-  if (std::none_of(fibers, fibers + count, [](const Fiber& fiber) { return fiber.waited; })) {
-    fail("the block never waits for earlier kernels");
+  } while (release_barrier(count) && (has_progressed = true));
+  return std::all_of(fibers, fibers + count, [](const Fiber& fiber) { return fiber.state == State::Done; });
+}
+
+}  // namespace
+
+void threads::run_cluster(Entry kernel, const Pointer* pointers, unsigned blocks, bool backwards) {
+  entry = kernel;
+  arguments = pointers;
+  const unsigned count = blockDim.x * blockDim.y * blockDim.z, first = blockIdx.x;
+  cluster_threads = blocks * count;
+  cluster_arrivals = 0;
+  for (unsigned thread = 0; thread < cluster_threads; thread++) {
+    Fiber& fiber = all_fibers[thread / count][thread % count];
+    fiber.state = State::Ready;
+    fiber.waited = false;
+    fiber.copies.clear();
   }
+  for (unsigned ended = 0; ended < blocks;) {
+    ended = has_progressed = 0;
+    for (unsigned turn = 0; turn < blocks; turn++) {
+      rank = backwards ? blocks - 1 - turn : turn;
+      fibers = all_fibers[rank];
+      blockIdx.x = first + rank;
+      if (!run_block(count, backwards)) continue;
+      ended++;
+      if (std::none_of(fibers, fibers + count, [](const Fiber& fiber) { return fiber.waited; })) {
+        fail("the block never waits for earlier kernels");
+      }
+    }
+    if (ended < blocks && !has_progressed) fail("its cluster's blocks wait for each other for ever");
+  }
+}
+
+char* block_memory() { return memory::of_block(rank); }
+
+void* in_block(void* place, unsigned other) {
+  has_progressed = true;
+  return memory::of_block(other) + (static_cast<char*>(place) - block_memory());
+}
+
+void wait_for_cluster() { pause(State::AtCluster); }
+
+void meet_cluster() {
+  const unsigned all = (cluster_arrivals++ / cluster_threads + 1) * cluster_threads;
+  has_progressed = true;
+  while (cluster_arrivals < all) wait_for_cluster();
 }
 
 bool threads::has_waited() { return running->waited; }

@@ -57,7 +57,11 @@ impl<'g> Loop<'g> {
             }
             let sizes = [vec![length.clone()], slice.sizes()].concat();
             let stack = self.carry(slice.like(0.0).broadcast_to(&sizes)?)?;
-            next.push(stack.positions(0)?.binary(Binary::Eq, position)?.select(slice, stack)?);
+            next.push(self.builder.counted(&sizes, || {
+                let row = slice.fitted_to(&stack.capacities()[1..])?.reshape_axes(0..0, &[1])?;
+                let operands = [position.broadcast(&row.shape())?, row];
+                stack.apply(Op::Scatter { axis: 0, combine: None }, &operands)
+            })?);
         }
         let goes_on =
             self.trip.binary(Binary::Lt, self.builder.value_of(&(length.clone() - 1))?)?;

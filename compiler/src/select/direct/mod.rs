@@ -9,7 +9,7 @@ use graphshot_ir::{Op, Window};
 use super::ThreadWork;
 use super::choice::Chooser;
 use crate::analysis::Product;
-use crate::element::{Context, Side, VECTOR_BYTES, lies_along_depth};
+use crate::element::{Context, Side, VECTOR_BYTES, View, lies_along_depth};
 use crate::fuse::Anchor;
 use crate::index::gcd;
 use crate::layout::Traversal;
@@ -41,6 +41,11 @@ struct Space {
     /// The instructions of the fused ops, for each term and for each result.
     work: [usize; 2],
     multiprocessors: usize,
+}
+
+/// Whether it has so few elements that a kernel of one block may hand it on through shared memory.
+pub fn is_scalar_like(view: &View) -> bool {
+    view.span() <= 16
 }
 
 pub fn choose(cx: Context, traversal: &Traversal, chooser: &mut Chooser) -> Walk {
