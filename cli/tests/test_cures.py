@@ -41,6 +41,10 @@ PROGRAMS = {
         }""",
         100,
     ),
+    "value that a loop stores before it carries it": (
+        "y = x\n for t in 0..3 { y = relu(dense(y, 1)) * 100 + 0 * cast(argsort(y), f32) }",
+        100,
+    ),
     "branch": (
         "h = dense(x, 1) * 400\n y = x\n if sum(abs(x)) > 0 { y = dense(relu(h), 2) } else { y = h }",
         400,

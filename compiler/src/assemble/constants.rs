@@ -57,9 +57,7 @@ pub struct Packer<'p> {
 
 impl<'p> Packer<'p> {
     pub fn new(pieces: &'p [Piece]) -> Self {
-        let tools = |piece: &'p Piece| {
-            (piece, Folder::default(), Overflows::new(&piece.graph, &piece.precisions))
-        };
+        let tools = |piece: &'p Piece| (piece, Folder::default(), piece.overflows());
         Self { pieces: pieces.iter().map(tools).collect(), offsets: HashMap::new() }
     }
 

@@ -8,12 +8,11 @@ use graphshot_ir::{DType, Graph, Op, Value};
 use super::{Anchor, Destination, Fused, Multiplier};
 use crate::analysis::Product;
 use crate::optimize::Piece;
-use crate::precision::Overflows;
 use crate::{Precision, graphs};
 
 pub fn rounded(fusion: &Fused) -> Graph {
-    let Piece { graph, constants, precisions, options, .. } = fusion.piece;
-    let overflows = Overflows::new(graph, precisions);
+    let Piece { graph, constants, options, .. } = fusion.piece;
+    let overflows = fusion.piece.overflows();
     let (stored, factors) = (stored_narrow(fusion), narrowed_factors(fusion));
 
     let dtype = options.precision.narrow().unwrap_or(DType::F32);

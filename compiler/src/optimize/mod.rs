@@ -29,7 +29,7 @@ use crate::analysis::{
 };
 use crate::graphs::{limits, prune};
 use crate::machine::Machine;
-use crate::precision::Precisions;
+use crate::precision::{Overflows, Precisions};
 use crate::{Error, Options, Precision};
 pub use flow::{Carried, Counter, Flow, Loop, Named, Slot, Step, Trips, loop_name};
 use resident::Resident;
@@ -198,6 +198,10 @@ impl<'o> Piece<'o> {
         let packing = self.quantized.get(&product.right).map(|weights| weights.packing);
         product.has_loose_codes = packing.is_some_and(|x| x.is_none_or(|x| x.depth_axis != 0));
         Some(product)
+    }
+
+    pub fn overflows(&self) -> Overflows<'_> {
+        Overflows::new(&self.graph, &self.precisions, self.level == Level::Loop)
     }
 
     /// Whether its kernels are paid for on every trip of a loop, and may be merged for that.

@@ -7,6 +7,7 @@ use graphshot_ir::{DType, Graph, Overflow, Value};
 use graphshot_runtime::format::OVERFLOW;
 
 use super::Precisions;
+use crate::options::distinct;
 
 /// The most products, beside those that read the value itself, that one message asks to keep in f32.
 const MAX_LATER_PRODUCTS: usize = 8;
@@ -24,9 +25,22 @@ pub struct Overflows<'g> {
 }
 
 impl<'g> Overflows<'g> {
-    pub fn new(graph: &'g Graph, precisions: &Precisions) -> Self {
+    /// If the graph `repeats`, as a loop's body does, its outputs reach the products that its inputs do.
+    pub fn new(graph: &'g Graph, precisions: &Precisions, repeats: bool) -> Self {
+        let once = Self::before(graph, precisions, &[]);
+        if !repeats {
+            return once;
+        }
+        let inputs = graph.inputs().iter().flat_map(|port| &once.later[port.value.index()]);
+        let next_trip = distinct(inputs);
+        Self::before(graph, precisions, &next_trip[..next_trip.len().min(MAX_LATER_PRODUCTS)])
+    }
+
+    /// Where the outputs go on to these products.
+    fn before(graph: &'g Graph, precisions: &Precisions, products: &[Value]) -> Self {
         let mut readers = vec![Vec::new(); graph.values().len()];
         let (mut later, mut names) = (readers.clone(), vec![None; readers.len()]);
+        graph.outputs().iter().for_each(|port| later[port.value.index()] = products.into());
         for node in graph.nodes().iter().rev() {
             let (result, at) = (node.results[0], node.results[0].index());
             names[at] = node.origin.nodes.last().or(names[at]);
