@@ -298,6 +298,36 @@ enum graphshot_status graphshot_session_output_buffer(struct graphshot_session *
                                                       const void **host_data,
                                                       size_t *bytes);
 
+// Copies an input of this shape from host memory. The shapes of all the inputs choose the member.
+enum graphshot_status graphshot_session_set_shaped_input(struct graphshot_session *session,
+                                                         const char *name,
+                                                         const size_t *shape,
+                                                         size_t rank,
+                                                         const void *host_data,
+                                                         size_t bytes);
+
+// Like `graphshot_session_input_buffer`, for an input of this shape.
+enum graphshot_status graphshot_session_shaped_input_buffer(struct graphshot_session *session,
+                                                            const char *name,
+                                                            const size_t *shape,
+                                                            size_t rank,
+                                                            void **host_data);
+
+// Like `graphshot_session_bind_input`, for an input of this shape. If the input has a range, each
+// launch first copies it within the GPU.
+enum graphshot_status graphshot_session_bind_shaped_input(struct graphshot_session *session,
+                                                          const char *name,
+                                                          const size_t *shape,
+                                                          size_t rank,
+                                                          const void *device_data);
+
+// Writes the shape that an output had in the last launch that was waited for. `rank` must be the
+// output's. Its elements are dense in that shape, also where it is bound to more memory.
+enum graphshot_status graphshot_session_output_shape(struct graphshot_session *session,
+                                                     const char *name,
+                                                     size_t *shape,
+                                                     size_t rank);
+
 // Copies a state to host memory, once every launch so far has ended.
 enum graphshot_status graphshot_session_get_state(struct graphshot_session *session,
                                                   const char *name,
@@ -318,29 +348,6 @@ enum graphshot_status graphshot_session_bind_state(struct graphshot_session *ses
 
 // Fills every state with zeros, as in a new session.
 enum graphshot_status graphshot_session_reset_state(struct graphshot_session *session);
-
-// Copies an input of this shape from host memory. The shapes of all the inputs choose the member.
-enum graphshot_status graphshot_session_set_shaped_input(struct graphshot_session *session,
-                                                         const char *name,
-                                                         const size_t *shape,
-                                                         size_t rank,
-                                                         const void *host_data,
-                                                         size_t bytes);
-
-// Like `graphshot_session_bind_input`, for an input of this shape. If the input has a range, each
-// launch first copies it within the GPU.
-enum graphshot_status graphshot_session_bind_shaped_input(struct graphshot_session *session,
-                                                          const char *name,
-                                                          const size_t *shape,
-                                                          size_t rank,
-                                                          const void *device_data);
-
-// Writes the shape that an output had in the last launch that was waited for. `rank` must be the
-// output's. Its elements are dense in that shape, also where it is bound to more memory.
-enum graphshot_status graphshot_session_output_shape(struct graphshot_session *session,
-                                                     const char *name,
-                                                     size_t *shape,
-                                                     size_t rank);
 
 // The message of this thread's last failure, or an empty string. It lasts until the next failure.
 const char *graphshot_last_error(void);
