@@ -160,6 +160,23 @@ fn turing_multiplies_f16_on_tensor_cores_and_all_else_without() {
 }
 
 #[test]
+fn attention_of_any_width_fits_turing() {
+    let mut all = Vec::new();
+    for (queries, head) in [1, 16, 300].into_iter().flat_map(|n| [64, 96, 128, 256].map(|x| (n, x)))
+    {
+        let source = format!(
+            "graph g(q: f32[4, {queries}, {head}], k: f32[4, {head}, 900], v: f32[4, 900, {head}])
+               -> (y = softmax(q @ k, axis = 2) @ v) {{}}"
+        );
+        let last = kernels(&source, Precision::F16, "sm_75", false).pop().unwrap();
+        assert!(last.entry.contains("attention"), "{source}");
+        // Its copies pass through registers, so the wider ones spill.
+        all.extend((queries == 1 && head <= 128).then_some(last));
+    }
+    assert_clean(all);
+}
+
+#[test]
 fn quantized_products_compile_with_no_wgmma() {
     let of_case = |seed: usize| {
         let (program, arch) = (

@@ -200,8 +200,9 @@ impl Problem {
                 if key_warps == 1 && has_wgmma { Method::Warpgroups } else { Method::Warps };
             add(rows, key_warps, method, widths);
         }
-        // The widest heads in f32 fit no other.
-        for rows in [16, 32].into_iter().filter(|_| is_wide) {
+        // The widest heads in f32 fit no other, nor do a few queries in Turing's shared memory.
+        let is_tight = is_wide || machine.block_shared_bytes <= 64 << 10;
+        for rows in [16, 32].into_iter().filter(|_| is_tight) {
             add(rows, 1, Method::Warps, &[16]);
         }
         let has_pipeline = has_wgmma && self.is_copied && !self.has_few_queries();

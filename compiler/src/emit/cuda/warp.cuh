@@ -22,6 +22,12 @@ __device__ inline float to_tf32(float x) {
   return __uint_as_float(bits);
 }
 
+// Keeps the compiler from putting off the work that makes `x`, or from seeing what `x` is.
+__device__ inline int pinned(int x) {
+  asm volatile("" : "+r"(x) :: "memory");
+  return x;
+}
+
 #if __CUDA_ARCH__ >= 800
 // Copies a chunk to shared memory, or zeros if it is not wanted.
 __device__ inline void copy_chunk(unsigned to, const void* from, bool wanted = true) {
@@ -42,12 +48,6 @@ template <class T> __device__ inline void copy_element(unsigned to, const T* fro
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int PENDING> __device__ inline void await_copies() {
   asm volatile("cp.async.wait_group %0;" :: "n"(PENDING) : "memory");
-}
-
-// Keeps the compiler from putting off the work that makes `x`, or from seeing what `x` is.
-__device__ inline int pinned(int x) {
-  asm volatile("" : "+r"(x) :: "memory");
-  return x;
 }
 
 __device__ inline unsigned least_in_warp(unsigned x) { return __reduce_min_sync(~0u, x); }
