@@ -4,11 +4,11 @@ __device__ inline unsigned in_block(unsigned address, unsigned rank) {
   return address;
 }
 
-// The multiprocessor's clock, which wraps.
-__device__ inline unsigned cycles() {
-  unsigned now;
-  asm volatile("mov.u32 %0, %%clock;" : "=r"(now));
-  return now;
+// The multiprocessor's clock in spells of about 2 ms. It wraps.
+__device__ inline unsigned present_spell() {
+  unsigned cycles;
+  asm volatile("mov.u32 %0, %%clock;" : "=r"(cycles));
+  return cycles >> 22;
 }
 
 // Barriers in shared memory, which count both arrivals and the bytes of asynchronous copies.
@@ -48,17 +48,17 @@ struct Barrier {
   }
 
   // After seconds it reports a stall and ends the thread, so that a bug cannot hang the GPU. It counts
-  // spells of polling, so a preemption or the wait for earlier kernels adds one at most, however long.
+  // the spells in which it has polled, so a preemption adds one at most, however long. A thread must
+  // have waited for the earlier kernels first, or their time would count too.
   template <bool FROM_CLUSTER = false>
   __device__ void await(unsigned round, unsigned* status) const {
-    constexpr unsigned SPELL_CYCLES = 1 << 22, MOST_SPELLS = 1 << 11;
+    constexpr unsigned MOST_SPELLS = 1 << 11;
     if (has_passed<FROM_CLUSTER>(round)) return;
-    unsigned start = cycles(), spells = 0;
-    while (!has_passed<FROM_CLUSTER>(round)) {
-      if (cycles() - start < SPELL_CYCLES) continue;
-      asm volatile("griddepcontrol.wait;" ::: "memory");
-      start = cycles();
-      if (++spells == MOST_SPELLS) {
+    for (unsigned last = 0, spells = 0; !has_passed<FROM_CLUSTER>(round);) {
+      const unsigned spell = present_spell();
+      spells += spell != last;
+      last = spell;
+      if (spells == MOST_SPELLS) {
         *status = STALLED;
         asm volatile("exit;");
       }
