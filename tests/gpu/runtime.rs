@@ -5,7 +5,7 @@ use std::process::Command;
 use std::{env, fs, thread};
 
 use graphshot::{
-    Arch, Device, Engine, ErrorKind, Model, Options, Plan, Precision, SessionOptions, Tensor,
+    Device, Engine, ErrorKind, Model, Options, Plan, Precision, SessionOptions, Tensor,
 };
 use graphshot_ir::{files, interpret};
 use serde_json::Value;
@@ -120,9 +120,11 @@ fn a_bad_index_is_an_error_and_the_session_goes_on() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_plan_for_another_gpu_and_an_absent_gpu_are_refused() {
-    let other: Arch =
-        if gpu().capability() == (9, 0) { "sm_120" } else { "sm_90a" }.parse().unwrap();
-    let plan = compile(AFFINE, &Options::new().dim("N", &[1]).targets(&[other]));
+    // It has no kernel, since an older NVRTC knows no target that a Hopper refuses.
+    let mut variant = compile(AFFINE, &options().dim("N", &[1])).variants()[0].clone();
+    variant.target = if gpu().capability() == (9, 0) { "sm_120" } else { "sm_90a" }.into();
+    (variant.outputs, variant.graph) = Default::default();
+    let plan = Plan::assemble(vec![variant], Vec::new(), Vec::new()).unwrap();
     assert_eq!(Engine::new(&plan, gpu()).unwrap_err().kind(), ErrorKind::WrongDevice);
     assert_eq!(Device::new(1000).unwrap_err().kind(), ErrorKind::NoDevice);
 }
