@@ -40,6 +40,12 @@ fn kernels(source: &str, precision: Precision, arch: &str, across_layers: bool) 
     Model::from_graph(graph, &options).unwrap().generate().unwrap().sources
 }
 
+/// Whether any `ldmatrix` is followed by an arrival that frees a stage, with no proxy fence between.
+fn frees_a_stage_unfenced(ptx: &str) -> bool {
+    let mut before_each = ptx.rsplit("mbarrier.arrive.shared::cta").skip(1);
+    before_each.any(|code| code.rfind("ldmatrix") > code.rfind("fence.proxy.async"))
+}
+
 fn objection(kernel: &Source) -> Option<String> {
     let target = kernel.arch.to_string();
     let job = Job { target: &target, entry: &kernel.entry, source: &kernel.text, keep_ptx: false };
@@ -50,6 +56,7 @@ fn objection(kernel: &Source) -> Option<String> {
         // Such a load may move above the wait for the earlier kernels.
         (report.ptx.contains("ld.global.nc"), "it reads through the non-coherent cache"),
         (report.ptx.contains("trap;"), "it traps"),
+        (frees_a_stage_unfenced(&report.ptx), "a copy may overtake its loads from a stage"),
         (
             target == "sm_120" && report.ptx.contains("shared::cluster.global"),
             "it calls the driver",

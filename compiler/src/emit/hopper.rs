@@ -56,11 +56,11 @@ impl Design<'_> {
     }
 
     /// What multiplies the stages, and the header that defines it.
-    fn consumer(&self) -> (&'static str, &'static str) {
-        match self.has_wgmma {
-            true if self.tile.is_triple => ("TripleConsumer{pipeline}", TRIPLE),
-            true => ("pipeline", ""),
-            false => ("WarpConsumer{pipeline}", WARPS),
+    fn consumer(&self) -> (String, &'static str) {
+        match self.held_slices {
+            0 if self.tile.is_triple => ("TripleConsumer{pipeline}".into(), TRIPLE),
+            0 => ("pipeline".into(), ""),
+            held => (format!("WarpConsumer<{held}>{{pipeline}}"), WARPS),
         }
     }
 

@@ -114,9 +114,7 @@ impl<'l, 'c> Design<'l, 'c> {
                 }
             }
         }
-        let machine = layers[0].cx.machine;
-        let can_be_alone = machine.block_shared_bytes >= machine.shared_bytes / 2;
-        let spread = designs.iter().filter(|design| can_be_alone && design.may_double_up());
+        let spread = designs.iter().filter(|design| design.may_double_up());
         let alone = Vec::from_iter(spread.map(|design| Choice { alone: true, ..design.choice }));
         designs.extend(alone.into_iter().filter_map(|choice| Self::new(layers, choice)));
         designs
@@ -127,9 +125,10 @@ impl<'l, 'c> Design<'l, 'c> {
     }
 
     /// Blocks start wherever the kernel before leaves room, so some may share a multiprocessor while
-    /// others stay idle.
+    /// others stay idle. A plan for several cards cannot prevent that, and does not count on their room.
     pub fn may_double_up(&self) -> bool {
         self.blocks() <= self.machine.multiprocessors
+            && self.machine.block_shared_bytes >= self.machine.shared_bytes / 2
             && 2 * (self.requested_bytes() + 1024) <= self.machine.shared_bytes
     }
 

@@ -103,6 +103,7 @@ impl Problem<'_> {
         let load_rounds = if is_computed { steps.div_ceil(self.steps_at_once(tile)) } else { 0 };
         let epilogue = columns / 2 * self.epilogue / split;
         let is_split = usize::from(split > 1);
+        let exchanged = blocks * is_split * rows * columns;
         let late_steps = steps.saturating_sub(stages);
         let lines = steps * tile.lines_a_step() + late_steps * columns;
         // A warpgroup that has a multiprocessor to itself has none to hide its splitting behind.
@@ -112,7 +113,7 @@ impl Problem<'_> {
             ("hopper.awaited_byte", blocks * lines * LINE_BYTES, 1.2e-6),
             match self.machine.has_wgmma {
                 true => ("hopper.multiplied_result", blocks * steps * rows * columns, 2.3e-6),
-                false => ("hopper.loaded_matrix", blocks * steps * tile.loaded_matrices(), 1.5e-3),
+                false => ("hopper.loaded_matrix", blocks * steps * tile.loaded_matrices(), 2e-3),
             },
             ("hopper.triple_line", blocks * steps * tile.triple_lines(), 4.5e-4),
             ("hopper.lone_triple_line", lone_blocks * steps * tile.triple_lines(), 2.4e-4),
@@ -127,7 +128,10 @@ impl Problem<'_> {
             ("hopper.epilogue_latency", rounds * epilogue, 1.2e-3),
             ("hopper.epilogue_issue", blocks * rows / 64 * epilogue, 1.8e-4),
             ("hopper.split_round", rounds * is_split, 0.33),
-            ("hopper.exchanged_sum", blocks * is_split * rows * columns, 1.2e-4),
+            match self.machine.has_wgmma {
+                true => ("hopper.exchanged_sum", exchanged, 1.2e-4),
+                false => ("hopper.exchanged_sum_of_warps", exchanged, 2.1e-4),
+            },
             ("hopper.cluster_of_eight", usize::from(split == 8), 0.31),
             ("hopper.warpgroup", rows / 64, 0.3),
             ("hopper.alone", usize::from(tile.alone), 0.1),

@@ -20,7 +20,8 @@ use tma::Copied;
 
 pub struct Design<'c> {
     pub multiplier: Multiplier,
-    pub has_wgmma: bool,
+    /// Zero with `wgmma`, which reads its operands from shared memory.
+    pub held_slices: usize,
     pub depth: Depth<'c>,
     /// Each segment's left operand, if all can be copied.
     pub copied: Option<Vec<Copied>>,
@@ -102,7 +103,7 @@ impl<'c> Design<'c> {
         };
         Some(Self {
             multiplier,
-            has_wgmma: machine.has_wgmma,
+            held_slices: problem.held_slices(&tile),
             right,
             computed: sides.iter().filter(|side| side.1).map(|side| side.0).collect(),
             steps_at_once: problem.steps_at_once(&tile),

@@ -174,8 +174,7 @@ impl<'a> Problem<'a> {
         // After a product of bytes, a thread also holds a scale for each of its columns.
         let scales = if self.product.bytes.is_some() { tile.columns / 4 } else { 0 };
         let least = if tile.is_triple { 40 } else { 48 + scales };
-        // `mma.sync` takes its operands in registers.
-        let least = least + if self.machine.has_wgmma { 0 } else { 24 };
+        let least = least + self.held_slices(tile) * (4 + tile.columns / 4);
         let warps_a_scheduler =
             (self.threads(tile) / 32 * tile.persistent.unwrap_or(1)).div_ceil(4);
         // The copying warps keep 40.
@@ -184,6 +183,15 @@ impl<'a> Problem<'a> {
             false => 512 / warps_a_scheduler / 8 * 8,
         };
         all.min(255).checked_sub(tile.sums() + least)
+    }
+
+    /// `mma.sync` takes its operands in registers, where a warp holds so many slices of a step.
+    pub fn held_slices(&self, tile: &Tile) -> usize {
+        match self.machine.has_wgmma {
+            true => 0,
+            false if self.is_large() || self.is_computed() => 1 + usize::from(tile.columns <= 64),
+            false => 2 + usize::from(tile.columns <= 96),
+        }
     }
 
     pub fn is_computed(&self) -> bool {
