@@ -119,3 +119,17 @@ fn keys_are_skipped_rightly_under_masks_of_any_rank() {
         assert!(program.sources.iter().any(|source| source.text.contains("steps.skip_hidden(")));
     }
 }
+
+#[test]
+fn a_few_queries_of_a_wide_head_are_right_in_turing_s_shared_memory() {
+    let case = |(queries, head): (usize, usize)| {
+        let source = format!(
+            "graph case(q: f32[2, {queries}, {head}], k: f32[2, 400, {head}], v: f32[2, 400, {head}])
+               -> (y = softmax(q @ transpose(k, [0, 2, 1]) * 0.125, axis = 2) @ v) {{}}"
+        );
+        Case::rounded(0, source, "sm_75".parse().unwrap(), 2.0)
+    };
+    for program in check_all(&[(1, 128), (7, 96)].map(case)) {
+        assert!(labels(&program).iter().any(|label| label.ends_with("attention")));
+    }
+}
