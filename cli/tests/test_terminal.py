@@ -38,7 +38,7 @@ def on_terminal(words):
 
 
 def test_a_terminal_gets_progress_and_a_pipe_gets_none():
-    assert re.search(r"compiling \[=+\] 2/2 kernels", on_terminal(COMPILE))
+    assert re.search(r"compiling \[=+\] 3/3 kernels", on_terminal(COMPILE))
     piped = subprocess.run(COMMAND + COMPILE, capture_output=True, text=True, check=True)
     assert re.fullmatch(r"note: no supported GPU[ -~]*\n", piped.stderr)
 
