@@ -44,8 +44,9 @@ python-package: nvrtc $(VENV)
 	VIRTUAL_ENV=$(CURDIR)/.venv maturin develop --quiet --profile $(PROFILE)
 
 # Puts the C library, its header, and its pkg-config and CMake files under PREFIX.
+# Optimizing at link time keeps the static library under 2 MB.
 install-c:
-	cargo build --profile $(PROFILE) --package graphshot-c
+	cargo build --profile $(PROFILE) --config profile.release.lto=true --package graphshot-c
 	bindings/c/install $(BUILT) "$(PREFIX)"
 
 # Every test that needs no GPU. The Python tests use one too, if it is there.

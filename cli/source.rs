@@ -283,7 +283,10 @@ pub fn load_model(path: &Path, options: &Options) -> Outcome<Model> {
 }
 
 pub fn compile(model: &Model) -> Outcome<Plan> {
-    let program = generate(model)?;
+    build(generate(model)?)
+}
+
+pub fn build(program: Program) -> Outcome<Plan> {
     Ok(during("compiling", || program.build())?)
 }
 

@@ -115,7 +115,7 @@ fn a_range_is_compiled_for_a_few_capacities() {
     );
     let crossed =
         Model::load(&CASES[0].path, &Options::new().range("A", 1..=32).range("B", 1..=512));
-    assert_eq!(crossed.unwrap().graphs().len(), 36);
+    assert_eq!(crossed.unwrap().graphs().len(), 6 * 7);
     assert_eq!(capacities(range(50..=130)), [(50, 64), (65, 96), (97, 130)]);
     assert_eq!(capacities(range(0..=9).capacities("S", &[4])), [(0, 4), (5, 9)]);
     assert!(

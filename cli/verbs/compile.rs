@@ -16,7 +16,7 @@ use crate::failure::Outcome;
 use crate::inputs::{describe_inputs, plan_signature};
 use crate::paths::{check_kind, check_not_among, named_after, weight_files};
 use crate::print::{self, bytes, counted, listed, notice};
-use crate::source::{ModelFlags, compile, generate, kernel_count, load_model, ops};
+use crate::source::{ModelFlags, build, generate, kernel_count, load_model, ops};
 use crate::timing::parse_seconds;
 use crate::tuning;
 
@@ -91,7 +91,10 @@ pub fn main(arguments: Arguments) -> Outcome {
     if tune {
         tuning::tune(&mut model, tune_seconds, &output)?;
     }
-    let plan = compile(&model)?;
+    let (program, op_count) = (generate(&model)?, ops(&model.graphs()[0]).count());
+    // NVRTC need not share the memory with the model's graphs and unpacked weights.
+    drop(model);
+    let plan = build(program)?;
     plan.save(&output)?;
 
     let size = output.metadata().map_or(0, |file| file.len());
@@ -101,7 +104,7 @@ pub fn main(arguments: Arguments) -> Outcome {
             "seconds": start.elapsed().as_secs_f64(),
             "bytes": size,
             "weight_bytes": plan.constants().len(),
-            "ops": ops(&model.graphs()[0]).count(),
+            "ops": op_count,
             "calibration": calibration.as_ref().map(calibration_json),
             "variants": Vec::from_iter(plan.variants().iter().map(variant_json)),
         }));
@@ -113,7 +116,7 @@ pub fn main(arguments: Arguments) -> Outcome {
         bytes(size),
         bytes(plan.constants().len() as u64)
     ))?;
-    summarize(&model, &plan)
+    summarize(op_count, &plan)
 }
 
 fn variant_json(variant: &Variant) -> Value {
@@ -143,8 +146,8 @@ fn print_stage(model: &Model, stage: Stage) -> Outcome {
     }
 }
 
-fn summarize(model: &Model, plan: &Plan) -> Outcome {
-    let ops = counted(ops(&model.graphs()[0]).count(), "op");
+fn summarize(op_count: usize, plan: &Plan) -> Outcome {
+    let ops = counted(op_count, "op");
     plan.variants().iter().try_for_each(|variant| {
         print::result(format_args!(
             "  {} ({}): {ops} in, {} out, arena {}",

@@ -23,7 +23,8 @@ pub struct Model {
     written: Vec<Graph>,
     /// Optimized, and not yet quantized.
     wide: Vec<Graph>,
-    optimized: Vec<Graph>,
+    /// Only if the options quantize.
+    quantized: Option<Vec<Graph>>,
     /// For each member, the layers that are quantized.
     layers: Vec<Vec<Layer>>,
     store: Arc<Mutex<Store>>,
@@ -50,13 +51,17 @@ impl Model {
         let (Imported { family: written, options, attachments }, wide) =
             pipeline::load(input, options)?;
         options.tuning.iter().try_for_each(|tuning| tuning.check_options(&options))?;
-        let (options, (optimized, layers, store)) = (Box::new(options), Default::default());
-        Self { options, written, wide, optimized, layers, store, path, attachments }.quantized()
+        let (options, (quantized, layers, store)) = (Box::new(options), Default::default());
+        Self { options, written, wide, quantized, layers, store, path, attachments }.quantized()
     }
 
     fn quantized(mut self) -> Result<Self, Error> {
-        let each = self.wide.iter().map(|graph| quantize(graph, &self.options, &mut self.store()));
-        (self.optimized, self.layers) = each.collect::<Result<_, _>>()?;
+        self.layers = vec![Vec::new(); self.wide.len()];
+        if self.options.quantizes() {
+            let each = self.wide.iter().map(|x| quantize(x, &self.options, &mut self.store()));
+            let (graphs, layers) = each.collect::<Result<_, _>>()?;
+            (self.quantized, self.layers) = (Some(graphs), layers);
+        }
         Ok(self)
     }
 
@@ -80,7 +85,7 @@ impl Model {
     }
 
     pub fn optimized(&self) -> &[Graph] {
-        &self.optimized
+        self.quantized.as_ref().unwrap_or(&self.wide)
     }
 
     pub fn attachments(&self) -> &Attachments {
@@ -100,8 +105,8 @@ impl Model {
     /// The optimized graphs, which round wherever the chosen precision has the kernels round.
     pub fn rounded(&self) -> Result<Vec<Graph>, Error> {
         match self.options.precision {
-            Precision::F32 => Ok(self.optimized.clone()),
-            _ => pipeline::rounded(&self.optimized, &self.options),
+            Precision::F32 => Ok(self.optimized().to_vec()),
+            _ => pipeline::rounded(self.optimized(), &self.options),
         }
     }
 
@@ -126,7 +131,7 @@ impl Model {
         let tuning = |arch| self.options.tuning.as_ref().filter(|tuning| tuning.arch == arch);
         let selection =
             |arch| vec![tuning(arch).map_or(Selection::Rank(0), |x| Selection::Tuned(&x.choices))];
-        pipeline::compile(&self.optimized, &self.options, selection, listing)
+        pipeline::compile(self.optimized(), &self.options, selection, listing)
     }
 
     /// Like [`tune`](Self::tune), and reports how many candidates have been timed, and of how many.
@@ -136,13 +141,13 @@ impl Model {
         budget: Duration,
         report: &mut dyn FnMut(usize, usize),
     ) -> Result<&Tuning, Error> {
-        let tuning = tune::tune(&self.optimized, &self.options, device, budget, report)?;
+        let tuning = tune::tune(self.optimized(), &self.options, device, budget, report)?;
         Ok(self.options.tuning.insert(tuning))
     }
 
     /// A tuning of the first shapes and target that is not measured, for tests.
     pub fn tuning_by_rank(&self, rank: usize) -> Result<Tuning, Error> {
-        tune::by_rank(&self.optimized[..1], &self.options, rank)
+        tune::by_rank(&self.optimized()[..1], &self.options, rank)
     }
 
     /// What the model's files hold, if it is refittable.
@@ -187,7 +192,7 @@ impl Model {
             options: Box::new(options),
             written: self.written.clone(),
             wide: self.wide.clone(),
-            optimized: Vec::new(),
+            quantized: None,
             layers: Vec::new(),
             store: self.store.clone(),
             path: self.path.clone(),

@@ -16,6 +16,7 @@ use crate::{
 pub struct Compiled {
     pub program: Program,
     /// For each variant, the decision behind each of its nodes that comes from no loop's or branch's body.
+    /// Only the tuner gets them, since they outweigh the variants.
     pub decisions: Vec<Vec<Option<Decision>>>,
     /// The decisions inside those bodies, of all variants.
     pub in_bodies: Vec<Decision>,
@@ -65,19 +66,22 @@ pub fn compile<'a>(
                 check::stages(&selected, &emitted);
                 listing.add(&prepared, &selected, &emitted);
                 if matches!(selection, Selection::Tuned(_)) {
-                    tuned.extend(selected.iter().flat_map(Selected::decisions).cloned());
+                    let made = selected.iter().flat_map(Selected::decisions);
+                    tuned.extend(made.map(|x| (x.problem.clone(), x.chosen.clone())));
                 }
-                let bodies = selected.iter().filter(|piece| piece.is_in_body());
-                in_bodies.extend(bodies.flat_map(Selected::decisions).cloned());
                 let scheduled = schedule::schedule(&prepared, emitted)?;
                 assembler.add(graph, &placed, &scheduled, &mut packer)?;
-                let decision = |node: &Node| node.kernel()?.decision.clone();
-                decisions.push(scheduled.nodes.iter().map(decision).collect());
+                if options.is_tuning {
+                    let decision = |node: &Node| node.kernel()?.decision.clone();
+                    decisions.push(scheduled.nodes.iter().map(decision).collect());
+                    let bodies = selected.iter().filter(|piece| piece.is_in_body());
+                    in_bodies.extend(bodies.flat_map(Selected::decisions).cloned());
+                }
             }
         }
     }
     let tuning = options.tuning.as_ref().filter(|_| !options.is_tuning);
-    let made = tuned.iter().map(|decision| (&decision.problem, &decision.chosen));
+    let made = tuned.iter().map(|(problem, chosen)| (problem, chosen));
     let mut notices = tuning.map_or(Ok(Vec::new()), |tuning| tuning.unapplied(made))?;
     let program = assembler.finish()?;
     notices.extend(cliffs::notices(&program.variants));

@@ -14,7 +14,6 @@ use crate::index::{Condition, Index, MOST_COUNT, Variable, maps};
 const MAX_DEPTH: usize = 4;
 const MAX_MASK_OPS: usize = 32;
 
-#[derive(Default)]
 pub struct Needed {
     /// In terms of the value's axes and of [`Variable::Count`]. Where one fails, any number will do.
     conditions: HashMap<Value, Condition>,
@@ -38,6 +37,7 @@ impl Needed {
                 needed.conditions.insert(x, by_any.unwrap_or(wanted));
             }
         }
+        needed.conditions.retain(|_, condition| *condition != Condition::ALWAYS);
         needed
     }
 

@@ -194,7 +194,9 @@ impl Dag {
                     AtomKind::Quotient(x, _) | AtomKind::Remainder(x, _) | AtomKind::Clamped(x) => {
                         self.index_phase(x)
                     }
-                    AtomKind::Data { scalar, .. } => self.phase(Scalar(*scalar)),
+                    AtomKind::Data { scalar, .. } | AtomKind::Count(scalar) => {
+                        self.phase(Scalar(*scalar))
+                    }
                 };
                 self.atom_phases.insert(atom.clone(), phase);
             }
@@ -449,7 +451,9 @@ impl Dag {
                 for (atom, _) in index.terms().iter().filter(|term| atoms.insert(term.0.clone())) {
                     match atom.kind() {
                         AtomKind::Variable(_) => {}
-                        AtomKind::Data { scalar, .. } => pending.push(Scalar(*scalar)),
+                        AtomKind::Data { scalar, .. } | AtomKind::Count(scalar) => {
+                            pending.push(Scalar(*scalar))
+                        }
                         AtomKind::Quotient(x, _)
                         | AtomKind::Remainder(x, _)
                         | AtomKind::Clamped(x) => indices.push(x),

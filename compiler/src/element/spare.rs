@@ -48,7 +48,7 @@ impl Evaluator<'_> {
         let given = self.element(count, &vec![Index::ZERO; self.graph.ty(count).rank()]);
         let [least, most] = [0, MOST_COUNT].map(|end| self.dag.number(DType::I32, end as f64));
         let positive = self.dag.binary(Binary::Max, given, least);
-        Index::data(self.dag.binary(Binary::Min, positive, most).0, Index::ZERO, MOST_COUNT + 1)
+        Index::count(self.dag.binary(Binary::Min, positive, most).0)
     }
 
     /// Whether a value follows, element for element, from those that earlier kernels have stored.

@@ -60,7 +60,7 @@ impl Code {
         if launch.cluster > 1 {
             text += &format!(" __cluster_dims__({}, 1, 1)", launch.cluster);
         }
-        text + "\n" + &self.function(entry, "blockIdx.x", WAIT)
+        [text, self.function(entry, "blockIdx.x", WAIT)].join("\n")
     }
 
     /// A function's name, parameters and statements, with `wait` between the prologue and the body.

@@ -123,7 +123,7 @@ impl<'d> Printer<'d> {
     pub fn waits_for(&self, condition: &Condition) -> bool {
         let atoms = condition.indices().iter().flat_map(Index::terms);
         let counts = atoms.filter_map(|(atom, _)| match atom.kind() {
-            AtomKind::Data { scalar, .. } => Some(Scalar(*scalar)),
+            AtomKind::Data { scalar, .. } | AtomKind::Count(scalar) => Some(Scalar(*scalar)),
             _ => None,
         });
         self.dag.reached(&Vec::from_iter(counts), |_| false).into_iter().any(|scalar| {
@@ -354,7 +354,7 @@ impl<'d> Printer<'d> {
             AtomKind::Variable(_) => unreachable!("axes and counts are only for analysis"),
             AtomKind::Quotient(x, divisor) => format!("{} / {divisor}", unsigned(x)),
             AtomKind::Remainder(x, divisor) => format!("{} % {divisor}", unsigned(x)),
-            AtomKind::Data { scalar, .. } => self.name(Scalar(*scalar)),
+            AtomKind::Data { scalar, .. } | AtomKind::Count(scalar) => self.name(Scalar(*scalar)),
             AtomKind::Clamped(x) => {
                 let ((least, greatest), last) = (x.bounds(), atom.extent() - 1);
                 let (ty, mut value) = (if is_wide(x) { "i64" } else { "int" }, self.index(x));

@@ -52,6 +52,8 @@ pub enum AtomKind {
         scalar: usize,
         along: Index,
     },
+    /// The scalar of the kernel that holds a count, and so is the same in all its threads.
+    Count(usize),
 }
 
 /// A number in `0..extent`.
@@ -74,12 +76,6 @@ impl Atom {
     pub fn extent(&self) -> i64 {
         self.0.extent
     }
-
-    /// Whether it is a count, in an analysis or in a kernel.
-    fn is_count(&self) -> bool {
-        matches!(self.kind(), AtomKind::Variable(Variable::Count(_)))
-            || matches!(self.kind(), AtomKind::Data { .. } if self.extent() > MOST_COUNT as i64)
-    }
 }
 
 impl Index {
@@ -97,6 +93,10 @@ impl Index {
         Self::atom(AtomKind::Data { scalar, along }, extent as i64)
     }
 
+    pub fn count(scalar: usize) -> Self {
+        Self::atom(AtomKind::Count(scalar), MOST_COUNT as i64 + 1)
+    }
+
     fn atom(kind: AtomKind, extent: i64) -> Self {
         // A data atom stays even then, since reading it checks the index.
         if extent <= 1 && !matches!(kind, AtomKind::Data { .. }) {
@@ -104,6 +104,7 @@ impl Index {
         }
         let (paces, depth) = match &kind {
             AtomKind::Variable(variable) => (vec![(*variable, 1.0)], 0),
+            AtomKind::Count(_) => (Vec::new(), 1),
             AtomKind::Quotient(inner, by) => (inner.paces(1.0 / *by as f64), inner.depth() + 1),
             AtomKind::Remainder(inner, _)
             | AtomKind::Clamped(inner)
@@ -195,7 +196,7 @@ impl Index {
                 let itself = || Self::term(atom.clone(), 1);
                 let replaced = match atom.kind() {
                     AtomKind::Variable(variable) => image(*variable).unwrap_or_else(itself),
-                    AtomKind::Data { .. } => itself(),
+                    AtomKind::Data { .. } | AtomKind::Count(_) => itself(),
                     AtomKind::Quotient(x, d) => x.substitute(image, done).div_rem(*d as usize).0,
                     AtomKind::Remainder(x, d) => x.substitute(image, done).div_rem(*d as usize).1,
                     AtomKind::Clamped(x) => {
@@ -214,7 +215,7 @@ impl Index {
         self.terms.iter().fold(self.constant.into(), |sum: Self, (atom, factor)| {
             let itself = Self::term(atom.clone(), 1);
             let least = match atom.kind() {
-                _ if atom.is_count() => itself.clone(),
+                AtomKind::Variable(Variable::Count(_)) | AtomKind::Count(_) => itself.clone(),
                 AtomKind::Variable(variable) if is_kept(*variable) => itself.clone(),
                 AtomKind::Quotient(x, divisor) => x.least(is_kept).div_rem(*divisor as usize).0,
                 AtomKind::Clamped(x) => x.least(is_kept).clamped(atom.extent() as usize),

@@ -8,6 +8,8 @@ use super::{Options, distinct};
 use crate::Error;
 
 const MAX_MEMBERS: usize = 256;
+/// Just past the rows of one tile, a count fills a second for nothing, which is twice the work.
+const TILE_AND_A_HALF: usize = 192;
 /// A dimension, its size or capacity, and the least size if it is a range.
 type Choice<'a> = (&'a String, usize, Option<usize>);
 /// A member takes one of these lists.
@@ -79,7 +81,7 @@ impl Options {
             return Err(Error::input(format!("--dim {name}: {least}..{most} holds no size")));
         }
         let open = self.ranges.len() - self.capacities.len();
-        let usual = || usual_capacities(sizes, [8, 6, 3][open.clamp(1, 3) - 1]);
+        let usual = || usual_capacities(sizes, open);
         let mut capacities = self.capacities.get(name).cloned().unwrap_or_else(usual);
         if let Some(size) = capacities.iter().find(|size| !sizes.contains(size)) {
             let why = format!("{size} is outside {least}..{most}");
@@ -96,14 +98,20 @@ impl Options {
     }
 }
 
-/// Up to `count - 1` capacities under a range's last: the greatest powers of two, and if there is
-/// room, the two greatest sizes halfway between those, where the most time is at stake.
-fn usual_capacities(sizes: &RangeInclusive<usize>, count: usize) -> Vec<usize> {
+/// The capacities under the last size of one of so many ranges: the greatest powers of two, and
+/// some sizes halfway between those. The members multiply, so more ranges have fewer each.
+fn usual_capacities(sizes: &RangeInclusive<usize>, ranges: usize) -> Vec<usize> {
     let most = *sizes.end();
     // One that is nearly the last would gain nothing.
     let is_useful = |size: &usize| sizes.contains(size) && *size <= most - most.div_ceil(5);
     let powers = (0..=most.max(1).ilog2()).rev().map(|power| 1usize << power);
     let halfway = powers.clone().filter(|&power| power >= 4).map(|power| power + power / 2);
-    let halfway = Vec::from_iter(halfway.filter(is_useful).take(count.saturating_sub(6)));
-    powers.filter(is_useful).take(count - 1 - halfway.len()).chain(halfway).collect()
+    let halfway = halfway.filter(is_useful);
+    let (halfway, power_count): (Vec<_>, _) = match ranges {
+        // The greatest have the most time at stake.
+        ..=1 => (halfway.clone().take(2).collect(), 7 - halfway.take(2).count()),
+        2 => (halfway.filter(|&size| size == TILE_AND_A_HALF).collect(), 5),
+        _ => (Vec::new(), 2),
+    };
+    powers.filter(is_useful).take(power_count).chain(halfway).collect()
 }

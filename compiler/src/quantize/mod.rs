@@ -58,9 +58,6 @@ pub fn quantize(
     options: &Options,
     store: &mut Store,
 ) -> Result<(Graph, Vec<Layer>), Error> {
-    if !options.quantizes() {
-        return Ok((graph.clone(), Vec::new()));
-    }
     let survey = Survey::new(graph, options);
     let mut layers = survey.in_8_bits(options, store)?;
     if let Some(weights) = options.weights {

@@ -123,16 +123,15 @@ pub fn compile_all(jobs: &[Job]) -> Result<Vec<Module>, NvrtcError> {
         return Ok(Vec::new());
     }
     let cuda = nvrtc()?.version.0;
-    let module = |(job, Compiled { cubin, ptx, .. }): (&Job, Compiled)| {
+    compile_each(jobs, |job, Compiled { cubin, ptx, .. }| {
         let (target, entry) = (job.target.into(), job.entry.into());
         Module { target, entry, cubin, ptx: job.keep_ptx.then_some(ptx), cuda }
-    };
-    Ok(jobs.iter().zip(compile_each(jobs)?).map(module).collect())
+    })
 }
 
 #[doc(hidden)]
 pub fn inspect_kernel(job: &Job) -> Result<KernelReport, NvrtcError> {
-    let Compiled { ptx, log, .. } = compile_each(&[*job])?.remove(0);
+    let Compiled { ptx, log, .. } = compile_each(&[*job], |_, all| all)?.remove(0);
     // The assembler prints such figures for the kernel, and for each function that it calls.
     let largest = |unit: &str| {
         let figure = |(at, _)| log[..at].split_whitespace().next_back()?.parse::<u32>().ok();
@@ -147,7 +146,11 @@ pub fn inspect_kernel(job: &Job) -> Result<KernelReport, NvrtcError> {
     })
 }
 
-fn compile_each(jobs: &[Job]) -> Result<Vec<Compiled>, NvrtcError> {
+/// What `keep` takes of each kernel. The rest is freed at once, since a family has hundreds.
+fn compile_each<T: Send + Sync>(
+    jobs: &[Job],
+    keep: impl Fn(&Job, Compiled) -> T + Sync,
+) -> Result<Vec<T>, NvrtcError> {
     let nvrtc = nvrtc()?;
     let cache = cache_folder().map(|folder| Cache::new(&folder));
     let (next, done) = (AtomicUsize::new(0), AtomicUsize::new(0));
@@ -156,7 +159,8 @@ fn compile_each(jobs: &[Job]) -> Result<Vec<Compiled>, NvrtcError> {
         while let place = next.fetch_add(1, Ordering::Relaxed)
             && place < jobs.len()
         {
-            results[place].get_or_init(|| compile(nvrtc, cache.as_ref(), &jobs[place]));
+            let job = &jobs[place];
+            results[place].get_or_init(|| Ok(keep(job, compile(nvrtc, cache.as_ref(), job)?)));
             let done = done.fetch_add(1, Ordering::Relaxed) + 1;
             OBSERVER.get().inspect(|tell| tell(done, jobs.len()));
         }
