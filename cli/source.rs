@@ -213,6 +213,11 @@ impl ModelFlags {
         if let Some(precision) = self.precision {
             options = options.precision(precision);
         }
+        if let (Some(gpu), Some(&oldest)) = (self.gpu, self.targets.iter().min())
+            && oldest > gpu.arch()
+        {
+            refuse!("the card of --gpu is an {}, and cannot run --arch {oldest}", gpu.arch());
+        }
         let gpu = self.gpu.or(present.filter(|_| self.targets.is_empty()));
         options = gpu.into_iter().fold(options, Options::gpu);
         Ok(if self.targets.is_empty() { options } else { options.targets(&self.targets) })

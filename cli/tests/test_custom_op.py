@@ -50,6 +50,15 @@ def test_a_refusal_names_the_node_and_the_cause(model, tmp_path):
         graphshot.compile(tmp_path / "stereo.onnx")
 
 
+def test_an_optional_input_at_the_end_may_be_left_empty(model, tmp_path):
+    [node] = [node for node in model.graph.node if node.domain == "example"]
+    node.input.append("")
+    assert len(compiled(model, tmp_path).get_inputs()) == 2
+    node.output.append("spare")
+    with pytest.raises(graphshot.Error, match="does not fit its function"):
+        compiled(model, tmp_path)
+
+
 def test_a_size_that_varies_is_refused(model, tmp_path):
     for port in [*model.graph.input, *model.graph.output]:
         port.type.tensor_type.shape.dim[3].dim_param = "W"

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use graphshot::Plan;
-use graphshot_compiler::onnx::read_weights;
+use graphshot_compiler::onnx::{notice_of_absent, read_weights};
 use serde_json::json;
 
 use crate::failure::{Failure, Outcome};
 use crate::paths::{check_kind, check_not_among};
-use crate::print::{self, counted};
+use crate::print::{self, counted, notice};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -36,6 +36,8 @@ pub fn main(Arguments { plan, weights: file, output, json }: Arguments) -> Outco
     let refitted = plan.refit(&weights)?;
     let refitting = loaded.elapsed();
     refitted.save(&output)?;
+    let all = plan.recipes().map_or(&[][..], |recipes| &recipes.weights);
+    notice_of_absent(&file, &weights, all).inspect(|what| notice!("note: {what}"));
 
     let known: HashSet<_> = plan.weights().map(|weight| weight.0).collect();
     let replaced = weights.iter().filter(|weight| known.contains(weight.0)).count();

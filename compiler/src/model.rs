@@ -162,8 +162,9 @@ impl Model {
                 "the model is not refittable; compile it with `--refittable`",
             ));
         }
-        let (written, wide) = pipeline::refit(&self.written, weights, &self.options)?;
-        Self { written, wide, ..self.with_options(*self.options.clone())? }.quantized()
+        let mut options = *self.options.clone();
+        let (written, wide) = pipeline::refit(&self.written, weights, &mut options)?;
+        Self { written, wide, ..self.with_options(options)? }.quantized()
     }
 
     pub fn options(&self) -> &Options {

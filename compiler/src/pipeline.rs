@@ -33,12 +33,14 @@ pub fn load(input: Input, options: &Options) -> Result<(Imported, Vec<Graph>), E
 }
 
 /// The members of a refittable family with new weights: as they are written, and optimized.
+/// The options' list of weights is brought up to date.
 pub fn refit(
     family: &[Graph],
     weights: &[(&str, &Tensor)],
-    options: &Options,
+    options: &mut Options,
 ) -> Result<(Vec<Graph>, Vec<Graph>), Error> {
-    let written = import::replaceable::replace(family, &options.named_weights, weights)?;
+    let (written, listed) = import::replaceable::replace(family, &options.named_weights, weights)?;
+    options.named_weights = listed;
     let optimized = written.iter().map(|graph| optimize::optimize(graph, options));
     optimized.collect::<Result<_, _>>().map(|optimized| (written.clone(), optimized))
 }

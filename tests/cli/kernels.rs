@@ -44,11 +44,39 @@ fn nvrtc_s_errors_point_into_the_user_s_file() {
 }
 
 #[test]
+fn a_source_may_overload_built_ins_and_have_a_kernel_s_attributes() {
+    let helpers = "__device__ float2 max(float2 a, float2 b) { return {max(a.x, b.x), max(a.y, b.y)}; }
+        __device__ void atomicMax(float* at, float x) { atomicMax((int*)at, __float_as_int(x)); }\n";
+    let kernel = TWICE.replace("void", "void __maxnreg__(32)");
+    let kernel = kernel.replace("float* y", "float* const __grid_constant__ y");
+    desk_with(&(helpers.to_owned() + &kernel), "").run(0, "compile k.gsir");
+}
+
+#[test]
+fn an_integer_must_fit_its_parameter() {
+    let desk = Desk::new();
+    let write = |number: u64| {
+        let source = "__global__ void fill(float* y, int n) { y[0] = n; }";
+        let call = format!(r#"kernel("fill", f32[1], {number}, grid = 1, source = "{source}")"#);
+        desk.write("k.gsir", format!("graph g(x: f32[1]) -> (y) {{ y = x + {call} }}"));
+    };
+    write(5);
+    desk.run(0, "compile k.gsir");
+    write(5_000_000_000);
+    assert_says(&desk.run(2, "compile k.gsir").err, &["the call of fill", "truncation"]);
+}
+
+#[test]
 fn what_it_cannot_have_is_refused() {
     let staged = "extern __shared__ float stage[]; y[threadIdx.x] = stage[threadIdx.x] = ";
     let desk = desk_with(&TWICE.replace("y[threadIdx.x] = ", staged), ", shared = 100000");
     desk.fails(2, "compile k.gsir --gpu t4", &["`twice` asks for 100000 bytes of shared memory"]);
     desk.run(0, "compile k.gsir --gpu a100");
+    desk.fails(
+        2,
+        "compile k.gsir --gpu a100 --arch sm_90a",
+        &["sm_80, and cannot run --arch sm_90a"],
+    );
     desk.fails(2, "compile k.gsir --derivative x", &["--derivative x", "kernel"]);
     desk.fails(2, "compile k.gsir --custom-ops absent.gsir", &["absent.gsir"]);
 }

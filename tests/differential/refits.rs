@@ -191,6 +191,19 @@ fn what_does_not_fit_is_refused_by_name() {
 }
 
 #[test]
+fn a_fault_of_the_first_weights_excuses_no_other() {
+    let source = r#"weights "w.npz"
+        graph g(x: f16[8, 64]) -> (y = x @ (weight("w") * 4)) {}"#;
+    let filled = |x| Tensor::new(&[64, 64], vec![f16::from_f32(x); 64 * 64]).unwrap();
+    let options = options("sm_80", Precision::F16).refittable(true);
+    let tiny = model_with(source, &vec![("w".into(), filled(1e-6))], &options);
+    let plan = hollow_plan(&tiny.generate().unwrap());
+    plan.refit(&[("w", &filled(2e-6))]).unwrap();
+    let error = plan.refit(&[("w", &filled(6e4))]).unwrap_err();
+    assert!(error.to_string().contains("overflows f16"), "{error}");
+}
+
+#[test]
 fn a_broken_recipe_is_an_error() {
     let (plan, weights) = (network_plan(true), network_weights(2));
     let mut refused = 0;

@@ -22,6 +22,8 @@ class _Awaitable(Protocol):
     def wait(self) -> None: ...
 
 
+_FLOATS = {ARRAY_DTYPES[own]: own for own in ("f64", "f32", "f16", "bf16")}
+
 # What `wait` waits for.
 LIVE: weakref.WeakSet[_Awaitable] = weakref.WeakSet()
 
@@ -128,20 +130,25 @@ class Session:
         """
         given = self._arrays(weights) if isinstance(weights, Mapping) else weights
         with self._refitting:
-            self._source = _native.refit(self._runner, self._source, given)
+            self._source, notice = _native.refit(self._runner, self._source, given)
+        if notice:
+            warnings.warn(notice, stacklevel=2)
 
     def _arrays(self, weights: Mapping[str, Any]) -> list[tuple[str, str, list[int], object]]:
         dtypes = {name: dtype for name, dtype, _, _ in _native.weights(self._source)}
+        if not dtypes:
+            raise BadInputError("the model has no named weights; compile it with `refittable=True`")
         arrays: list[tuple[str, str, list[int], object]] = []
         for name, value in weights.items():
-            if name not in dtypes:
-                hint = "" if dtypes else "; compile it with `refittable=True`"
-                raise BadInputError(f"the model has no weight `{name}`{hint}")
+            # The runtime judges names, and gives floats their weight's width.
+            dtype = dtypes.get(name, "f64")
+            if dtype in _FLOATS.values():
+                dtype = _FLOATS.get(str(getattr(value, "dtype", "")).removeprefix("torch."), dtype)
             try:
-                array, memory = _host.as_operand(value, Port(name, ARRAY_DTYPES[dtypes[name]], ()))
+                array, memory = _host.as_operand(value, Port(name, ARRAY_DTYPES[dtype], ()))
             except BadInputError as error:
                 raise BadInputError(str(error).replace("the input", "the weight", 1)) from None
-            arrays.append((name, dtypes[name], list(array.shape), memory))
+            arrays.append((name, dtype, list(array.shape), memory))
         return arrays
 
     def _with_lent_states(self) -> "Session":

@@ -63,7 +63,7 @@ def test_a_session_takes_arrays_or_a_file(save, device):
     refusals = {
         "no weight `gian`": {"gian": np.ones(8, "f4")},
         r"`shift` is f32\[8\], not f32\[9\]": {"shift": np.ones(9, "f4")},
-        "the weight `shift` must be float32": {"shift": np.full(8, 1e300)},
+        "`shift` overflows f32": {"shift": np.full(8, 1e300)},
         "`exponent` is built into": {"exponent": np.float32(3)},
         "`scales` is built into": {"scales": np.array([1, 1, 4, 4], "f4")},
     }
@@ -73,6 +73,58 @@ def test_a_session_takes_arrays_or_a_file(save, device):
     agrees_with(weights(1) | part)
     with pytest.raises(BadInputError, match="refittable"):
         graphshot.compile(save("old.onnx", weights(0)), device=device).refit(part)
+
+
+def test_floats_of_any_width_and_a_batch_norm_s_counter_are_taken(save, device):
+    session = graphshot.compile(save("old.onnx", weights(0)), refittable=True, device=device)
+    gain = np.linspace(0.3, 1, 8)
+    session.refit({"gain": gain, "norm.num_batches_tracked": np.int64(7)})
+    fresh = save("fresh.onnx", weights(0) | {"gain": gain.astype("f4")})
+    expected = graphshot.compile(fresh, refittable=True, device=device).run(None, X)
+    np.testing.assert_array_equal(session.run(None, X), expected)
+
+
+@pytest.fixture
+def export(tmp_path):
+    """Writes `y = x * a + b`. With no `b`, that is `a` or its copy, as exporters merge equal weights."""
+
+    def export(name, a, b=None, second="b"):
+        copy = "b = Identity(a)" if b is None and second == "b" else ""
+        model = onnx.parser.parse_model(
+            f"""<ir_version: 8, opset_import: ["": 17]>
+            affine (float[16] x) => (float[16] y) {{ {copy} p = Mul(x, a) y = Add(p, {second}) }}"""
+        )
+        given = {name: np.full(16, x, "f4") for name, x in {"a": a, "b": b}.items() if x}
+        model.graph.initializer.extend(numpy_helper.from_array(x, n) for n, x in given.items())
+        onnx.save(model, tmp_path / name)
+        return tmp_path / name
+
+    return export
+
+
+def test_a_copy_follows_its_original_until_it_has_values_of_its_own(export, device):
+    session = graphshot.compile(export("equal.onnx", 1), refittable=True, device=device)
+    assert [x.name for x in session.get_weights()] == ["a", "b"]
+    for new, y in [
+        ({"a": np.full(16, 2, "f4")}, 22),
+        (export("still.onnx", 3), 33),
+        ({"a": np.full(16, 4, "f4")}, 44),
+        (export("apart.onnx", 5, 6), 56),
+        ({"a": np.full(16, 7, "f4")}, 76),
+        (export("again.onnx", 8), 88),
+    ]:
+        session.refit(new)
+        assert (session.run(None, {"x": np.full(16, 10, "f4")})[0] == y).all()
+
+
+def test_an_onnx_file_that_lacks_a_weight_gives_a_notice(export, device, tmp_path):
+    session = graphshot.compile(export("apart.onnx", 1, 2), refittable=True, device=device)
+    session.save(plan := tmp_path / "apart.shot")
+    merged, words = export("merged.onnx", 3, second="a"), "keep their old values: `b`"
+    with pytest.warns(UserWarning, match=words):
+        session.refit(merged)
+    command = [sys.executable, "-m", "graphshot", "refit", plan, merged, "-o", plan]
+    assert words in subprocess.run(command, capture_output=True, text=True, check=True).stderr
 
 
 def test_every_size_of_a_range_takes_the_new_weights(save, device):

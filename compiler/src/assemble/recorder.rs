@@ -119,16 +119,16 @@ impl<'w> Recorder<'w> {
         recipes.data = data.into();
 
         let (unfit, constants) = (Mutex::new(Vec::new()), Mutex::new(constants));
-        let note = |step, _: &str| {
-            unfit.lock().expect("no thread panics").push(step);
+        let note = |step, fault| {
+            unfit.lock().expect("no thread panics").push((step, fault));
             Ok(())
         };
         recipes.follow(&contents, &note, &|offset, bytes| {
             constants.lock().expect("no thread panics")[offset..][..bytes.len()]
                 .copy_from_slice(bytes);
         })?;
-        for step in unfit.into_inner().expect("no thread panics") {
-            recipes.steps[step].is_checked = false;
+        for (step, fault) in unfit.into_inner().expect("no thread panics") {
+            recipes.steps[step].tolerated = Some(fault);
         }
         Ok(recipes)
     }
@@ -266,8 +266,8 @@ impl<'w> Recorder<'w> {
 }
 
 fn step(operation: Operation, operands: Vec<usize>, dtype: DType, elements: usize) -> Step {
-    let (weight, offset, constant) = Default::default();
-    Step { operation, operands, dtype, elements, weight, offset, constant, is_checked: true }
+    let (weight, offset, constant, tolerated) = Default::default();
+    Step { operation, operands, dtype, elements, weight, offset, constant, tolerated }
 }
 
 /// What one constant is made from.

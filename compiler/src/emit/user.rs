@@ -12,6 +12,11 @@ use crate::element::{Context, Evaluator, Source, Write};
 use crate::select::Launch;
 
 const KIND: &str = "user";
+/// Built-ins that sources commonly overload, for vectors or other atomics. In a namespace, that
+/// would hide them.
+const OVERLOADED: &str = "abs atomicAdd atomicMax atomicMin ceil ceilf cos exp expf fabs fabsf floor \
+    floorf fma fmax fmaxf fmin fminf fmod fmodf log logf max min pow powf round rsqrt rsqrtf sin sqrt \
+    sqrtf tanh __ldg __shfl_down_sync __shfl_sync __shfl_up_sync __shfl_xor_sync";
 
 /// Whether the kernel with this entry point holds a user's source.
 pub fn is_users(entry: &str) -> bool {
@@ -71,21 +76,28 @@ pub fn emit(cx: Context, writes: &[Write], scratch: Scratch) -> Vec<Kernel> {
 
 /// The source in a namespace of its own, under its own name and line numbers.
 fn as_device_functions(UserKernel { name, source, file, .. }: &UserKernel) -> String {
-    let file = file.as_ref().and_then(|file| file.file_name()).unwrap_or("source".as_ref());
+    let file = file.as_ref().and_then(|file| file.file_name());
     let file = file
-        .to_string_lossy()
+        .map_or(format!("the source of {name}"), |file| file.to_string_lossy().into())
         .replace(|c: char| !c.is_ascii_alphanumeric() && !"._- ".contains(c), "_");
-    // NVRTC cannot restore a macro, so these two are not redefined.
-    let source =
-        source.replace("__global__", "__device__").replace("__launch_bounds__", "UNUSED_BOUNDS");
+    // NVRTC cannot restore a macro, so these are not redefined.
+    let source = source
+        .replace("__global__", "__device__")
+        .replace("__grid_constant__", "")
+        .replace("__launch_bounds__", "UNUSED_BOUNDS")
+        .replace("__maxnreg__", "UNUSED_BOUNDS");
+    let named = OVERLOADED.split(' ').filter(|&builtin| source.contains(builtin));
+    let usings = String::from_iter(named.map(|builtin| format!("using ::{builtin};\n")));
     format!(
         r#"#define UNUSED_BOUNDS(...)
 namespace user {{
-#line 1 "{file}"
+{usings}#line 1 "{file}"
 {source}
 
 #line 1 "the call of {name}"
 }}
+// A number that its parameter cannot hold is an error.
+#pragma nv_diag_error 69
 "#
     )
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use graphshot_ir::{Constant, DType, Graph, Op, Tensor, TensorType, WeightSource};
 use graphshot_runtime::format::{Recipes, Role, Weight, fingerprint};
 
-use super::onnx::read_weights;
+use super::onnx::{copies, read_weights};
 use crate::{Error, graphs};
 
 /// Marks the replaceable weights of each member, and lists all the tensors of the model's files.
@@ -17,7 +17,7 @@ pub fn mark(family: &mut [Graph], consulted: &HashSet<WeightSource>) -> Result<V
     };
     let mut listed = BTreeMap::<String, (PathBuf, Weight)>::new();
     let mut list = |tensor: &Tensor, WeightSource { file, name, .. }: &WeightSource, role| {
-        let weight = Weight { name: name.clone(), ty: tensor.ty().clone(), role };
+        let weight = Weight { name: name.clone(), ty: tensor.ty().clone(), role, copy_of: None };
         let (other, known) = listed.entry(name.clone()).or_insert((file.clone(), weight));
         if other != file && [role, known.role].contains(&Role::Replaceable) && role != Role::Unused
         {
@@ -41,14 +41,21 @@ pub fn mark(family: &mut [Graph], consulted: &HashSet<WeightSource>) -> Result<V
         }
     }
     // A refit from a whole file meets its other tensors too. A graph that was built in memory has no file.
-    for file in files {
-        for (name, tensor) in read_weights(&file).unwrap_or_default() {
+    for file in &files {
+        for (name, tensor) in read_weights(file).unwrap_or_default() {
             let source = WeightSource { file: file.clone(), name, is_replaceable: false };
             list(
                 &tensor,
                 &source,
                 if consulted.contains(&source) { fixed(&tensor) } else { Role::Unused },
             )?;
+        }
+    }
+    for file in &files {
+        for (name, original) in copies(file) {
+            if let Some((_, copy)) = listed.get_mut(&name).filter(|known| known.0 == *file) {
+                copy.copy_of = Some(original);
+            }
         }
     }
     for graph in family {
@@ -59,13 +66,14 @@ pub fn mark(family: &mut [Graph], consulted: &HashSet<WeightSource>) -> Result<V
     Ok(listed.into_values().map(|(_, weight)| weight).collect())
 }
 
-/// The members with new values for some of the weights that [`mark`] has listed.
+/// The members with new values for some of the weights that [`mark`] has listed, and the new list.
 pub fn replace(
     family: &[Graph],
     listed: &[Weight],
     given: &[(&str, &Tensor)],
-) -> Result<Vec<Graph>, Error> {
-    let admitted = Recipes { weights: listed.into(), ..Recipes::default() }.admit(given)?;
+) -> Result<(Vec<Graph>, Vec<Weight>), Error> {
+    let mut recipes = Recipes { weights: listed.into(), ..Recipes::default() };
+    let admitted = recipes.admit(given)?;
     let mut new = BTreeMap::new();
     for (Weight { name, ty, .. }, bytes) in listed.iter().zip(admitted) {
         // A copy, since the caller's memory may only be lent.
@@ -77,7 +85,7 @@ pub fn replace(
             *tensor = given.clone();
         }
     };
-    Ok(family.iter().map(|graph| with_constants(graph, &change)).collect())
+    Ok((family.iter().map(|graph| with_constants(graph, &change)).collect(), recipes.weights))
 }
 
 /// A tensor with no axes is a number of the model's, such as an exponent, and a wide integer is a

@@ -68,6 +68,15 @@ impl Library {
         );
         parse_with(&source, &self.caller, &Bindings::default(), read_weights, &no_models)
     }
+
+    /// An error of [`call`](Self::call) in one line. The call itself is in no file that a user has.
+    pub fn explain(&self, error: &ParseError) -> String {
+        let line = error.in_one_line();
+        match line.starts_with(&*self.caller.to_string_lossy()) {
+            true => format!("the node does not fit its function: {}", error.message()),
+            false => line,
+        }
+    }
 }
 
 impl Attribute<'_> {

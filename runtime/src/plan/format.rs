@@ -10,7 +10,7 @@ pub use super::ancestry::Ancestry;
 pub use super::repeats::Stretch;
 pub use super::target::Target;
 pub use super::validate::{Invalid, validate};
-pub use crate::refit::{Operation, Recipes, Role, Step, Weight, fingerprint};
+pub use crate::refit::{Operation, Recipes, Role, Step, Unfit, Weight, fingerprint};
 
 /// Text files by name, such as a tokenizer. No replay depends on them.
 pub type Attachments = BTreeMap<String, String>;

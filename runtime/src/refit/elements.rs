@@ -2,7 +2,7 @@
 
 use graphshot_ir::{DType, Element, bf16, f16, nearest_tf32};
 
-use super::Operation;
+use super::{Operation, Unfit};
 
 type Operand<'a> = (DType, &'a [u8]);
 
@@ -71,11 +71,7 @@ pub fn join(operands: &[Operand]) -> Option<Vec<u8>> {
 }
 
 /// The result, and how its type fails to hold it, if it does. The operands must have one length.
-pub fn map(
-    operation: Operation,
-    operands: &[Operand],
-    dtype: DType,
-) -> (Vec<u8>, Option<&'static str>) {
+pub fn map(operation: Operation, operands: &[Operand], dtype: DType) -> (Vec<u8>, Option<Unfit>) {
     let count = operands[0].1.len() / operands[0].0.size();
     let mut result = vec![0; count * dtype.size()];
     // The bits of magnitudes sort as the magnitudes do, with NaN last.
@@ -96,8 +92,8 @@ pub fn map(
     let scales = matches!(operation, Operation::Cast | Operation::Mul | Operation::Div);
     let vanishes = scales && dtype == DType::F16 && 0.0 < peak && peak < f16::MIN_POSITIVE.to_f64();
     let fault = match rounded[0].is_finite() {
-        true => vanishes.then_some("vanishes in"),
-        false => Some(if peak.is_nan() { "is NaN in" } else { "overflows" }),
+        true => vanishes.then_some(Unfit::Vanishes),
+        false => Some(if peak.is_nan() { Unfit::IsNan } else { Unfit::Overflows }),
     };
     (result, fault)
 }

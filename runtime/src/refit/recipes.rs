@@ -27,6 +27,9 @@ pub struct Weight {
     pub name: String,
     pub ty: TensorType,
     pub role: Role,
+    /// The weight that the model's file copies it from, and whose new values it takes too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy_of: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,8 +52,18 @@ pub struct Step {
     pub offset: Option<usize>,
     /// Where its result is among the plan's constants, if it is one.
     pub constant: Option<usize>,
-    /// Whether a result that its type cannot hold is refused. Not so if the first weights gave one.
-    pub is_checked: bool,
+    /// The first weights gave this, as a mask of infinities does, so new ones may too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tolerated: Option<Unfit>,
+}
+
+/// How a type fails to hold a result.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unfit {
+    Vanishes,
+    Overflows,
+    IsNan,
 }
 
 /// Arithmetic takes operands of the result's length. It is done in f64, and rounded once.
@@ -75,7 +88,7 @@ pub enum Operation {
 }
 
 /// Is told of a step whose result its type cannot hold, and of how. It may let that pass.
-type Judge<'a> = &'a (dyn Fn(usize, &str) -> Result<(), Error> + Sync);
+type Judge<'a> = &'a (dyn Fn(usize, Unfit) -> Result<(), Error> + Sync);
 
 impl Step {
     pub fn bytes(&self) -> usize {

@@ -121,7 +121,7 @@ impl Nvrtc {
         // SAFETY: the program is live, and is not used again.
         unsafe { (self.destroy)(&mut program) };
 
-        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).trim_end_matches('\0').into();
+        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).replace('\0', "");
         let log: String = log.map(text).unwrap_or_default();
         match (status, ptx, cubin) {
             (0, Some(ptx), Some(cubin)) => Ok(Compiled { cubin, ptx: text(ptx), log }),

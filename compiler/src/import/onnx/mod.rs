@@ -27,9 +27,11 @@ use std::path::Path;
 use graphshot_ir::files::{self, FileError};
 use graphshot_ir::text::Library;
 use graphshot_ir::{Bindings, Graph, Tensor, WeightSource};
+use graphshot_runtime::format::{Role, Weight};
 use prost::Message;
 
 use crate::{Error, Options};
+use catalog::Held;
 use error::Refusal;
 pub use error::{ImportError, Problem, Problems};
 use member::Reader;
@@ -96,8 +98,11 @@ pub fn read_weights(path: &Path) -> Result<Vec<(String, Tensor)>, String> {
     let model = match files::read(path) {
         // A model's file may have any name.
         Err(unknown @ FileError::Extension { .. }) => decode(path).map_err(|error| {
-            let is_onnx = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx"));
-            if is_onnx { error.to_string() } else { format!("{unknown}, or it must be ONNX") }
+            if has_onnx_extension(path) {
+                error.to_string()
+            } else {
+                format!("{unknown}, or it must be ONNX")
+            }
         })?,
         tensors => return tensors.map_err(|error| error.to_string()),
     };
@@ -113,6 +118,43 @@ pub fn read_weights(path: &Path) -> Result<Vec<(String, Tensor)>, String> {
         }
     }
     Ok(tensors)
+}
+
+/// The name of each [copy](Held::Copy) in a model's file, and that of its original.
+pub(super) fn copies(path: &Path) -> Vec<(String, String)> {
+    let Ok(model) = decode(path) else { return Vec::new() };
+    let pair = |(name, held)| match held {
+        Held::Copy(_, original) => Some((name, original.name.clone())),
+        _ => None,
+    };
+    catalog::catalog(&model).into_iter().filter_map(pair).collect()
+}
+
+/// A notice, if a model's file lacks some replaceable weights. A user takes it to be whole, but an
+/// exporter may keep only one of two equal weights.
+pub fn notice_of_absent(path: &Path, given: &[(&str, &Tensor)], all: &[Weight]) -> Option<String> {
+    const MOST_NAMED: usize = 3;
+    let given: HashSet<_> = given.iter().map(|weight| weight.0).collect();
+    let is_given =
+        |x: &Weight| [&x.name].into_iter().chain(&x.copy_of).any(|x| given.contains(&**x));
+    let absent = all.iter().filter(|x| x.role == Role::Replaceable && !is_given(x));
+    let mut names = Vec::from_iter(absent.map(|weight| format!("`{}`", weight.name)));
+    if names.len() > MOST_NAMED {
+        let others = names.drain(MOST_NAMED..).len();
+        names.push(format!("and {others} more"));
+    }
+    (has_onnx_extension(path) && !names.is_empty()).then(|| {
+        format!(
+            "{} lacks these weights, which keep their old values: {}. Its exporter may have merged \
+             or folded them",
+            path.display(),
+            names.join(", ")
+        )
+    })
+}
+
+fn has_onnx_extension(path: &Path) -> bool {
+    path.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx"))
 }
 
 fn malformed(path: &Path, reason: &str) -> ImportError {

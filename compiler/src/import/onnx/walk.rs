@@ -210,12 +210,17 @@ impl<'m> Walk<'m> {
             Some(&Slot::Stored(stored)) => stored,
             Some(&slot) => return Ok(slot),
         };
-        let tensor = self.weights.read(stored).map_err(|r| r.within(&format!("weight {name}")))?;
-        self.builder.graph.borrow_mut().set_origin(Origin::default());
-        let value = self.weights.constant(self.builder, tensor, Held::Initializer(stored))?.value;
+        let value = self.weight(stored, Held::Initializer(stored))?;
         self.name(value, name.into());
         scope.slots.insert(name, Slot::Ready(value));
         Ok(Slot::Ready(value))
+    }
+
+    fn weight(&self, stored: &proto::Tensor, held: Held) -> Lowered<Value> {
+        let name = &stored.name;
+        let tensor = self.weights.read(stored).map_err(|r| r.within(&format!("weight {name}")))?;
+        self.builder.graph.borrow_mut().set_origin(Origin::default());
+        Ok(self.weights.constant(self.builder, tensor, held)?.value)
     }
 
     /// For a node, or a subgraph.
@@ -263,6 +268,9 @@ impl<'m> Walk<'m> {
     ) -> Lowered<Vec<Slot<'m>>> {
         self.count_visit()?;
         require!(scope.depth <= MAX_DEPTH, "functions nest over {MAX_DEPTH} deep");
+        if let Some((copy, original)) = self.weights.copy_by(node) {
+            return Ok(vec![Slot::Ready(self.weight(original, copy)?)]);
+        }
         let function = self.functions.get(&[&*node.domain, &node.op, &node.overload]).copied();
         let slots = node.inputs.iter().map(|input| self.read(scope, input));
         let slots = slots.collect::<Lowered<Vec<_>>>();

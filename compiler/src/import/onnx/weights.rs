@@ -68,18 +68,19 @@ pub struct Weights<'m> {
     /// The model's file as a program beside it would find it.
     absolute: PathBuf,
     /// By [`Held::address`].
-    names: HashMap<usize, String>,
+    names: HashMap<usize, (String, Held<'m>)>,
     data_files: RefCell<HashMap<PathBuf, Bytes>>,
     /// Reading may copy, so the members of a family and the trips of a loop share what was read.
     loaded: RefCell<HashMap<*const proto::Tensor, Tensor>>,
-    /// Whether even the smallest constants say where they are from.
+    /// Whether even the smallest constants say where they are from, and copies are tensors of their own.
     pub names_all: bool,
 }
 
 impl<'m> Weights<'m> {
     pub fn new(path: &'m Path, model: &'m proto::Model) -> Self {
         let absolute = path.file_name().and_then(|name| reading::beside(path, name.as_ref()).ok());
-        let names = catalog(model).into_iter().map(|(name, held)| (held.address(), name)).collect();
+        let names =
+            catalog(model).into_iter().map(|(name, held)| (held.address(), (name, held))).collect();
         let absolute = absolute.unwrap_or(path.into());
         Self {
             model: path,
@@ -102,11 +103,19 @@ impl<'m> Weights<'m> {
         held.map(|(name, _)| self.source(name))
     }
 
+    /// The copy that a node makes, and the initializer that it is of, if a refit may set them apart.
+    pub fn copy_by(&self, node: &proto::Node) -> Option<(Held<'m>, &'m proto::Tensor)> {
+        match self.names.get(&std::ptr::from_ref(node).addr())?.1 {
+            copy @ Held::Copy(_, original) if self.names_all => Some((copy, original)),
+            _ => None,
+        }
+    }
+
     /// The value of a tensor that was read from `held`.
     pub fn constant<'g>(&self, builder: &'g GraphBuilder, tensor: Tensor, held: Held) -> Built<'g> {
         let is_named = self.names_all || tensor.ty().elements() > MAX_PRINTED;
         let name = self.names.get(&held.address()).filter(|_| is_named);
-        let source = name.map(|name| self.source(name.clone()));
+        let source = name.map(|(name, _)| self.source(name.clone()));
         let stored = builder.build(|g| g.add(Op::Constant(Constant { tensor, source }), &[]))?;
         match held.tensor().and_then(|held| Some((held, Format::numbered(held.dtype.into())?))) {
             Some((held, format)) => format.decode(stored, &shape(held)?),

@@ -105,7 +105,7 @@ pub fn find(domain: &str, op: &str) -> Lowered<Lower> {
         contrib::DOMAIN => &[contrib::SUPPORTED],
         _ => Err(unsupported!(
             "graphshot does not know the domain {domain}. Export the model with standard ops only, or \
-             define this one with --custom-ops"
+             define the function `{domain}.{op}` in a file for --custom-ops"
         ))?,
     };
     let mut rows = tables.iter().copied().flatten().flat_map(|(_, rows)| rows.iter());

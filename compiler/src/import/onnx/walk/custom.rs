@@ -35,7 +35,10 @@ impl<'m> Walk<'m> {
             }
             _ => Err(unsupported!("every input of a custom op must be a tensor")),
         };
-        let inputs = slots.iter().map(tensor).collect::<Lowered<Vec<_>>>()?;
+        // ONNX may spell out that optional inputs at the end are left out.
+        let given =
+            slots.iter().rposition(|slot| !matches!(slot, Slot::Absent)).map_or(0, |at| at + 1);
+        let inputs = slots[..given].iter().map(tensor).collect::<Lowered<Vec<_>>>()?;
         let attributes =
             attributes.iter().map(|&(name, given)| Ok((name, attribute(name, given)?)));
         let attributes = attributes.collect::<Lowered<Vec<_>>>()?;
@@ -49,7 +52,7 @@ impl<'m> Walk<'m> {
             node.outputs.len(),
             &read_weights,
         );
-        let called = called.map_err(|error| invalid!("{}", error.in_one_line()))?;
+        let called = called.map_err(|error| invalid!("{}", library.explain(&error)))?;
         let called = graphs::translate(&called, |new, inner, operands| {
             new.set_origin(Origin::named(name));
             graphs::copy_node(new, inner, operands)
