@@ -78,17 +78,17 @@ pub fn describe_inputs(variant: &format::Variant) -> String {
     describe_ranged(&plan_signature(variant.given_inputs()), &variant.counts)
 }
 
-fn describe_ranged(signature: &Signature, counts: &Counts) -> String {
+pub fn describe_ranged(signature: &Signature, counts: &Counts) -> String {
     listed(signature.iter().map(|(name, ty)| format!("{name}: {}", counts.spell_input((name, ty)))))
 }
 
 /// A variant's outputs, with their capacities.
 pub fn describe_outputs(variant: &format::Variant) -> String {
-    let ports = variant.taken_outputs().iter();
-    listed(
-        ports
-            .map(|port| format!("{}: {}", port.name, variant.counts.spell_output(port.declared()))),
-    )
+    describe_counted(&plan_signature(variant.taken_outputs()), &variant.counts)
+}
+
+pub fn describe_counted(outputs: &Signature, counts: &Counts) -> String {
+    listed(outputs.iter().map(|(name, ty)| format!("{name}: {}", counts.spell_output((name, ty)))))
 }
 
 pub struct Inputs {

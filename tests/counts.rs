@@ -166,6 +166,33 @@ fn a_size_with_no_limit_needs_a_bound_and_keeps_to_it() {
 }
 
 #[test]
+fn a_bound_in_a_branch_cuts_nothing_outside_it() {
+    let model = load("branch", &Options::new().bound("few", 3)).unwrap();
+    let inputs = |taken| [Tensor::vector(vec![1f32; 7]), Tensor::scalar(taken)];
+    assert_eq!(call(&model, &inputs(false)).unwrap()[1].shape(), [1, 7]);
+    assert!(call(&model, &inputs(true)).unwrap_err().contains("`few` needs more"));
+}
+
+#[test]
+fn a_scale_gives_a_count_the_size_that_it_gives_an_extent() {
+    let ranged = load("scaled", &on_host().range("S", 85..=95)).unwrap();
+    for length in 85..=95 {
+        let exact = load("scaled", &Options::new().dim("S", &[length])).unwrap();
+        let x = [ramp(&[1, 1, length])];
+        assert_eq!(call(&ranged, &x).unwrap(), call(&exact, &x).unwrap());
+    }
+    let found = run_on_host(&ranged.generate().unwrap(), &[ramp(&[1, 1, 90])]).unwrap();
+    assert_eq!(found[0].shape(), [1, 1, 116]);
+}
+
+#[test]
+fn a_range_that_starts_too_small_is_told_so() {
+    assert!(
+        refusal("pool", &Options::new().range("S", 1..=20)).contains("at S=1, so start the range")
+    );
+}
+
+#[test]
 fn sizes_that_must_agree_are_checked_in_each_run() {
     let model = load(
         "sum",
@@ -219,6 +246,8 @@ fn a_cache_that_grows_by_concat_is_written_in_place() {
         }
         (states, past) = (found.split_off(1), expected[1].clone());
     }
+    let negative = [ramp(&[2, 1, 64]), Tensor::scalar(-1i64), states[1].clone()];
+    assert!(call(&model, &negative).unwrap_err().contains("length is negative"));
     let overfull = run_on_host(&program, &[vec![ramp(&[2, 2, 64])], states].concat());
     assert!(overfull.unwrap_err().to_string().contains("the cache is full at 6"));
 }

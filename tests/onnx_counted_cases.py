@@ -188,6 +188,8 @@ def convolution(g: Builder, x: Value) -> Value | None:
         return None
     window = {"strides": [g.pick(1, 2, 3)], "pads": [g.pick(0, 1, 2), g.pick(0, 2)]}
     if g.pick(True, True, False):
+        if g.pick(True, False):
+            window = {"strides": window["strides"], "auto_pad": g.pick("SAME_UPPER", "SAME_LOWER")}
         y = g("Conv", x, g.weights(3, channels, 3), g.weights(3), **window)
     else:
         y = g("ConvTranspose", x, g.weights(channels, 3, 5), g.weights(3), **window)
@@ -208,17 +210,62 @@ def channels(g: Builder, x: Value) -> Value | None:
 def pool(g: Builder, x: Value) -> Value:
     op = g.pick("MaxPool", "AveragePool")
     counting = {"count_include_pad": g.pick(0, 1)} if op == "AveragePool" else {}
-    y = g(op, x, kernel_shape=[3], strides=[g.pick(1, 2)], pads=[1, g.pick(1, 2)], **counting)
-    return x.changed(y, 2)
+    padding = {"pads": [1, g.pick(1, 2)], "ceil_mode": g.pick(0, 1)}
+    if op == "MaxPool":
+        padding = g.pick(padding, {"auto_pad": "SAME_UPPER"})
+    return x.changed(
+        g(op, x, kernel_shape=[3], strides=[g.pick(1, 2, 3)], **padding, **counting), 2
+    )
+
+
+@step
+def resize_to_a_size(g: Builder, x: Value) -> Value:
+    size = g.size(x, 2)
+    if g.pick(True, False):
+        # With no common factor no position is a tie, which onnxruntime would round in f32.
+        rounding = g.pick("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
+        size, mapping = g("Add", g("Mul", size, [2]), [1]), "asymmetric"
+        how = {"mode": "nearest", "nearest_mode": rounding}
+    else:
+        size, how = g.pick([1], [7], g.size(x, 0), g("Add", size, [3])), {"mode": "linear"}
+        mapping = g.pick("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
+    image = g("Unsqueeze", x, [0])
+    sizes = g.join(g("Shape", image, end=3), size)
+    y = g("Resize", image, "", "", sizes, coordinate_transformation_mode=mapping, **how)
+    return x.changed(g("Squeeze", y, [0]), 2)
+
+
+@step
+def blocks(g: Builder, x: Value) -> Value:
+    planes = [g("Unsqueeze", each, [1]) for each in (x, g("Neg", x), g("Sin", x), g("Cos", x))]
+    y = g("DepthToSpace", g("Concat", *planes, axis=1), blocksize=2, mode=g.pick("DCR", "CRD"))
+    if g.pick(True, False):
+        y = g("SpaceToDepth", g("CumSum", y, 3), blocksize=2)
+    return Value(g("ReduceMax", y, [1], keepdims=0), [x.dims[0], None, None])
+
+
+@step
+def loop(g: Builder, x: Value) -> Value | None:
+    """Running sums along the first axis, as a scan output. That takes no size from the data."""
+    if g.nodes:
+        return None
+    body = parser.parse_graph(
+        f"""body (int64 trip, bool go, float total) => (bool on, float next, float row) {{
+            on = Identity(go) part = Gather({x.name}, trip)
+            next = Add(total, part) row = Identity(next) }}"""
+    )
+    for port in (body.input[2], *body.output[1:]):
+        port.type.tensor_type.ClearField("shape")
+    trips, start = g("Squeeze", g.size(x, 0), [0]), g("Gather", x, 0)
+    return Value(g.many(2, "Loop", trips, True, start, body=body)[1], x.dims)
 
 
 @step
 def resize(g: Builder, x: Value) -> Value:
     mode, mapping = g.pick(("nearest", "asymmetric"), ("linear", "half_pixel"))
     image = g("Unsqueeze", x, [0])
-    y = g(
-        "Resize", image, "", [1.0, 1.0, 1.0, 2.0], mode=mode, coordinate_transformation_mode=mapping
-    )
+    scales = [1.0, 1.0, 1.0, 2.0 if mode == "nearest" else g.pick(2.0, 2.1)]
+    y = g("Resize", image, "", scales, mode=mode, coordinate_transformation_mode=mapping)
     return x.changed(g("Squeeze", y, [0]), 2)
 
 
@@ -258,7 +305,11 @@ def fused_layer(g: Builder, x: Value) -> Value | None:
 
 @step
 def einsum(g: Builder, x: Value) -> Value:
-    y = g("Einsum", g("Sin", x), g("Cos", x), equation="abc,adc->abd")
+    if g.pick(True, False, False):
+        y = g("Einsum", x, g("ReduceMax", x, [0], keepdims=0), equation="aic,bc->ab")
+        return Value(g("Unsqueeze", y, [2]), [*x.dims[:2], 1])
+    equation = g.pick("abc,adc->abd", "...bc,...dc->...bd", "...bc,...dc")
+    y = g("Einsum", g("Sin", x), g("Cos", x), equation=equation)
     return x.changed(y, 2, x.dims[1])
 
 
@@ -413,6 +464,13 @@ def named_models() -> dict[str, ModelProto]:
             p = Softmax(s) y = MatMul(p, v) }""",
         "range": """(int64 limit) => (int64 y) <int64 zero = {0}, int64 one = {1}> {
             steps = Range(zero, limit, one) y = Mul(steps, steps) }""",
+        "branch": """(float[7] x, bool b) => (int64 y, int64 all) { y = If(b) <
+            then_branch = t() => (int64 few) { few = NonZero(x) },
+            else_branch = e() => (int64 none) { none = Constant<value = int64[1, 1] {0}>() }>
+            all = NonZero(x) }""",
+        "scaled": """(float[1, 1, S] x) => (float y) <float[3] scales = {1, 1, 1.3}> {
+            y = Resize(x, , scales) }""",
+        "pool": "(float[1, 1, S] x) => (float y) { y = MaxPool<kernel_shape = [3]>(x) }",
         "sum": "(float[A] a, float[B] b) => (float y) { y = Add(a, b) }",
         "spectrum": "(float[1, S, 1] x) => (float y) { y = DFT(x) }",
         "cache": """(float[2, new, 64] x, float[2, past, 64] keys) => (float y, float all_keys) {

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use crate::estimate::{self, replay_microseconds};
 use crate::failure::{Outcome, refuse};
 use crate::inputs::{
-    Signature, describe, describe_inputs, describe_outputs, graph_signature, plan_signature,
+    Signature, describe, describe_counted, describe_inputs, describe_outputs, describe_ranged,
+    graph_signature, plan_signature,
 };
 use crate::print::Align::{Left, Right};
 use crate::print::{self, bytes, counted, listed};
@@ -103,12 +104,20 @@ fn print_facts<const N: usize>(facts: [(&str, String); N]) -> Outcome {
     print::table([Left, Left], &facts.map(|(name, fact)| [format!("  {name}"), fact]))
 }
 
+fn inputs_of(graph: &Graph) -> Signature {
+    graph_signature(graph, graph.inputs_and_states())
+}
+
+fn outputs_of(graph: &Graph) -> Signature {
+    graph_signature(graph, graph.outputs_and_states())
+}
+
 fn print_graph(graph: &Graph) -> Outcome {
     let counts = op_counts(graph).into_iter().map(|(name, count)| format!("{count} {name}"));
     print::result(format_args!("model {}", graph.name()))?;
     print_facts([
-        ("inputs", describe(&graph_signature(graph, graph.inputs()))),
-        ("outputs", describe(&graph_signature(graph, graph.outputs()))),
+        ("inputs", describe_ranged(&inputs_of(graph), graph.counts())),
+        ("outputs", describe_counted(&outputs_of(graph), graph.counts())),
         ("weights", bytes(weight_bytes(graph))),
         ("ops", listed(counts)),
     ])
@@ -184,8 +193,8 @@ fn first_and_all(all: Value) -> Value {
 fn model_json(model: &Model) -> Value {
     let members = model.graphs().iter().map(|graph| {
         json!({
-            "inputs": ports_json(graph_signature(graph, graph.inputs())),
-            "outputs": ports_json(graph_signature(graph, graph.outputs())),
+            "inputs": ports_json(inputs_of(graph)),
+            "outputs": ports_json(outputs_of(graph)),
             "ops": op_counts(graph),
             "weight_bytes": weight_bytes(graph),
         })

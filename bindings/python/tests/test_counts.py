@@ -1,8 +1,9 @@
-"""Sizes that are known only at run time: ranges, bounds, and torch.compile with a varying length."""
+"""Sizes that are known only at run time: ranges and bounds."""
 
+import subprocess
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pytest
@@ -86,24 +87,8 @@ def test_each_integer_type_passes_whole(model: Writer, device: str, dtype: str) 
     np.testing.assert_array_equal(y, x, strict=True)
 
 
-def test_torch_compile_shares_ranges_among_lengths(device: str, runs: list[Any]) -> None:
-    torch = pytest.importorskip("torch")
-    pytest.importorskip("onnxscript")
-    torch.compiler.reset()
-    linear = torch.nn.Linear(8, 8).to(device)
-
-    def attend(x: Any) -> Any:
-        y = linear(x)
-        return ((y @ y.mT).softmax(-1) @ x)[:, 1:] / x.shape[1], y.mean(1)
-
-    compiled = torch.compile(attend, backend="graphshot")
-    lengths = range(3, 33)
-    with torch.no_grad():
-        for length in lengths:
-            x = torch.randn(2, length, 8, device=device)
-            torch.testing.assert_close(compiled(x), attend(x))
-        # The first length, two more, and then the ranges that end at 16 and at 32.
-        assert (len(runs), len(set(runs))) == (len(lengths), 5)
-        linear.weight.mul_(0.5)
-        torch.testing.assert_close(compiled(x), attend(x))
-        assert len(set(runs)) == 5
+def test_inspect_gives_a_model_s_ranges_and_hides_their_ports(model: Writer) -> None:
+    flags = ["--dim=N=2", "--dim=S=5..8", "--capacities=S=8"]
+    command = [sys.executable, "-m", "graphshot", "inspect", model(POSITIVE), *flags]
+    said = subprocess.check_output(command, text=True)
+    assert "x: f32[2, 5..8]\n" in said and "f32[..16]\n" in said

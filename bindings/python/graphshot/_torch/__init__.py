@@ -151,8 +151,9 @@ class _Specializer:
         key = None
         try:
             # Writes in place need the caller's own memory, at its exact size.
-            writes = any(own.built.written for known in self._known.values() for own in known)
-            require(not writes, "it writes to its arguments")
+            earlier = [own.built for known in self._known.values() for own in known]
+            require(not any(x.written for x in earlier), "it writes to its arguments")
+            require(earlier and all(x.is_whole for x in earlier), "it has ops that are PyTorch's")
             ranges = self._ranges = self._ranges or Ranges(self._module, self._weights)
             if (key := ("range", ranges.spans(arguments))) in self._left:
                 return None

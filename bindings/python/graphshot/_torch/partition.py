@@ -39,6 +39,8 @@ class Built(NamedTuple):
     """The positions of the arguments that it changes in place."""
     refit: Callable[[Sequence[Any]], None]
     """It takes new weights from all the arguments. After an error, `run` is of no more use."""
+    is_whole: bool = True
+    """Whether graphshot takes each of its ops, in the form that it has."""
 
 
 def build(
@@ -63,7 +65,8 @@ def build(
         images[node] = new.call_function(
             operator.getitem if source else _constant(constants[node]), source
         )
-    for is_ours, nodes in _stages(graph, _choose(graph, device)):
+    ours, is_whole = _choose(graph, device)
+    for is_ours, nodes in _stages(graph, ours):
         stage = _compile(nodes, constants, device, options) if is_ours else None
         if stage is None:
             for node in nodes:
@@ -86,7 +89,7 @@ def build(
             if named:
                 piece.refit({name: arguments[at] for name, at in named.items()})
 
-    return Built(torch.fx.GraphModule(graph.owning_module, new).forward, written, refit)
+    return Built(torch.fx.GraphModule(graph.owning_module, new).forward, written, refit, is_whole)
 
 
 def _constant(tensor: Any) -> Callable[[], Any]:
@@ -132,14 +135,19 @@ def _export(module: Any, arguments: Sequence[Any]) -> tuple[Any, dict[Node, int]
     return program.graph, positions, constants
 
 
-def _decompositions() -> Any:
-    """PyTorch counts resizing as core, and also knows how to write it as indexing."""
+def core_decompositions() -> Any:
     aten, table = torch.ops.aten, torch.export.default_decompositions()
-    resizing = [aten.upsample_nearest2d, aten.upsample_bilinear2d]
-    table.update(torch._decomp.get_decompositions(resizing))
     # PyTorch's forms of these accept negative indices, or write all of a cache to change one row.
     for op in (aten.index_copy, aten.index_add, aten.select_scatter):
         table.pop(op.default, None)
+    return table
+
+
+def _decompositions() -> Any:
+    """PyTorch counts resizing as core, and also knows how to write it as indexing."""
+    aten, table = torch.ops.aten, core_decompositions()
+    resizing = [aten.upsample_nearest2d, aten.upsample_bilinear2d]
+    table.update(torch._decomp.get_decompositions(resizing))
     return table
 
 
@@ -148,8 +156,8 @@ def _stand_in(x: Any) -> Any:
     return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
 
 
-def _choose(graph: Any, device: Any) -> set[Node]:
-    """The nodes that graphshot takes. It names those that it cannot take."""
+def _choose(graph: Any, device: Any) -> tuple[set[Node], bool]:
+    """The nodes that graphshot takes, and whether it refuses none. It names those that it does."""
     # Shapes and types are fixed, and were checked in tracing.
     checks = graph.find_nodes(
         op="call_function", target=torch.ops.aten._assert_tensor_metadata.default
@@ -173,7 +181,7 @@ def _choose(graph: Any, device: Any) -> set[Node]:
     if refusals:
         count = sum(map(len, refusals.values()))
         leave_to_pytorch(f"{count} op{'s' * (count != 1)}", "; ".join(refusals))
-    return ours
+    return ours, not refusals
 
 
 def _refusal(node: Node, device: Any) -> Unsupported | None:

@@ -15,9 +15,11 @@ import torch
 
 from .._compile import compile
 from .._native import BadInputError
+from .exportable import decompositions, make_exportable
 from .partition import Built
 from .piece import Piece
 from .program import Unsupported, require
+from .views import alias_idle_dropouts
 
 # PyTorch treats a size of 1 apart, and a slice of a small size may have that.
 _LEAST_SIZE = 4
@@ -129,9 +131,12 @@ class Ranges:
                 samples = tuple(arguments[at].clone() for at in places)
                 program = torch.export.export(
                     module, samples, dynamic_shapes=(tuple(shapes.values()),), strict=False
-                ).run_decompositions({})
+                )
+                alias_idle_dropouts(program.graph_module)
+                program = program.run_decompositions(decompositions())
                 signature = program.graph_signature
                 require(len(signature.output_specs) == len(signature.user_outputs), "it writes")
+                make_exportable(program)
                 # Its optimizer would fold weights, and a refit finds them by their names.
                 exported = torch.onnx.export(program, dynamo=True, optimize=False, verbose=False)
                 exported.save(path, external_data=True)

@@ -29,12 +29,12 @@ pub fn constant(
     let tensor = Tensor::new(shape, numbers.to_vec()).ok().and_then(cast);
     let tensor = tensor.expect("the numbers fill the shape, and f64 casts to any type");
     let fits = |given: f64, held: f64| match ty.dtype {
-        DType::I64 if given.abs() >= EXACT_INTEGERS => false,
+        DType::I64 | DType::U64 if given.abs() >= EXACT_INTEGERS => false,
         dtype if dtype.is_float() => held.is_finite() == given.is_finite(),
         _ => held == given,
     };
     if let Some((number, _)) = numbers.iter().zip(tensor.to_f64()).find(|(a, b)| !fits(**a, *b)) {
-        let limit = if ty.dtype == DType::I64 { " under 2^53" } else { "" };
+        let limit = if matches!(ty.dtype, DType::I64 | DType::U64) { " under 2^53" } else { "" };
         return Err(refusal(name, format!("{number} is not a value of {}{limit}", ty.dtype)));
     }
     let mut graph = builder.graph.borrow_mut();

@@ -90,7 +90,18 @@ pub(crate) fn import_family(
         false => options,
     };
     let family = reader.dimensions_of_states().fold(options.clone(), whole).family()?;
-    family.iter().map(|bindings| reader.member(bindings).map_err(Error::input)).collect()
+    // A small capacity may hold no size that suits the model, where the greater ones do.
+    let refused = |error: ImportError, bindings: &Bindings| match family.last() {
+        Some(last) if last.least != bindings.least && reader.member(last).is_ok() => {
+            let sizes = bindings.least.keys().map(|name| format!("{name}={}", bindings.dims[name]));
+            let sizes = Vec::from_iter(sizes).join(", ");
+            Error::input(format!(
+                "{error}\nThat is at {sizes}, so start the range at a greater size"
+            ))
+        }
+        _ => Error::input(error),
+    };
+    family.iter().map(|each| reader.member(each).map_err(|error| refused(error, each))).collect()
 }
 
 /// The named tensors of a file that text IR takes weights from: an ONNX model, or a tensor file.

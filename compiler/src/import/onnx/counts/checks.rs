@@ -59,6 +59,7 @@ impl GraphBuilder {
     /// An i64 zero that needs all the assertions since, if there were any.
     pub fn close_checks(&self, mark: Mark) -> Lowered<Option<Val<'_>>> {
         let checks = self.ledger.borrow_mut().checks.split_off(mark.0);
+        self.ledger.borrow_mut().selections.retain(|_, (_, needs)| needs.0 <= mark.0);
         // A kernel leaves the last fault that it finds, and the first is the cause of the others.
         let zeros = checks.iter().rev().map(|check| Ok(self.val(check.1)));
         (!checks.is_empty()).then(|| combined(Binary::Add, zeros)).transpose()

@@ -46,8 +46,9 @@ pub struct Ledger {
     cleared: HashSet<Value>,
     /// The states that grow, by their values.
     caches: HashMap<Value, ports::Cache>,
-    /// What NonZero made of each operand, so that two such nodes have one count.
-    pub selections: HashMap<Value, Value>,
+    /// What NonZero made of each operand, so that two such nodes have one count. It holds as long as
+    /// the assertions up to its mark do.
+    pub selections: HashMap<Value, (Value, Mark)>,
     /// The tensor that is being imported, and its `--bound`.
     pub target: (String, Option<usize>),
     is_at_capacity: bool,

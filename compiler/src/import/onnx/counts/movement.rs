@@ -108,7 +108,7 @@ impl<'g> Val<'g> {
     }
 
     /// A gather of uncounted values that cannot fail: positions off the axis take its nearer end.
-    fn gather_nearest(self, axis: usize, positions: Self) -> Built<'g> {
+    pub fn gather_nearest(self, axis: usize, positions: Self) -> Built<'g> {
         let extent = self.capacities()[axis].max(1);
         self.fitted(axis, extent)?.gather(axis, positions.clip(0.0, (extent - 1) as f64)?)
     }

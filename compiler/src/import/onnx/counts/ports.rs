@@ -97,7 +97,8 @@ impl<'g> Borders<'g> {
             Cache { axis, length: x.value, dimension: name.clone(), capacity: *capacity };
         if !self.kept.contains_key(name) {
             let port = self.scalar_input(name.clone())?;
-            let length = Size::given(port.value, 0, usize::MAX >> 1);
+            let length = Size::computed(port.value, -i64::MAX, i64::MAX);
+            self.builder.require_at_most(&0.into(), &length, "the cache's length is negative")?;
             // Each call adds to it, so it must have room.
             self.builder.require_at_most(&length, &(capacity - 1).into(), &cache.full())?;
             let usable = self.builder.val(port.value).clip(0.0, (capacity - 1) as f64)?;

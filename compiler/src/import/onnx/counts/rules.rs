@@ -274,15 +274,28 @@ fn layer_norm<'g>(x: Val<'g>, parameters: &[Val<'g>], axes: &[usize], epsilon: f
     scaled.plus(parameters[1].cast(x.dtype())?)
 }
 
-/// Masks the axes that are summed over. The equation must name every axis, and its result.
-fn einsum(equation: &str, x: &mut [Val]) -> Lowered<Vec<Size>> {
+/// A label for each axis of each operand, and of the result. Those under an ellipsis get digits.
+fn einsum_labels(equation: &str, x: &[Val]) -> Lowered<(Vec<String>, String)> {
     let equation = equation.replace(' ', "");
-    let explicit =
-        equation.split_once("->").filter(|_| equation.is_ascii() && !equation.contains('.'));
-    let (terms, result) = explicit.ok_or_else(lost_count)?;
-    let terms = Vec::from_iter(terms.split(','));
-    let fits = terms.iter().map(|term| term.len()).eq(x.iter().map(|x| x.rank()));
-    require!(fits, "its equation does not fit its operands");
+    let (left, right) = equation.split_once("->").map_or((&*equation, None), |(l, r)| (l, Some(r)));
+    let digits =
+        |count: usize| String::from_iter((0..count).rev().map(|at| char::from(b'0' + at as u8)));
+    let spell = |(term, x): (&str, &Val)| {
+        term.replace("...", &digits((x.rank() + 3).saturating_sub(term.len())))
+    };
+    let terms = Vec::from_iter(left.split(',').zip(x).map(spell));
+    let fits = terms.iter().map(String::len).eq(x.iter().map(|x| x.rank()));
+    require!(fits && equation.is_ascii(), "its equation does not fit its operands");
+    let batch_rank = terms.iter().map(|term| term.matches(char::is_numeric).count()).max();
+    let is_single = |&letter: &char| left.matches(letter).count() == 1;
+    let implied = String::from_iter(('A'..='Z').chain('a'..='z').filter(is_single));
+    let result = right.map_or(format!("...{implied}"), String::from);
+    Ok((terms, result.replace("...", &digits(batch_rank.unwrap_or(0)))))
+}
+
+/// Masks the axes that are summed over.
+fn einsum(equation: &str, x: &mut [Val]) -> Lowered<Vec<Size>> {
+    let (terms, result) = einsum_labels(equation, x)?;
     let mut sizes = vec![Size::from(1); result.len()];
     for letter in crate::options::distinct(terms.concat().as_bytes()).into_iter().map(char::from) {
         let places = terms.iter().enumerate();
@@ -296,8 +309,10 @@ fn einsum(equation: &str, x: &mut [Val]) -> Lowered<Vec<Size>> {
                 None => x[at] = x[at].masked(&[axis], 0.0)?,
             }
         }
-        // An operand that is broadcast over the spare places may hold an infinity.
-        let spreads = terms.len() > axes.len() && !result.contains(letter);
+        // An operand that is broadcast over the spare places may hold an infinity. An axis of one
+        // operand alone is summed before any product.
+        let is_shared = terms.iter().filter(|term| term.contains(letter)).count() > 1;
+        let spreads = is_shared && terms.len() > axes.len() && !result.contains(letter);
         if spreads && axes.iter().any(|&(at, axis)| x[at].size(axis).varies()) {
             return Err(lost_count());
         }

@@ -1,6 +1,7 @@
 //! Resize: what its inputs and attributes ask of [`Sampling`].
 
 use graphshot_ir::resample::{Filter, Mapping, Sampling, Stretch};
+use graphshot_ir::{Binary, DType};
 
 use crate::onnx::counts::{Size, lost_count};
 use crate::onnx::error::{Lowered, Refusal, invalid, require};
@@ -48,77 +49,150 @@ pub fn resize(s: Site) -> Built {
         excludes_outside: s.flag("exclude_outside", false)?,
         fill: crops.then(|| s.float("extrapolation_value", 0.0)).transpose()?,
     };
-    let stretches = stretches(s, crops)?;
-    let mut changes = stretches.iter().filter(|stretch| stretch.changes_anything());
-    changes.try_for_each(|stretch| sampling.check_size(stretch)).map_err(Refusal::Unsupported)?;
-    let (input, sizes) = counted(s, input, &stretches)?;
-    s.builder.counted(&sizes, || s.builder.build(|g| sampling.apply(g, input.value, &stretches)))
-}
-
-/// The input with its real edges repeated, and the result's sizes. A counted axis can change only by a
-/// mapping that needs no more than the scale.
-fn counted<'a>(
-    s: Site<'a>,
-    mut x: Val<'a>,
-    stretches: &[Stretch],
-) -> Lowered<(Val<'a>, Vec<Size>)> {
-    let mut sizes = x.sizes();
-    for &Stretch { axis, to, scale, .. } in stretches.iter().filter(|x| x.changes_anything()) {
-        if !sizes[axis].varies() {
-            sizes[axis] = to.into();
-            continue;
+    let (mut x, mut sizes) = (input, input.sizes());
+    let (mut tabled, mut followed) = (Vec::new(), Vec::new());
+    for (Target { size, scale }, axis, region) in targets(s, crops)? {
+        let (from, to) = (input.capacities()[axis], size.capacity());
+        let stretch = scale.map(|scale| Stretch { axis, from, to, scale, region });
+        match stretch {
+            Some(stretch) if !stretch.changes_anything() => continue,
+            Some(stretch) if !sizes[axis].varies() => tabled.push(stretch),
+            Some(stretch) if suits_any_count(s, &size)? => {
+                x = x.edged(axis)?;
+                tabled.push(stretch);
+            }
+            _ => {
+                followed.push((axis, size));
+                continue;
+            }
         }
-        let mapping = s.text("coordinate_transformation_mode")?.unwrap_or("half_pixel");
-        let is_plain = ["half_pixel", "asymmetric", "pytorch_half_pixel"].contains(&mapping);
-        if !is_plain || s.flag("exclude_outside", false)? || scale[0].fract() != 0.0 {
-            return Err(lost_count());
-        }
-        sizes[axis] = (x.size(axis) * scale[0] as i64).over(&(scale[1] as i64).into());
-        if mapping == "pytorch_half_pixel" {
-            s.builder.require_at_most(&2.into(), &sizes[axis], "it leaves under two elements")?;
-        }
-        x = x.edged(axis)?;
+        sizes[axis] = size;
     }
-    Ok((x, sizes))
+    tabled.iter().try_for_each(|x| sampling.check_size(x)).map_err(Refusal::Unsupported)?;
+    x = s.builder.counted(&sizes, || s.builder.build(|g| sampling.apply(g, x.value, &tabled)))?;
+    followed.iter().try_fold(x, |x, (axis, size)| at_run_time(s, &sampling, x, *axis, size))
 }
 
-fn stretches(s: Site, crops: bool) -> Lowered<Vec<Stretch>> {
-    let shape = s.input(0)?.capacities();
-    let axes = s.ints("axes")?.unwrap_or_else(|| (0..shape.len() as i64).collect());
-    let axes = axes_among(&axes, shape.len())?;
-    let extents: Vec<_> = axes.iter().map(|&axis| shape[axis]).collect();
+fn mapping_name(s: Site<'_>) -> Lowered<&str> {
+    Ok(s.text("coordinate_transformation_mode")?.unwrap_or("half_pixel"))
+}
+
+/// Whether the mapping needs no more than the scale, so that a table for the capacity serves.
+fn suits_any_count(s: Site, result: &Size) -> Lowered<bool> {
+    let mapping = mapping_name(s)?;
+    if mapping == "pytorch_half_pixel" {
+        s.builder.require_at_most(&2.into(), result, "it leaves under two elements")?;
+    }
+    let is_plain = ["half_pixel", "asymmetric", "pytorch_half_pixel"].contains(&mapping);
+    Ok(is_plain && !s.flag("exclude_outside", false)?)
+}
+
+/// Resizes one axis by positions that each run works out, as fractions of integers.
+fn at_run_time<'a>(
+    s: Site<'a>,
+    sampling: &Sampling,
+    x: Val<'a>,
+    axis: usize,
+    to: &Size,
+) -> Built<'a> {
+    let (builder, from) = (s.builder, x.size(axis));
+    let is_linear = sampling.filter == Filter::Linear && x.dtype().is_float();
+    if sampling.antialias
+        || sampling.excludes_outside
+        || !(is_linear || sampling.filter == Filter::Nearest)
+    {
+        return Err(lost_count());
+    }
+    builder.require_at_most(&to.min(&1.into()), &from, "its axis is empty")?;
+    let (last, shift) = (from.clone() - 1, from.clone() - to.clone());
+    // The source of a position is `(position * slope + offset) / divisor`.
+    let [slope, offset, divisor] = match mapping_name(s)? {
+        "asymmetric" => [from, 0.into(), to.clone()],
+        "half_pixel" => [from * 2, shift, to.clone() * 2],
+        "pytorch_half_pixel" => [from * 2, shift * (to.clone() - 1).min(&1.into()), to.clone() * 2],
+        "align_corners" => [last.clone(), 0.into(), to.clone() - 1],
+        _ => return Err(lost_count()),
+    };
+    let (last, divisor) = (builder.value_of(&last)?, builder.value_of(&divisor.max(&1.into()))?);
+    builder.counted(&x.sizes_with(axis, to.clone()), || {
+        let sloped = builder.positions(&[to.capacity()], 0)?.times(builder.value_of(&slope)?)?;
+        let source = sloped.plus(builder.value_of(&offset)?)?.binary(Binary::Max, 0.0)?;
+        let (below, excess) = (source.over(divisor)?, source.binary(Binary::Rem, divisor)?);
+        let take = |x: Val<'a>, at: Val<'a>| x.gather_nearest(axis, at.binary(Binary::Min, last)?);
+        if !is_linear {
+            let goes_up = match s.text("nearest_mode")? {
+                Some("floor") => return take(x, below),
+                Some("ceil") => excess.binary(Binary::Gt, 0.0),
+                Some("round_prefer_ceil") => excess.times(2.0)?.binary(Binary::Ge, divisor),
+                _ => excess.times(2.0)?.binary(Binary::Gt, divisor),
+            };
+            return take(x, below.plus(goes_up?.cast(DType::I64)?)?);
+        }
+        x.widened(|x| {
+            let [low, high] = [take(x, below)?, take(x, below.plus(1.0)?)?];
+            let share = excess.cast(x.dtype())?.over(divisor.cast(x.dtype())?)?.along(axis, low)?;
+            low.times(share.like(1.0).minus(share)?)?.plus(high.times(share)?)
+        })
+    })
+}
+
+/// An axis's new size, and its scale as a fraction, unless that varies.
+struct Target {
+    size: Size,
+    scale: Option<[f64; 2]>,
+}
+
+/// Each with its axis, and the part of that to sample.
+fn targets(s: Site, crops: bool) -> Lowered<Vec<(Target, usize, [f64; 2])>> {
+    let x = s.input(0)?;
+    let axes = s.ints("axes")?.unwrap_or_else(|| (0..x.rank() as i64).collect());
+    let axes = axes_among(&axes, x.rank())?;
+    let sizes = Vec::from_iter(axes.iter().map(|&axis| x.size(axis)));
     let targets = match s.optional(3).filter(|given| !given.capacities().contains(&0)) {
-        Some(_) => by_sizes(s, &axes, &extents)?,
-        None => by_scales(s, &extents)?,
+        Some(_) => by_sizes(s, &sizes)?,
+        None => by_scales(s, &sizes)?,
     };
     let count = axes.len();
     let regions =
         if crops { s.known_floats(1)? } else { [vec![0.0; count], vec![1.0; count]].concat() };
     require!(regions.len() == 2 * count, "its roi must be {} numbers", 2 * count);
-    let stretch = |(at, (to, scale)): (usize, Target)| {
-        let region = [regions[at], regions[count + at]];
-        Stretch { axis: axes[at], from: extents[at], to, scale, region }
-    };
-    Ok(targets.into_iter().enumerate().map(stretch).collect())
+    let placed = |(at, target)| (target, axes[at], [regions[at], regions[count + at]]);
+    Ok(targets.into_iter().enumerate().map(placed).collect())
 }
 
-/// An axis's new extent, and its scale.
-type Target = (usize, [f64; 2]);
-
-fn by_scales(s: Site, extents: &[usize]) -> Lowered<Vec<Target>> {
+fn by_scales(s: Site, sizes: &[Size]) -> Lowered<Vec<Target>> {
     let scales = match s.floats("scales")? {
         Some(scales) => scales.iter().map(|&scale| scale.into()).collect(),
         None => s.known_floats(if s.opset <= 10 { 1 } else { 2 })?,
     };
-    require!(scales.len() == extents.len(), "it needs {} scales or sizes", extents.len());
-    let target = |(&extent, scale): (&usize, f64)| {
+    require!(scales.len() == sizes.len(), "it needs {} scales or sizes", sizes.len());
+    let target = |(from, scale): (&Size, f64)| {
         require!(scale > 0.0, "a scale cannot be {scale}");
-        // 10 times the f32 nearest to 0.7 is 7 only in f32.
-        let exact = extent as f64 * scale;
-        let product = if scale.fract() == 0.0 { exact } else { (exact as f32).into() };
-        Ok((size(product as i64)?, fraction(scale)))
+        Ok(Target { size: scaled(s, from, scale)?, scale: Some(fraction(scale)) })
     };
-    extents.iter().zip(scales).map(target).collect()
+    sizes.iter().zip(scales).map(target).collect()
+}
+
+/// The product is in f32: 10 times the f32 nearest to 0.7 is 7 only so.
+fn scaled(s: Site, from: &Size, scale: f64) -> Lowered<Size> {
+    let (is_whole, [above, below]) = (scale.fract() == 0.0, fraction(scale));
+    let product = |extent: i64| match extent as f64 * scale {
+        exact if is_whole => exact as i64,
+        exact => exact as f32 as i64,
+    };
+    let (least, most) = (from.least().max(0), from.most());
+    let greatest = size(product(most))?;
+    if !from.varies() {
+        return Ok(greatest.into());
+    }
+    // A fraction keeps the size a formula, which later ops can reason with.
+    let agrees = |extent: i64| (extent as f64 * above / below) as i64 == product(extent);
+    if is_whole || (above.fract() == 0.0 && (least..=most).all(agrees)) {
+        return Ok((from.clone() * above as i64).over(&(below as i64).into()));
+    }
+    let exact = s.builder.value_of(from)?.cast(DType::F64)?.times(scale)?;
+    let found = exact.cast(DType::F32)?.cast(DType::I64)?;
+    Ok(Size::computed(found.value, product(least), greatest as i64))
 }
 
 /// The simple fraction that an f32 stands for. Taken exactly, 0.6 would put position 3 just short
@@ -128,31 +202,37 @@ fn fraction(scale: f64) -> [f64; 2] {
     candidates.find(|[above, below]| (above / below) as f32 == scale as f32).unwrap_or([scale, 1.0])
 }
 
-fn by_sizes(s: Site, axes: &[usize], extents: &[usize]) -> Lowered<Vec<Target>> {
-    let (x, given) = (s.input(0)?, s.known_sizes(3)?);
-    require!(given.len() == extents.len(), "it needs {} sizes", extents.len());
-    // A counted axis must grow by a whole factor, which then holds for its capacity too.
-    let at_capacity = |((to, &axis), &from): ((&Size, &usize), &usize)| match x.size(axis) {
-        count if !count.varies() => to.fixed(),
-        count
-            if to.over(&count) * count.clone() == *to
-                && s.text("keep_aspect_ratio_policy")?.is_none_or(|policy| policy == "stretch") =>
-        {
-            Ok(to.over(&count).fixed()? * from)
-        }
-        _ => Err(lost_count()),
+fn by_sizes(s: Site, sizes: &[Size]) -> Lowered<Vec<Target>> {
+    let given = s.known_sizes(3)?;
+    require!(given.len() == sizes.len(), "it needs {} sizes", sizes.len());
+    let target = |(to, from): (&Size, &Size)| {
+        let size = s.builder.count(to)?;
+        let factor = size.over(from);
+        let scale = match (size.constant(), from.constant(), factor.constant()) {
+            (Some(to), Some(from), _) => Some([to as f64, from as f64]),
+            (.., Some(whole @ 1..)) if from.clone() * whole == size => Some([whole as f64, 1.0]),
+            _ => None,
+        };
+        Ok(Target { size, scale })
     };
-    let wanted =
-        given.iter().zip(axes).zip(extents).map(at_capacity).collect::<Lowered<Vec<_>>>()?;
-    let scales = wanted.iter().zip(extents).map(|(&to, &from)| [to as f64, from as f64]);
+    let targets = given.iter().zip(sizes).map(target).collect::<Lowered<Vec<_>>>()?;
+    let policy = s.text("keep_aspect_ratio_policy")?.unwrap_or("stretch");
+    if policy == "stretch" {
+        return Ok(targets);
+    }
+    let extents = sizes.iter().map(Size::fixed).collect::<Lowered<Vec<_>>>()?;
+    let scales = targets.iter().map(|target| target.scale.ok_or_else(lost_count));
+    let scales = scales.collect::<Lowered<Vec<_>>>()?.into_iter();
     let by_ratio = |a: &[f64; 2], b: &[f64; 2]| (a[0] / a[1]).total_cmp(&(b[0] / b[1]));
-    let common = match s.text("keep_aspect_ratio_policy")?.unwrap_or("stretch") {
-        "stretch" => return Ok(wanted.iter().copied().zip(scales).collect()),
+    let common = match policy {
         "not_larger" => scales.min_by(by_ratio),
         "not_smaller" => scales.max_by(by_ratio),
         other => return Err(invalid!("{other:?} is not a keep_aspect_ratio_policy")),
     };
     let scale = common.unwrap_or([1.0; 2]);
-    let target = |&extent: &usize| size((extent as f64 * scale[0] / scale[1] + 0.5) as i64);
-    extents.iter().map(|extent| Ok((target(extent)?, scale))).collect()
+    let target = |extent: usize| {
+        let size = size((extent as f64 * scale[0] / scale[1] + 0.5) as i64)?.into();
+        Ok(Target { size, scale: Some(scale) })
+    };
+    extents.into_iter().map(target).collect()
 }

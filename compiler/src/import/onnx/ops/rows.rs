@@ -9,12 +9,10 @@ use crate::onnx::site::Site;
 const BY_ROW: &[(&str, &[usize])] = &[
     ("Col2Im", &[0]),
     ("DeformConv", &[0, 2, 4]),
-    ("DepthToSpace", &[0]),
     ("Det", &[0]),
     ("GridSample", &[0, 1]),
     ("LRN", &[0]),
     ("RoiAlign", &[1, 2]),
-    ("SpaceToDepth", &[0]),
 ];
 
 pub fn apply(lower: Lower, s: Site) -> Results {

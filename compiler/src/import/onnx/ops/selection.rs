@@ -77,7 +77,7 @@ fn chosen(flags: Val) -> Built {
 
 pub fn non_zero(s: Site) -> Built {
     let x = s.input(0)?;
-    if let Some(&known) = s.builder.ledger.borrow().selections.get(&x.value) {
+    if let Some(&(known, _)) = s.builder.ledger.borrow().selections.get(&x.value) {
         return Ok(s.builder.val(known));
     }
     let (positions, shape) = (chosen(x.cast(DType::Bool)?)?, x.capacities());
@@ -97,7 +97,8 @@ pub fn non_zero(s: Site) -> Built {
         ));
     };
     let result = first.concat(0, rest)?;
-    s.builder.ledger.borrow_mut().selections.insert(x.value, result.value);
+    let known = (result.value, s.builder.open_checks());
+    s.builder.ledger.borrow_mut().selections.insert(x.value, known);
     Ok(result)
 }
 

@@ -293,20 +293,21 @@ fn blocks(s: Site) -> Lowered<(usize, bool)> {
 
 pub fn depth_to_space(s: Site) -> Built {
     let (x, (side, blocks_first)) = (s.input(0)?, blocks(s)?);
-    let [batch, channels, height, width] = x.dims()?;
-    let depth = channels / (side * side);
+    let [batch, channels, height, width] = x.sized()?;
+    let depth = channels.fixed()? / (side * side);
     let paired = match blocks_first {
         true => x.reshape_axes(1..2, &[side, side, depth])?.transpose(&[0, 3, 4, 1, 5, 2]),
         false => x.reshape_axes(1..2, &[depth, side, side])?.transpose(&[0, 1, 4, 2, 5, 3]),
     };
-    paired?.reshape(&[batch, depth, height * side, width * side])
+    paired?.reshape_to(&[batch, depth.into(), height * side, width * side])
 }
 
 pub fn space_to_depth(s: Site) -> Built {
     let (x, (side, blocks_first)) = (s.input(0)?, blocks(s)?);
-    let [batch, channels, height, width] = x.dims()?;
-    let (rows, columns) = (height / side, width / side);
+    let [batch, channels, height, width] = x.sized()?;
+    let [rows, columns] = [height, width].map(|size| size.over(&side.into()));
     let order = if blocks_first { [0, 3, 5, 1, 2, 4] } else { [0, 1, 3, 5, 2, 4] };
-    let stacked = x.reshape_axes(2..4, &[rows, side, columns, side])?.transpose(&order)?;
-    stacked.reshape(&[batch, channels * side * side, rows, columns])
+    let parted = [rows.clone(), side.into(), columns.clone(), side.into()];
+    let stacked = x.reshape_axes_to(2..4, &parted)?.transpose(&order)?;
+    stacked.reshape_to(&[batch, channels * side * side, rows, columns])
 }

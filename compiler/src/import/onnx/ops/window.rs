@@ -3,6 +3,7 @@
 use graphshot_ir::{Binary, Composite, DType, Op, Reduction, Unary, Window, row_major_strides};
 
 use super::Results;
+use crate::onnx::counts::lost_count;
 use crate::onnx::error::{Lowered, invalid, require, unsupported};
 use crate::onnx::site::{Site, size, sizes};
 use crate::onnx::val::{Built, Val};
@@ -39,14 +40,6 @@ impl Geometry {
     pub fn read(s: Site, weights: Option<Val>) -> Lowered<Self> {
         let x = s.input(0)?;
         x.rank_from(3)?;
-        // Padding that is worked out from an extent cannot follow a count.
-        let is_fitted = s.flag("ceil_mode", false)? || s.ints("output_shape")?.is_some();
-        let is_same = s.text("auto_pad")?.is_some_and(|padding| padding.starts_with("SAME"));
-        let is_strided =
-            s.ints("strides")?.is_some_and(|all| all.iter().any(|&stride| stride != 1));
-        if is_fitted || (is_same && is_strided) {
-            (2..x.rank()).try_for_each(|axis| x.extent(axis).map(drop))?;
-        }
         let extents = x.capacities().split_off(2);
         let rank = extents.len();
         let size = match weights {
@@ -81,16 +74,40 @@ impl Geometry {
         Ok(Self { extents, size, window, padding: s.choice("auto_pad", &paddings)? })
     }
 
-    /// The window of a convolution or a pool.
-    fn sliding(s: Site, weights: Option<Val>) -> Lowered<Self> {
-        let mut geometry = Self::read(s, weights)?;
-        if geometry.padding != Padding::Given {
-            for (axis, extent) in geometry.extents.clone().into_iter().enumerate() {
-                let positions = extent.div_ceil(geometry.window.strides[axis]);
-                geometry.share_padding(axis, geometry.span(axis, positions).saturating_sub(extent));
-            }
+    /// The window of a convolution or a pool, and the input that it slides over. Padding that depends
+    /// on a count is added to the input, which takes a `fill`.
+    fn sliding<'a>(
+        s: Site<'a>,
+        weights: Option<Val>,
+        fill: Option<f64>,
+    ) -> Lowered<(Self, Val<'a>)> {
+        let (mut geometry, mut x) = (Self::read(s, weights)?, s.input(0)?);
+        if geometry.padding == Padding::Given {
+            return Ok((geometry, x));
         }
-        Ok(geometry)
+        for axis in 0..geometry.extents.len() {
+            let (extent, stride) = (geometry.extents[axis], geometry.window.strides[axis]);
+            let mut total = geometry.span(axis, extent.div_ceil(stride)).saturating_sub(extent);
+            if stride > 1 && x.size(axis + 2).varies() {
+                (x, total) = (geometry.padded_to_same(x, axis, fill.ok_or_else(lost_count)?)?, 0);
+            }
+            geometry.share_padding(axis, total);
+        }
+        Ok((geometry, x))
+    }
+
+    fn padded_to_same<'a>(&self, x: Val<'a>, axis: usize, fill: f64) -> Built<'a> {
+        let (size, stride) = (x.size(axis + 2), self.window.strides[axis]);
+        let reach = self.span(axis, 1);
+        let covered = (size.over_rounding_up(stride as i64) - 1) * stride + reach;
+        let total = covered - size;
+        let before = match self.padding {
+            Padding::SameUpper => total.max(&0.into()).over(&2.into()),
+            _ => total.max(&0.into()).over_rounding_up(2),
+        };
+        // The end is cut where no window reaches it. The length then shows how many windows it has.
+        let after = total - before.clone();
+        x.padded(axis + 2, [&before, &after], Ok(x.like(fill)))
     }
 
     /// How many elements a number of window positions cover.
@@ -123,6 +140,11 @@ impl Geometry {
         }
         for (axis, &extent) in self.extents.iter().enumerate() {
             let (stride, end) = (window.strides[axis], window.before[axis] + extent);
+            if s.input(0)?.size(axis + 2).varies() {
+                // At any count, this admits the last window that starts before the end.
+                window.after[axis] = (window.after[axis] + stride).min(self.span(axis, 1)) - 1;
+                continue;
+            }
             let slack = (end + window.after[axis]) as i64 - self.span(axis, 1) as i64;
             let Ok(rounded_up) = usize::try_from(slack + stride as i64 - 1) else { continue };
             let mut positions = rounded_up / stride + 1;
@@ -162,8 +184,8 @@ pub fn channels_first<'a>(
 }
 
 pub fn conv(s: Site) -> Built {
-    let (x, weights) = (s.input(0)?, s.input(1)?);
-    let (window, groups) = (Geometry::sliding(s, Some(weights))?.window, size(s.int("group", 1)?)?);
+    let (weights, groups) = (s.input(1)?, size(s.int("group", 1)?)?);
+    let (Geometry { window, .. }, x) = Geometry::sliding(s, Some(weights), Some(0.0))?;
     with_bias(s, x.apply(Op::Conv { window, groups }, &[weights])?)
 }
 
@@ -182,6 +204,9 @@ pub fn conv_transpose(s: Site) -> Built {
         None => same.collect(),
     };
     for (axis, wanted) in wanted.into_iter().enumerate() {
+        if s.ints("output_shape")?.is_some() {
+            x.extent(axis + 2)?;
+        }
         let uncut = geometry.span(axis, geometry.extents[axis]) + extra[axis];
         geometry.share_padding(axis, uncut.saturating_sub(wanted));
         extra[axis] += wanted.saturating_sub(uncut);
@@ -191,7 +216,7 @@ pub fn conv_transpose(s: Site) -> Built {
 }
 
 pub fn average_pool(s: Site) -> Built {
-    let (mut x, geometry) = (s.input(0)?, Geometry::sliding(s, None)?);
+    let (geometry, mut x) = Geometry::sliding(s, None, None)?;
     let (mut window, given) = (geometry.pool_window(s)?, &geometry.window);
     let mut count_padding = s.flag("count_include_pad", false)?;
     if count_padding && window != *given {
@@ -225,7 +250,7 @@ fn lp_norm<'a>(s: Site<'a>, x: Val<'a>, sum: impl FnOnce(Val<'a>) -> Built<'a>) 
 }
 
 pub fn lp_pool<'a>(s: Site<'a>, x: Val<'a>) -> Built<'a> {
-    let geometry = Geometry::sliding(s, None)?;
+    let (geometry, _) = Geometry::sliding(s, None, None)?;
     let (window, size) = (geometry.pool_window(s)?, geometry.size);
     lp_norm(s, x, |powers| powers.apply(Op::Pool { kind: Reduction::Sum, size, window }, &[]))
 }
@@ -239,7 +264,8 @@ pub fn global_lp_pool<'a>(s: Site<'a>, x: Val<'a>) -> Built<'a> {
 }
 
 pub fn max_pool(s: Site) -> Results {
-    let (x, geometry) = (s.input(0)?, Geometry::sliding(s, None)?);
+    let least = Reduction::Max.identity(s.input(0)?.dtype());
+    let (geometry, x) = Geometry::sliding(s, None, Some(least))?;
     let (window, size) = (geometry.pool_window(s)?, geometry.size);
     let op = Op::Pool { kind: Reduction::Max, size: size.clone(), window: window.clone() };
     let maxima = x.apply(op, &[])?;

@@ -5,6 +5,7 @@ use std::mem::discriminant;
 use graphshot_ir::{Binary, DEFAULT_TRIP_LIMIT, DType};
 
 use super::{Scope, Slot, Walk, is_unknown};
+use crate::onnx::counts::Size;
 use crate::onnx::error::{Lowered, invalid, require, unsupported};
 use crate::onnx::ops::Control;
 use crate::onnx::proto::{self, AttributeKind};
@@ -164,6 +165,11 @@ impl<'m> Walk<'m> {
     ) -> Results<'a> {
         let known_count = s.optional(0).filter(|count| count.is_constant()).map(|_| s.known_int(0));
         let known_count = known_count.transpose()?.filter(|&count| count < UNBOUNDED);
+        let ranged_count = match s.optional(0).filter(|count| !count.is_constant()) {
+            Some(count) => count.reshape(&[])?.evaluate_sizes()?.pop(),
+            None => None,
+        };
+        let ranged_count = ranged_count.filter(|x| !x.depends_on_data()).map(|x| x.max(&0.into()));
         let always = s.builder.scalar(DType::Bool, 1.0);
         let first_test = s.optional(1).unwrap_or(always).reshape(&[])?;
         let starts =
@@ -185,9 +191,10 @@ impl<'m> Walk<'m> {
         let holds =
             |test: Val| test.is_constant() && test.evaluate().is_ok_and(|x| x.to_f64() == [1.0]);
         let known_count = known_count.map(|count| count.max(0) as usize);
-        if let Some(length) = known_count.filter(|_| holds(first_test) && holds(next_test)) {
+        let length = known_count.map(Size::from).or(ranged_count);
+        if let Some(length) = length.filter(|_| holds(first_test) && holds(next_test)) {
             let slices = Vec::from_iter(slices.iter().map(|&slice| (slice, repeated.trip)));
-            return repeated.scan(&length.into(), next, &slices).map(Some);
+            return repeated.scan(&length, next, &slices).map(Some);
         }
         if (starts.len()..s.node.outputs.len()).any(|index| s.wants_output(index)) {
             return Err(unsupported!(

@@ -2,12 +2,13 @@
 //!
 //! A sequence is a list of values. An optional is what it holds, or else [`Slot::Absent`].
 
-use graphshot_ir::{Composite, DType, Op, Value};
+use graphshot_ir::{Composite, DType, Value};
 
 use super::{Slot, Walk};
+use crate::onnx::counts::Size;
 use crate::onnx::error::{Lowered, invalid, require, unsupported};
 use crate::onnx::ops::Container;
-use crate::onnx::site::{Site, size, sizes};
+use crate::onnx::site::{Site, size};
 use crate::onnx::val::{Built, Val, axis_among};
 
 /// The most tensors in a sequence, and the most trips of a loop that is written out.
@@ -122,23 +123,23 @@ fn joined<'a>(s: Site<'a>, items: &[Val<'a>]) -> Built<'a> {
 
 fn split(s: Site) -> Lowered<Vec<Val>> {
     let (x, axis, given) = (s.input(0)?, s.axis(0)?, s.optional(1));
-    let extent = x.shape()[axis];
-    let sizes = match given {
+    let sizes: Vec<Size> = match given {
         Some(list) if list.rank() > 0 => {
             check_length(list.elements())?;
-            sizes(&s.known_ints(1)?)?
+            s.known_sizes(1)?
         }
         _ => {
+            let extent = x.extent(axis)?;
             let most = if given.is_some() { size(s.known_int(1)?)? } else { 1 };
             require!(most > 0, "its split is zero");
             check_length(extent.div_ceil(most))?;
-            (0..extent).step_by(most).map(|start| most.min(extent - start)).collect()
+            (0..extent).step_by(most).map(|start| most.min(extent - start).into()).collect()
         }
     };
-    if sizes.is_empty() && extent == 0 {
+    if sizes.is_empty() && x.size(axis).is(0) {
         return Ok(Vec::new());
     }
-    let parts = x.apply_many(Op::Composite(Composite::Split { axis, sizes }), &[])?;
+    let parts = x.split(axis, &sizes)?;
     if given.is_some() || s.flag("keepdims", true)? {
         return Ok(parts);
     }
