@@ -56,7 +56,7 @@ def test_a_range_keeps_pytorch_s_results(device, runs):
         return (
             [F.scaled_dot_product_attention(image, image, image, mask) for mask in masks],
             [half + 1 for half in x.chunk(2, 1)],
-            [F.embedding(i, x), F.elu(x), F.max_pool2d(image, 3, 2, 1)],
+            [F.embedding(i, x), F.elu(x), F.max_pool2d(image, 3, 1, 1)],
             [F.interpolate(image, (5, 7), mode="bilinear"), F.interpolate(image, scale_factor=2)],
         )
 

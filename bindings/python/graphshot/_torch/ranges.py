@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .._compile import compile
 from .._native import BadInputError
@@ -126,8 +127,10 @@ class Ranges:
             dim = torch.export.Dim(symbol, min=least, max=most)
             for at, axis in axes[symbol]:
                 shapes[at][axis] = dim
+        # PyTorch's fused attention would tie the trace to the sample's length, as it pads a mask.
+        plain_attention = sdpa_kernel(SDPBackend.MATH)
         try:
-            with _quietly(), torch.inference_mode(False), torch.no_grad():
+            with _quietly(), torch.inference_mode(False), torch.no_grad(), plain_attention:
                 samples = tuple(arguments[at].clone() for at in places)
                 program = torch.export.export(
                     module, samples, dynamic_shapes=(tuple(shapes.values()),), strict=False
