@@ -5,6 +5,7 @@ use graphshot_compiler::Options;
 use super::*;
 
 const BOOL: i32 = 9;
+const U64: i32 = 13;
 
 fn load(model: Model, options: Options) -> Result<Graph, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -57,6 +58,11 @@ fn a_set_value_must_fit_its_input() {
         let options = Options::new().set("use_cache", &[0.0]).set(input, elements);
         assert_says(&load(merged(), options).unwrap_err(), &[&format!("--set {input}: "), reason]);
     }
+    let unsigned = Model::new("y", &["y = Add(x, x)"]).input("x", U64, &["1"]);
+    assert_says(
+        &load(unsigned, Options::new().set("x", &[1e17])).unwrap_err(),
+        &["u64 under 2^53"],
+    );
     let graph = Model::new("y", &["y = Neg(x)"]).input("x", F32, &["2"]).import().unwrap();
     let error = graphshot_compiler::Model::from_graph(graph, &Options::new().set("x", &[1.0]));
     assert_says(&error.err().unwrap().to_string(), &["--set x", "an ONNX model"]);
